@@ -1,0 +1,32 @@
+# What the library and the plugins have in common as shared objects.
+
+# Exports the symbols of a version script alone, and needs nothing but libc at run time.
+function(tw_seal target script)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/${script})
+  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${script}
+                      LINKER:-z,nodelete)
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
+
+function(tw_add_plugin name)
+  add_library(plugin_${name} MODULE ${ARGN})
+  target_link_libraries(plugin_${name} PRIVATE tw_common)
+  set_target_properties(plugin_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY
+                                                  ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tilewright)
+  tw_seal(plugin_${name} plugin.map)
+  set_property(GLOBAL APPEND PROPERTY TW_PLUGINS ${name})
+endfunction()
+
+# A source file that defines tw::kBuildId, by which the dispatcher knows its own plugins.
+function(tw_generate_build_id output)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include/*
+       ${PROJECT_SOURCE_DIR}/plugins/* ${PROJECT_SOURCE_DIR}/src/*.h ${PROJECT_SOURCE_DIR}/src/*.cpp)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/build_id.cmake)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} "-DSOURCES=${sources}" -DOUTPUT=${output} -DVERSION=${PROJECT_VERSION}
+            -DCOMPILER=${CMAKE_CXX_COMPILER_ID}${CMAKE_CXX_COMPILER_VERSION} -P ${script}
+    DEPENDS ${sources} ${script}
+    VERBATIM)
+endfunction()

@@ -1,0 +1,424 @@
+/* Tilewright: the GPU kernels of a 4-bit transformer behind one stable C ABI (C99).
+ *
+ * Rules that hold for everything in this file:
+ *
+ * Structs   A struct that starts with `struct_size` may gain fields at its end. Zero it, then set `struct_size` to
+ *           its `sizeof`; zero is every field's default. A shorter struct is read as if the missing fields were zero.
+ *           A longer one is accepted only if the bytes that this library does not know are zero. Unknown flags and
+ *           enumerators are refused. Nothing that a struct points to is kept after the call, unless a field says so.
+ * Errors    A call returns TW_OK, or a status and a message in `error`, which may be NULL. A call that refuses its
+ *           arguments writes nothing else. The library never exits, aborts or throws.
+ * Threads   Contexts, weights and plans are immutable, so any number of threads and streams may use them at once.
+ *           Destroy an object once the work that uses it has finished; NULL is ignored. Objects may be destroyed in
+ *           any order.
+ * CUDA      Work runs in the device's primary context, the one that the CUDA runtime and PyTorch use. Every call
+ *           leaves the thread's current context as it found it. A `stream` is a CUstream or cudaStream_t, made by
+ *           anyone; NULL is CUDA's legacy default stream. On the CPU it must be NULL, and work is done on return.
+ */
+#ifndef TILEWRIGHT_TILEWRIGHT_H
+#define TILEWRIGHT_TILEWRIGHT_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Version and errors ------------------------------------------------------------------------------------- */
+
+#define TW_VERSION_MAJOR 0
+#define TW_VERSION_MINOR 1
+#define TW_VERSION_PATCH 0
+#define TW_VERSION (TW_VERSION_MAJOR * 1000000 + TW_VERSION_MINOR * 1000 + TW_VERSION_PATCH)
+
+/* The TW_VERSION of the library that is loaded. */
+uint32_t tw_version(void);
+
+typedef int32_t tw_status;
+enum {
+  TW_OK = 0,
+  TW_ERROR_INVALID = 1,       /* An argument is wrong, whatever the device. */
+  TW_ERROR_UNSUPPORTED = 2,   /* The request makes sense, but is past a limit of this version or this plugin. */
+  TW_ERROR_OUT_OF_MEMORY = 3, /* Host or device memory ran out. The context stays usable. */
+  TW_ERROR_DEVICE = 4,        /* The driver reported a failure. */
+  TW_ERROR_NO_DEVICE = 5,     /* There is no such device, or no usable driver. */
+  TW_ERROR_NO_PLUGIN = 6,     /* No plugin serves the device. The message lists each candidate and its fault. */
+  TW_ERROR_INTERNAL = 7       /* A fault in the library. */
+};
+
+/* The enumerator's name, such as "TW_ERROR_INVALID". Never NULL; valid for ever. */
+const char* tw_status_name(tw_status status);
+
+/* The caller's buffer for a message. It is written only on failure, and never changes size. */
+typedef struct tw_error {
+  char message[2048]; /* NUL-terminated. Names the argument, its value and what would work. */
+} tw_error;
+
+/* ---- Tensors ------------------------------------------------------------------------------------------------ */
+
+enum { TW_DEVICE_CPU = 1, TW_DEVICE_CUDA = 2 };
+
+typedef struct tw_device {
+  int32_t type; /* TW_DEVICE_*. DLPack's pinned host memory (3) counts as CPU, its managed memory (13) as CUDA. */
+  int32_t id;   /* The CUDA device ordinal; 0 for the CPU. */
+} tw_device;
+
+enum { TW_TYPE_INT = 0, TW_TYPE_UINT = 1, TW_TYPE_FLOAT = 2, TW_TYPE_BFLOAT = 4, TW_TYPE_BOOL = 6 };
+
+/* "A float type" below means FP16 {TW_TYPE_FLOAT, 16, 1}, BF16 {TW_TYPE_BFLOAT, 16, 1} or FP32. */
+typedef struct tw_dtype {
+  uint8_t code;   /* TW_TYPE_* */
+  uint8_t bits;   /* Of one element. */
+  uint16_t lanes; /* Must be 1. */
+} tw_dtype;
+
+/* A view of the caller's memory, laid out as DLPack's DLTensor: a pointer to one can be cast to the other.
+ * Any address aligned to the element and any strides will do, unless an operation says otherwise. */
+typedef struct tw_tensor {
+  void* data;             /* May be NULL if the tensor has no elements. */
+  tw_device device;       /* Where `data` lives. */
+  int32_t ndim;           /* The number of dimensions; 0 for a scalar. */
+  tw_dtype dtype;         /* The element type. */
+  const int64_t* shape;   /* `ndim` extents, in host memory. */
+  const int64_t* strides; /* `ndim` strides in elements, in host memory. NULL: compact and row-major. */
+  uint64_t byte_offset;   /* Added to `data`. */
+} tw_tensor;
+
+/* ---- Devices and contexts ----------------------------------------------------------------------------------- */
+
+/* Filled by the library, up to the `struct_size` that the caller has set. So are the other `_info` structs. */
+typedef struct tw_device_info {
+  uint32_t struct_size;
+  int32_t compute_capability; /* 10 x major + minor, such as 90; 0 for the CPU. */
+  int32_t processors;         /* Streaming multiprocessors, or the CPUs that this process may use. */
+  int32_t driver_version;     /* The newest CUDA that the driver supports, as 1000 x major + 10 x minor; CPU: 0. */
+  uint64_t memory_size;       /* In bytes. */
+  char name[128];             /* NUL-terminated. */
+} tw_device_info;
+
+/* Counts the devices of a TW_DEVICE_* type. A machine without an NVIDIA driver has no CUDA device: that is TW_OK. */
+tw_status tw_device_count(int32_t device_type, int32_t* count, tw_error* error);
+tw_status tw_device_get_info(const tw_device* device, tw_device_info* info, tw_error* error);
+
+enum { TW_LOG_DEBUG = 1, TW_LOG_INFO = 2, TW_LOG_WARNING = 3, TW_LOG_OFF = 4 };
+
+/* Called on the thread of the call that logs, one message at a time for each context. `message` is valid until it
+ * returns. It must not call the library. */
+typedef void (*tw_log_callback)(void* user_data, int32_t level, const char* message);
+
+typedef struct tw_context_attrs {
+  uint32_t struct_size;
+  uint32_t flags;               /* None is defined. */
+  tw_device device;             /* Default: the first GPU that a plugin serves, else the CPU. */
+  const char* plugin_dir;       /* An absolute path. Default: the folder `tilewright` beside the library. */
+  const char* plugin;           /* Forces a plugin, such as "sm_90" or "cpu". Default: the environment's TW_PLUGIN
+                                   (which leaves a context for TW_DEVICE_CPU alone), else the best for the device. */
+  int32_t threads;              /* Host threads for weight import and the CPU plugin, at most 1024.
+                                   Default: one for each CPU that this process may use. */
+  int32_t log_level;            /* The least TW_LOG_* level that is logged. Default: the environment's TW_LOG (debug,
+                                   info, warning or off), else warning with a callback and off without one. */
+  tw_log_callback log_callback; /* Kept while the context or anything made from it lives. Default: standard error. */
+  void* log_user_data;          /* Handed to the callback. */
+} tw_context_attrs;
+
+/* One device and the plugin that serves it. For several GPUs, make one each. */
+typedef struct tw_context tw_context;
+
+typedef struct tw_context_info {
+  uint32_t struct_size;
+  int32_t threads;  /* Host threads in use. */
+  tw_device device; /* What tensors of this context must name. */
+  char plugin[32];  /* NUL-terminated, such as "sm_90". */
+} tw_context_info;
+
+/* `attrs` may be NULL for the defaults. */
+tw_status tw_context_create(const tw_context_attrs* attrs, tw_context** context, tw_error* error);
+tw_status tw_context_get_info(const tw_context* context, tw_context_info* info, tw_error* error);
+void tw_context_destroy(tw_context* context);
+
+/* ---- Weights ------------------------------------------------------------------------------------------------ */
+
+/* How a checkpoint stores a 4-bit matrix of N rows (outputs) and K columns (inputs), in G groups of g columns.
+ * weight[n, k] = scale x (code - zero) + offset. Scales have a float type and either sign; absent zeros are 8.
+ * Words may be int32 or uint32; nibble i is bits 4i to 4i + 3. A count of words or bytes is rounded up. */
+enum {
+  /* codes uint8 [N, K], each 0 to 15; scales [N, G]; zeros [N, G], of an integer type (0 to 15) or a float type.
+   * Or offsets [N, G] of a float type in place of zeros, which are then 0. */
+  TW_FORMAT_CODES = 1,
+  /* codes (qweight) words [K/8, N]; scales [G, N]; zeros (qzeros) words [G, N/8], stored minus 1. */
+  TW_FORMAT_GPTQ_V1 = 2,
+  /* The same, with the zeros' true values. */
+  TW_FORMAT_GPTQ_V2 = 3,
+  /* AWQ's GEMM layout: codes words [K, N/8]; scales [G, N]; zeros words [G, N/8]. */
+  TW_FORMAT_AWQ = 4,
+  /* pack-quantized: codes (weight_packed) words [N, K/8]; scales [N, G], or one element for the whole matrix;
+   * zeros words [N/8, G], or signed int8 shaped like the scales. A group_index that is all -1 counts as absent. */
+  TW_FORMAT_COMPRESSED_TENSORS = 5,
+  /* MatMulNBits: codes uint8 [N, G, g/2]; scales [N, G]; zeros uint8 [N, G/2], or [N, G] of a float type.
+   * Scales and zeros may be flat. */
+  TW_FORMAT_ONNX = 6,
+  /* codes uint8 [N, K/32 x 18], or flat: GGUF's blocks, which hold their scales. K is a multiple of 32. */
+  TW_FORMAT_GGUF_Q4_0 = 7,
+  /* The same, in blocks of 20 bytes that hold scales and offsets. */
+  TW_FORMAT_GGUF_Q4_1 = 8
+};
+
+/* Writers of GPTQ v1 differ in how they store a true zero point of 0. */
+enum {
+  TW_GPTQ_WRITER_UNKNOWN = 0,   /* Refuses a file in which the difference matters. */
+  TW_GPTQ_WRITER_GPTQMODEL = 1, /* Version 0.9 and later. Exact. */
+  TW_GPTQ_WRITER_AUTOGPTQ = 2   /* It overwrote the later zeros of that word: they read as 0, with a warning. */
+};
+
+enum {
+  /* GPTQ zeros are refused as mislabelled if there are 64 or more and all would be 9 (v1) or all 7 (v2): that is a
+   * symmetric checkpoint of the other version. This flag takes them as they are. */
+  TW_SOURCE_TRUST_ZEROS = 1
+};
+
+/* One matrix of a checkpoint, or a shard of it. Tensors are in host memory or on the context's device. */
+typedef struct tw_weight_source {
+  uint32_t struct_size;
+  uint32_t flags;               /* TW_SOURCE_* */
+  int32_t format;               /* TW_FORMAT_*. Required. */
+  int32_t gptq_writer;          /* TW_GPTQ_WRITER_*, for TW_FORMAT_GPTQ_V1. */
+  int64_t n;                    /* Rows of the whole matrix, 1 to 2^24. Required. */
+  int64_t k;                    /* Its columns, 1 to 2^20, with n x k at most 2^38. Required. */
+  int64_t group_size;           /* Columns a group: 16 or more, or -1 for one group a row. The last group may be
+                                   short. Default: the format's own (GGUF, ONNX), else K / G, which must be whole.
+                                   With a group_index, that alone decides the groups. */
+  const tw_tensor* codes;       /* Required. */
+  const tw_tensor* scales;      /* Finite. Required, but absent for GGUF. */
+  const tw_tensor* zeros;       /* Optional. */
+  const tw_tensor* offsets;     /* Optional, for TW_FORMAT_CODES. */
+  const tw_tensor* group_index; /* Optional (g_idx, act-order): int32 or int64 [K], each column's group, 0 to G - 1.
+                                   Groups may be scattered, uneven or empty. Not for GGUF. */
+  int64_t n_begin;              /* The shard's first row. */
+  int64_t n_count;              /* Its rows. Default: all from n_begin on. */
+  int64_t k_begin;              /* The shard's first column, which may lie inside a group. */
+  int64_t k_count;              /* Its columns. Default: all from k_begin on. */
+} tw_weight_source;
+
+enum {
+  /* The first half of the rows is a gate, the second half its up projection. Such a weight is for, and is needed
+   * by, an epilogue with TW_EPILOGUE_GATED. */
+  TW_WEIGHT_GATED = 1
+};
+
+typedef struct tw_weight_attrs {
+  uint32_t struct_size;
+  uint32_t flags;                         /* TW_WEIGHT_* */
+  const tw_weight_source* const* sources; /* Concatenated along N, in order (Q, K, V; gate, up). Their shards have
+                                             the same number of columns; formats and groups may differ, but float
+                                             zeros do not mix with offsets. The limits on n hold for the sum. */
+  int64_t source_count;                   /* 1 to 4096. */
+  void* memory;                           /* Device memory for the packed weight, aligned to 16 bytes, which must
+                                             outlive the weight. Default: the library allocates and frees it. */
+  uint64_t memory_size;                   /* Its size in bytes: at least what tw_weight_memory_size reports. */
+  void* stream;                           /* Device sources are read and the weight is written after the work
+                                             queued here. It must not be capturing a graph. */
+} tw_weight_attrs;
+
+/* A 4-bit matrix on one device, packed in a private layout that may change with any version: do not store it. */
+typedef struct tw_weight tw_weight;
+
+typedef struct tw_weight_info {
+  uint32_t struct_size;
+  uint32_t flags;       /* TW_WEIGHT_* */
+  tw_device device;     /* Where it lives. */
+  int64_t n;            /* Rows, after sharding and concatenation. */
+  int64_t k;            /* Columns, after sharding. */
+  uint64_t memory_size; /* Bytes of device memory that it takes. */
+} tw_weight_info;
+
+/* The type in which activations and weights are multiplied. Sums are FP32 in every mode. */
+enum {
+  TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32. */
+  TW_COMPUTE_A16_F16 = 1,  /* Mode a16: x is rounded to FP16, and the weights at most to FP16's precision. */
+  TW_COMPUTE_A16_BF16 = 2, /* The same with BF16. */
+  TW_COMPUTE_F32 = 3       /* Neither is rounded. */
+};
+
+typedef struct tw_dequantize_attrs {
+  uint32_t struct_size;
+  int32_t compute; /* TW_COMPUTE_*: the weights that this mode really multiplies by. Default: the exact weights. */
+} tw_dequantize_attrs;
+
+/* The bytes that tw_weight_create needs for these sources; `memory` and `memory_size` are not looked at. */
+tw_status tw_weight_memory_size(const tw_context* context, const tw_weight_attrs* attrs, uint64_t* size,
+                                tw_error* error);
+/* Imports exactly. On return the weight is ready on every stream, and the sources are no longer needed. */
+tw_status tw_weight_create(const tw_context* context, const tw_weight_attrs* attrs, tw_weight** weight,
+                           tw_error* error);
+tw_status tw_weight_get_info(const tw_weight* weight, tw_weight_info* info, tw_error* error);
+/* Writes the weights, in the sources' order, to `out`: FP32 [N, K] in host memory. Blocks. `attrs` may be NULL. */
+tw_status tw_weight_dequantize(const tw_weight* weight, const tw_dequantize_attrs* attrs, const tw_tensor* out,
+                               tw_error* error);
+void tw_weight_destroy(tw_weight* weight);
+
+/* ---- Plans and launches ------------------------------------------------------------------------------------- */
+
+/* An operation made ready for one device: kernels are loaded and chosen. It holds no tensor and no device memory. */
+typedef struct tw_plan tw_plan;
+
+typedef struct tw_plan_info {
+  uint32_t struct_size;
+  uint32_t flags;          /* None is defined. */
+  int64_t max_m;           /* The plan serves every M from 0 to this. */
+  uint64_t workspace_size; /* Bytes of workspace that each run needs. */
+} tw_plan_info;
+
+enum {
+  TW_FAMILY_DEFAULT = 0, /* In attrs: whichever is fastest. */
+  TW_FAMILY_TUNED = 1,   /* Tensor cores, by the architecture's own instructions. */
+  TW_FAMILY_STANDARD = 2 /* No tensor cores. */
+};
+
+typedef struct tw_kernel_info {
+  uint32_t struct_size;
+  int32_t family;     /* TW_FAMILY_* */
+  int64_t candidates; /* How many kernels the plan could use for this M. */
+  char name[96];      /* NUL-terminated. Names belong to one build: they may change with any version. */
+} tw_kernel_info;
+
+tw_status tw_plan_get_info(const tw_plan* plan, tw_plan_info* info, tw_error* error);
+/* Describes the kernel that a run of `m` rows uses (`rank` 0) or the next best ones (up to `candidates` - 1). */
+tw_status tw_plan_get_kernel(const tw_plan* plan, int64_t m, int64_t rank, tw_kernel_info* info, tw_error* error);
+void tw_plan_destroy(tw_plan* plan);
+
+enum {
+  /* Lets the run start, and fetch its weights, before the preceding kernel of the stream has ended (programmatic
+   * dependent launch). The caller promises that this kernel does not write the weights; everything else stays in
+   * stream order. It is a permission: a device that cannot overlap runs in plain order. */
+  TW_LAUNCH_OVERLAP = 1
+};
+
+/* Where and how one run happens. A run only enqueues: it neither allocates nor synchronises, so even the first one
+ * can be captured in a CUDA graph. */
+typedef struct tw_launch {
+  uint32_t struct_size;
+  uint32_t flags;          /* TW_LAUNCH_* */
+  void* stream;            /* The stream to enqueue on. */
+  void* workspace;         /* Scratch memory on the device, of any alignment and content, that overlaps no tensor.
+                              Runs that may execute at the same time need one each. */
+  uint64_t workspace_size; /* Its size in bytes: at least the plan's `workspace_size`. */
+} tw_launch;
+
+/* ---- The epilogue --------------------------------------------------------------------------------------------
+ *
+ *   v = activation(v + bias)              gated: activation(gate + its bias) x (up + its bias)
+ *   v = keep ? v / (1 - dropout) : 0
+ *   y = alpha x v + beta x y + residual   all in FP32, rounded once
+ *
+ * Dropout has no state. Element i = row x (columns of y) + column takes the 16-bit lane i mod 8 (low half of word 0
+ * first) of Philox4x32-10 with the key (seed low, seed high) and the counter (i / 8 low, i / 8 high, offset low,
+ * offset high). It is kept if that lane is at least dropout x 65536, rounded to nearest. */
+
+enum {
+  TW_ACTIVATION_NONE = 0,
+  TW_ACTIVATION_RELU = 1,
+  TW_ACTIVATION_LEAKY_RELU = 2,
+  TW_ACTIVATION_GELU = 3, /* The exact one, by erf. */
+  TW_ACTIVATION_GELU_TANH = 4,
+  TW_ACTIVATION_SILU = 5
+};
+
+/* What the bias is indexed by. N counts the columns before gating: the gate's, then the up projection's. */
+enum {
+  TW_BIAS_PER_COLUMN = 0, /* [N] */
+  TW_BIAS_PER_ROW = 1,    /* [M] */
+  TW_BIAS_PER_HEAD = 2    /* [N / head_size] */
+};
+
+enum {
+  TW_EPILOGUE_GATED = 1,   /* y has N / 2 columns: column j comes from the gate j and the up column N / 2 + j. */
+  TW_EPILOGUE_BIT_MASK = 2 /* The mask has a bit for each element, not a byte. */
+};
+
+typedef struct tw_epilogue_attrs {
+  uint32_t struct_size;
+  uint32_t flags;     /* TW_EPILOGUE_* */
+  int32_t activation; /* TW_ACTIVATION_* */
+  float leaky_slope;  /* The factor for negative inputs of TW_ACTIVATION_LEAKY_RELU, finite. Default: 0.01. */
+  int32_t bias_kind;  /* TW_BIAS_* */
+  float dropout;      /* The probability of dropping an element, 0 to 1. */
+  int64_t head_size;  /* Columns a head, for TW_BIAS_PER_HEAD. It divides N. */
+} tw_epilogue_attrs;
+
+/* ---- Linear: y = epilogue(x . weight^T) --------------------------------------------------------------------- */
+
+enum {
+  /* A row's bits do not depend on M or on the other rows. It may be slower. Without it, the same inputs still give
+   * the same bits on one build, plugin and GPU model. */
+  TW_LINEAR_BATCH_INVARIANT = 1
+};
+
+typedef struct tw_linear_attrs {
+  uint32_t struct_size;
+  uint32_t flags;                    /* TW_LINEAR_* */
+  int64_t max_m;                     /* The most rows that a run may have: up to 2^30, with max_m x N at most 2^38.
+                                        Default: the rows of x. */
+  int32_t compute;                   /* TW_COMPUTE_* */
+  int32_t family;                    /* TW_FAMILY_* */
+  const tw_epilogue_attrs* epilogue; /* Default: no activation and no dropout. */
+  const char* kernel;                /* A name from tw_plan_get_kernel, to use for every M. Default: the best. */
+} tw_linear_attrs;
+
+/* Tensors are on the context's device. `alpha`, `beta` and `rng` may be in host memory too: then they are read
+ * during the call. On a GPU they are read when the kernel runs, so a replayed graph sees new values.
+ *
+ * y and the mask overlap neither themselves nor any other tensor, except that the residual may be y itself.
+ * Rows of x that are contiguous and 16-byte aligned are read in place; any other x is first copied to the workspace. */
+typedef struct tw_linear_tensors {
+  uint32_t struct_size;
+  uint32_t flags;            /* None is defined. */
+  const tw_tensor* x;        /* [M, K] of a float type. M may be 0. Required. */
+  const tw_weight* weight;   /* [N, K]. Required. */
+  const tw_tensor* y;        /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
+  const tw_tensor* bias;     /* One dimension, of a float type; see TW_BIAS_*. Optional. */
+  const tw_tensor* residual; /* Shaped like y, of a float type. Optional. */
+  const tw_tensor* alpha;    /* One FP32 element. Default: 1. */
+  const tw_tensor* beta;     /* One FP32 element. Default: 0. At 0, y is not read. */
+  const tw_tensor* rng;      /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
+  const tw_tensor* mask;     /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
+                                [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
+} tw_linear_tensors;
+
+/* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
+ *
+ * A run may bring any M up to `max_m`, any addresses and strides, other optional tensors, and another weight of the
+ * same shape. The types of x and y stay as planned. */
+tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+/* ---- Helpers for programs without the CUDA Toolkit ---------------------------------------------------------- */
+
+/* Memory on the context's device, aligned to 256 bytes. A size of 0 gives NULL, and freeing NULL does nothing. */
+tw_status tw_memory_allocate(const tw_context* context, uint64_t size, void** memory, tw_error* error);
+tw_status tw_memory_free(const tw_context* context, void* memory, tw_error* error);
+/* Enqueues a copy between any two of host and device memory that do not overlap. Synchronise before reading a host
+ * destination or changing a host source. */
+tw_status tw_memory_copy(const tw_context* context, void* destination, const void* source, uint64_t size, void* stream,
+                         tw_error* error);
+
+/* A stream that does not wait for the default one. The CPU's only stream is NULL. */
+tw_status tw_stream_create(const tw_context* context, void** stream, tw_error* error);
+tw_status tw_stream_synchronize(const tw_context* context, void* stream, tw_error* error);
+tw_status tw_stream_destroy(const tw_context* context, void* stream, tw_error* error);
+
+/* Work captured from a stream, ready to replay. The CPU plugin has none: TW_ERROR_UNSUPPORTED. */
+typedef struct tw_graph tw_graph;
+
+/* Between these two calls, made on one thread, work enqueued on `stream` (not NULL) is recorded and not run. */
+tw_status tw_graph_begin(const tw_context* context, void* stream, tw_error* error);
+tw_status tw_graph_end(const tw_context* context, void* stream, tw_graph** graph, tw_error* error);
+tw_status tw_graph_launch(const tw_graph* graph, void* stream, tw_error* error);
+void tw_graph_destroy(tw_graph* graph);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TILEWRIGHT_TILEWRIGHT_H */

@@ -1,0 +1,19 @@
+tw_generate_build_id(${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+add_library(tw_common STATIC common/thread_pool.cpp ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+target_include_directories(tw_common PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tw_common PUBLIC Threads::Threads)
+
+tw_add_plugin(cpu cpu/entry.cpp cpu/linear.cpp cpu/tile.cpp)
+# Fused multiply-adds in the kernel, whose vectors never pass through a call.
+set_source_files_properties(cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
+
+# The GPU heuristics are tested where there is no CUDA.
+add_library(tw_heuristics STATIC cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp)
+target_link_libraries(tw_heuristics PUBLIC tw_common)
+
+if(TW_HAS_CUDA)
+  add_library(tw_gpu STATIC cuda/runtime/driver.cpp cuda/runtime/device.cpp cuda/runtime/kernel.cpp
+                            cuda/copy/tensor_map.cpp cuda/gemm/wgmma_plan.cpp)
+  target_link_libraries(tw_gpu PUBLIC tw_heuristics CUDA::cudart_static)
+  add_subdirectory(sm_90)
+endif()

@@ -1,0 +1,88 @@
+// What the dispatcher asks of a plugin. It is private: both sides come from one build, and arguments are valid.
+// Each module has its own C++ runtime, so no exception and no container crosses this interface.
+#pragma once
+
+#include <tilewright/tilewright.h>
+
+#include <cstdint>
+
+#include "common/epilogue.h"
+#include "common/weight_layout.h"
+
+namespace tw {
+
+// A hash of the sources; cmake/build_id.cmake defines it.
+extern const char kBuildId[];
+
+struct LinearSpec {
+  WeightLayout weight;
+  int32_t max_m = 0;
+  FloatType compute = FloatType::kF32;
+  int32_t family = TW_FAMILY_DEFAULT;
+  bool batch_invariant = false;
+  const char* kernel = nullptr;  // Valid while planning.
+};
+
+// One run, of at least one row. The weight has the planned shape and no more packed columns.
+struct LinearCall {
+  Matrix x;
+  WeightLayout weight;
+  const uint8_t* packed = nullptr;
+  Epilogue epilogue;
+  void* workspace = nullptr;  // Aligned to kWorkspaceAlignment.
+  void* stream = nullptr;
+  bool overlap = false;
+};
+
+inline constexpr uint64_t kWorkspaceAlignment = 128;
+
+// Interfaces are owned through pointers, and never copied.
+class Interface {
+ public:
+  Interface() = default;
+  Interface(const Interface&) = delete;
+  Interface& operator=(const Interface&) = delete;
+  virtual ~Interface() = default;
+};
+
+class LinearPlan : public Interface {
+ public:
+  [[nodiscard]] virtual uint64_t workspace_size() const noexcept = 0;
+  // Fills `info`, whose name stays empty if `rank` is not below its candidates.
+  virtual tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept = 0;
+  virtual tw_status run(const LinearCall& call, tw_error* error) const noexcept = 0;
+};
+
+class Device : public Interface {
+ public:
+  // Whether mode a16 rounds the weights to its 16-bit type, or multiplies by the exact ones.
+  [[nodiscard]] virtual bool rounds_weights() const noexcept = 0;
+  virtual tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept = 0;
+
+  virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;
+  virtual tw_status release(void* memory, tw_error* error) noexcept = 0;
+  virtual tw_status copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept = 0;
+
+  virtual tw_status create_stream(void** stream, tw_error* error) noexcept = 0;
+  virtual tw_status synchronize(void* stream, tw_error* error) noexcept = 0;
+  virtual tw_status destroy_stream(void* stream, tw_error* error) noexcept = 0;
+
+  virtual tw_status is_capturing(void* stream, bool* capturing, tw_error* error) noexcept = 0;
+  virtual tw_status begin_capture(void* stream, tw_error* error) noexcept = 0;
+  virtual tw_status end_capture(void* stream, void** graph, tw_error* error) noexcept = 0;
+  virtual tw_status launch_graph(void* graph, void* stream, tw_error* error) noexcept = 0;
+  virtual void destroy_graph(void* graph) noexcept = 0;
+};
+
+struct Plugin {
+  const char* build_id;  // First, so that it can be read whatever else differs.
+  const char* name;
+  int32_t max_capability;  // It serves GPUs from the architecture in its name up to this; 0 for the CPU.
+  int32_t min_driver_version;
+  tw_status (*open)(int32_t device_id, int32_t threads, Device** device, tw_error* error) noexcept;
+};
+
+}  // namespace tw
+
+// A plugin's only exported symbol.
+extern "C" const tw::Plugin* tw_plugin();

@@ -1,0 +1,35 @@
+// What lets one header serve both host and device code.
+#pragma once
+
+#ifdef __CUDACC__
+#define TW_HOST_DEVICE __host__ __device__ __forceinline__
+#else
+#define TW_HOST_DEVICE inline
+#endif
+
+#ifdef __CUDA_ARCH__
+#define TW_UNROLL _Pragma("unroll")
+#define TW_NO_UNROLL _Pragma("unroll 1")
+#else
+#define TW_UNROLL
+#define TW_NO_UNROLL
+#endif
+
+namespace tw {
+
+template <typename T>
+TW_HOST_DEVICE constexpr T ceil_div(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <typename T>
+TW_HOST_DEVICE constexpr T round_up(T value, T multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+template <typename T>
+TW_HOST_DEVICE constexpr T min_of(T a, T b) {
+  return b < a ? b : a;
+}
+
+}  // namespace tw

@@ -1,0 +1,109 @@
+// The packed weight, which the dispatcher writes and every plugin reads. docs/architecture.md gives the reasons.
+//
+// The matrix is cut into slabs of 64 rows x 128 columns, stored row block by row block. A slab is one contiguous
+// piece: its codes, then its scales, then, if the weight has them, its extras and its integer zeros.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "common/float_types.h"
+
+namespace tw {
+
+inline constexpr int kSlabRows = 64;
+inline constexpr int kSlabColumns = 128;
+inline constexpr int kSlabCodeBytes = kSlabRows * kSlabColumns / 2;
+inline constexpr int kBandRows = 16;      // One warp's share of a slab.
+inline constexpr int kPanelColumns = 64;  // Half a slab: one 16-byte load for each thread of that warp.
+inline constexpr int kStepColumns = 16;   // One 16-bit MMA.
+inline constexpr int kPanelBytes = kBandRows * kPanelColumns / 2;
+
+// Where the 64 bytes of rows 2 x `pair` and 2 x `pair` + 1 in one panel start. Each byte holds one column: the even
+// row in its low nibble, the odd row in its high one.
+TW_HOST_DEVICE constexpr int pair_offset(int pair, int panel) {
+  return (pair / 8 * 2 + panel) * kPanelBytes + pair % 8 * kPanelColumns;
+}
+
+// The panel column that one of those 64 bytes holds. A word has two neighbouring columns of two steps, so that one
+// mask gives a register of a 16-bit MMA's A fragment, and one byte permutation of two words gives an INT8 MMA's.
+TW_HOST_DEVICE constexpr int column_of_byte(int byte) {
+  const int thread = byte / 16;
+  const int word = byte / 4 % 4;
+  const int step = word % 2 * 2 + byte % 2;
+  return step * kStepColumns + word / 2 * 8 + thread * 2 + byte / 2 % 2;
+}
+
+// A second float beside each scale.
+enum class Extra : uint8_t { kNone, kOffset, kFloatZero };
+
+// What the columns of one span of one row share.
+struct SpanParams {
+  float scale = 0;
+  int zero = 0;
+  float extra = 0;
+};
+
+struct WeightLayout {
+  int32_t n = 0;
+  int32_t k = 0;
+  int32_t packed_k = 0;                    // With padding: a multiple of 128.
+  int32_t span = 0;                        // Packed columns that share a scale: 16, 32, 64 or 128.
+  int32_t lead = 0;                        // Padding before column 0, if the columns are in order: a multiple of 8.
+  float bound = 0;                         // No weight, padding included, is larger in magnitude.
+  FloatType param_type = FloatType::kF32;  // Of scales and extras.
+  Extra extra = Extra::kNone;
+  bool has_zeros = false;  // Else every zero is `common_zero`.
+  uint8_t common_zero = 0;
+  bool gated = false;     // Rows alternate between gate and up.
+  bool gathered = false;  // The slabs are followed by int32[packed_k]: each packed column's source, or -1.
+
+  [[nodiscard]] TW_HOST_DEVICE int spans() const { return kSlabColumns / span; }
+  [[nodiscard]] TW_HOST_DEVICE int plane_bytes() const { return spans() * kSlabRows * size_of(param_type); }
+  // Scales and extras are [span][row]; zeros are [span][pair of rows], a nibble each.
+  [[nodiscard]] TW_HOST_DEVICE int extras_offset() const { return kSlabCodeBytes + plane_bytes(); }
+  [[nodiscard]] TW_HOST_DEVICE int zeros_offset() const {
+    return extras_offset() + (extra == Extra::kNone ? 0 : plane_bytes());
+  }
+  [[nodiscard]] TW_HOST_DEVICE int slab_bytes() const {
+    return zeros_offset() + (has_zeros ? spans() * kSlabRows / 2 : 0);
+  }
+  [[nodiscard]] TW_HOST_DEVICE int slabs() const { return packed_k / kSlabColumns; }  // In a row block.
+  [[nodiscard]] TW_HOST_DEVICE int row_blocks() const { return ceil_div(n, kSlabRows); }
+  [[nodiscard]] TW_HOST_DEVICE int64_t block_bytes() const { return int64_t{slabs()} * slab_bytes(); }
+  [[nodiscard]] TW_HOST_DEVICE int64_t column_map_offset() const { return row_blocks() * block_bytes(); }
+  [[nodiscard]] int64_t bytes() const { return column_map_offset() + (gathered ? int64_t{packed_k} * 4 : 0); }
+
+  // The row of the sources that a packed row holds.
+  [[nodiscard]] int source_row(int row) const { return gated ? row / 2 + row % 2 * (n / 2) : row; }
+
+  // The column of x that a packed column multiplies, or -1 for padding.
+  [[nodiscard]] TW_HOST_DEVICE int source_column(const int32_t* column_map, int column) const {
+    if (gathered) return column_map[column];
+    return column >= lead && column - lead < k ? column - lead : -1;
+  }
+
+  [[nodiscard]] TW_HOST_DEVICE SpanParams params(const uint8_t* slab, int span_index, int row) const {
+    const int index = span_index * kSlabRows + row;
+    SpanParams result;
+    result.scale = load_float(slab + kSlabCodeBytes, index, param_type);
+    result.zero = has_zeros ? (slab[zeros_offset() + index / 2] >> (row % 2 * 4)) & 15 : common_zero;
+    if (extra != Extra::kNone) result.extra = load_float(slab + extras_offset(), index, param_type);
+    return result;
+  }
+
+  // Kernels compute (code - zero) x scale + this, whichever kind the extra is.
+  [[nodiscard]] TW_HOST_DEVICE float addend(const SpanParams& p) const {
+    return extra == Extra::kFloatZero ? -p.extra * p.scale : p.extra;
+  }
+
+  // The power of two by which a kernel multiplies the weights before it rounds them to `type`, and divides the sums
+  // after. It keeps weights inside FP16's range that their own scales would put outside it.
+  [[nodiscard]] float range_factor(FloatType type) const {
+    const bool fits = param_type == FloatType::kF16 && extra != Extra::kFloatZero && bound <= kF16Max;
+    if (type != FloatType::kF16 || fits || bound == 0) return 1.0F;
+    return std::ldexp(1.0F, min_of(14 - std::ilogb(bound), 126));
+  }
+};
+
+}  // namespace tw

@@ -1,0 +1,100 @@
+// Plans the linear layer, stages x as FP32 in the weight's own column order, and shares the tiles among threads.
+#include "cpu/linear.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "common/error.h"
+#include "cpu/tile.h"
+
+namespace tw::cpu {
+namespace {
+
+// Rows of x that are staged at once, which bounds the workspace.
+constexpr int kStagedRows = 4 * kTileTokens;
+
+// One cache line more than the row, so that rows of a power-of-two length do not compete for the same cache sets.
+int64_t staged_pitch(const WeightLayout& weight) { return weight.packed_k + 16; }
+
+void stage_row(const LinearCall& call, FloatType compute, int64_t row, float* staged) {
+  const WeightLayout& weight = call.weight;
+  const auto* column_map = reinterpret_cast<const int32_t*>(call.packed + weight.column_map_offset());
+  const FloatType rounding = compute == call.x.type ? FloatType::kF32 : compute;
+  for (int panel = 0; panel < weight.packed_k; panel += kPanelColumns) {
+#pragma GCC unroll 64
+    for (int byte = 0; byte < kPanelColumns; ++byte) {
+      const int column = weight.source_column(column_map, panel + column_of_byte(byte));
+      const int64_t index = row * call.x.row_stride + column * call.x.column_stride;
+      staged[panel + byte] = column < 0 ? 0.0F : round_to(load_float(call.x.data, index, call.x.type), rounding);
+    }
+  }
+}
+
+class CpuLinearPlan final : public LinearPlan {
+ public:
+  CpuLinearPlan(const LinearSpec& spec, std::vector<TileKernel> kernels, ThreadPool& pool)
+      : workspace_size_(std::min(spec.max_m, kStagedRows) * staged_pitch(spec.weight) * sizeof(float)),
+        compute_(spec.compute),
+        kernels_(std::move(kernels)),
+        pool_(pool) {}
+
+  [[nodiscard]] uint64_t workspace_size() const noexcept override { return workspace_size_; }
+
+  tw_status describe(int32_t /*m*/, int64_t rank, tw_kernel_info* info, tw_error* /*error*/) const noexcept override {
+    info->family = TW_FAMILY_STANDARD;
+    info->candidates = std::ssize(kernels_);
+    if (rank < info->candidates) copy_text(info->name, kernels_[rank].name);
+    return TW_OK;
+  }
+
+  tw_status run(const LinearCall& call, tw_error* error) const noexcept override {
+    return guarded(error, [&] {
+      for (int first = 0; first < call.epilogue.rows; first += kStagedRows) {
+        run_rows(call, first, std::min(kStagedRows, call.epilogue.rows - first));
+      }
+    });
+  }
+
+ private:
+  void run_rows(const LinearCall& call, int first, int rows) const {
+    auto* staged = static_cast<float*>(call.workspace);
+    const int64_t pitch = staged_pitch(call.weight);
+    pool_.for_each(rows, [&](int64_t row) { stage_row(call, compute_, first + row, staged + row * pitch); });
+
+    const int blocks = call.weight.row_blocks();
+    const int token_tiles = ceil_div(rows, kTileTokens);
+    const int tokens = ceil_div(rows, token_tiles);
+    pool_.for_each(int64_t{token_tiles} * blocks, [&](int64_t index) {
+      const int token = static_cast<int>(index / blocks) * tokens;
+      kernels_.front().run(call, Tile{.x = staged + token * pitch,
+                                      .pitch = pitch,
+                                      .first_token = first + token,
+                                      .tokens = std::min(tokens, rows - token),
+                                      .row_block = static_cast<int>(index % blocks)});
+    });
+  }
+
+  uint64_t workspace_size_;
+  FloatType compute_;
+  std::vector<TileKernel> kernels_;
+  ThreadPool& pool_;
+};
+
+}  // namespace
+
+// Every kernel is batch-invariant: an output's order of additions depends on K alone.
+std::unique_ptr<LinearPlan> make_linear_plan(const LinearSpec& spec, ThreadPool& pool) {
+  if (spec.family == TW_FAMILY_TUNED) {
+    unsupported("attrs.family is TW_FAMILY_TUNED, but the cpu plugin has no tensor cores; use TW_FAMILY_STANDARD");
+  }
+  std::vector<TileKernel> kernels = tile_kernels();
+  if (spec.kernel != nullptr) {
+    std::erase_if(kernels, [&](const TileKernel& kernel) { return std::string_view(kernel.name) != spec.kernel; });
+    if (kernels.empty()) {
+      unsupported("attrs.kernel is \"", spec.kernel, "\", which this CPU lacks; tw_plan_get_kernel lists the names");
+    }
+  }
+  return std::make_unique<CpuLinearPlan>(spec, std::move(kernels), pool);
+}
+
+}  // namespace tw::cpu

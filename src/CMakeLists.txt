@@ -1,0 +1,27 @@
+add_library(
+  tilewright SHARED
+  context.cpp
+  devices.cpp
+  helpers.cpp
+  log.cpp
+  plan.cpp
+  plugin_choice.cpp
+  plugin_file.cpp
+  tensor.cpp
+  version.cpp
+  linear/epilogue_operands.cpp
+  linear/linear.cpp
+  weight/checkpoint.cpp
+  weight/code_readers.cpp
+  weight/column_order.cpp
+  weight/dequantize.cpp
+  weight/gptq_zeros.cpp
+  weight/host_tensor.cpp
+  weight/packer.cpp
+  weight/shard.cpp
+  weight/weight.cpp)
+target_include_directories(tilewright PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+target_link_libraries(tilewright PRIVATE tw_common tw_spdlog ${CMAKE_DL_LIBS})
+tw_seal(tilewright library.map)
+
+add_subdirectory(cli)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "common/float_types.h"
+#include "structs.h"
+
+namespace tw {
+
+// The type that a TW_COMPUTE_* value multiplies in.
+inline FloatType read_compute(int32_t compute, FloatType by_default) {
+  switch (compute) {
+    case TW_COMPUTE_DEFAULT: return by_default;
+    case TW_COMPUTE_A16_F16: return FloatType::kF16;
+    case TW_COMPUTE_A16_BF16: return FloatType::kBf16;
+    case TW_COMPUTE_F32: return FloatType::kF32;
+    default: invalid("attrs.compute is ", compute, "; expected a TW_COMPUTE_* value");
+  }
+}
+
+}  // namespace tw

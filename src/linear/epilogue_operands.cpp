@@ -1,0 +1,181 @@
+#include "linear/epilogue_operands.h"
+
+#include <cmath>
+
+#include "structs.h"
+
+namespace tw {
+namespace {
+
+constexpr float kDefaultLeakySlope = 0.01F;
+
+void check_activation(tw_epilogue_attrs& attrs) {
+  if (!visit_activation(attrs.activation, 0, [](auto /*function*/) {})) {
+    invalid("epilogue.activation is ", attrs.activation, "; expected a TW_ACTIVATION_* value");
+  }
+  if (!std::isfinite(attrs.leaky_slope)) {
+    invalid("epilogue.leaky_slope is ", attrs.leaky_slope, "; expected a finite number");
+  }
+  if (attrs.leaky_slope == 0) {
+    attrs.leaky_slope = kDefaultLeakySlope;
+  } else if (attrs.activation != TW_ACTIVATION_LEAKY_RELU) {
+    invalid("epilogue.leaky_slope is ", attrs.leaky_slope, ", but only TW_ACTIVATION_LEAKY_RELU has a slope");
+  }
+}
+
+template <typename T>
+Scalar<T> bind_scalar(const Tensor& tensor, int64_t index) {
+  const T* address = reinterpret_cast<const T*>(tensor.data) + index * tensor.strides[0];
+  return tensor.on_host() ? Scalar<T>{*address} : Scalar<T>{T{}, address};
+}
+
+bool same_view(const Tensor& a, const Tensor& b) {
+  return a.data == b.data && a.strides == b.strides && a.is(b.dtype.code, b.dtype.bits);
+}
+
+}  // namespace
+
+tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n) {
+  tw_epilogue_attrs attrs = read_optional_struct(given, "epilogue");
+  expect_flags(attrs.flags, TW_EPILOGUE_GATED | TW_EPILOGUE_BIT_MASK, "epilogue.flags");
+  check_activation(attrs);
+  if (std::isnan(attrs.dropout) || attrs.dropout < 0 || attrs.dropout > 1) {
+    invalid("epilogue.dropout is ", attrs.dropout, "; expected 0 to 1");
+  }
+  expect_range(attrs.bias_kind, TW_BIAS_PER_COLUMN, TW_BIAS_PER_HEAD, "epilogue.bias_kind");
+  if (attrs.bias_kind != TW_BIAS_PER_HEAD) {
+    if (attrs.head_size != 0) invalid("epilogue.head_size is ", attrs.head_size, ", but only TW_BIAS_PER_HEAD has one");
+    attrs.head_size = 1;
+  } else if (attrs.head_size < 1 || n % attrs.head_size != 0) {
+    invalid("epilogue.head_size is ", attrs.head_size, "; expected a divisor of N = ", n);
+  }
+  return attrs;
+}
+
+EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_linear_tensors& tensors, int64_t m,
+                                   int64_t n, tw_device device)
+    : attrs_(attrs),
+      y_(read_tensor(tensors.y, "y")),
+      bias_(read_optional_tensor(tensors.bias, "bias")),
+      residual_(read_optional_tensor(tensors.residual, "residual")),
+      mask_(read_optional_tensor(tensors.mask, "mask")),
+      alpha_(read_optional_tensor(tensors.alpha, "alpha")),
+      beta_(read_optional_tensor(tensors.beta, "beta")),
+      rng_(read_optional_tensor(tensors.rng, "rng")) {
+  const bool gated = (attrs.flags & TW_EPILOGUE_GATED) != 0;
+  const auto check_like_output = [&](const Tensor& tensor) {
+    tensor.expect_shape({m, gated ? n / 2 : n}, gated ? "[M, N / 2]" : "[M, N]");
+    static_cast<void>(tensor.float_type());
+  };
+  check_like_output(y_);
+  y_.expect_device(device);
+  y_.expect_distinct_elements();
+  if (residual_) check_like_output(*residual_);
+  check_bias(m, n);
+  check_mask();
+  check_scalars();
+  for (const auto* tensor : {&bias_, &residual_, &mask_}) {
+    if (*tensor) (*tensor)->expect_device(device);
+  }
+  for (const auto* scalar : {&alpha_, &beta_, &rng_}) {
+    if (*scalar) (*scalar)->expect_host_or_device(device);
+  }
+}
+
+void EpilogueOperands::check_bias(int64_t m, int64_t n) const {
+  if (!bias_) return;
+  static_cast<void>(bias_->float_type());
+  if (attrs_.bias_kind == TW_BIAS_PER_ROW) {
+    bias_->expect_shape({m}, "[M]");
+  } else {
+    bias_->expect_shape({n / attrs_.head_size}, attrs_.bias_kind == TW_BIAS_PER_HEAD ? "[N / head_size]" : "[N]");
+  }
+}
+
+void EpilogueOperands::check_mask() const {
+  if (!mask_) return;
+  if ((attrs_.flags & TW_EPILOGUE_BIT_MASK) != 0) {
+    if (!mask_->is(TW_TYPE_UINT, 8)) mask_->refuse_type("uint8 for TW_EPILOGUE_BIT_MASK");
+    mask_->expect_shape({y_.shape[0], ceil_div<int64_t>(y_.shape[1], 8)}, "[M, columns of y / 8]");
+  } else {
+    if (!mask_->is(TW_TYPE_UINT, 8) && !mask_->is(TW_TYPE_BOOL, 8)) mask_->refuse_type("uint8 or bool");
+    mask_->expect_shape({y_.shape[0], y_.shape[1]}, "that of y");
+  }
+  mask_->expect_distinct_elements();
+}
+
+void EpilogueOperands::check_scalars() const {
+  for (const auto* factor : {&alpha_, &beta_}) {
+    if (!*factor) continue;
+    const Tensor& tensor = **factor;
+    if (!tensor.is(TW_TYPE_FLOAT, 32)) tensor.refuse_type("float32");
+    if (tensor.elements != 1) invalid(tensor.name, " has shape ", tensor.shape_text(), "; expected one element");
+  }
+  if (!rng_) return;
+  if (!rng_->is_integer() || rng_->element_size() != 8) rng_->refuse_type("int64 or uint64");
+  rng_->expect_shape({2}, "[seed and offset]");
+}
+
+void EpilogueOperands::expect_outputs_apart(const Tensor& input) const {
+  y_.expect_apart(input);
+  if (mask_) mask_->expect_apart(input);
+}
+
+void EpilogueOperands::expect_all_apart(const Tensor& workspace) const {
+  workspace.expect_apart(y_);
+  for (const auto* tensor : {&bias_, &residual_, &mask_, &alpha_, &beta_, &rng_}) {
+    if (*tensor) workspace.expect_apart(**tensor);
+  }
+}
+
+void EpilogueOperands::check_addresses() const {
+  y_.expect_data();
+  for (const auto* input : {&bias_, &alpha_, &beta_, &rng_}) {
+    if (!*input) continue;
+    (*input)->expect_data();
+    expect_outputs_apart(**input);
+  }
+  if (residual_) {
+    residual_->expect_data();
+    if (!same_view(*residual_, y_)) expect_outputs_apart(*residual_);
+  }
+  if (mask_) {
+    mask_->expect_data();
+    mask_->expect_apart(y_);
+  }
+}
+
+Matrix EpilogueOperands::bias_matrix() const {
+  if (!bias_) return {};
+  Tensor repeated = *bias_;
+  if (attrs_.bias_kind != TW_BIAS_PER_ROW) repeated.strides = {0, repeated.strides[0]};
+  return repeated.matrix();
+}
+
+Epilogue EpilogueOperands::bind() const {
+  check_addresses();
+  Epilogue e;
+  e.y = y_.matrix();
+  e.rows = static_cast<int32_t>(y_.shape[0]);
+  e.columns = static_cast<int32_t>(y_.shape[1]);
+  e.gated = (attrs_.flags & TW_EPILOGUE_GATED) != 0;
+  e.activation = attrs_.activation;
+  e.leaky_slope = attrs_.leaky_slope;
+  e.bias = bias_matrix();
+  e.head_size = static_cast<int32_t>(attrs_.head_size);
+  if (residual_) e.residual = residual_->matrix();
+  if (mask_) e.mask = {mask_->data, mask_->strides[0], mask_->strides[1], (attrs_.flags & TW_EPILOGUE_BIT_MASK) != 0};
+  if (alpha_) e.alpha = bind_scalar<float>(*alpha_, 0);
+  if (beta_) e.beta = bind_scalar<float>(*beta_, 0);
+  if (attrs_.dropout > 0) {
+    if (!rng_) invalid("rng is NULL, but epilogue.dropout is ", attrs_.dropout, "; give a seed and an offset");
+    e.has_dropout = true;
+    e.drop_threshold = static_cast<uint32_t>(std::lround(attrs_.dropout * 65536.0));
+    e.keep_scale = attrs_.dropout < 1 ? 1 / (1 - attrs_.dropout) : 0;
+    e.seed = bind_scalar<uint64_t>(*rng_, 0);
+    e.offset = bind_scalar<uint64_t>(*rng_, 1);
+  }
+  return e;
+}
+
+}  // namespace tw

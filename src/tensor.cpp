@@ -1,0 +1,198 @@
+#include "tensor.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <span>
+
+#include "structs.h"
+
+namespace tw {
+namespace {
+
+constexpr int32_t kPinnedHost = 3;  // DLPack's kDLCUDAHost and kDLCUDAManaged.
+constexpr int32_t kManaged = 13;
+constexpr int64_t kLargestBytes = int64_t{1} << 60;
+
+std::string list_text(std::span<const int64_t> values) {
+  std::string out = "[";
+  for (const int64_t value : values) out += text(out.size() > 1 ? ", " : "", value);
+  return out + "]";
+}
+
+std::string type_text(tw_dtype dtype) {
+  switch (dtype.code) {
+    case TW_TYPE_INT: return text("int", dtype.bits);
+    case TW_TYPE_UINT: return text("uint", dtype.bits);
+    case TW_TYPE_FLOAT: return text("float", dtype.bits);
+    case TW_TYPE_BFLOAT: return text("bfloat", dtype.bits);
+    case TW_TYPE_BOOL: return text("bool", dtype.bits);
+    default: return text("code ", dtype.code, " of ", dtype.bits, " bits");
+  }
+}
+
+bool multiply_within_limit(int64_t a, int64_t b, int64_t& product) {
+  return !__builtin_mul_overflow(a, b, &product) && product <= kLargestBytes && product >= -kLargestBytes;
+}
+
+void read_extents(const tw_tensor& given, Tensor& t) {
+  t.elements = 1;
+  t.high = t.element_size();
+  for (int dim = t.ndim - 1; dim >= 0; --dim) {
+    const int64_t extent = given.shape[dim];
+    if (extent < 0) invalid(t.name, ".shape[", dim, "] is ", extent, "; an extent cannot be negative");
+    const int64_t stride = given.strides != nullptr ? given.strides[dim] : t.elements;
+    t.shape[dim] = extent;
+    t.strides[dim] = extent > 1 ? stride : 0;
+    int64_t reach = 0;
+    if (!multiply_within_limit(t.elements, extent, t.elements) ||
+        !multiply_within_limit(t.strides[dim], extent - 1, reach) ||
+        !multiply_within_limit(reach, t.element_size(), reach)) {
+      invalid(t.name, " has extent ", extent, " and stride ", stride, " in dimension ", dim,
+              ", which takes it past 2^60 bytes or elements");
+    }
+    (reach < 0 ? t.low : t.high) += reach;
+  }
+  if (t.elements == 0) t.low = t.high = 0;
+}
+
+uintptr_t lowest_address(const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data) + t.low; }
+
+// The bytes that a tensor can touch within each period, counted from its lowest address.
+int64_t width_modulo(const Tensor& t, int64_t period) {
+  int64_t width = t.element_size();
+  for (int dim = 0; dim < t.ndim; ++dim) {
+    const int64_t step = std::abs(t.strides[dim]) * t.element_size();
+    if (step % period != 0) width += step * (t.shape[dim] - 1);
+  }
+  return width;
+}
+
+// Whether two tensors take turns in one buffer, as column slices do. `second` starts `distance` bytes after `first`.
+bool interleaved(const Tensor& first, const Tensor& second, int64_t distance) {
+  for (const Tensor* t : {&first, &second}) {
+    for (int dim = 0; dim < t->ndim; ++dim) {
+      const int64_t period = std::abs(t->strides[dim]) * t->element_size();
+      if (period == 0) continue;
+      const int64_t phase = distance % period;
+      if (phase >= width_modulo(first, period) && phase + width_modulo(second, period) <= period) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string device_text(tw_device device) {
+  if (device.type == TW_DEVICE_CPU) return "cpu";
+  if (device.type == TW_DEVICE_CUDA) return text("cuda:", device.id);
+  return text("device type ", device.type);
+}
+
+Tensor read_tensor(const tw_tensor* given, const char* name) {
+  const tw_tensor& from = required(given, name);
+  if (from.ndim < 0 || from.ndim > Tensor::kMaxDims) {
+    invalid(name, ".ndim is ", from.ndim, "; expected 0 to ", Tensor::kMaxDims);
+  }
+  if (from.ndim > 0 && from.shape == nullptr) invalid(name, ".shape is NULL, but ndim is ", from.ndim);
+  if (from.dtype.lanes != 1) invalid(name, ".dtype.lanes is ", from.dtype.lanes, "; expected 1");
+
+  Tensor t{.name = name, .device = from.device, .dtype = from.dtype, .ndim = from.ndim};
+  const int bits = from.dtype.bits;
+  if (bits != 8 && bits != 16 && bits != 32 && bits != 64) t.refuse_type("a type of 8, 16, 32 or 64 bits");
+  if (from.byte_offset > kLargestBytes) invalid(name, ".byte_offset is ", from.byte_offset, ", which is past 2^60");
+  if (from.data != nullptr) t.data = static_cast<uint8_t*>(from.data) + from.byte_offset;
+  if (t.device.type == kPinnedHost || t.device.type == TW_DEVICE_CPU) t.device = {TW_DEVICE_CPU, 0};
+  read_extents(from, t);
+  return t;
+}
+
+std::optional<Tensor> read_optional_tensor(const tw_tensor* given, const char* name) {
+  if (given == nullptr) return std::nullopt;
+  return read_tensor(given, name);
+}
+
+Tensor byte_range(void* data, uint64_t size, const char* name) {
+  const auto bytes = static_cast<int64_t>(size);
+  return {.name = name,
+          .data = static_cast<uint8_t*>(data),
+          .dtype = {TW_TYPE_UINT, 8, 1},
+          .ndim = 1,
+          .shape = {bytes},
+          .strides = {1},
+          .elements = bytes,
+          .high = bytes};
+}
+
+bool Tensor::has_shape(std::initializer_list<int64_t> extents) const {
+  return std::equal(extents.begin(), extents.end(), shape.begin(), shape.begin() + ndim);
+}
+
+std::string Tensor::shape_text() const { return list_text(std::span(shape).first(ndim)); }
+
+void Tensor::refuse_type(const char* expected) const {
+  invalid(name, " has type ", type_text(dtype), "; expected ", expected);
+}
+
+FloatType Tensor::float_type() const {
+  if (is(TW_TYPE_FLOAT, 16)) return FloatType::kF16;
+  if (is(TW_TYPE_BFLOAT, 16)) return FloatType::kBf16;
+  if (is(TW_TYPE_FLOAT, 32)) return FloatType::kF32;
+  refuse_type("float16, bfloat16 or float32");
+}
+
+void Tensor::expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const {
+  if (has_shape(extents)) return;
+  invalid(name, " has shape ", shape_text(), "; expected ", meaning, " = ", list_text(extents));
+}
+
+void Tensor::expect_device(tw_device expected) const {
+  if (same_device(device, expected) || (device.type == kManaged && expected.type == TW_DEVICE_CUDA)) return;
+  invalid(name, ".device is ", device_text(device), "; expected ", device_text(expected));
+}
+
+void Tensor::expect_host_or_device(tw_device expected) const {
+  if (!on_host()) expect_device(expected);
+}
+
+void Tensor::expect_data() const {
+  if (elements == 0) return;
+  if (data == nullptr) invalid(name, ".data is NULL, but its shape is ", shape_text());
+  const uintptr_t excess = reinterpret_cast<uintptr_t>(data) & (element_size() - 1);
+  if (excess != 0) {
+    invalid(name, ".data is not aligned to its ", element_size(), "-byte elements: it is off by ", excess);
+  }
+}
+
+void Tensor::expect_distinct_elements() const {
+  if (elements == 0) return;
+  for (int dim = 0; dim < ndim; ++dim) {
+    // Each step must clear all that the smaller strides reach.
+    int64_t reach = 0;
+    for (int other = 0; other < ndim; ++other) {
+      const int64_t stride = std::abs(strides[other]);
+      if (other != dim && stride <= std::abs(strides[dim])) reach += stride * (shape[other] - 1);
+    }
+    if (shape[dim] > 1 && std::abs(strides[dim]) <= reach) {
+      invalid(name, " has shape ", shape_text(), " and strides ", list_text(std::span(strides).first(ndim)),
+              ", so its elements may overlap; in an output each stride must clear all that the smaller ones span");
+    }
+  }
+}
+
+void Tensor::expect_apart(const Tensor& other) const {
+  if (elements == 0 || other.elements == 0) return;
+  const bool in_order = lowest_address(*this) <= lowest_address(other);
+  const Tensor& first = in_order ? *this : other;
+  const Tensor& second = in_order ? other : *this;
+  const uintptr_t distance = lowest_address(second) - lowest_address(first);
+  if (distance >= static_cast<uintptr_t>(first.high - first.low)) return;
+  if (interleaved(first, second, static_cast<int64_t>(distance))) return;
+  invalid(name, " overlaps ", other.name, " in memory; what a run writes needs memory of its own");
+}
+
+Matrix Tensor::matrix() const {
+  const bool aligned = reinterpret_cast<uintptr_t>(data) % 16 == 0 && strides[0] * element_size() % 16 == 0;
+  return {data, strides[0], strides[1], float_type(), aligned && strides[1] == 1};
+}
+
+}  // namespace tw

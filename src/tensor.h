@@ -1,0 +1,58 @@
+// A caller's tensor once it is known to be well formed, and the checks that operations make on it.
+#pragma once
+
+#include <tilewright/tilewright.h>
+
+#include <array>
+#include <initializer_list>
+#include <optional>
+#include <string>
+
+#include "common/matrix.h"
+
+namespace tw {
+
+struct Tensor {
+  static constexpr int kMaxDims = 4;
+
+  const char* name = "";
+  uint8_t* data = nullptr;  // The first element.
+  tw_device device{};
+  tw_dtype dtype{};
+  int ndim = 0;
+  std::array<int64_t, kMaxDims> shape{};
+  std::array<int64_t, kMaxDims> strides{};  // In elements; 0 where the extent is below 2.
+  int64_t elements = 0;
+  int64_t low = 0;  // All elements lie in the bytes from data + low up to data + high.
+  int64_t high = 0;
+
+  [[nodiscard]] int element_size() const { return dtype.bits / 8; }
+  [[nodiscard]] bool is(int code, int bits) const { return dtype.code == code && dtype.bits == bits; }
+  [[nodiscard]] bool is_integer() const { return dtype.code == TW_TYPE_INT || dtype.code == TW_TYPE_UINT; }
+  [[nodiscard]] bool on_host() const { return device.type == TW_DEVICE_CPU; }
+  [[nodiscard]] bool has_shape(std::initializer_list<int64_t> extents) const;
+  [[nodiscard]] std::string shape_text() const;
+
+  [[noreturn]] void refuse_type(const char* expected) const;
+  [[nodiscard]] FloatType float_type() const;
+  // `meaning` spells the extents out, such as "[M, K]".
+  void expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const;
+  void expect_device(tw_device expected) const;
+  void expect_host_or_device(tw_device expected) const;
+  void expect_data() const;
+  void expect_distinct_elements() const;
+  void expect_apart(const Tensor& other) const;
+
+  // A float tensor of two dimensions.
+  [[nodiscard]] Matrix matrix() const;
+};
+
+Tensor read_tensor(const tw_tensor* given, const char* name);
+std::optional<Tensor> read_optional_tensor(const tw_tensor* given, const char* name);
+// Plain memory, for `expect_apart`.
+Tensor byte_range(void* data, uint64_t size, const char* name);
+
+std::string device_text(tw_device device);
+inline bool same_device(tw_device a, tw_device b) { return a.type == b.type && a.id == b.id; }
+
+}  // namespace tw

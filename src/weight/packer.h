@@ -1,0 +1,43 @@
+// Chooses the packed layout for a list of shards, and writes it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "weight/shard.h"
+
+namespace tw {
+
+using Shards = std::vector<std::unique_ptr<Shard>>;
+
+class Packer {
+ public:
+  Packer(Shards shards, bool gated);
+
+  [[nodiscard]] const WeightLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::vector<int32_t>& column_map() const { return column_map_; }
+  // Writes one block of 64 rows: `layout().block_bytes()` bytes.
+  void pack_block(int block, uint8_t* out) const;
+
+ private:
+  struct Origin {
+    const Shard* shard;
+    int64_t row;
+  };
+
+  void choose_params();
+  void index_columns();
+  [[nodiscard]] Origin origin(int64_t source_row) const;
+  void read_rows(int64_t first, int64_t count, uint8_t* out, int64_t pitch) const;
+  void pack_codes(int block, uint8_t* out) const;
+  void pack_params(int block, uint8_t* out) const;
+
+  Shards shards_;
+  std::vector<int64_t> shard_starts_;
+  WeightLayout layout_;
+  std::vector<int32_t> column_map_;
+  std::vector<int32_t> byte_columns_;  // For each byte of a pair of rows, its source column; K for padding.
+  std::vector<int32_t> span_columns_;  // For each span, one of its source columns; -1 if it is all padding.
+};
+
+}  // namespace tw

@@ -1,0 +1,177 @@
+#include "weight/shard.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "size_limits.h"
+
+namespace tw {
+namespace {
+
+void resolve_range(int64_t begin, int64_t& count, int64_t extent, const char* begin_name, const char* count_name) {
+  expect_range(begin, 0, extent - 1, begin_name);
+  expect_range(count, 0, extent - begin, count_name);
+  if (count == 0) count = extent - begin;
+}
+
+SourceTensors read_tensors(const tw_weight_source& source, const Context& context, void* stream) {
+  const auto optional = [&](const tw_tensor* given, const char* name) -> std::optional<HostTensor> {
+    if (given == nullptr) return std::nullopt;
+    return HostTensor(read_tensor(given, name), context, stream);
+  };
+  return {HostTensor(read_tensor(source.codes, "codes"), context, stream), optional(source.scales, "scales"),
+          optional(source.zeros, "zeros"), optional(source.offsets, "offsets"),
+          optional(source.group_index, "group_index")};
+}
+
+int64_t resolve_group_size(const tw_weight_source& source, const Checkpoint& checkpoint) {
+  int64_t size = source.group_size == -1 ? source.k : source.group_size;
+  if (checkpoint.own_group_size != 0) {
+    if (size != 0 && std::min(size, source.k) != std::min(checkpoint.own_group_size, source.k)) {
+      invalid("group_size is ", source.group_size, ", but the codes are in groups of ", checkpoint.own_group_size);
+    }
+    size = checkpoint.own_group_size;
+  } else if (size == 0) {
+    if (source.k % checkpoint.groups != 0) {
+      invalid("group_size is 0, but k = ", source.k, " is no multiple of the ", checkpoint.groups,
+              " groups of scales; set it");
+    }
+    size = source.k / checkpoint.groups;
+  }
+  size = std::min(size, source.k);
+  if (size < std::min(kMinGroupSize, source.k)) {
+    unsupported("group_size is ", size, "; groups need ", kMinGroupSize, " columns or more");
+  }
+  if (ceil_div(source.k, size) != checkpoint.groups) {
+    invalid("group_size is ", source.group_size, ", which cuts k = ", source.k, " into ", ceil_div(source.k, size),
+            " groups, but scales has ", checkpoint.groups);
+  }
+  return size;
+}
+
+}  // namespace
+
+void ParamSummary::merge(const ParamSummary& other) {
+  fits_f16 = fits_f16 && other.fits_f16;
+  fits_bf16 = fits_bf16 && other.fits_bf16;
+  whole_extras = whole_extras && other.whole_extras;
+  zeros_seen |= other.zeros_seen;
+  bound = std::max(bound, other.bound);
+}
+
+tw_weight_source read_source(const tw_weight_source* given) {
+  tw_weight_source source = read_struct(given, "source");
+  expect_flags(source.flags, TW_SOURCE_TRUST_ZEROS, "flags");
+  expect_range(source.gptq_writer, TW_GPTQ_WRITER_UNKNOWN, TW_GPTQ_WRITER_AUTOGPTQ, "gptq_writer");
+  if (source.gptq_writer != TW_GPTQ_WRITER_UNKNOWN && source.format != TW_FORMAT_GPTQ_V1) {
+    invalid("gptq_writer is ", source.gptq_writer, ", but it applies only to TW_FORMAT_GPTQ_V1");
+  }
+  expect_size(source.n, 1, kMaxN, "n");
+  expect_size(source.k, 1, kMaxK, "k");
+  expect_size(source.n * source.k, 1, kMaxElements, "n x k");
+  if (source.group_size < -1) invalid("group_size is ", source.group_size, "; expected 16 or more, -1 or 0");
+  resolve_range(source.n_begin, source.n_count, source.n, "n_begin", "n_count");
+  resolve_range(source.k_begin, source.k_count, source.k, "k_begin", "k_count");
+  return source;
+}
+
+Shard::Shard(const tw_weight_source& source, const Context& context, void* stream, ThreadPool& pool)
+    : source_(source),
+      tensors_(read_tensors(source, context, stream)),
+      checkpoint_(read_checkpoint(source, tensors_, context.log)) {
+  expect_size(checkpoint_.groups, 1, kMaxK, "the number of groups");
+  assign_groups();
+  summarize(pool);
+  // ONNX's float zeros often hold integers, which have a smaller layout and a faster kernel.
+  if (checkpoint_.extra == Extra::kFloatZero && summary_.whole_extras) {
+    checkpoint_.zero = [zeros = checkpoint_.extras](int64_t row, int64_t group) {
+      return static_cast<int64_t>(zeros.at(row, group));
+    };
+    checkpoint_.extra = Extra::kNone;
+    summarize(pool);
+  }
+}
+
+// Returns false if the index is unset.
+bool Shard::read_group_index() {
+  if (!tensors_.group_index) return false;
+  const HostTensor& index = *tensors_.group_index;
+  if (!index.is_integer() || index.element_size() < 4) index.refuse_type("int32 or int64");
+  index.expect_shape({source_.k}, "[K]");
+  const Grid grid = index.grid_or_flat(1, source_.k, "[K]");
+  bool unset = source_.format == TW_FORMAT_COMPRESSED_TENSORS;
+  for (int64_t column = 0; unset && column < source_.k; ++column) unset = index.integer(grid, 0, column) == -1;
+  if (unset) return false;
+  for (int64_t column = source_.k_begin; column < source_.k_begin + source_.k_count; ++column) {
+    const int64_t group = index.integer(grid, 0, column);
+    if (group < 0 || group >= checkpoint_.groups) {
+      invalid("group_index[", column, "] is ", group, "; expected 0 to ", checkpoint_.groups - 1,
+              ", a group of scales");
+    }
+    column_groups_.push_back(static_cast<int32_t>(group));
+  }
+  return true;
+}
+
+void Shard::assign_groups() {
+  if (read_group_index()) return;
+  const int64_t size = resolve_group_size(source_, checkpoint_);
+  for (int64_t column = source_.k_begin; column < source_.k_begin + source_.k_count; ++column) {
+    column_groups_.push_back(static_cast<int32_t>(column / size));
+  }
+}
+
+SpanParams Shard::params(int64_t row, int64_t group) const {
+  const int64_t source_row = source_.n_begin + row;
+  const int64_t zero = checkpoint_.zero ? checkpoint_.zero(source_row, group) : checkpoint_.common_zero;
+  if (zero < 0 || zero > 15) invalid("zeros[", source_row, ", ", group, "] is ", zero, "; expected 0 to 15");
+  return {checkpoint_.scales.at(source_row, group), static_cast<int>(zero),
+          checkpoint_.extra == Extra::kNone ? 0.0F : checkpoint_.extras.at(source_row, group)};
+}
+
+void Shard::inspect(int64_t row, int64_t group, ParamSummary& summary) const {
+  const SpanParams p = params(row, group);
+  const bool float_zero = checkpoint_.extra == Extra::kFloatZero;
+  const float bound = 15 * std::abs(p.scale) + std::abs(float_zero ? p.extra * p.scale : p.extra);
+  if (!std::isfinite(bound)) {
+    const std::string extra =
+        checkpoint_.extra == Extra::kNone ? "" : text(float_zero ? ", its zero " : ", its offset ", p.extra);
+    invalid("the scale of row ", source_.n_begin + row, ", group ", group, " is ", p.scale, extra,
+            "; weights must be finite in float32");
+  }
+  const auto fits = [&](FloatType type) {
+    return (scale_type() == type || round_to(p.scale, type) == p.scale) &&
+           (p.extra == 0 || round_to(p.extra, type) == p.extra);
+  };
+  summary.fits_f16 = summary.fits_f16 && fits(FloatType::kF16);
+  summary.fits_bf16 = summary.fits_bf16 && fits(FloatType::kBf16);
+  summary.whole_extras =
+      summary.whole_extras && p.extra >= 0 && p.extra <= 15 && static_cast<float>(static_cast<int>(p.extra)) == p.extra;
+  summary.zeros_seen |= 1U << p.zero;
+  summary.bound = std::max(summary.bound, bound);
+}
+
+// Groups that no column of the shard uses may hold anything.
+void Shard::summarize(ThreadPool& pool) {
+  std::vector<int32_t> used = column_groups_;
+  std::sort(used.begin(), used.end());
+  used.erase(std::unique(used.begin(), used.end()), used.end());
+
+  std::vector<ParamSummary> blocks(ceil_div<int64_t>(rows(), kSlabRows));
+  pool.for_each(std::ssize(blocks), [&](int64_t block) {
+    ParamSummary summary;
+    const int64_t end = std::min(rows(), (block + 1) * kSlabRows);
+    for (const int32_t group : used) {
+      for (int64_t row = block * kSlabRows; row < end; ++row) inspect(row, group, summary);
+    }
+    blocks[block] = summary;
+  });
+  summary_ = {};
+  for (const ParamSummary& block : blocks) summary_.merge(block);
+}
+
+void Shard::read_codes(int64_t first_row, int64_t rows, uint8_t* out, int64_t pitch) const {
+  checkpoint_.read_codes({source_.n_begin + first_row, rows, source_.k_begin, source_.k_count, out, pitch});
+}
+
+}  // namespace tw

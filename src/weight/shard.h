@@ -1,0 +1,56 @@
+// The rows and columns of one source that go into a weight.
+#pragma once
+
+#include <vector>
+
+#include "common/thread_pool.h"
+#include "weight/checkpoint.h"
+
+namespace tw {
+
+// What the choice of a layout needs to know of the scales, zeros and extras.
+struct ParamSummary {
+  bool fits_f16 = true;  // Every scale and extra is exact in that type.
+  bool fits_bf16 = true;
+  bool whole_extras = true;  // Every extra is one of the integers 0 to 15.
+  uint32_t zeros_seen = 0;   // Bit z: some integer zero is z.
+  float bound = 0;
+
+  void merge(const ParamSummary& other);
+};
+
+// A source with its defaults filled in, once its numbers are known to be within their limits.
+tw_weight_source read_source(const tw_weight_source* given);
+
+class Shard {
+ public:
+  // Checks everything, so that packing cannot fail.
+  Shard(const tw_weight_source& source, const Context& context, void* stream, ThreadPool& pool);
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+  ~Shard() = default;
+
+  [[nodiscard]] int64_t rows() const { return source_.n_count; }
+  [[nodiscard]] const std::vector<int32_t>& column_groups() const { return column_groups_; }
+  [[nodiscard]] const ParamSummary& summary() const { return summary_; }
+  [[nodiscard]] FloatType scale_type() const { return checkpoint_.scales.type; }
+  [[nodiscard]] Extra extra() const { return checkpoint_.extra; }
+
+  // Rows count from the shard's first.
+  [[nodiscard]] SpanParams params(int64_t row, int64_t group) const;
+  void read_codes(int64_t first_row, int64_t rows, uint8_t* out, int64_t pitch) const;
+
+ private:
+  void assign_groups();
+  bool read_group_index();
+  void summarize(ThreadPool& pool);
+  void inspect(int64_t row, int64_t group, ParamSummary& summary) const;
+
+  tw_weight_source source_;
+  SourceTensors tensors_;
+  Checkpoint checkpoint_;
+  std::vector<int32_t> column_groups_;
+  ParamSummary summary_;
+};
+
+}  // namespace tw
