@@ -1,0 +1,77 @@
+// Where things lie: threads and values within a copy, and elements within a tile. All of it runs on the host too.
+#pragma once
+
+#include <cstdint>
+
+#include "common/portable.h"
+
+namespace tw::gpu {
+
+struct Coord {
+  int row = 0;
+  int column = 0;
+};
+
+enum class Order : uint8_t { kRowMajor, kColumnMajor };
+
+// Numbers the cells of a grid: the threads of a copy, or the atoms that each of them moves.
+template <int kRowCount, int kColumnCount, Order kOrder = Order::kRowMajor>
+struct Layout {
+  static constexpr int kRows = kRowCount;
+  static constexpr int kColumns = kColumnCount;
+  static constexpr int kSize = kRows * kColumns;
+
+  TW_HOST_DEVICE static constexpr Coord coord(unsigned index) {
+    if constexpr (kOrder == Order::kRowMajor) {
+      return {static_cast<int>(index / kColumns % kRows), static_cast<int>(index % kColumns)};
+    }
+    return {static_cast<int>(index % kRows), static_cast<int>(index / kRows % kColumns)};
+  }
+};
+
+// XORs `kBits` bits of a byte offset, from bit `kFrom` up, into those from bit `kInto` up, so that a column of a
+// tile spreads over the banks.
+template <int kBits, int kInto, int kFrom>
+struct Swizzle {
+  TW_HOST_DEVICE static constexpr int apply(int offset) {
+    return offset ^ ((offset >> kFrom) & ((1 << kBits) - 1)) << kInto;
+  }
+};
+
+using NoSwizzle = Swizzle<0, 0, 0>;
+using Swizzle128 = Swizzle<3, 4, 7>;  // TMA's and wgmma's, for rows of 128 bytes.
+
+// A row-major tile in shared memory. Its shape and swizzle are part of its type, and it has no edge.
+template <typename T, int kRowCount, int kColumnCount, typename SwizzleType = NoSwizzle>
+struct SharedTile {
+  using Element = T;
+  using Swizzle = SwizzleType;
+  static constexpr int kRows = kRowCount;
+  static constexpr int kColumns = kColumnCount;
+  static constexpr int kRowBytes = kColumns * static_cast<int>(sizeof(T));
+  static constexpr int kBytes = kRows * kRowBytes;
+
+  T* data;
+
+  TW_HOST_DEVICE static constexpr int byte_offset(Coord at) {
+    return Swizzle::apply(at.row * kRowBytes + at.column * static_cast<int>(sizeof(T)));
+  }
+  [[nodiscard]] TW_HOST_DEVICE T* address(Coord at) const {
+    return data + static_cast<unsigned>(byte_offset(at)) / sizeof(T);
+  }
+  TW_HOST_DEVICE static constexpr bool contains(Coord /*at*/) { return true; }
+};
+
+// A window on a matrix in global memory, of which `rows` x `columns` exist. Its edge falls between atoms.
+template <typename T>
+struct GlobalTile {
+  T* data;
+  int64_t row_stride;
+  int rows;
+  int columns;
+
+  [[nodiscard]] TW_HOST_DEVICE T* address(Coord at) const { return data + at.row * row_stride + at.column; }
+  [[nodiscard]] TW_HOST_DEVICE bool contains(Coord at) const { return at.row < rows && at.column < columns; }
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,67 @@
+// A tiled copy is an atom, a layout of threads and a layout of each thread's atoms. It moves a tile between memory
+// and registers.
+#pragma once
+
+#include "cuda/copy/layout.h"
+
+namespace tw::gpu {
+
+// One load or store of `kCount` neighbouring elements, 16 bytes at most.
+template <typename T, int kCount>
+struct VectorAtom {
+  static constexpr int kElements = kCount;
+  struct alignas(sizeof(T) * kCount) Value {
+    T at[kCount];
+  };
+  static_assert(sizeof(Value) <= 16);
+
+  TW_HOST_DEVICE static Value load(const T* address) { return *reinterpret_cast<const Value*>(address); }
+  TW_HOST_DEVICE static void store(T* address, const Value& value) { *reinterpret_cast<Value*>(address) = value; }
+};
+
+// Each thread has a block of `Values` atoms, and the blocks lie as `Threads` says.
+template <typename AtomType, typename Threads, typename Values = Layout<1, 1>>
+struct TiledCopy {
+  using Atom = AtomType;
+  static constexpr int kThreads = Threads::kSize;
+  static constexpr int kValues = Values::kSize;
+  static constexpr int kRows = Threads::kRows * Values::kRows;
+  static constexpr int kColumns = Threads::kColumns * Values::kColumns * Atom::kElements;
+
+  // One thread's share.
+  struct Fragment {
+    typename Atom::Value at[kValues];
+  };
+
+  // The first element of a thread's atom, in a copy that starts at `origin`.
+  TW_HOST_DEVICE static constexpr Coord coord(int thread, int value, Coord origin = {}) {
+    const Coord block = Threads::coord(thread);
+    const Coord within = Values::coord(value);
+    return {origin.row + block.row * Values::kRows + within.row,
+            origin.column + (block.column * Values::kColumns + within.column) * Atom::kElements};
+  }
+
+  // Atoms past the tile's edge read as zero.
+  template <typename Tile>
+  TW_HOST_DEVICE static Fragment load(const Tile& tile, int thread, Coord origin = {}) {
+    Fragment fragment;
+    TW_UNROLL
+    for (int value = 0; value < kValues; ++value) {
+      const Coord at = coord(thread, value, origin);
+      fragment.at[value] = tile.contains(at) ? Atom::load(tile.address(at)) : typename Atom::Value{};
+    }
+    return fragment;
+  }
+
+  // Atoms past the tile's edge are not written.
+  template <typename Tile>
+  TW_HOST_DEVICE static void store(const Tile& tile, int thread, const Fragment& fragment, Coord origin = {}) {
+    TW_UNROLL
+    for (int value = 0; value < kValues; ++value) {
+      const Coord at = coord(thread, value, origin);
+      if (tile.contains(at)) Atom::store(tile.address(at), fragment.at[value]);
+    }
+  }
+};
+
+}  // namespace tw::gpu

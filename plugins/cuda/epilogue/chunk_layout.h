@@ -1,0 +1,30 @@
+// A chunk is one warp's sums for 16 weight rows x 8 tokens, the unit in which results leave the accumulators.
+// A thread has a pair of neighbouring rows for two neighbouring tokens.
+#pragma once
+
+#include "common/weight_layout.h"
+#include "cuda/copy/tiled_copy.h"
+
+namespace tw::gpu {
+
+inline constexpr int kChunkTokens = 8;
+
+// In shared memory a tile row is a pair of weight rows, token by token. The swizzle keeps pairs 0 to 3 and 4 to 7,
+// which are read together, in different banks.
+using ChunkTile = SharedTile<float, kBandRows / 2, 2 * kChunkTokens, Swizzle<1, 6, 8>>;
+inline constexpr int kChunkFloats = ChunkTile::kRows * ChunkTile::kColumns;
+
+// As the accumulators hold it: the first token's two rows, then the second's.
+using ChunkCopy = TiledCopy<VectorAtom<float, 4>, Layout<8, 4>>;
+using ChunkSums = ChunkCopy::Atom::Value;
+
+// As the epilogue wants it: half a warp, each thread with eight weight rows of one token.
+using OctetCopy = TiledCopy<VectorAtom<float, 2>, Layout<2, kChunkTokens>, Layout<4, 1>>;
+
+// Straight from the accumulators into a 16-bit y, whose rows are tokens.
+using DirectCopy = TiledCopy<VectorAtom<uint16_t, 2>, Layout<4, 8, Order::kColumnMajor>, Layout<2, 1>>;
+
+// A warp passes two chunks at a time through shared memory.
+inline constexpr int kExchangeBytes = 2 * ChunkTile::kBytes;
+
+}  // namespace tw::gpu

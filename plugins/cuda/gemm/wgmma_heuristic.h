@@ -1,0 +1,68 @@
+// Chooses a tile and a schedule for a problem. Plain host code: it needs no GPU.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "cuda/gemm/wgmma_schedule.h"
+#include "cuda/gemm/wgmma_tile.h"
+#include "cuda/mma/decode_plan.h"
+
+namespace tw::gpu {
+
+inline constexpr int kMaxResident = 3;
+
+struct GpuLimits {
+  int processors = 0;
+  int shared_per_processor = 0;  // Bytes, of which each block loses 1 KB to the system.
+  // [blocks on an SM - 1][cluster size - 1]: how many clusters run at once. Uneven GPCs make it less than a quotient.
+  int resident_clusters[kMaxResident][kMaxCluster] = {};
+
+  [[nodiscard]] int shared_per_block(int resident) const {
+    return shared_per_processor / resident / 1024 * 1024 - 1024;
+  }
+};
+
+struct WgmmaProblem {
+  WeightLayout weight;
+  FloatType compute = FloatType::kF16;
+  int m = 0;
+};
+
+// A kernel as users see it: it has a name, and can serve any M.
+struct WgmmaChoice {
+  int tile_index = 0;
+  WgmmaTile tile{};
+  int k_shift = 0;
+  int split = 1;
+  int share = 1;
+  int resident = 1;  // Blocks that share an SM's shared memory.
+
+  [[nodiscard]] std::string name() const;
+  // Whether a row's order of additions is that of every other such choice.
+  [[nodiscard]] bool keeps_k_whole() const { return split == 1 && k_shift == 0; }
+};
+
+// Empty if the choice does not fit the device or the problem.
+std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
+                                           const GpuLimits& limits);
+
+// The run's predicted microseconds.
+double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& schedule, const WgmmaProblem& problem,
+                     const GpuLimits& limits);
+
+template <typename Visit>
+void for_each_choice(std::span<const WgmmaTile> tiles, const Visit& visit) {
+  for (int index = 0; index < std::ssize(tiles); ++index) {
+    const WgmmaTile& tile = tiles[index];
+    for (int resident = 1; resident <= tile.resident; ++resident) {
+      if (tile.tokens >= 64) visit(WgmmaChoice{index, tile, 0, 1, 2, resident});
+      for (int k_shift = 0; tile.groups % (1 << k_shift) == 0 && (k_shift == 0 || tile.blocks == 1); ++k_shift) {
+        for (int split = 1; split <= kMaxCluster; ++split) visit(WgmmaChoice{index, tile, k_shift, split, 1, resident});
+      }
+    }
+  }
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,73 @@
+// What is chosen for each run of a wgmma kernel: how tiles, K and shared memory are divided.
+#pragma once
+
+#include "common/portable.h"
+
+namespace tw::gpu {
+
+inline constexpr int kMaxCluster = 8;
+inline constexpr int kBarrierBytes = 1024;  // At the start of shared memory; the ring of x needs this alignment.
+
+struct TileIndex {
+  int rows;
+  int tokens;
+};
+
+struct SlabRange {
+  int first;
+  int count;
+};
+
+// The grid is (blocks of a cluster, clusters). A cluster either splits the K of one tile or shares one x between two.
+struct WgmmaSchedule {
+  int split = 1;       // Blocks that divide a tile's K.
+  int share = 1;       // Blocks with neighbouring rows and the same tokens, to which x is multicast.
+  int k_shift = 0;     // 2^this warpgroups of a block divide its K in turn; the others divide its rows.
+  int row_blocks = 0;  // Of a tile.
+  int row_units = 0;   // Tiles, or pairs of them that share x, along N.
+  int token_tiles = 0;
+  int clusters = 0;  // If fewer than the units, each takes several; never if `reduces`.
+  int slabs_each = 0;
+  int slabs_left_over = 0;
+  uint32_t inverse_split = 0;  // 2^16 / split, rounded up.
+
+  int stages = 0;
+  int x_stage_bytes = 0;
+  int weight_stage_bytes = 0;
+  int weights_offset = 0;  // In shared memory, as are the next two.
+  int exchange_offset = 0;
+  int partials_offset = 0;
+  bool partials_reuse_ring = false;
+  int shared_bytes = 0;
+
+  [[nodiscard]] TW_HOST_DEVICE int k_groups() const { return 1 << k_shift; }
+  [[nodiscard]] TW_HOST_DEVICE int partial_sums() const { return split << k_shift; }
+  [[nodiscard]] TW_HOST_DEVICE bool reduces() const { return partial_sums() > 1; }
+  [[nodiscard]] TW_HOST_DEVICE int cluster() const { return split * share; }
+  [[nodiscard]] TW_HOST_DEVICE int units() const { return row_units * token_tiles; }
+  // Exact for the few hundred chunks of a tile.
+  [[nodiscard]] TW_HOST_DEVICE int divide_by_split(int value) const {
+    return static_cast<int>(value * inverse_split >> 16);
+  }
+
+  // Units run down the rows for eight token tiles at a time, so that this part of x stays in L2.
+  [[nodiscard]] TW_HOST_DEVICE TileIndex tile(int unit, int rank) const {
+    TileIndex index{unit, 0};
+    if (token_tiles > 1) {
+      constexpr unsigned kStripe = 8;
+      const unsigned stripe = static_cast<unsigned>(unit) / kStripe / row_units;
+      const unsigned within = unit - stripe * kStripe * row_units;
+      const unsigned width = min_of(kStripe, token_tiles - stripe * kStripe);
+      index = {static_cast<int>(within / width), static_cast<int>(stripe * kStripe + within % width)};
+    }
+    if (share > 1) index.rows = index.rows * share + rank;
+    return index;
+  }
+
+  [[nodiscard]] TW_HOST_DEVICE SlabRange slabs(int rank) const {
+    const int part = split > 1 ? rank : 0;
+    return {part * slabs_each + min_of(part, slabs_left_over), slabs_each + (part < slabs_left_over ? 1 : 0)};
+  }
+};
+
+}  // namespace tw::gpu

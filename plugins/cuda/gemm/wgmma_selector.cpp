@@ -1,0 +1,70 @@
+#include "cuda/gemm/wgmma_selector.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+
+namespace tw::gpu {
+namespace {
+
+// Past this many rows a run takes far longer than the search for its kernel.
+constexpr int kTabulatedRows = 1024;
+
+bool schedules_alike(const WeightLayout& a, const WeightLayout& b) {
+  return a.packed_k == b.packed_k && a.slab_bytes() == b.slab_bytes() && a.span == b.span &&
+         a.param_type == b.param_type && a.extra == b.extra;
+}
+
+}  // namespace
+
+WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits)
+    : weight_(spec.weight), compute_(spec.compute), limits_(limits) {
+  const int max_m = std::max(spec.max_m, 1);
+  for_each_choice(tiles, [&](const WgmmaChoice& choice) {
+    if (spec.batch_invariant && !choice.keeps_k_whole()) return;
+    if (spec.kernel != nullptr && (choice.name() != spec.kernel || !evaluate(choice, weight_, max_m))) return;
+    choices_.push_back(choice);
+  });
+  if (choices_.empty()) {
+    unsupported("attrs.kernel is \"", spec.kernel, "\", which cannot serve this plan; tw_plan_get_kernel lists those ",
+                "that can, for its max_m and flags");
+  }
+  for (int m = kChunkTokens; m - kChunkTokens < std::min(max_m, kTabulatedRows); m += kChunkTokens) {
+    table_.push_back(search(weight_, m));
+  }
+}
+
+// Every tile has a multiple of 8 tokens, so rounding M up to one changes no schedule.
+std::optional<WgmmaSelection> WgmmaSelector::evaluate(const WgmmaChoice& choice, const WeightLayout& weight,
+                                                      int m) const {
+  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens)};
+  const std::optional<WgmmaSchedule> schedule = make_schedule(choice, problem, limits_);
+  if (!schedule) return std::nullopt;
+  return WgmmaSelection{choice, *schedule, estimate_time(choice, *schedule, problem, limits_)};
+}
+
+WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m) const {
+  std::optional<WgmmaSelection> best;
+  for (const WgmmaChoice& choice : choices_) {
+    const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m);
+    if (candidate && (!best || candidate->time < best->time)) best = candidate;
+  }
+  if (!best) unsupported("the kernel that attrs.kernel names does not fit this weight; plan with the weight itself");
+  return *best;
+}
+
+WgmmaSelection WgmmaSelector::best(const WeightLayout& weight, int m) const {
+  const int index = (m - 1) / kChunkTokens;
+  return index < std::ssize(table_) && schedules_alike(weight, weight_) ? table_[index] : search(weight, m);
+}
+
+std::vector<WgmmaSelection> WgmmaSelector::ranked(int m) const {
+  std::vector<WgmmaSelection> all;
+  for (const WgmmaChoice& choice : choices_) {
+    if (const std::optional<WgmmaSelection> candidate = evaluate(choice, weight_, m)) all.push_back(*candidate);
+  }
+  std::stable_sort(all.begin(), all.end(), [](const auto& a, const auto& b) { return a.time < b.time; });
+  return all;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,40 @@
+// A plan's kernel for each M.
+#pragma once
+
+#include <vector>
+
+#include "common/plugin.h"
+#include "cuda/gemm/wgmma_heuristic.h"
+
+namespace tw::gpu {
+
+struct WgmmaSelection {
+  WgmmaChoice choice;
+  WgmmaSchedule schedule;
+  double time = 0;
+};
+
+class WgmmaSelector {
+ public:
+  // Fails if no kernel meets the spec.
+  WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits);
+
+  // Allocates nothing. The weight need not be the planned one.
+  [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m) const;
+  // Every kernel that can serve, the best first.
+  [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
+  [[nodiscard]] const std::vector<WgmmaChoice>& choices() const { return choices_; }
+
+ private:
+  [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight,
+                                                       int m) const;
+  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m) const;
+
+  WeightLayout weight_;
+  FloatType compute_;
+  GpuLimits limits_;
+  std::vector<WgmmaChoice> choices_;
+  std::vector<WgmmaSelection> table_;  // For the planned weight and each multiple of 8 rows, while runs are short.
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,84 @@
+// Synchronisation within a block, within a cluster, and between overlapping launches.
+#pragma once
+
+#include <cstdint>
+#include <cuda/ptx>
+
+namespace tw::gpu {
+
+inline constexpr int kWarpThreads = 32;
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// The shuffle tells the compiler that the whole warp agrees, so that what follows can use uniform registers.
+__device__ __forceinline__ int warp_index() {
+  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpThreads, 0);
+}
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x) % kWarpThreads; }
+
+// True in one lane of a converged warp.
+__device__ __forceinline__ bool elect_one() {
+  uint32_t elected = 0;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
+
+// A hardware barrier for some of a block's warps.
+template <int kId, int kThreads>
+struct NamedBarrier {
+  __device__ __forceinline__ static void sync() {
+    asm volatile("bar.sync %0, %1;" ::"n"(kId), "n"(kThreads) : "memory");
+  }
+  __device__ __forceinline__ static void arrive() {
+    asm volatile("bar.arrive %0, %1;" ::"n"(kId), "n"(kThreads) : "memory");
+  }
+};
+
+// Relaxed, since a release here would wait for every store in flight: data between blocks goes by mbarriers.
+__device__ __forceinline__ void cluster_arrive() { cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed); }
+__device__ __forceinline__ void cluster_wait() { cuda::ptx::barrier_cluster_wait(); }
+
+// The address of the same shared variable in another block of the cluster.
+__device__ __forceinline__ uint32_t cluster_address(const void* pointer, int rank) {
+  uint32_t address = 0;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(pointer)), "r"(rank));
+  return address;
+}
+
+// A barrier in shared memory that counts arrivals and the bytes of asynchronous copies.
+struct Mbarrier {
+  uint64_t state;
+
+  __device__ __forceinline__ void init(uint32_t arrivals) { cuda::ptx::mbarrier_init(&state, arrivals); }
+  // Follows `init`, before the copy engine or another block may use the barrier.
+  __device__ __forceinline__ static void publish() {
+    cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
+    cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
+  }
+  // At a `cluster_address`. It is predicated, since ptxas serialises wgmmas that are in flight across a branch.
+  __device__ __forceinline__ static void arrive_if(bool condition, uint32_t address) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
+                 :
+                 : "r"(address), "r"(static_cast<uint32_t>(condition))
+                 : "memory");
+  }
+  __device__ __forceinline__ void arrive_expecting(uint32_t bytes) {
+    cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta, cuda::ptx::space_shared, &state,
+                                         bytes);
+  }
+  __device__ __forceinline__ void wait(uint32_t parity) {
+    while (!cuda::ptx::mbarrier_try_wait_parity(&state, parity)) {
+    }
+  }
+};
+
+// Returns once the preceding kernel has ended and its writes are visible; at once in a launch that does not overlap.
+__device__ __forceinline__ void wait_for_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// Lets an overlapping successor start. It must follow the wait: else the successor could fetch weights that the
+// kernel before this one is still writing.
+__device__ __forceinline__ void admit_successor() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
+
+}  // namespace tw::gpu

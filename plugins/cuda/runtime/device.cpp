@@ -1,0 +1,96 @@
+#include "cuda/runtime/device.h"
+
+namespace tw::gpu {
+namespace {
+
+CUstream as_stream(void* stream) { return static_cast<CUstream>(stream); }
+CUdeviceptr as_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace
+
+// The context is never released, as with the CUDA runtime: the last release would free the caller's memory too.
+GpuDevice::GpuDevice(int32_t id) {
+  check(driver().cuDeviceGet(&device_, id), "find the device");
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create the device's context");
+}
+
+int GpuDevice::attribute(CUdevice_attribute which) const {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, which, device_), "query the device");
+  return value;
+}
+
+tw_status GpuDevice::allocate(uint64_t size, void** memory, tw_error* error) noexcept {
+  return enter(error, [&] {
+    CUdeviceptr address = 0;
+    check(driver().cuMemAlloc(&address, size), text("allocate ", size, " bytes of device memory").c_str());
+    *memory = bits_as<void*>(address);
+  });
+}
+
+tw_status GpuDevice::release(void* memory, tw_error* error) noexcept {
+  return enter(error, [&] { check(driver().cuMemFree(as_address(memory)), "free device memory"); });
+}
+
+tw_status GpuDevice::copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept {
+  return enter(error, [&] {
+    check(driver().cuMemcpyAsync(as_address(to), as_address(from), size, as_stream(stream)), "copy memory");
+  });
+}
+
+tw_status GpuDevice::create_stream(void** stream, tw_error* error) noexcept {
+  return enter(error, [&] {
+    CUstream created = nullptr;
+    check(driver().cuStreamCreate(&created, CU_STREAM_NON_BLOCKING), "create a stream");
+    *stream = created;
+  });
+}
+
+tw_status GpuDevice::synchronize(void* stream, tw_error* error) noexcept {
+  return enter(error, [&] { check(driver().cuStreamSynchronize(as_stream(stream)), "finish the stream's work"); });
+}
+
+tw_status GpuDevice::destroy_stream(void* stream, tw_error* error) noexcept {
+  return enter(error, [&] { check(driver().cuStreamDestroy(as_stream(stream)), "destroy the stream"); });
+}
+
+tw_status GpuDevice::is_capturing(void* stream, bool* capturing, tw_error* error) noexcept {
+  return enter(error, [&] {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    check(driver().cuStreamIsCapturing(as_stream(stream), &status), "query the stream");
+    *capturing = status != CU_STREAM_CAPTURE_STATUS_NONE;
+  });
+}
+
+tw_status GpuDevice::begin_capture(void* stream, tw_error* error) noexcept {
+  return enter(error, [&] {
+    if (stream == nullptr) invalid("stream is NULL, the default stream, which cannot be captured; create one");
+    check(driver().cuStreamBeginCapture(as_stream(stream), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "begin the capture");
+  });
+}
+
+tw_status GpuDevice::end_capture(void* stream, void** graph, tw_error* error) noexcept {
+  return enter(error, [&] {
+    CUgraph recorded = nullptr;
+    const CUresult ended = driver().cuStreamEndCapture(as_stream(stream), &recorded);
+    if (ended == CUDA_ERROR_ILLEGAL_STATE) invalid("stream is not capturing; call tw_graph_begin first");
+    check(ended, "end the capture");
+    CUgraphExec executable = nullptr;
+    const CUresult result = driver().cuGraphInstantiateWithFlags(&executable, recorded, 0);
+    driver().cuGraphDestroy(recorded);
+    check(result, "instantiate the graph");
+    *graph = executable;
+  });
+}
+
+tw_status GpuDevice::launch_graph(void* graph, void* stream, tw_error* error) noexcept {
+  return enter(error, [&] {
+    check(driver().cuGraphLaunch(static_cast<CUgraphExec>(graph), as_stream(stream)), "launch the graph");
+  });
+}
+
+void GpuDevice::destroy_graph(void* graph) noexcept {
+  enter(nullptr, [&] { driver().cuGraphExecDestroy(static_cast<CUgraphExec>(graph)); });
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,58 @@
+#include "cuda/runtime/kernel.h"
+
+#include <cuda_runtime_api.h>
+
+namespace tw::gpu {
+namespace {
+
+CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribute (&attributes)[2]) {
+  unsigned count = 0;
+  if (as_cluster) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attributes[count++].value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+  }
+  if (launch.overlap) {
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  return {.gridDimX = static_cast<unsigned>(launch.grid_x),
+          .gridDimY = static_cast<unsigned>(launch.grid_y),
+          .gridDimZ = 1,
+          .blockDimX = static_cast<unsigned>(launch.threads),
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = static_cast<unsigned>(launch.shared_bytes),
+          .hStream = static_cast<CUstream>(launch.stream),
+          .attrs = attributes,
+          .numAttrs = count};
+}
+
+}  // namespace
+
+Kernel::Kernel(const GpuDevice& device, const void* entry, int max_shared_bytes) {
+  const cudaError_t found = cudaGetKernel(&kernel_, entry);
+  if (found != cudaSuccess) fail(TW_ERROR_DEVICE, "cannot load a kernel: ", cudaGetErrorString(found));
+  check(driver().cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, max_shared_bytes, kernel_,
+                                      device.handle()),
+        "raise a kernel's shared memory limit");
+  check(driver().cuKernelGetFunction(&function_, kernel_), "load a kernel");
+}
+
+void Kernel::launch(const Launch& launch, const void* parameter) const {
+  CUlaunchAttribute attributes[2];
+  const CUlaunchConfig config = configure(launch, launch.cluster > 1, attributes);
+  void* parameters[] = {const_cast<void*>(parameter)};
+  // By its CUkernel it runs in the stream's own context, which may be one for a part of the SMs.
+  check(driver().cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(kernel_), parameters, nullptr),
+        "launch a kernel");
+}
+
+int Kernel::resident_clusters(const Launch& launch) const {
+  CUlaunchAttribute attributes[2];
+  const CUlaunchConfig config = configure(launch, true, attributes);
+  int clusters = 0;
+  check(driver().cuOccupancyMaxActiveClusters(&clusters, function_, &config), "query the occupancy");
+  return clusters;
+}
+
+}  // namespace tw::gpu

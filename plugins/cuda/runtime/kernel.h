@@ -1,0 +1,33 @@
+// A kernel that is loaded on one device, so that launching it can neither allocate nor synchronise.
+#pragma once
+
+#include "cuda/runtime/device.h"
+
+namespace tw::gpu {
+
+struct Launch {
+  int grid_x = 1;
+  int grid_y = 1;
+  int threads = 0;
+  int shared_bytes = 0;
+  int cluster = 1;       // Blocks along x.
+  bool overlap = false;  // Only for a kernel that waits for its predecessor itself.
+  void* stream = nullptr;
+};
+
+// All calls are made inside the device's context.
+class Kernel {
+ public:
+  Kernel() = default;
+  // `entry` is the address of a __global__ function with one parameter.
+  Kernel(const GpuDevice& device, const void* entry, int max_shared_bytes);
+
+  void launch(const Launch& launch, const void* parameter) const;
+  [[nodiscard]] int resident_clusters(const Launch& launch) const;
+
+ private:
+  CUkernel kernel_ = nullptr;
+  CUfunction function_ = nullptr;
+};
+
+}  // namespace tw::gpu

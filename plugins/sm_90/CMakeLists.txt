@@ -1,0 +1,15 @@
+add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--generate-code=arch=compute_90a,code=sm_90a>")
+tw_add_plugin(sm_90 entry.cpp ../cuda/gemm/stage_x.cu)
+target_link_libraries(plugin_sm_90 PRIVATE tw_gpu)
+
+# One object for each row of the tile table, so that they compile in parallel.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tiles.h)
+file(STRINGS tiles.h rows REGEX "{\\.tokens = ")
+list(LENGTH rows count)
+math(EXPR last "${count} - 1")
+foreach(index RANGE ${last})
+  add_library(sm_90_tile_${index} OBJECT tile.cu)
+  target_include_directories(sm_90_tile_${index} PRIVATE $<TARGET_PROPERTY:tw_common,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(sm_90_tile_${index} PRIVATE TW_TILE_INDEX=${index})
+  target_link_libraries(plugin_sm_90 PRIVATE sm_90_tile_${index})
+endforeach()

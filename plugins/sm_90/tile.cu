@@ -1,0 +1,18 @@
+#include "cuda/gemm/wgmma_kernel.cuh"
+#include "sm_90/tiles.h"
+
+namespace tw::sm_90 {
+
+template <int kIndex>
+struct Config {
+  static constexpr gpu::WgmmaTile kTile = kTiles[kIndex];
+};
+
+template <int kIndex>
+gpu::WgmmaEntry tile_entry() {
+  return gpu::wgmma_entry<Config<kIndex>>();
+}
+
+template gpu::WgmmaEntry tile_entry<TW_TILE_INDEX>();
+
+}  // namespace tw::sm_90

@@ -1,0 +1,33 @@
+// The tiles that this plugin is built with. cmake compiles tile.cu once for each row.
+#pragma once
+
+#include "cuda/gemm/wgmma_tile.h"
+
+namespace tw::sm_90 {
+
+inline constexpr gpu::WgmmaTile kTiles[] = {
+    {.tokens = 8, .groups = 2, .blocks = 1, .resident = 2, .registers = 0},
+    {.tokens = 8, .groups = 4, .blocks = 1, .resident = 1, .registers = 0},
+    {.tokens = 16, .groups = 2, .blocks = 1, .resident = 2, .registers = 0},
+    {.tokens = 16, .groups = 1, .blocks = 1, .resident = 3, .registers = 0},
+    {.tokens = 16, .groups = 4, .blocks = 1, .resident = 1, .registers = 0},
+    {.tokens = 32, .groups = 2, .blocks = 1, .resident = 2, .registers = 0},
+    {.tokens = 32, .groups = 4, .blocks = 1, .resident = 1, .registers = 0},
+    {.tokens = 64, .groups = 2, .blocks = 1, .resident = 2, .registers = 0},
+    {.tokens = 64, .groups = 2, .blocks = 1, .resident = 1, .registers = 0, .looks_ahead = true},
+    {.tokens = 64, .groups = 3, .blocks = 1, .resident = 1, .registers = 0},
+    {.tokens = 64, .groups = 4, .blocks = 1, .resident = 1, .registers = 112},
+    {.tokens = 128, .groups = 2, .blocks = 1, .resident = 1, .registers = 0},
+    {.tokens = 128, .groups = 2, .blocks = 1, .resident = 1, .registers = 0, .looks_ahead = true},
+    {.tokens = 128, .groups = 3, .blocks = 1, .resident = 1, .registers = 160},
+    {.tokens = 128, .groups = 2, .blocks = 2, .resident = 1, .registers = 232},
+    {.tokens = 128, .groups = 2, .blocks = 2, .resident = 1, .registers = 232, .looks_ahead = true},
+    {.tokens = 192, .groups = 2, .blocks = 1, .resident = 1, .registers = 232, .looks_ahead = true},
+    {.tokens = 256, .groups = 2, .blocks = 1, .resident = 1, .registers = 232},
+    {.tokens = 256, .groups = 2, .blocks = 1, .resident = 1, .registers = 232, .looks_ahead = true},
+};
+
+template <int kIndex>
+gpu::WgmmaEntry tile_entry();
+
+}  // namespace tw::sm_90
