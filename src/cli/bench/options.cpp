@@ -1,0 +1,135 @@
+#include "bench/options.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <sstream>
+
+#include "commands.h"
+#include "common/error.h"
+
+namespace tw::cli {
+namespace {
+
+constexpr Op kOps[] = {
+    {.name = "cublas_fp16", .summary = "the baseline: cuBLASLt on dense FP16 weights", .kind = Op::Kind::kBaseline},
+    {.name = "w4a16", .summary = "FP16, groups of 128, zero point 8"},
+    {.name = "w4a16_overlap", .summary = "the same with TW_LAUNCH_OVERLAP", .overlap = true},
+    {.name = "w4a16_general",
+     .summary = "BF16, groups of 32, asymmetric zeros",
+     .type = FloatType::kBf16,
+     .group_size = 32,
+     .asymmetric = true},
+    {.name = "w4a16_fused", .summary = "w4a16 with bias, GELU (tanh) and a residual", .fused = true},
+    {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
+};
+
+// (N, K) of Llama-3 8B, then 70B.
+constexpr int64_t kLayers[][2] = {{6144, 4096},  {4096, 4096}, {28672, 4096}, {4096, 14336},
+                                  {10240, 8192}, {8192, 8192}, {57344, 8192}, {8192, 28672}};
+constexpr int64_t kMaxExtent = int64_t{1} << 20;
+
+std::vector<std::string> split(const std::string& list, char separator) {
+  std::vector<std::string> parts;
+  std::istringstream stream(list + separator);
+  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  return parts;
+}
+
+template <typename T>
+T number(const std::string& word, T low, T high, const std::string& what) {
+  T value{};
+  const auto [end, problem] = std::from_chars(word.data(), word.data() + word.size(), value);
+  if (problem == std::errc{} && end == word.data() + word.size() && value >= low && value <= high) return value;
+  throw UsageError(text(what, " has \"", word, "\"; expected a number from ", low, " to ", high));
+}
+
+void add_case(std::vector<LayerShape>& layers, int64_t m, int64_t n, int64_t k) {
+  auto layer = std::ranges::find_if(layers, [&](const LayerShape& known) { return known.n == n && known.k == k; });
+  if (layer == layers.end()) layer = layers.insert(layer, {n, k, {}});
+  const auto place = std::ranges::lower_bound(layer->rows, m);
+  if (place == layer->rows.end() || *place != m) layer->rows.insert(place, m);
+}
+
+void add_shape(std::vector<LayerShape>& layers, const std::string& shape, bool on_gpu) {
+  std::vector<int64_t> extents;
+  for (const std::string& part : split(shape, 'x')) extents.push_back(number<int64_t>(part, 1, kMaxExtent, "--shape"));
+  if (extents.size() == 3) {
+    add_case(layers, extents[0], extents[1], extents[2]);
+  } else if (extents.size() == 1) {
+    for (const auto& [n, k] : std::span(kLayers).first(on_gpu ? std::size(kLayers) : 2))
+      add_case(layers, extents[0], n, k);
+  } else {
+    throw UsageError(text("--shape is \"", shape, "\"; expected M or MxNxK"));
+  }
+}
+
+std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
+  if (!on_gpu && names.contains(kOps[0].name)) throw UsageError(text("--op ", kOps[0].name, " needs a GPU"));
+  const bool all = names.empty();
+  std::vector<Op> ops;
+  for (const Op& op : kOps) {
+    const bool named = names.erase(op.name) != 0;
+    if (named || (all && (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap)))) ops.push_back(op);
+  }
+  if (!names.empty()) throw UsageError(text("there is no op \"", *names.begin(), "\""));
+  if (on_gpu && ops.front().kind == Op::Kind::kLinear) ops.insert(ops.begin(), kOps[0]);
+  return ops;
+}
+
+}  // namespace
+
+std::string bench_usage() {
+  std::string usage =
+      "Options of tw bench, which runs on the default device (TW_PLUGIN=cpu picks the CPU):\n"
+      "  --shape LIST   cases such as 16x4096x4096 (MxNxK), or 16 for that M on the Llama-3 layers\n"
+      "                 (default: 1,16,64,128,256,1024,4096; on a CPU 1,16,256 and two layers)\n"
+      "  --csv FILE     also writes the times there, as op,case,us\n"
+      "  --kernels N    times the N best candidates of each case, by name\n"
+      "  --idle FACTOR  scales the pause that lets a GPU cool before each case (default: 1)\n"
+      "  --op LIST      some of these (default: all); on a GPU the baseline is added\n";
+  for (const Op& op : kOps)
+    usage += text("      ", op.name, std::string(15 - std::strlen(op.name), ' '), op.summary, "\n");
+  return usage;
+}
+
+BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) {
+  BenchOptions options;
+  std::set<std::string> ops;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const size_t equals = arguments[i].find('=');
+    const std::string option = arguments[i].substr(0, equals);
+    const auto value = [&] {
+      std::string given;
+      if (equals != std::string::npos) {
+        given = arguments[i].substr(equals + 1);
+      } else if (i + 1 < arguments.size()) {
+        given = arguments[++i];
+      }
+      if (given.empty()) throw UsageError(option + " needs a value");
+      return given;
+    };
+    if (option == "--op") {
+      for (const std::string& name : split(value(), ',')) ops.insert(name);
+    } else if (option == "--shape") {
+      for (const std::string& shape : split(value(), ',')) add_shape(options.layers, shape, on_gpu);
+    } else if (option == "--csv") {
+      options.csv = value();
+    } else if (option == "--kernels") {
+      options.kernels = number<int64_t>(value(), 1, 100000, option);
+    } else if (option == "--idle") {
+      options.idle = number<double>(value(), 0, 100, option);
+    } else {
+      throw UsageError(text("bench has no option \"", option, "\""));
+    }
+  }
+  if (options.layers.empty()) {
+    for (const std::string& m : split(on_gpu ? "1,16,64,128,256,1024,4096" : "1,16,256", ',')) {
+      add_shape(options.layers, m, on_gpu);
+    }
+  }
+  options.ops = choose_ops(ops, on_gpu);
+  return options;
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,43 @@
+// What `tw bench` can time, and what its command line asks for.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/float_types.h"
+
+namespace tw::cli {
+
+struct Op {
+  enum class Kind : uint8_t { kBaseline, kLinear, kImport };
+
+  const char* name;
+  const char* summary;
+  Kind kind = Kind::kLinear;
+  FloatType type = FloatType::kF16;  // Of x, y and the scales.
+  int group_size = 128;
+  bool asymmetric = false;
+  bool overlap = false;
+  bool fused = false;  // Bias, GELU (tanh) and a residual.
+};
+
+struct LayerShape {
+  int64_t n;
+  int64_t k;
+  std::vector<int64_t> rows;  // Each M, in ascending order.
+};
+
+struct BenchOptions {
+  std::vector<Op> ops;  // The baseline, if any, comes first.
+  std::vector<LayerShape> layers;
+  std::string csv;
+  int64_t kernels = 0;  // If above 0, so many of the best candidates are timed by name.
+  double idle = 1;
+};
+
+// The defaults depend on the device.
+BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu);
+
+}  // namespace tw::cli

@@ -1,0 +1,167 @@
+#include "bench/workload.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "common/error.h"
+
+namespace tw::cli {
+namespace {
+
+using tilewright::sized;
+
+constexpr int kCheckedRows = 4;
+constexpr int kCheckedColumns = 24;
+
+// Heavy work makes a GPU lower its clock, which would carry into the next case.
+double idle_seconds(int64_t m) {
+  if (m <= 128) return 0.04;
+  if (m <= 256) return 0.15;
+  return m <= 1024 ? 0.4 : 0.7;
+}
+
+// The first index, the last, and random ones.
+std::vector<int64_t> sample(int64_t extent, int count) {
+  std::random_device random;
+  std::vector<int64_t> indices{0, extent - 1};
+  while (std::ssize(indices) < count) indices.push_back(random() % extent);
+  return indices;
+}
+
+double gelu_tanh(double v) {
+  return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
+}
+
+}  // namespace
+
+// A plan for one M, and what its runs need.
+class Workload::LinearCase {
+ public:
+  LinearCase(const Workload& owner, int64_t m, const std::string& kernel)
+      : owner_(owner),
+        x_(tensor(owner.x_.data(), {m, owner.k_})),
+        y_(tensor(owner.y_.get(), {m, owner.n_})),
+        bias_(tensor(owner.addends_ ? owner.addends_->data() : nullptr, {owner.n_})),
+        residual_(tensor(bias_.get()->data, {m, owner.n_})) {
+    const auto epilogue = sized<tw_epilogue_attrs>({.activation = TW_ACTIVATION_GELU_TANH});
+    const auto attrs = sized<tw_linear_attrs>(
+        {.epilogue = owner.op_.fused ? &epilogue : nullptr, .kernel = kernel.empty() ? nullptr : kernel.c_str()});
+    plan_ = tilewright::plan_linear(owner.station_.context(), attrs, tensors(0));
+    workspace_ = tilewright::allocate(owner.station_.context(), tilewright::info(plan()).workspace_size);
+  }
+
+  [[nodiscard]] const tw_plan* plan() const { return plan_.get(); }
+
+  void run(int copy) const {
+    const tw_linear_tensors operands = tensors(copy);
+    const auto launch = sized<tw_launch>({.flags = owner_.op_.overlap ? uint32_t{TW_LAUNCH_OVERLAP} : 0,
+                                          .stream = owner_.station_.stream(),
+                                          .workspace = workspace_.get(),
+                                          .workspace_size = tilewright::info(plan()).workspace_size});
+    tilewright::call(tw_linear_run, plan(), &operands, &launch);
+  }
+
+ private:
+  [[nodiscard]] tilewright::Tensor tensor(const void* data, std::vector<int64_t> shape) const {
+    return {data, owner_.station_.device(), dtype_of(owner_.op_.type), std::move(shape)};
+  }
+
+  [[nodiscard]] tw_linear_tensors tensors(int copy) const {
+    const bool fused = owner_.op_.fused;
+    return sized<tw_linear_tensors>({.x = x_.get(),
+                                     .weight = owner_.weights_[copy].get(),
+                                     .y = y_.get(),
+                                     .bias = fused ? bias_.get() : nullptr,
+                                     .residual = fused ? residual_.get() : nullptr});
+  }
+
+  const Workload& owner_;
+  tilewright::Tensor x_;
+  tilewright::Tensor y_;
+  tilewright::Tensor bias_;
+  tilewright::Tensor residual_;
+  tilewright::Plan plan_;
+  tilewright::Memory workspace_;
+};
+
+Workload::Workload(Station& station, const Op& op, const LayerShape& layer, double idle)
+    : station_(station),
+      op_(op),
+      n_(layer.n),
+      k_(layer.k),
+      idle_(idle),
+      x_(station, layer.rows.back() * k_, op.type, 1),
+      y_(tilewright::allocate(station.context(), layer.rows.back() * n_ * sizeof(uint16_t))) {
+  if (op.fused) addends_.emplace(station, layer.rows.back() * n_, op.type, 1);
+  if (op.kind == Op::Kind::kBaseline) {
+    dense_pitch_ = round_up<int64_t>(n_ * k_, 128);
+    copies_ = station.copies(dense_pitch_ * sizeof(uint16_t));
+    dense_.emplace(station, copies_ * dense_pitch_, op.type, 1 / std::sqrt(k_));
+    return;
+  }
+  const RandomCheckpoint& checkpoint = checkpoint_.emplace(op, n_, k_);
+  weights_.push_back(checkpoint.import(station));
+  copies_ = station.copies(tilewright::info(weights_.front().get()).memory_size);
+  while (std::ssize(weights_) < copies_) weights_.push_back(checkpoint.import(station));
+}
+
+std::vector<std::string> Workload::candidates(int64_t m, int64_t count) const {
+  const LinearCase linear(*this, m, "");
+  std::vector<std::string> names(std::min(count, tilewright::kernel_info(linear.plan(), m).candidates));
+  for (int64_t rank = 0; rank < std::ssize(names); ++rank)
+    names[rank] = tilewright::kernel_info(linear.plan(), m, rank).name;
+  return names;
+}
+
+// The last call, whose output stays, is on the last copy.
+double Workload::expected(int64_t row, int64_t column) const {
+  double sum = 0;
+  for (int64_t i = 0; i < k_; ++i) {
+    if (dense_) sum += x_.at(row * k_ + i) * dense_->at((copies_ - 1) * dense_pitch_ + column * k_ + i);
+    if (checkpoint_) sum += x_.at(row * k_ + i) * checkpoint_->at(column, i);
+  }
+  return addends_ ? gelu_tanh(sum + addends_->at(column)) + addends_->at(row * n_ + column) : sum;
+}
+
+double Workload::time_and_check(int64_t m, const Call& call) {
+  const std::vector<int64_t> rows = sample(m, kCheckedRows);
+  const auto row_address = [&](int64_t row) { return static_cast<uint16_t*>(y_.get()) + row * n_; };
+  std::vector<uint16_t> values(n_, 0xFFFF);
+  for (const int64_t row : rows) station_.copy(row_address(row), values.data(), n_ * sizeof(uint16_t));
+
+  const double microseconds = station_.time(call, copies_, idle_ * idle_seconds(m));
+
+  const double tolerance = 4 * (op_.type == FloatType::kF16 ? 1e-3 : 6e-3);
+  for (const int64_t row : rows) {
+    station_.copy(values.data(), row_address(row), n_ * sizeof(uint16_t));
+    for (const int64_t column : sample(n_, kCheckedColumns)) {
+      const double got = from_16_bits(values[column], op_.type);
+      const double wanted = expected(row, column);
+      if (std::abs(got - wanted) <= tolerance * (std::abs(wanted) + 1)) continue;  // The outputs' RMS is about 1.
+      throw std::runtime_error(
+          text(op_.name, " ", m, "x", n_, "x", k_, " is wrong: y[", row, ", ", column, "] is ", got, ", not ", wanted));
+    }
+  }
+  return microseconds;
+}
+
+Measurement Workload::measure(int64_t m, const std::string& kernel) {
+  const auto floor = [&](uint64_t weight_bytes) {
+    return station_.floor(static_cast<double>(weight_bytes + m * (k_ + n_ * (op_.fused ? 2 : 1)) * sizeof(uint16_t)),
+                          2 * static_cast<double>(m * n_ * k_), op_.overlap);
+  };
+  if (dense_) {
+    const auto baseline = station_.prepare_baseline({m, n_, k_, x_.data(), y_.get()});
+    const auto* weights = static_cast<const uint16_t*>(dense_->data());
+    const Call call = [&](int copy) { baseline(weights + copy * dense_pitch_); };
+    call(0);  // cuBLAS loads its kernel in the first call.
+    return {time_and_check(m, call), floor(n_ * k_ * sizeof(uint16_t)), ""};
+  }
+  const LinearCase linear(*this, m, kernel);
+  return {time_and_check(m, [&](int copy) { linear.run(copy); }),
+          floor(tilewright::info(weights_.front().get()).memory_size), tilewright::kernel_info(linear.plan(), m).name};
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,44 @@
+// One op on one layer: its weights' copies, its operands, and the check of each case that it times.
+#pragma once
+
+#include "bench/layer.h"
+
+namespace tw::cli {
+
+struct Measurement {
+  double microseconds = 0;
+  std::optional<double> floor;
+  std::string kernel;
+};
+
+class Workload {
+ public:
+  Workload(Station& station, const Op& op, const LayerShape& layer, double idle);
+
+  // The names of the best `count` kernels.
+  [[nodiscard]] std::vector<std::string> candidates(int64_t m, int64_t count) const;
+  // With the named kernel, or the default if that is empty. Throws if the output is wrong.
+  Measurement measure(int64_t m, const std::string& kernel);
+
+ private:
+  class LinearCase;
+
+  [[nodiscard]] double expected(int64_t row, int64_t column) const;
+  double time_and_check(int64_t m, const Call& call);
+
+  Station& station_;
+  Op op_;
+  int64_t n_;
+  int64_t k_;
+  double idle_;
+  RandomArray x_;
+  tilewright::Memory y_;
+  std::optional<RandomArray> addends_;  // The residual, whose first row is the bias too.
+  std::optional<RandomCheckpoint> checkpoint_;
+  std::vector<tilewright::Weight> weights_;
+  std::optional<RandomArray> dense_;  // The baseline's copies, one after another.
+  int64_t dense_pitch_ = 0;
+  int copies_ = 0;
+};
+
+}  // namespace tw::cli

@@ -1,0 +1,22 @@
+// The commands of `tw`. Each throws what goes wrong.
+#pragma once
+
+#include <span>
+#include <stdexcept>
+#include <string>
+
+namespace tw::cli {
+
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// False if some device has no plugin.
+bool run_info();
+void run_bench(std::span<const std::string> arguments);
+
+std::string version_text();
+std::string bench_usage();
+
+}  // namespace tw::cli

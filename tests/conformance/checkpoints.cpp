@@ -1,0 +1,91 @@
+// Slices of real checkpoints, from the folder that TW_CHECKPOINTS names. docs/testing.md describes the files.
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+
+#include "support/linear.h"
+
+namespace test {
+namespace {
+
+using tilewright::kCpu;
+using tilewright::Tensor;
+
+// A magic word, 32-bit fields, the blobs' lengths, then the blobs. The last blob holds the FP32 weights.
+class Slice {
+ public:
+  Slice(const char* name, const char* magic, size_t field_count, size_t blob_count) : fields(field_count + blob_count) {
+    const char* folder = std::getenv("TW_CHECKPOINTS");
+    std::ifstream file(std::string(folder != nullptr ? folder : "") + "/" + name, std::ios::binary);
+    std::string found(4, ' ');
+    file.read(found.data(), 4);
+    REQUIRE(found == magic);
+    file.read(reinterpret_cast<char*>(fields.data()), std::ssize(fields) * 4);
+    for (size_t i = 0; i < blob_count; ++i) {
+      std::vector<char>& blob = blobs.emplace_back(fields[field_count + i]);
+      file.read(blob.data(), std::ssize(blob));
+    }
+    REQUIRE(file.good());
+  }
+
+  [[nodiscard]] Dense weights(int64_t rows, int64_t columns) const {
+    Dense result(rows, columns);
+    REQUIRE(blobs.back().size() == result.values.size() * sizeof(float));
+    for (size_t i = 0; i < result.values.size(); ++i) {
+      float value = 0;
+      std::memcpy(&value, &blobs.back()[i * sizeof value], sizeof value);
+      result.values[i] = value;
+    }
+    return result;
+  }
+
+  std::vector<uint32_t> fields;
+  std::vector<std::vector<char>> blobs;
+};
+
+void check_slice(const tw_weight_source& source, const Dense& expected) {
+  const Layer layer(tilewright::create_weight(context(), sized(source)), expected);
+  const Dense got = dequantize(layer.weight.get());
+  REQUIRE(got.values.size() == 65536);
+  const auto same_bits = [](double a, double b) { return encode(a, Type::kF32) == encode(b, Type::kF32); };
+  CHECK(std::equal(got.values.begin(), got.values.end(), expected.values.begin(), same_bits));
+  for (const Type type : kHalfTypes) {
+    for (const int64_t m : {1, 16, 300}) check_linear(layer, {.m = m, .x_type = type});
+  }
+}
+
+void check_grouped_slice(const Slice& slice, int32_t format) {
+  const bool gptq = format == TW_FORMAT_GPTQ_V1;
+  const int64_t group_size = slice.fields[2];
+  const int64_t k = slice.fields[3];
+  const int64_t n = slice.fields[4];
+  const Tensor codes(slice.blobs[0].data(), kCpu, tilewright::kInt32, {gptq ? k / 8 : k, gptq ? n : n / 8});
+  const Tensor scales(slice.blobs[1].data(), kCpu, tilewright::kFloat16, {k / group_size, n});
+  const Tensor zeros(slice.blobs[2].data(), kCpu, tilewright::kInt32, {k / group_size, n / 8});
+  const Tensor index(slice.blobs[3].data(), kCpu, tilewright::kInt32, {k});
+  check_slice({.format = format,
+               .n = n,
+               .k = k,
+               .group_size = group_size,
+               .codes = codes.get(),
+               .scales = scales.get(),
+               .zeros = zeros.get(),
+               .group_index = gptq && slice.fields[6] != 0 ? index.get() : nullptr},
+              transposed(slice.weights(k, n)));
+}
+
+TEST_SUITE("checkpoints") {
+  TEST_CASE("Falcon3 in GPTQ v1") { check_grouped_slice({"falcon3_1b_int4.bin", "AMNQ", 7, 6}, TW_FORMAT_GPTQ_V1); }
+
+  TEST_CASE("Falcon3 in AWQ") { check_grouped_slice({"falcon3_1b_awq.bin", "AMNA", 6, 5}, TW_FORMAT_AWQ); }
+
+  TEST_CASE("SmolLM2 in GGUF Q4_0") {
+    const Slice slice("smollm2_q4_0.bin", "AMNG", 3, 3);
+    const Tensor blocks(slice.blobs[0].data(), kCpu, tilewright::kUint8, {std::ssize(slice.blobs[0])});
+    check_slice({.format = TW_FORMAT_GGUF_Q4_0, .n = 128, .k = 512, .codes = blocks.get()}, slice.weights(128, 512));
+  }
+}
+
+}  // namespace
+}  // namespace test

@@ -1,0 +1,90 @@
+// Every kernel that a plan could pick, not only those that the heuristic likes today.
+#include "support/linear.h"
+
+namespace test {
+namespace {
+
+std::vector<std::string> kernel_names(const Linear& linear) {
+  const int64_t m = linear.problem.m;
+  std::vector<std::string> names(tilewright::kernel_info(linear.plan.get(), m).candidates);
+  for (int64_t rank = 0; rank < std::ssize(names); ++rank)
+    names[rank] = tilewright::kernel_info(linear.plan.get(), m, rank).name;
+  return names;
+}
+
+// With a `stride`, a random share of them.
+void check_kernels(const Layer& layer, const Problem& problem, int64_t stride = 1) {
+  Linear linear(layer, problem);
+  const std::vector<std::string> names = kernel_names(linear);
+  REQUIRE(!names.empty());
+  for (int64_t i = random_between(0, std::min(stride, std::ssize(names)) - 1); i < std::ssize(names); i += stride) {
+    linear.make_plan(names[i].c_str());
+    CHECK(std::string(tilewright::kernel_info(linear.plan.get(), problem.m).name) == names[i]);
+    const Dense first = linear.run();
+    linear.reset_outputs();
+    linear.enqueue();
+    CHECK_MESSAGE((linear.y.read() == first), names[i], " gives other bits the second time");
+  }
+}
+
+TEST_SUITE("kernels") {
+  TEST_CASE("a plain product whose edges cut every tile, with K long enough to wrap every ring") {
+    check_kernels(Layer({.n = 264, .k = 4744}), {.m = 67, .bias = Type::kF16});
+  }
+
+  TEST_CASE("the general epilogue and fine groups") {
+    const Layer layer({.n = 203, .k = 4224, .group_size = 32, .zeros = Zeros::kInteger});
+    check_kernels(layer, {.m = 35,
+                          .x_type = Type::kBf16,
+                          .epilogue = {.activation = TW_ACTIVATION_SILU, .dropout = 0.2F},
+                          .residual = Type::kF32,
+                          .mask = true});
+  }
+
+  TEST_CASE("the largest slabs, and tokens in several tiles") {
+    const Layer layer({.n = 136, .k = 1100, .group_size = 16, .scale_type = Type::kF32, .zeros = Zeros::kOffset});
+    check_kernels(layer, {.m = 270, .epilogue = {.activation = TW_ACTIVATION_RELU}, .residual = Type::kF16}, 3);
+  }
+
+  TEST_CASE("more tiles than the device runs at once") {
+    const Layer layer({.n = 2760, .k = 384});
+    check_kernels(layer, {.m = 2200, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}}, 3);
+    check_kernels(
+        layer, {.m = 1700, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}, .bias = Type::kF16, .residual = Type::kF16},
+        5);
+  }
+
+  TEST_CASE("batch_invariant: a row's bits do not depend on the batch") {
+    constexpr int64_t kRows = 700;
+    const Layer layer({.n = 520, .k = 2304, .zeros = Zeros::kInteger});
+    for (const Type y_type : {Type::kF16, Type::kF32}) {
+      Problem problem{.m = kRows, .y_type = y_type, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}, .bias = Type::kF16};
+      Linear whole(layer, problem);
+      const Dense all = whole.run();
+      for (const int64_t m : {1, 5, 16, 40, 100, 257}) {
+        const int64_t first = random_between(0, kRows - m);
+        problem.m = m;
+        problem.y_at.offset = m % 2;
+        Linear part(layer, problem);
+        part.tensors.bias = whole.tensors.bias;
+        part.inputs.bias = whole.inputs.bias;
+        part.set_x(whole.x_values.slice(first, m, 0, 2304));
+        CHECK_MESSAGE((part.run() == all.slice(first, m, 0, 520)), "M = ", m);
+      }
+    }
+  }
+
+  TEST_CASE("a family or a kernel is used, or refused") {
+    const Layer layer({.n = 64, .k = 256});
+    const int32_t own = on_gpu() ? TW_FAMILY_TUNED : TW_FAMILY_STANDARD;
+    Linear linear(layer, {.m = 4, .attrs = {.family = own}});
+    CHECK(tilewright::kernel_info(linear.plan.get(), 4).family == own);
+    linear.run();
+    check_refused(TW_ERROR_UNSUPPORTED, "attrs.family",
+                  [&] { check_linear(layer, {.attrs = {.family = TW_FAMILY_TUNED + TW_FAMILY_STANDARD - own}}); });
+    check_refused(TW_ERROR_UNSUPPORTED, "\"%s{}\"", [&] { linear.make_plan("%s{}"); });
+  }
+}
+
+}  // namespace
+}  // namespace test

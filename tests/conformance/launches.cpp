@@ -1,0 +1,143 @@
+// Plans, streams, threads, graphs and overlapped launches.
+#include <future>
+#include <list>
+
+#include "support/linear.h"
+
+namespace test {
+namespace {
+
+// A chain in which each layer reads its predecessor's output, and overwrites its predecessor's input.
+Dense run_chain(const std::vector<Layer>& layers, const Dense& x, uint32_t flags, const Placement& at) {
+  const Array buffers[2] = {{Type::kF16, x, at}, {Type::kF16, x, at}};
+  Linear linear(layers.front(), {.m = x.rows});
+  linear.launch.flags = flags;
+  const auto enqueue_all = [&] {
+    for (size_t i = 0; i < 4 * layers.size(); ++i) {
+      linear.tensors.weight = layers[i % layers.size()].weight.get();
+      linear.tensors.x = buffers[i % 2].tensor();
+      linear.tensors.y = buffers[1 - i % 2].tensor();
+      linear.enqueue();
+    }
+  };
+  if (on_gpu()) {
+    // Only a graph starts kernels closely enough for them to overlap.
+    const tilewright::Graph graph = tilewright::capture(context(), stream(), enqueue_all);
+    tilewright::call(tw_graph_launch, graph.get(), stream());
+    synchronize();
+  } else {
+    enqueue_all();
+  }
+  return buffers[0].read();
+}
+
+// This suite has a process to itself, so its first run is the library's first.
+TEST_SUITE("graphs") {
+  TEST_CASE("the first run is captured, and replays see new inputs and scalars") {
+    for (const bool act_order : {true, false}) {
+      const Layer layer({.n = 200, .k = 1024, .act_order = act_order});
+      Linear linear(layer, {.m = 24, .epilogue = {.dropout = 0.5F}, .alpha = 2, .mask = true});
+      const auto capture = [&] { return tilewright::capture(context(), stream(), [&] { linear.enqueue(); }); };
+      if (!on_gpu()) {
+        check_refused(TW_ERROR_UNSUPPORTED, "no graphs", capture);
+        continue;
+      }
+      const tilewright::Graph graph = capture();
+      CHECK(linear.y.untouched());
+      for (int replay = 1; replay <= 3; ++replay) {
+        linear.set_x(random_dense(24, 1024, Type::kF16));
+        linear.set_scalars(static_cast<float>(replay), replay);
+        linear.reset_outputs();
+        tilewright::call(tw_graph_launch, graph.get(), stream());
+        linear.check();
+      }
+      const Checkpoint checkpoint(Quantized({.n = 8, .k = 32}), TW_FORMAT_CODES);
+      const tw_weight_source* source = &checkpoint.source;
+      const auto attrs = sized<tw_weight_attrs>({.sources = &source, .source_count = 1, .stream = stream()});
+      check_refused(TW_ERROR_INVALID, "capturing", [&] {
+        tilewright::capture(context(), stream(), [&] { tilewright::create_weight(context(), attrs); });
+      });
+    }
+  }
+}
+
+TEST_SUITE("launches") {
+  TEST_CASE("one plan serves every M up to its bound, and other weights of its shape") {
+    const Layer planned({.n = 136, .k = 512});
+    const Layer other(
+        {.n = 136, .k = 512, .group_size = 16, .scale_type = Type::kF32, .zeros = Zeros::kFloat, .act_order = true});
+    Linear owner(planned, {.m = 0, .attrs = {.max_m = 1300}});
+    for (const Layer* layer : {&planned, &other}) {
+      for (const int64_t m : {0, 1, 32, 33, 500, 1300}) {
+        Linear linear(*layer, {.m = m});
+        tilewright::call(tw_linear_run, owner.plan.get(), &linear.tensors, &owner.launch);
+        linear.check();
+      }
+    }
+    owner.check();
+  }
+
+  TEST_CASE("threads share one plan and one weight, each on its own stream") {
+    const Layer layer({.n = 1024, .k = 2048});
+    std::list<Linear> runs;
+    for (const int64_t m : {64, 1, 16, 40}) runs.emplace_back(layer, Problem{.m = m, .attrs = {.max_m = 64}});
+    std::vector<std::future<void>> threads;
+    for (Linear& run : runs) {
+      threads.push_back(std::async(std::launch::async, [&run, plan = runs.front().plan.get()] {
+        const tilewright::Stream own = tilewright::create_stream(context());
+        run.launch.stream = own.get();
+        for (int i = 0; i < 30; ++i) tilewright::call(tw_linear_run, plan, &run.tensors, &run.launch);
+        synchronize(own.get());
+      }));
+    }
+    for (std::future<void>& thread : threads) thread.get();
+    for (Linear& run : runs) run.check();
+  }
+
+  TEST_CASE("the default stream") {
+    const Layer layer({.n = 64, .k = 256});
+    Linear linear(layer, {.m = 3});
+    linear.launch.stream = nullptr;
+    linear.enqueue();
+    synchronize(nullptr);
+    linear.check();
+  }
+
+  TEST_CASE("overlapped launches keep a chain's dependencies") {
+    constexpr int64_t kWidth = 1024;
+    std::vector<Layer> layers;
+    layers.reserve(3);
+    for (const bool act_order : {false, false, true})
+      layers.emplace_back(QuantizedSpec{.n = kWidth, .k = kWidth, .act_order = act_order});
+    for (const int64_t m : {1, 16, 130}) {
+      const Dense x = random_dense(m, kWidth, Type::kF16);
+      Dense expected = x;
+      for (size_t i = 0; i < 4 * layers.size(); ++i) expected = multiply(expected, layers[i % layers.size()].values);
+      for (const Placement& at : {Placement{}, Placement{.offset = 1}}) {
+        const Dense plain = run_chain(layers, x, 0, at);
+        check_close(plain, expected, 4e-3);  // Twelve layers' errors, added in quadrature.
+        for (int i = 0; i < 3; ++i) CHECK((run_chain(layers, x, TW_LAUNCH_OVERLAP, at) == plain));
+      }
+    }
+  }
+
+  TEST_CASE("a plan and a weight outlive their context") {
+    const Quantized q({.n = 64, .k = 256});
+    const tw_context_info own = tilewright::info(context());
+    tilewright::Context passing =
+        tilewright::create_context(sized<tw_context_attrs>({.device = own.device, .plugin = own.plugin, .threads = 3}));
+    const Layer layer(tilewright::create_weight(passing.get(), Checkpoint(q, TW_FORMAT_CODES).source), q.weights());
+    Linear linear(layer, {.m = 70});
+    linear.plan = tilewright::plan_linear(passing.get(), sized<tw_linear_attrs>(), linear.tensors);
+    passing.reset();
+    linear.run();
+  }
+
+  TEST_CASE("a failed allocation leaves the context usable") {
+    check_refused(TW_ERROR_OUT_OF_MEMORY, "bytes", [] { tilewright::allocate(context(), uint64_t{1} << 50); });
+    check_linear(Layer({.n = 64, .k = 256}), {.m = 3});
+  }
+}
+
+}  // namespace
+}  // namespace test

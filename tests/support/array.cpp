@@ -1,0 +1,98 @@
+#include "support/array.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+namespace test {
+namespace {
+
+constexpr uint8_t kPoison = 0xFF;
+constexpr int64_t kGuardBytes = 4096;
+
+std::optional<Type> float_type(tw_dtype dtype) {
+  if (dtype.code == TW_TYPE_BFLOAT) return Type::kBf16;
+  if (dtype.code != TW_TYPE_FLOAT) return std::nullopt;
+  return dtype.bits == 16 ? Type::kF16 : Type::kF32;
+}
+
+}  // namespace
+
+Array::Geometry::Geometry(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement)
+    : element_size(dtype.bits / 8), rows(shape.size() == 2 ? shape.front() : 1), columns(shape.back()) {
+  const int64_t pitch = (placement.transposed ? rows : columns) * placement.step + placement.padding;
+  row_stride = placement.transposed ? placement.step : pitch;
+  column_stride = placement.transposed ? pitch : placement.step;
+  first_byte = kGuardBytes + placement.offset * element_size;
+  bytes = first_byte + (placement.transposed ? columns : rows) * pitch * element_size + kGuardBytes;
+  if (placement.rows_reversed) {
+    first_byte = byte(rows - 1, 0);
+    row_stride = -row_stride;
+  }
+}
+
+Array::Array(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement)
+    : geometry_(dtype, shape, placement),
+      memory_(tilewright::allocate(context(), geometry_.bytes)),
+      tensor_(static_cast<uint8_t*>(memory_.get()) + geometry_.first_byte, backend().device, dtype, shape,
+              shape.size() == 2 ? std::vector{geometry_.row_stride, geometry_.column_stride}
+                                : std::vector{geometry_.column_stride}) {
+  poison();
+}
+
+Array::Array(Type type, const Dense& values, const Placement& placement)
+    : Array(dtype_of(type), {values.rows, values.columns}, placement) {
+  write(values);
+}
+
+void Array::poison() {
+  bytes_.assign(geometry_.bytes, kPoison);
+  copy(memory_.get(), bytes_.data(), bytes_.size());
+}
+
+void Array::write(const Dense& values) {
+  const std::optional<Type> type = float_type(tensor()->dtype);
+  for (int64_t row = 0; row < geometry_.rows; ++row) {
+    for (int64_t column = 0; column < geometry_.columns; ++column) {
+      const uint64_t bits = type ? encode(values(row, column), *type) : static_cast<uint64_t>(values(row, column));
+      std::memcpy(&bytes_[geometry_.byte(row, column)], &bits, geometry_.element_size);
+    }
+  }
+  copy(memory_.get(), bytes_.data(), bytes_.size());
+}
+
+std::vector<uint8_t> Array::download() const {
+  std::vector<uint8_t> bytes(geometry_.bytes);
+  copy(bytes.data(), memory_.get(), bytes.size());
+  return bytes;
+}
+
+Dense Array::read() const {
+  const std::optional<Type> type = float_type(tensor()->dtype);
+  std::vector<uint8_t> bytes = download();
+  Dense values(geometry_.rows, geometry_.columns);
+  for (int64_t row = 0; row < values.rows; ++row) {
+    for (int64_t column = 0; column < values.columns; ++column) {
+      uint64_t bits = 0;
+      std::memcpy(&bits, &bytes[geometry_.byte(row, column)], geometry_.element_size);
+      values(row, column) = type ? decode(static_cast<uint32_t>(bits), *type) : static_cast<double>(bits);
+    }
+  }
+  check_guards(std::move(bytes));
+  return values;
+}
+
+void Array::check_guards() const { check_guards(download()); }
+
+void Array::check_guards(std::vector<uint8_t> bytes) const {
+  const int64_t run = geometry_.column_stride == 1 ? geometry_.columns : 1;
+  for (int64_t row = 0; row < geometry_.rows; ++row) {
+    for (int64_t column = 0; column < geometry_.columns; column += run) {
+      std::memset(&bytes[geometry_.byte(row, column)], kPoison, run * geometry_.element_size);
+    }
+  }
+  const int64_t bytes_written_outside = std::ssize(bytes) - std::ranges::count(bytes, kPoison);
+  CHECK(bytes_written_outside == 0);
+}
+
+}  // namespace test

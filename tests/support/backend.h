@@ -1,0 +1,45 @@
+// The plugin under test.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <string>
+#include <tilewright/tilewright.hpp>
+
+namespace test {
+
+using tilewright::sized;
+
+struct Backend {
+  tilewright::Context context;
+  tilewright::Stream stream;
+  tw_device device{};
+};
+
+Backend& backend();
+inline const tw_context* context() { return backend().context.get(); }
+inline void* stream() { return backend().stream.get(); }
+inline bool on_gpu() { return backend().device.type == TW_DEVICE_CUDA; }
+inline void synchronize(void* which = stream()) { tilewright::call(tw_stream_synchronize, context(), which); }
+
+inline void copy(void* to, const void* from, uint64_t size) {
+  tilewright::call(tw_memory_copy, context(), to, from, size, stream());
+  synchronize();
+}
+
+// Expects `action` to throw this status, with a message that holds `words`.
+template <typename Action>
+void check_refused(tw_status status, const std::string& words, const Action& action) {
+  try {
+    action();
+    FAIL_CHECK("not refused: " << words);
+  } catch (const tilewright::Error& error) {
+    const std::string message = error.what();
+    CAPTURE(message);
+    CAPTURE(words);
+    CHECK(error.status() == status);
+    CHECK(message.find(words) != std::string::npos);
+  }
+}
+
+}  // namespace test

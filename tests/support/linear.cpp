@@ -1,0 +1,123 @@
+#include "support/linear.h"
+
+#include <cstring>
+
+namespace test {
+namespace {
+
+Type output_type(const Problem& problem) { return problem.y_type.value_or(problem.x_type); }
+
+int64_t output_columns(const Layer& layer, const Problem& problem) {
+  return layer.values.rows / ((problem.epilogue.flags & TW_EPILOGUE_GATED) != 0 ? 2 : 1);
+}
+
+int64_t bias_size(const Layer& layer, const Problem& problem) {
+  if (problem.epilogue.bias_kind == TW_BIAS_PER_ROW) return problem.m;
+  return layer.values.rows / std::max<int64_t>(problem.epilogue.head_size, 1);
+}
+
+Type compute_type(const Problem& problem) {
+  switch (problem.attrs.compute) {
+    case TW_COMPUTE_A16_F16: return Type::kF16;
+    case TW_COMPUTE_A16_BF16: return Type::kBf16;
+    case TW_COMPUTE_F32: return Type::kF32;
+    default: return problem.x_type;
+  }
+}
+
+}  // namespace
+
+Linear::Linear(const Layer& layer, const Problem& given)
+    : problem(given),
+      inputs{.attrs = sized(problem.epilogue), .beta = problem.beta.value_or(0), .seed = random()()},
+      x(dtype_of(problem.x_type), {problem.m, layer.values.columns}, problem.x_at),
+      y(dtype_of(output_type(problem)), {problem.m, output_columns(layer, problem)}, problem.y_at),
+      tensors(sized<tw_linear_tensors>({.x = x.tensor(), .weight = layer.weight.get(), .y = y.tensor()})),
+      launch(sized<tw_launch>({.stream = stream()})),
+      layer_(layer),
+      device_scalars_(tilewright::kInt64, {std::ssize(host_scalars_)}) {
+  const int64_t columns = output_columns(layer, problem);
+  set_x(random_dense(problem.m, layer.values.columns, problem.x_type, problem.x_deviation));
+  if (problem.bias) {
+    inputs.bias = random_dense(1, bias_size(layer, problem), *problem.bias);
+    bias_.emplace(dtype_of(*problem.bias), std::vector{inputs.bias.columns}, problem.others_at).write(inputs.bias);
+    tensors.bias = bias_.value().tensor();
+  }
+  if (problem.residual) {
+    inputs.residual = random_dense(problem.m, columns, *problem.residual);
+    tensors.residual = residual_.emplace(*problem.residual, inputs.residual, problem.others_at).tensor();
+  }
+  if (problem.mask) {
+    const int64_t bytes = (problem.epilogue.flags & TW_EPILOGUE_BIT_MASK) != 0 ? (columns + 7) / 8 : columns;
+    tensors.mask = mask.emplace(tilewright::kUint8, std::vector{problem.m, bytes}, problem.others_at).tensor();
+  }
+  if (inputs.beta != 0) inputs.old_y = random_dense(problem.m, columns, output_type(problem));
+  set_scalars(problem.alpha.value_or(1), random()());
+  make_plan();
+}
+
+template <typename T, size_t kCount>
+const tw_tensor* Linear::place(const T (&values)[kCount], tw_dtype dtype, size_t slot) {
+  void* on_host = std::memcpy(&host_scalars_[slot], values, sizeof values);
+  void* on_device = static_cast<uint64_t*>(device_scalars_.data()) + slot;
+  copy(on_device, on_host, sizeof values);
+  return scalars_[slot]
+      .emplace(problem.scalars_on_host ? on_host : on_device,
+               problem.scalars_on_host ? tilewright::kCpu : backend().device, dtype, std::vector<int64_t>{kCount})
+      .get();
+}
+
+void Linear::set_scalars(float alpha, uint64_t offset) {
+  inputs.alpha = alpha;
+  inputs.offset = offset;
+  if (problem.alpha) tensors.alpha = place({alpha}, tilewright::kFloat32, 0);
+  if (problem.beta) tensors.beta = place({*problem.beta}, tilewright::kFloat32, 1);
+  if (problem.epilogue.dropout > 0) tensors.rng = place({inputs.seed, offset}, tilewright::kInt64, 2);
+}
+
+void Linear::set_x(const Dense& values) {
+  x_values = values;
+  x.write(values);
+  products_ = multiply(values, layer_.values);
+}
+
+void Linear::make_plan(const char* kernel) {
+  tw_linear_attrs attrs = sized(problem.attrs);
+  attrs.epilogue = &inputs.attrs;
+  attrs.kernel = kernel;
+  plan = tilewright::plan_linear(context(), attrs, tensors);
+  launch.workspace_size = tilewright::info(plan.get()).workspace_size;
+  const std::vector shape{static_cast<int64_t>(launch.workspace_size)};
+  launch.workspace = workspace_.emplace(tilewright::kUint8, shape, Placement{.offset = 1}).data();
+}
+
+void Linear::reset_outputs() {
+  y.poison();
+  if (inputs.beta != 0) y.write(inputs.old_y);
+  if (mask) mask->poison();
+}
+
+double Linear::tolerance() const {
+  const auto of = [](Type type) { return std::array{1e-3, 6e-3, 1e-5}.at(static_cast<size_t>(type)); };
+  return std::max(of(compute_type(problem)), of(output_type(problem)));
+}
+
+Dense Linear::check() {
+  const std::string kernel = tilewright::kernel_info(plan.get(), problem.m).name;
+  INFO(problem.m, "x", layer_.values.rows, "x", layer_.values.columns, ", x type ", problem.x_type, ", ", kernel);
+  const EpilogueOutputs expected = apply_epilogue(products_, inputs);
+  Dense got = y.read();
+  check_close(got, expected.y, tolerance());
+  if (mask) CHECK((mask->read() == expected.mask));
+  if (workspace_) workspace_->check_guards();
+  CHECK(x.untouched());
+  return got;
+}
+
+Dense Linear::run() {
+  reset_outputs();
+  enqueue();
+  return check();
+}
+
+}  // namespace test

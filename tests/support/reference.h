@@ -1,0 +1,37 @@
+// The operations in FP64, written from the header's definitions.
+#pragma once
+
+#include <array>
+
+#include "support/numbers.h"
+
+namespace test {
+
+// x . weights^T
+Dense multiply(const Dense& x, const Dense& weights);
+
+std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key);
+
+// Absent matrices are empty.
+struct EpilogueInputs {
+  tw_epilogue_attrs attrs{};
+  Dense bias;
+  Dense residual;
+  Dense old_y;
+  double alpha = 1;
+  double beta = 0;
+  uint64_t seed = 0;
+  uint64_t offset = 0;
+};
+
+struct EpilogueOutputs {
+  Dense y;
+  Dense mask;  // In bytes, as the attrs ask.
+};
+
+EpilogueOutputs apply_epilogue(const Dense& products, const EpilogueInputs& in);
+
+// The relative error is at most `tolerance`, and each element is within 4 x that x (|reference| + its RMS).
+void check_close(const Dense& got, const Dense& reference, double tolerance);
+
+}  // namespace test
