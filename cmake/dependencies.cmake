@@ -1,8 +1,8 @@
-# spdlog and doctest are used as headers alone: the system's, or else a pinned download.
+# spdlog and doctest are used as headers alone: those that prepare.sh unpacked, the system's, or else a pinned download.
 include(FetchContent)
 
 function(tw_header_library name header repository tag include_subdir)
-  find_path(TW_${name}_INCLUDE_DIR ${header})
+  find_path(TW_${name}_INCLUDE_DIR ${header} HINTS ${PROJECT_BINARY_DIR}/packages/usr/include)
   set(include_dir ${TW_${name}_INCLUDE_DIR})
   if(NOT include_dir)
     message(STATUS "${name} is not installed: fetching ${tag}")

@@ -30,3 +30,17 @@ function(tw_generate_build_id output)
     DEPENDS ${sources} ${script}
     VERBATIM)
 endfunction()
+
+# The target `local`: the programs, and only those plugins that this machine can use.
+function(tw_add_local_target)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE gpus ERROR_QUIET)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" capabilities "${gpus}")
+  add_custom_target(local)
+  add_dependencies(local tw demo plugin_cpu)
+  foreach(capability IN LISTS capabilities)
+    string(REPLACE "." "" capability ${capability})
+    if(TARGET plugin_sm_${capability})
+      add_dependencies(local plugin_sm_${capability})
+    endif()
+  endforeach()
+endfunction()

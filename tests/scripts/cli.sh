@@ -1,0 +1,38 @@
+#!/bin/sh
+# cli.sh TW: the tool's output and exit codes, on the CPU.
+set -eu
+tw=$1
+export TW_PLUGIN=cpu
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# expect CODE TEXT COMMAND...
+expect() {
+  code=$1 text=$2
+  shift 2
+  "$@" > "$scratch/output" 2>&1 && found=0 || found=$?
+  if [ "$found" != "$code" ] || ! grep -qF -- "$text" "$scratch/output"; then
+    printf '%s: expected exit code %s and "%s", but got %s and:\n' "$*" "$code" "$text" "$found"
+    cat "$scratch/output"
+    exit 1
+  fi
+}
+
+expect 0 "cpu.so" env CUDA_VISIBLE_DEVICES= "$tw" info
+expect 0 "w4a16_general" "$tw" --help
+expect 0 "[7/7]" "$tw" bench --shape 9x100x300,1x100x300 --csv "$scratch/times.csv"
+expect 0 "op,case,us" cat "$scratch/times.csv"
+expect 0 "w4a16_fused,9x100x300," cat "$scratch/times.csv"
+expect 0 "portable" "$tw" bench --op=w4a16 --shape=2x64x128 --kernels 9
+
+expect 2 "a command is needed" "$tw"
+expect 2 'no op "%s"' "$tw" bench --op %s
+expect 2 "expected M or MxNxK" "$tw" bench --shape 1x2
+expect 2 '--shape has "0"' "$tw" bench --shape 0x8x8
+expect 2 "--csv needs a value" "$tw" bench --csv
+expect 2 "needs a GPU" "$tw" bench --op cublas_fp16
+expect 1 "cannot write" "$tw" bench --csv "$scratch/missing/times.csv"
+
+# A run that fails leaves the last results whole.
+expect 1 "" "$tw" bench --op w4a16 --shape 1048576x1048576x16 --csv "$scratch/times.csv"
+expect 0 "w4a16_fused,9x100x300," cat "$scratch/times.csv"
