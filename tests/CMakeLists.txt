@@ -10,13 +10,31 @@ function(tw_add_test_program name)
   add_dependencies(test_${name} plugin_cpu)
 endfunction()
 
-# One suite for every plugin. Each part runs in a process of its own.
+# Each suite runs in a process of its own.
+function(tw_add_suites prefix program plugin)
+  foreach(suite IN LISTS ARGN)
+    add_test(NAME ${prefix}.${suite} COMMAND test_${program} --plugin=${plugin} --test-suite=${suite})
+    set_tests_properties(${prefix}.${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
+  endforeach()
+endfunction()
+
 tw_add_test_program(conformance checkpoints.cpp epilogues.cpp formats.cpp kernels.cpp launches.cpp products.cpp
                     refusals.cpp)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)
-  foreach(suite checkpoints epilogues formats graphs kernels launches products refusals)
-    add_test(NAME ${plugin}.${suite} COMMAND test_conformance --plugin=${plugin} --test-suite=${suite})
-    set_tests_properties(${plugin}.${suite} PROPERTIES SKIP_RETURN_CODE 77)
-  endforeach()
+  tw_add_suites(${plugin} conformance ${plugin} checkpoints epilogues formats graphs kernels launches products refusals)
+  list(APPEND plugin_files $<TARGET_FILE:plugin_${plugin}>)
 endforeach()
+
+tw_add_test_program(dispatcher header.c loader.cpp logging.cpp structs.cpp)
+set_source_files_properties(dispatcher/header.c PROPERTIES COMPILE_OPTIONS "-Werror=padded;-pedantic-errors")
+tw_add_suites(dispatcher dispatcher cpu loader logging structs)
+
+tw_add_test_program(host floats.cpp heuristics.cpp layouts.cpp threads.cpp)
+target_link_libraries(test_host PRIVATE tw_heuristics)
+tw_add_suites(host host cpu floats heuristics layouts threads)
+
+add_test(NAME exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/exports.sh
+                              ${PROJECT_SOURCE_DIR}/include/tilewright/tilewright.h $<TARGET_FILE:tilewright> ${plugin_files})
+add_test(NAME cli COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/cli.sh $<TARGET_FILE:tw>)
+add_test(NAME demo COMMAND demo $<TARGET_FILE:tilewright>)

@@ -1,4 +1,4 @@
-// The epilogue of every plugin and kernel. It finishes eight neighbouring outputs of one row at a time.
+// The epilogue of every plugin and kernel. It works down the rows of eight neighbouring columns.
 #pragma once
 
 #include <tilewright/tilewright.h>
@@ -47,24 +47,35 @@ struct Epilogue {
   Mask mask;
 };
 
-// The outputs that one call of the stages works on.
-struct Place {
-  int row;
-  int column;  // A multiple of 8.
-  int count;   // Below 8 at the end of a row.
+// The columns that the stages work on. Each stage reads what all rows share once, when it is made.
+struct Columns {
+  int first;
+  int count;  // Below 8 at the end of a row.
 };
 
-struct AddBias {
-  TW_HOST_DEVICE void operator()(const Epilogue& e, Place at, Octet& v) const {
-    if (e.bias.data == nullptr) return;
+class AddBias {
+ public:
+  AddBias() = default;
+  TW_HOST_DEVICE AddBias(const Epilogue& e, Columns at) {
+    if (e.bias.data == nullptr || e.bias.row_stride != 0) return;
     const auto of_head = [&](int i) {
-      return load_float(e.bias.data, (at.column + i) / e.head_size * e.bias.column_stride, e.bias.type);
+      return load_float(e.bias.data, (at.first + i) / e.head_size * e.bias.column_stride, e.bias.type);
     };
-    const Octet bias =
-        e.head_size > 1 ? gather_octet(at.count, of_head) : load_octet(e.bias, at.row, at.column, at.count);
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) v.at[i] += bias.at[i];
+    bias_ = e.head_size > 1 ? gather_octet(at.count, of_head) : load_octet(e.bias, 0, at.first, at.count);
   }
+
+  TW_HOST_DEVICE void operator()(const Epilogue& e, int row, Octet& v) const {
+    if (e.bias.row_stride != 0) {
+      const float of_row = load_float(e.bias.data, row * e.bias.row_stride, e.bias.type);
+      TW_UNROLL
+      for (float& value : v.at) value += of_row;
+    }
+    TW_UNROLL
+    for (int i = 0; i < kOctet; ++i) v.at[i] += bias_.at[i];
+  }
+
+ private:
+  Octet bias_{};
 };
 
 struct Activate {
@@ -77,74 +88,118 @@ struct Activate {
   }
 };
 
-struct Drop {
+class Drop {
+ public:
+  TW_HOST_DEVICE explicit Drop(const Epilogue& e) : seed_(e.seed.get()), offset_(e.offset.get()) {}
+
   // Returns the keep bits.
-  TW_HOST_DEVICE uint32_t operator()(const Epilogue& e, Place at, Octet& v) const {
+  TW_HOST_DEVICE uint32_t operator()(const Epilogue& e, int row, Columns at, Octet& v) const {
     if (!e.has_dropout) return 0xFF;
-    const uint64_t index = static_cast<uint64_t>(at.row) * e.columns + at.column;
-    const uint32_t keep = keep_bits(e.seed.get(), e.offset.get(), index, e.drop_threshold);
+    const uint32_t keep =
+        keep_bits(seed_, offset_, static_cast<uint64_t>(row) * e.columns + at.first, e.drop_threshold);
     TW_UNROLL
     for (int i = 0; i < kOctet; ++i) v.at[i] = ((keep >> i) & 1) != 0 ? v.at[i] * e.keep_scale : 0.0F;
     return keep;
   }
+
+ private:
+  uint64_t seed_;
+  uint64_t offset_;
 };
 
 struct WriteMask {
-  TW_HOST_DEVICE void operator()(const Mask& mask, Place at, uint32_t keep) const {
+  TW_HOST_DEVICE void operator()(const Mask& mask, int row, Columns at, uint32_t keep) const {
     if (mask.data == nullptr) return;
-    uint8_t* row = mask.data + at.row * mask.row_stride;
+    uint8_t* bytes = mask.data + row * mask.row_stride;
     if (mask.one_bit) {
-      row[at.column / kOctet * mask.column_stride] = static_cast<uint8_t>(keep & ((1U << at.count) - 1));
+      bytes[at.first / kOctet * mask.column_stride] = static_cast<uint8_t>(keep & ((1U << at.count) - 1));
       return;
     }
     TW_NO_UNROLL
-    for (int i = 0; i < at.count; ++i) row[(at.column + i) * mask.column_stride] = (keep >> i) & 1;
+    for (int i = 0; i < at.count; ++i) bytes[(at.first + i) * mask.column_stride] = (keep >> i) & 1;
   }
 };
 
-struct Blend {
-  TW_HOST_DEVICE void operator()(const Epilogue& e, Place at, Octet& v) const {
-    const float alpha = e.alpha.get();
-    TW_UNROLL
-    for (float& value : v.at) value *= alpha;
-    const float beta = e.beta.get();
-    if (beta != 0.0F) add(beta, e.y, at, v);
-    if (e.residual.data != nullptr) add(1.0F, e.residual, at, v);
+class Blend {
+ public:
+  TW_HOST_DEVICE Blend(const Epilogue& e, Columns at)
+      : alpha_(e.alpha.get()),
+        beta_(e.beta.get()),
+        fetches_(e.residual.vectorizable && e.residual.type != FloatType::kF32 && at.count == kOctet) {}
+
+  // Starts to load a row's residual, if it is the usual kind, so that the wait can be spent on the row before.
+  [[nodiscard]] TW_HOST_DEVICE Words4 fetch(const Epilogue& e, int row, Columns at) const {
+    if (!fetches_) return {};
+    return load_words(static_cast<const uint16_t*>(e.residual.data) + row * e.residual.row_stride + at.first);
   }
 
-  TW_HOST_DEVICE static void add(float factor, const Matrix& matrix, Place at, Octet& v) {
-    const Octet addend = load_octet(matrix, at.row, at.column, at.count);
+  TW_HOST_DEVICE void operator()(const Epilogue& e, int row, Columns at, const Words4& fetched, Octet& v) const {
+    TW_UNROLL
+    for (float& value : v.at) value *= alpha_;
+    if (beta_ != 0.0F) add(beta_, load_octet(e.y, row, at.first, at.count), v);
+    if (fetches_) {
+      add(1.0F, unpack_octet(fetched, e.residual.type), v);
+    } else if (e.residual.data != nullptr) {
+      add(1.0F, load_octet(e.residual, row, at.first, at.count), v);
+    }
+  }
+
+ private:
+  TW_HOST_DEVICE static void add(float factor, const Octet& addend, Octet& v) {
     TW_UNROLL
     for (int i = 0; i < kOctet; ++i) v.at[i] += factor * addend.at[i];
   }
+
+  float alpha_;
+  float beta_;
+  bool fetches_;
 };
 
-// Finishes the outputs from `column` on, if they lie inside y. `products(j)` gives eight sums from the packed row j
-// on, counted from the first row that these outputs need; a gated weight's rows alternate between gate and up.
+struct RowRange {
+  int first;
+  int end;
+  int step = 1;
+};
+
+// Finishes eight columns from `column` on, a multiple of 8, in those of `rows` that lie inside y. `products(row, j)`
+// gives eight sums from the packed weight row j on, counted from the first that these columns need; a gated weight's
+// rows alternate between gate and up.
 template <typename Products>
-TW_HOST_DEVICE void finish_octet(const Epilogue& e, int row, int column, const Products& products) {
-  if (row >= e.rows || column >= e.columns) return;
-  const Place at{row, column, min_of(kOctet, e.columns - column)};
-  Octet v = products(0);
-  Octet up{};
-  if (e.gated) {
-    const Octet halves[2] = {v, products(kOctet)};
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
-      v.at[i] = halves[i / 4].at[i % 4 * 2];
-      up.at[i] = halves[i / 4].at[i % 4 * 2 + 1];
+TW_HOST_DEVICE void finish_columns(const Epilogue& e, RowRange rows, int column, const Products& products) {
+  const int end = min_of(rows.end, e.rows);
+  if (rows.first >= end || column >= e.columns) return;
+  const Columns at{column, min_of(kOctet, e.columns - column)};
+  const Blend blend(e, at);
+  Words4 next = blend.fetch(e, rows.first, at);
+  const Drop drop(e);
+  const AddBias add_bias(e, at);
+  const AddBias add_up_bias = e.gated ? AddBias(e, {e.columns + column, at.count}) : AddBias();
+
+  TW_NO_UNROLL
+  for (int row = rows.first; row < end; row += rows.step) {
+    const Words4 fetched = next;
+    if (row + rows.step < end) next = blend.fetch(e, row + rows.step, at);
+    Octet v = products(row, 0);
+    Octet up{};
+    if (e.gated) {
+      const Octet halves[2] = {v, products(row, kOctet)};
+      TW_UNROLL
+      for (int i = 0; i < kOctet; ++i) {
+        v.at[i] = halves[i / 4].at[i % 4 * 2];
+        up.at[i] = halves[i / 4].at[i % 4 * 2 + 1];
+      }
+      add_up_bias(e, row, up);
     }
-    AddBias{}(e, Place{row, e.columns + column, at.count}, up);
+    add_bias(e, row, v);
+    Activate{}(e, v);
+    if (e.gated) {
+      TW_UNROLL
+      for (int i = 0; i < kOctet; ++i) v.at[i] *= up.at[i];
+    }
+    WriteMask{}(e.mask, row, at, drop(e, row, at, v));
+    blend(e, row, at, fetched, v);
+    store_octet(e.y, row, column, at.count, v);
   }
-  AddBias{}(e, at, v);
-  Activate{}(e, v);
-  if (e.gated) {
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) v.at[i] *= up.at[i];
-  }
-  WriteMask{}(e.mask, at, Drop{}(e, at, v));
-  Blend{}(e, at, v);
-  store_octet(e.y, row, column, at.count, v);
 }
 
 }  // namespace tw

@@ -60,6 +60,14 @@ TW_HOST_DEVICE Octet unpack_octet(const Words4& words) {
   return values;
 }
 
+TW_HOST_DEVICE Octet unpack_octet(const Words4& words, FloatType type) {
+  return type == FloatType::kF16 ? unpack_octet<FloatType::kF16>(words) : unpack_octet<FloatType::kBf16>(words);
+}
+
+TW_HOST_DEVICE Words4 pack_octet(const Octet& values, FloatType type) {
+  return type == FloatType::kF16 ? pack_octet<FloatType::kF16>(values) : pack_octet<FloatType::kBf16>(values);
+}
+
 // Moves every value down one place. A loop over single elements that shifts can stay rolled, where one that indexes
 // would push the registers into local memory.
 TW_HOST_DEVICE void shift_in(Octet& values, float last) {
@@ -89,8 +97,7 @@ TW_HOST_DEVICE Octet load_octet(const Matrix& matrix, int64_t row, int column, i
     const Words4 halves[2] = {load_words(first), load_words(first + 4)};
     return bits_as<Octet>(halves);
   }
-  const Words4 words = load_words(static_cast<const uint16_t*>(matrix.data) + start + column);
-  return matrix.type == FloatType::kF16 ? unpack_octet<FloatType::kF16>(words) : unpack_octet<FloatType::kBf16>(words);
+  return unpack_octet(load_words(static_cast<const uint16_t*>(matrix.data) + start + column), matrix.type);
 }
 
 // `column` is a multiple of 8.
@@ -111,9 +118,7 @@ TW_HOST_DEVICE void store_octet(const Matrix& matrix, int64_t row, int column, i
     store_words(first, halves.at[0]);
     store_words(first + 4, halves.at[1]);
   } else {
-    store_words(static_cast<uint16_t*>(matrix.data) + start + column, matrix.type == FloatType::kF16
-                                                                          ? pack_octet<FloatType::kF16>(values)
-                                                                          : pack_octet<FloatType::kBf16>(values));
+    store_words(static_cast<uint16_t*>(matrix.data) + start + column, pack_octet(values, matrix.type));
   }
 }
 

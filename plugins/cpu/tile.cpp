@@ -115,15 +115,13 @@ void run_tile(const LinearCall& call, const Tile& tile) {
   std::memset(sums, 0, tile.tokens * sizeof sums[0]);
   accumulate(call, tile, sums);
   const int rows_per_output = call.epilogue.gated ? 2 : 1;
-  for (int token = 0; token < tile.tokens; ++token) {
-    for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
-      const int column = (tile.row_block * kSlabRows + row) / rows_per_output;
-      finish_octet(call.epilogue, tile.first_token + token, column, [&](int j) {
-        Octet products;
-        std::memcpy(&products, &sums[token][row + j], sizeof products);
-        return products;
-      });
-    }
+  for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
+    const int column = (tile.row_block * kSlabRows + row) / rows_per_output;
+    finish_columns(call.epilogue, {tile.first_token, tile.first_token + tile.tokens}, column, [&](int token, int j) {
+      Octet products;
+      std::memcpy(&products, &sums[token - tile.first_token][row + j], sizeof products);
+      return products;
+    });
   }
 }
 

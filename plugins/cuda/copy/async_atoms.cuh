@@ -1,4 +1,4 @@
-// Hopper's asynchronous atoms. Each reports its bytes to an mbarrier in the block that receives them.
+// Hopper's asynchronous atoms. Those that write shared memory report their bytes to an mbarrier in that block.
 #pragma once
 
 #include <cuda.h>
@@ -10,29 +10,47 @@
 
 namespace tw::gpu {
 
-// One thread copies a whole tile from global to shared memory. The hardware swizzles, and fills zeros past the edges.
+// One thread copies whole tiles between global and shared memory. The hardware swizzles, and minds the edges: it
+// loads zeros and stores nothing past them.
 template <typename Tile>
 struct TmaAtom {
   static_assert(std::is_same_v<typename Tile::Swizzle, Swizzle128> && Tile::kRowBytes == 128,
                 "make_tensor_map describes this layout alone");
 
-  const CUtensorMap* map;
+  const CUtensorMap& map;
 
   __device__ __forceinline__ void prefetch_map() const {
-    asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
   }
 
-  __device__ __forceinline__ void load(Tile to, Coord from, Mbarrier& done) const {
-    const int32_t coordinates[2] = {from.column, from.row};
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, map, coordinates,
+  // If the map was made for several `tiles`, they follow each other in shared memory and along the row.
+  __device__ __forceinline__ void load(Tile to, Coord from, int tiles, Mbarrier& done) const {
+    const bool folded = tiles > 1;
+    const int32_t coordinates[3] = {folded ? 0 : from.column, from.row, folded ? from.column >> 6 : 0};
+    static_assert(Tile::kColumns == 1 << 6);
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, coordinates,
                                     &done.state);
   }
 
   // To the same tile and barrier in each of the cluster's first `blocks` blocks.
   __device__ __forceinline__ void multicast(Tile to, Coord from, Mbarrier& done, int blocks) const {
-    const int32_t coordinates[2] = {from.column, from.row};
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, map, coordinates,
+    const int32_t coordinates[3] = {from.column, from.row, 0};
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, coordinates,
                                     &done.state, static_cast<uint16_t>((1 << blocks) - 1));
+  }
+
+  // By each thread that wrote a part of a tile, before the barrier that precedes its store.
+  __device__ __forceinline__ static void publish_writes() { cuda::ptx::fence_proxy_async(cuda::ptx::space_shared); }
+
+  __device__ __forceinline__ void store(Tile from, Coord to) const {
+    const int32_t coordinates[3] = {to.column, to.row, 0};
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_global, cuda::ptx::space_shared, &map, coordinates, from.data);
+  }
+
+  // Returns once this thread's stores no longer need their shared memory.
+  __device__ __forceinline__ static void drain_stores() {
+    cuda::ptx::cp_async_bulk_commit_group();
+    cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
   }
 };
 

@@ -1,4 +1,4 @@
-// The barriers of an N-stage pipeline: producers fill a ring of stages with asynchronous atoms, consumers empty it.
+// The barriers of an N-stage pipeline: a producer fills a ring of stages with asynchronous atoms, consumers empty it.
 #pragma once
 
 #include "cuda/copy/ring.h"
@@ -8,31 +8,28 @@ namespace tw::gpu {
 
 class Pipeline {
  public:
-  // By one whole warp. Each producer and each consuming warp, in this block or another, reports once for each stage.
-  __device__ __forceinline__ void init(int producers, int consumer_warps) {
-    static_assert(2 * kMaxStages == kWarpThreads);
-    const int lane = lane_index();
-    barriers_[lane].init(lane < kMaxStages ? producers : consumer_warps);
+  // By one thread. The producer reports once for each stage, and so does each consuming warp of any block.
+  __device__ __forceinline__ void init(int consumer_warps) {
+#pragma unroll
+    for (int stage = 0; stage < kMaxStages; ++stage) {
+      full_[stage].init(1);
+      empty_[stage].init(consumer_warps);
+    }
   }
 
-  // Waits for the stage to be free, and returns the barrier to which `bytes` must then be copied.
-  __device__ __forceinline__ Mbarrier& acquire(RingPosition at, uint32_t bytes) {
-    empty(at.stage).wait(at.parity ^ 1);
-    barriers_[at.stage].arrive_expecting(bytes);
-    return barriers_[at.stage];
-  }
+  // For the producer: a stage is free at first, and later once this returns.
+  __device__ __forceinline__ void wait_until_free(RingPosition at) { empty_[at.stage].wait(at.parity ^ 1); }
+  // The barrier that expects a stage's bytes.
+  __device__ __forceinline__ Mbarrier& full(int stage) { return full_[stage]; }
 
-  __device__ __forceinline__ void wait(RingPosition at) { barriers_[at.stage].wait(at.parity); }
-  __device__ __forceinline__ void wait_if(bool condition, RingPosition at) {
-    if (condition) wait(at);
-  }
+  __device__ __forceinline__ void wait_until_full(RingPosition at) { full_[at.stage].wait(at.parity); }
 
   // How a consuming warp hands stages back to the `count` blocks from `first_rank` on that write into them.
   class Releaser {
    public:
     __device__ __forceinline__ Releaser(Pipeline& pipeline, int first_rank, int count)
         : signals_(lane_index() < count),
-          address_(cluster_address(&pipeline.empty(0), first_rank + (signals_ ? lane_index() : 0))) {}
+          address_(cluster_address(pipeline.empty_, first_rank + (signals_ ? lane_index() : 0))) {}
 
     __device__ __forceinline__ void release(int stage) const {
       Mbarrier::arrive_if(signals_, address_ + stage * static_cast<int>(sizeof(Mbarrier)));
@@ -44,9 +41,8 @@ class Pipeline {
   };
 
  private:
-  __device__ __forceinline__ Mbarrier& empty(int stage) { return barriers_[kMaxStages + stage]; }
-
-  Mbarrier barriers_[2 * kMaxStages];  // Each stage's "full", then each stage's "empty".
+  Mbarrier full_[kMaxStages];
+  Mbarrier empty_[kMaxStages];
 };
 
 }  // namespace tw::gpu

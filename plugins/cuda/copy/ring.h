@@ -6,7 +6,7 @@
 
 namespace tw::gpu {
 
-inline constexpr int kMaxStages = 16;
+inline constexpr int kMaxStages = 8;
 
 // A place in a ring of stages. The parity flips with each lap, as an mbarrier's does with each phase.
 struct RingPosition {

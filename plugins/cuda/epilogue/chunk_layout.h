@@ -18,13 +18,21 @@ inline constexpr int kChunkFloats = ChunkTile::kRows * ChunkTile::kColumns;
 using ChunkCopy = TiledCopy<VectorAtom<float, 4>, Layout<8, 4>>;
 using ChunkSums = ChunkCopy::Atom::Value;
 
-// As the epilogue wants it: half a warp, each thread with eight weight rows of one token.
-using OctetCopy = TiledCopy<VectorAtom<float, 2>, Layout<2, kChunkTokens>, Layout<4, 1>>;
+// As the epilogue wants it: a thread for each token, with eight weight rows.
+using OctetCopy = TiledCopy<VectorAtom<float, 2>, Layout<1, kChunkTokens>, Layout<4, 1>>;
 
-// Straight from the accumulators into a 16-bit y, whose rows are tokens.
-using DirectCopy = TiledCopy<VectorAtom<uint16_t, 2>, Layout<4, 8, Order::kColumnMajor>, Layout<2, 1>>;
+// A lane's outputs in a band. Eight of them take half its rows, or all if they are gated.
+struct OctetShare {
+  int row;
+  int first_token;
+  int token_step;
+};
 
-// A warp passes two chunks at a time through shared memory.
-inline constexpr int kExchangeBytes = 2 * ChunkTile::kBytes;
+TW_HOST_DEVICE constexpr OctetShare octet_share(int lane, bool gated) {
+  return gated ? OctetShare{0, lane, 32} : OctetShare{lane & 8, lane / 16 * kChunkTokens + lane % kChunkTokens, 16};
+}
+
+// From the accumulators into a 16-bit tile whose rows are tokens.
+using RoundedCopy = TiledCopy<VectorAtom<uint16_t, 2>, Layout<4, 8, Order::kColumnMajor>, Layout<2, 1>>;
 
 }  // namespace tw::gpu

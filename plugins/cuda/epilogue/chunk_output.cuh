@@ -1,4 +1,4 @@
-// Takes chunks of sums through the epilogue into y.
+// Takes one band's chunks of sums through the epilogue.
 #pragma once
 
 #include "common/epilogue.h"
@@ -7,60 +7,94 @@
 
 namespace tw::gpu {
 
-struct Chunk {
-  ChunkSums sums;
-  int token;  // The first of each. A token past the last stands for no chunk.
+// A band's chunks in shared memory, one after another along the tokens. Each is the sum of `parts` tiles in a row.
+struct StoredChunks {
+  float* first;
+  int count;
+  int parts;
+  int token;  // The first of each.
   int row;
+
+  // Adds the parts in a fixed order.
+  template <typename Copy>
+  [[nodiscard]] __device__ __forceinline__ typename Copy::Fragment load(int chunk, int thread,
+                                                                        Coord origin = {}) const {
+    float* tiles = first + chunk * parts * kChunkFloats;
+    typename Copy::Fragment total = Copy::load(ChunkTile{tiles}, thread, origin);
+#pragma unroll 1
+    for (int part = 1; part < parts; ++part) {
+      const typename Copy::Fragment more = Copy::load(ChunkTile{tiles + part * kChunkFloats}, thread, origin);
+#pragma unroll
+      for (int value = 0; value < Copy::kValues; ++value) {
+#pragma unroll
+        for (int i = 0; i < Copy::Atom::kElements; ++i) total.at[value].at[i] += more.at[value].at[i];
+      }
+    }
+    return total;
+  }
 };
 
-// For an epilogue that `is_direct`: one band's way into y, with no pass through shared memory.
+// An epilogue that adds a bias per column at most, on sums as the accumulators hold them.
 template <FloatType kType>
-class DirectOutput {
+class PlainEpilogue {
  public:
-  __device__ __forceinline__ DirectOutput(const Epilogue& e, int token, int row)
-      : tile_{static_cast<uint16_t*>(e.y.data) + token * e.y.row_stride + row, e.y.row_stride, e.rows - token,
-              e.columns - row} {
-    const int column = row + DirectCopy::coord(lane_index(), 0).column;
+  __device__ __forceinline__ PlainEpilogue(const Epilogue& e, int row, float factor) : factor_(factor) {
+    const int column = row + RoundedCopy::coord(lane_index(), 0).column;
     if (e.bias.data == nullptr || column >= e.columns) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) bias_[i] = load_float(e.bias.data, (column + i) * e.bias.column_stride, e.bias.type);
   }
 
-  __device__ __forceinline__ void store(const ChunkSums& sums, float factor, int token_offset) const {
+  template <typename Tile>
+  __device__ __forceinline__ void store(const ChunkSums& sums, const Tile& tile, Coord origin) const {
     uint32_t words[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      words[i] = pack_pair<kType>(sums.at[2 * i] * factor + bias_[0], sums.at[2 * i + 1] * factor + bias_[1]);
+      words[i] = pack_pair<kType>(sums.at[2 * i] * factor_ + bias_[0], sums.at[2 * i + 1] * factor_ + bias_[1]);
     }
-    DirectCopy::store(tile_, lane_index(), bits_as<DirectCopy::Fragment>(words), {token_offset, 0});
+    RoundedCopy::store(tile, lane_index(), bits_as<RoundedCopy::Fragment>(words), origin);
   }
 
  private:
-  GlobalTile<uint16_t> tile_;
-  float bias_[2] = {-0.0F, -0.0F};  // The one addend that changes no value.
+  float factor_;
+  float bias_[2] = {};
 };
 
-// For any epilogue: the warp transposes two chunks through `exchange`, and each half of it finishes one.
-__device__ __forceinline__ void finish_chunks(const Epilogue& e, const Chunk (&chunks)[2], float factor,
-                                              float* exchange) {
-  const int lane = lane_index();
-  __syncwarp();
-#pragma unroll
-  for (int i = 0; i < 2; ++i) ChunkCopy::store(ChunkTile{exchange + i * kChunkFloats}, lane, {chunks[i].sums});
-  __syncwarp();
+// A 16-bit y, from a token and a weight row on.
+__device__ __forceinline__ GlobalTile<uint16_t> output_window(const Epilogue& e, int token, int row) {
+  return {static_cast<uint16_t*>(e.y.data) + token * e.y.row_stride + row, e.y.row_stride, e.rows - token,
+          e.columns - row};
+}
 
-  const bool second = lane >= OctetCopy::kThreads;
-  const ChunkTile tile{exchange + (second ? kChunkFloats : 0)};
-  const Coord own = OctetCopy::coord(lane, 0);
-  const int token = (second ? chunks[1].token : chunks[0].token) + own.column / 2;
-  const int row = (second ? chunks[1].row : chunks[0].row) + 2 * own.row;
-  if (e.gated && own.row != 0) return;  // Eight gated outputs take a whole band.
-  finish_octet(e, token, e.gated ? row / 2 : row, [&](int offset) {
-    auto products = bits_as<Octet>(OctetCopy::load(tile, lane, {offset / 2, 0}));
+// Any epilogue, by a whole warp.
+__device__ __forceinline__ void finish_chunks(const Epilogue& e, const StoredChunks& chunks, float factor) {
+  const int lane = lane_index();
+  const OctetShare own = octet_share(lane, e.gated);
+  const RowRange tokens{chunks.token + own.first_token, chunks.token + chunks.count * kChunkTokens, own.token_step};
+  finish_columns(e, tokens, e.gated ? chunks.row / 2 : chunks.row + own.row, [&](int token, int row) {
+    const int chunk = static_cast<unsigned>(token - chunks.token) / kChunkTokens;
+    auto products = bits_as<Octet>(chunks.load<OctetCopy>(chunk, lane, {(own.row + row) / 2, 0}));
 #pragma unroll
     for (float& value : products.at) value *= factor;
     return products;
   });
+}
+
+// Asks L2 for the bias and the residual of `tokens` tokens of a row block, which `threads` threads will soon need.
+__device__ __forceinline__ void prefetch_addends(const Epilogue& e, int token, int tokens, int row, int thread,
+                                                 int threads) {
+  const auto prefetch = [](const Matrix& matrix, int64_t index) {
+    asm volatile(
+        "prefetch.global.L2 [%0];" ::"l"(static_cast<const uint8_t*>(matrix.data) + index * size_of(matrix.type)));
+  };
+  const int column = e.gated ? row / 2 : row;
+  if (column >= e.columns) return;
+  if (e.bias.data != nullptr && e.head_size == 1 && thread == 0) prefetch(e.bias, column * e.bias.column_stride);
+  if (!e.residual.vectorizable) return;
+#pragma unroll 1
+  for (int i = token + thread; i < min_of(token + tokens, e.rows); i += threads) {
+    prefetch(e.residual, i * e.residual.row_stride + column);
+  }
 }
 
 }  // namespace tw::gpu

@@ -34,8 +34,7 @@ __global__ void __launch_bounds__(StagedCopy::kThreads) stage_x(const __grid_con
   } else if (column >= 0 && column < p.weight.k) {
     values = load_octet(p.x, row, column, min_of(kOctet, p.weight.k - column));
   }
-  const Words4 words =
-      p.type == FloatType::kF16 ? pack_octet<FloatType::kF16>(values) : pack_octet<FloatType::kBf16>(values);
+  const Words4 words = pack_octet(values, p.type);
   const GlobalTile<uint16_t> staged{p.staged + int64_t{blockIdx.x} * p.weight.packed_k, 0, 1, p.weight.packed_k};
   StagedCopy::store(staged, thread, bits_as<StagedCopy::Fragment>(words), origin);
 }

@@ -15,30 +15,26 @@ constexpr int kOwnPartialsBytes = 20 << 10;
 bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight, int budget, WgmmaSchedule& s) {
   const WgmmaTile& tile = choice.tile;
   s.x_stage_bytes = tile.x_slab_bytes() << s.k_shift;
-  s.weight_stage_bytes = tile.slabs() * weight.slab_bytes();
+  s.weight_stage_bytes = tile.groups * weight.slab_bytes();
   const int stage_bytes = s.x_stage_bytes + s.weight_stage_bytes;
-  const int exchange_bytes = tile.consumer_warps() * kExchangeBytes;
-  const int chunks = s.row_blocks * kGroupWarps * tile.token_chunks();
-  const int partials_bytes = s.reduces() ? ceil_div(chunks, s.split) * s.partial_sums() * ChunkTile::kBytes : 0;
+  const int partials_bytes = s.reduces() ? s.chunks_each * s.partial_sums() * ChunkTile::kBytes : 0;
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
 
-  const int fitting = (budget - kBarrierBytes - exchange_bytes - own_partials) / stage_bytes;
-  const int64_t needed = int64_t{ceil_div(s.slabs(0).count, s.k_groups())} * ceil_div(s.units(), s.clusters);
-  // A consumer holds one stage while it waits for the next, so nothing is fetched ahead with fewer than three.
-  if (fitting < std::min<int64_t>(needed, 3)) return false;
-  s.stages = static_cast<int>(std::min<int64_t>({fitting, needed, kMaxStages}));
+  s.stages = std::min((budget - kBarrierBytes - own_partials) / stage_bytes, kMaxStages);
+  if (const char* t = getenv("TW_RING"))
+    s.stages = std::min(s.stages, std::max(2, atoi(t) * 1024 / s.weight_stage_bytes));
+  if (s.stages < 2) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
-  s.exchange_offset = kBarrierBytes + std::max(s.stages * stage_bytes, partials_bytes - own_partials);
-  s.partials_offset = s.partials_reuse_ring ? kBarrierBytes : s.exchange_offset + exchange_bytes;
-  s.shared_bytes = s.exchange_offset + exchange_bytes + own_partials;
+  s.partials_offset = kBarrierBytes + (s.partials_reuse_ring ? 0 : s.stages * stage_bytes);
+  s.shared_bytes = std::max(kBarrierBytes + s.stages * stage_bytes, s.partials_offset + partials_bytes);
   return s.shared_bytes <= budget;
 }
 
 }  // namespace
 
 std::string WgmmaChoice::name() const {
-  return text("wgmma_m", tile.tokens, "_n", (tile.slabs() >> k_shift) * kSlabRows, "_w", tile.groups, "_split", split,
+  return text("wgmma_m", tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups, "_split", split,
               "_share", share, "_fit", resident, "of", tile.resident, tile.looks_ahead ? "a" : "");
 }
 
@@ -47,12 +43,13 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   const WeightLayout& weight = problem.weight;
   WgmmaSchedule s{.split = choice.split, .share = choice.share, .k_shift = choice.k_shift};
   if (s.partial_sums() > weight.slabs()) return std::nullopt;
-  s.row_blocks = choice.tile.slabs() >> choice.k_shift;
+  s.row_blocks = choice.tile.groups >> choice.k_shift;
   s.row_units = ceil_div(weight.row_blocks(), s.row_blocks * s.share);
   s.token_tiles = ceil_div(problem.m, choice.tile.tokens);
   s.slabs_each = weight.slabs() / s.split;
   s.slabs_left_over = weight.slabs() % s.split;
-  s.inverse_split = ceil_div(1 << 16, s.split);
+  s.chunks_each = ceil_div(s.row_blocks * kGroupWarps * choice.tile.token_chunks(), s.split);
+  s.inverse_chunks_each = ceil_div(1 << kInverseBits, s.chunks_each);
 
   const int resident = limits.resident_clusters[choice.resident - 1][s.cluster() - 1];
   if (resident == 0 || (s.reduces() && s.units() > kMaxGridY)) return std::nullopt;
@@ -69,9 +66,10 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const int together =
       std::min(choice.resident, ceil_div(std::min(s.units(), at_once) * s.cluster(), limits.processors));
   const int iterations = ceil_div(s.slabs(0).count, s.k_groups());
-  const double step = std::max({tile.tokens / 2.0 * 1.03, 20.0, 60.0 / (together * tile.groups)});
+  const double step =
+      std::max({tile.tokens / 2.0 + 640.0 / tile.tokens * (tile.tokens >= 64), 28.0, 60.0 / (together * tile.groups)});
   const double traffic = (s.x_stage_bytes / static_cast<double>(s.share) + s.weight_stage_bytes) / 40.0;
-  const double stage = together * std::max(tile.slabs() * 8 * step, traffic) + 0.05 * traffic;
+  const double stage = together * std::max(tile.groups * 8 * step, traffic) + 0.05 * traffic;
   const double outputs = s.row_blocks * 64.0 * tile.tokens;
   const double finish = outputs / 16 / s.split + (s.reduces() ? 200 + outputs * s.k_groups() / 12 + 50 * s.split : 0);
   const double compute = waves * (iterations * stage + finish + (s.reduces() ? 1500 : 0)) / 1750;

@@ -57,8 +57,8 @@ void for_each_choice(std::span<const WgmmaTile> tiles, const Visit& visit) {
   for (int index = 0; index < std::ssize(tiles); ++index) {
     const WgmmaTile& tile = tiles[index];
     for (int resident = 1; resident <= tile.resident; ++resident) {
-      if (tile.tokens >= 64) visit(WgmmaChoice{index, tile, 0, 1, 2, resident});
-      for (int k_shift = 0; tile.groups % (1 << k_shift) == 0 && (k_shift == 0 || tile.blocks == 1); ++k_shift) {
+      if (tile.can_share()) visit(WgmmaChoice{index, tile, 0, 1, 2, resident});
+      for (int k_shift = 0; tile.groups % (1 << k_shift) == 0; ++k_shift) {
         for (int split = 1; split <= kMaxCluster; ++split) visit(WgmmaChoice{index, tile, k_shift, split, 1, resident});
       }
     }

@@ -1,5 +1,4 @@
-// The two threads that fill the pipeline. They are apart so that weights can stream while x waits for the kernel
-// that writes it.
+// The one thread that fills the pipeline.
 #pragma once
 
 #include "cuda/copy/async_atoms.cuh"
@@ -7,60 +6,105 @@
 
 namespace tw::gpu {
 
-// Calls `fill(tile, stage position, first slab, slabs)` for each stage of this block's work.
-template <typename Fill>
-__device__ __forceinline__ void for_each_stage(const WgmmaSchedule& schedule, const Fill& fill) {
-  const SlabRange range = schedule.slabs(cluster_rank());
-  RingPosition position;
-  for_each_tile(schedule, [&](TileIndex tile) {
-#pragma unroll 1
-    for (int done = 0; done < range.count; done += schedule.k_groups()) {
-      fill(tile, position, range.first + done, min_of(schedule.k_groups(), range.count - done));
-      position.advance(schedule.stages);
-    }
-  });
-}
-
-// Row blocks past the last are left out: what the consumers make of those stale bytes is never stored.
 template <WgmmaTile kTile>
-__device__ __forceinline__ void produce_weights(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  const WgmmaSchedule& schedule = p.schedule;
-  const BulkAtom atom(schedule.token_tiles == 1 && p.tune[1] == 0);
-  for_each_stage(schedule, [&](TileIndex tile, RingPosition position, int slab, int slabs) {
+class Loader {
+ public:
+  __device__ __forceinline__ Loader(const WgmmaParams& p, WgmmaShared<kTile> shared)
+      : p_(p),
+        shared_(shared),
+        range_(p.schedule.slabs(cluster_rank())),
+        weights_(p.schedule.token_tiles == 1),
+        x_{p.x} {}
+
+  // Needs neither the other warps nor the preceding kernel.
+  __device__ __forceinline__ void request_early_weights() const {
+    const TileIndex tile = *BlockTiles(p_.schedule);
+#pragma unroll 1
+    for (int stage = 0, done = 0; stage < p_.early_stages && done < range_.count;
+         ++stage, done += p_.schedule.k_groups()) {
+      load_weights(tile, done, stage);
+    }
+  }
+
+  __device__ __forceinline__ void request_the_rest() const {
+    const WgmmaSchedule& schedule = p_.schedule;
+    Pipeline& pipeline = shared_.barriers().pipeline;
+    wait_for_predecessor();
+    admit_successor();
+    TW_TRACE_(true, 2);
+    RingPosition position;
+    int early = p_.early_stages;
+    uint32_t next = clock();
+    for (const TileIndex tile : BlockTiles(schedule)) {
+#pragma unroll 1
+      for (int done = 0; done < range_.count; done += schedule.k_groups()) {
+        if (early-- <= 0) {
+          if (p_.tune[0]) {
+            next += p_.tune[0];
+            while (static_cast<int>(static_cast<uint32_t>(clock()) - next) < 0) {
+            }
+          }
+          pipeline.wait_until_free(position);
+          load_weights(tile, done, position.stage);
+        }
+        load_x(tile, done, position.stage);
+        position.advance(schedule.stages);
+      }
+      early = 0;
+#pragma unroll 1
+      for (int i = 0; i < p_.output_stages; ++i) {
+        pipeline.wait_until_free(position);
+        pipeline.full(position.stage).arrive_expecting(0);
+        position.advance(schedule.stages);
+      }
+    }
+    TW_TRACE_(true, 3);
+  }
+
+ private:
+  // Announces the stage's x too. Row blocks past the last are left out: what the consumers make of those stale bytes
+  // is never stored.
+  __device__ __forceinline__ void load_weights(TileIndex tile, int done, int stage) const {
+    const WgmmaSchedule& schedule = p_.schedule;
     const int first_block = tile.rows * schedule.row_blocks;
-    const int blocks = max(0, min_of(schedule.row_blocks, p.row_blocks - first_block));
-    const int bytes = slabs * p.slab_bytes;
-    const uint8_t* from = p.packed + first_block * p.block_bytes + int64_t{slab} * p.slab_bytes;
-    uint8_t* to = shared.weights(position.stage);
-    Mbarrier& full = shared.barriers().pipeline.acquire(position, blocks * bytes);
-#pragma unroll 1
-    for (int block = 0; block < blocks; ++block) {
-      atom.load(to, from, bytes, full);
-      from += p.block_bytes;
-      to += p.slab_bytes << schedule.k_shift;
+    const int blocks = max(0, min_of(schedule.row_blocks, p_.row_blocks - first_block));
+    const int bytes = min_of(schedule.k_groups(), range_.count - done) * p_.slab_bytes;
+    const uint8_t* from = p_.packed + first_block * p_.block_bytes + (range_.first + done) * p_.slab_bytes;
+    uint8_t* to = shared_.weights(stage);
+    Mbarrier& full = shared_.barriers().pipeline.full(stage);
+    full.arrive_expecting(blocks * bytes + schedule.x_stage_bytes);
+#pragma unroll
+    for (int block = 0; block < kTile.groups; ++block) {
+      if (block < blocks) weights_.load(to, from, bytes, full);
+      from += p_.block_bytes;
+      to += p_.slab_bytes << schedule.k_shift;
     }
-  });
-}
+  }
 
-template <WgmmaTile kTile>
-__device__ __forceinline__ void produce_activations(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  const WgmmaSchedule& schedule = p.schedule;
-  const TmaAtom<typename WgmmaShared<kTile>::XPanel> atom{&p.x};
-  wait_for_predecessor();
-  admit_successor();
-  for_each_stage(schedule, [&](TileIndex tile, RingPosition position, int slab, int slabs) {
+  __device__ __forceinline__ void load_x(TileIndex tile, int done, int stage) const {
+    const WgmmaSchedule& schedule = p_.schedule;
     const auto from = [&](int panel) {
-      return Coord{tile.tokens * kTile.tokens, slab * kSlabColumns + panel * kPanelColumns - p.lead};
+      return Coord{tile.tokens * kTile.tokens, (range_.first + done) * kSlabColumns + panel * kPanelColumns - p_.lead};
     };
-    Mbarrier& full = shared.barriers().pipeline.acquire(position, slabs * kTile.x_slab_bytes());
-    if (schedule.share > 1) {
+    Mbarrier& full = shared_.barriers().pipeline.full(stage);
+    if (kTile.can_share() && schedule.share > 1) {
       // Each of the two blocks fetches one panel for both.
-      atom.multicast(shared.x(position.stage, cluster_rank()), from(cluster_rank()), full, schedule.share);
+      x_.multicast(shared_.x(stage, cluster_rank()), from(cluster_rank()), full, schedule.share);
       return;
     }
+    int panel = 0;
 #pragma unroll 1
-    for (int panel = 0; panel < 2 * slabs; ++panel) atom.load(shared.x(position.stage, panel), from(panel), full);
-  });
-}
+    do {
+      x_.load(shared_.x(stage, panel), from(panel), p_.x_panels, full);
+      panel += p_.x_panels;
+    } while (panel < 2 * schedule.k_groups());
+  }
+
+  const WgmmaParams& p_;
+  WgmmaShared<kTile> shared_;
+  SlabRange range_;
+  BulkAtom weights_;
+  TmaAtom<typename WgmmaShared<kTile>::XPanel> x_;
+};
 
 }  // namespace tw::gpu

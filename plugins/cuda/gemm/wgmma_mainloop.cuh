@@ -9,28 +9,30 @@
 namespace tw::gpu {
 
 // A consumer warp's part of a tile.
-template <WgmmaTile kTile>
 struct WarpRole {
   int warp;
   int k_group;
-  int first_band;  // In the tile. A warp's bands are neighbours, so that its stores are wider.
-  int slab;        // Where they lie in a stage.
+  int band;  // In the tile.
 
-  __device__ __forceinline__ WarpRole(const WgmmaSchedule& schedule, int warp_in_block) : warp(warp_in_block) {
-    const int group = warp / kGroupWarps;
-    k_group = group & (schedule.k_groups() - 1);
-    first_band = ((group >> schedule.k_shift) * kGroupWarps + warp % kGroupWarps) * kTile.blocks;
-    slab = (first_band / kGroupWarps << schedule.k_shift) + k_group;
+  __device__ __forceinline__ WarpRole(const WgmmaSchedule& schedule, unsigned warp_in_block)
+      : warp(static_cast<int>(warp_in_block)),
+        k_group(group() & (schedule.k_groups() - 1)),
+        band((group() >> schedule.k_shift) * kGroupWarps + band_in_slab()) {}
+
+  // Also the place of its slab in a stage.
+  [[nodiscard]] __device__ __forceinline__ int group() const { return static_cast<unsigned>(warp) / kGroupWarps; }
+  [[nodiscard]] __device__ __forceinline__ int band_in_slab() const {
+    return static_cast<unsigned>(warp) % kGroupWarps;
   }
 };
 
 template <WgmmaTile kTile>
 struct Accumulators {
-  float sums[kTile.blocks][kTile.tokens / 2];
+  float sums[kTile.tokens / 2];
 
   // The MMA's rows r and r + 8 are the weight's rows 2r and 2r + 1.
-  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int block, int index) const {
-    const float* four = sums[block] + 4 * index;
+  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int index) const {
+    const float* four = sums + 4 * index;
     return {{four[0], four[2], four[1], four[3]}};
   }
 };
@@ -38,93 +40,86 @@ struct Accumulators {
 inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 using PanelFragments = uint32_t[kPanelSteps][4];
 
-// A warp's weights in one stage. It decodes them in batches: one panel of one band each.
-template <WgmmaTile kTile, FloatType kType, DecodeMath kMath, int kSpan>
-class SlabReader {
+// A warp's band of one slab after another.
+template <FloatType kType, DecodeMath kMath, int kSpan>
+class BandReader {
  public:
-  static constexpr int kBatches = 2 * kTile.blocks;
-
-  __device__ __forceinline__ SlabReader(const DecodePlan& plan, WarpRole<kTile> role)
-      : plan_(plan), band_(role.first_band % kGroupWarps) {}
+  __device__ __forceinline__ BandReader(const DecodePlan& plan, int band)
+      : plan_(plan), band_offset_(band * BandTile::kBytes), params_(plan, band * kBandRows / 2 + lane_index() / 4) {}
 
   __device__ __forceinline__ void open(const uint8_t* slab) {
     slab_ = slab;
-#pragma unroll
-    for (int block = 0; block < kTile.blocks; ++block) {
-      const BandTile tile{reinterpret_cast<const uint32_t*>(slab + (band_ + block) * BandTile::kBytes)};
-      codes_[block] = BandCopy::load(tile, lane_index());
-    }
+    codes_ = BandCopy::load(BandTile{reinterpret_cast<const uint32_t*>(slab + band_offset_)}, lane_index());
   }
 
-  __device__ __forceinline__ void decode(int batch, PanelFragments& a) {
-    const int panel = batch / kTile.blocks;
-    const int block = batch % kTile.blocks;
-    const int pair = (band_ + block) * (kBandRows / 2) + lane_index() / 4;
+  __device__ __forceinline__ void decode(int panel, PanelFragments& a) {
 #pragma unroll
     for (int step = 0; step < kPanelSteps; ++step) {
       const int column = panel * kPanelColumns + step * kStepColumns;
-      if (column % kSpan == 0) decoders_[block].load(plan_, slab_, column >> plan_.span_shift, pair);
-      decoders_[block].decode(codes_[block].at[panel], step, a[step]);
+      if (column % kSpan == 0) decoder_.load(plan_, slab_, params_, (column >> plan_.span_shift) * (kSlabRows / 2));
+      decoder_.decode(codes_.at[panel], step, a[step]);
     }
     pin(a);
   }
 
  private:
   const DecodePlan& plan_;
-  int band_;
+  int band_offset_;
+  ParamOffsets params_;
   const uint8_t* slab_ = nullptr;
-  BandCopy::Fragment codes_[kTile.blocks];
-  Decoder<kType, kMath> decoders_[kTile.blocks];
+  BandCopy::Fragment codes_;
+  Decoder<kType, kMath> decoder_;
 };
 
-// `x` is the address of the stage's first panel, in units of 16 bytes.
+// `x` describes the panel.
 template <WgmmaTile kTile, FloatType kType>
-__device__ __forceinline__ void issue_batch(int batch, const PanelFragments& a, uint32_t x, Accumulators<kTile>& acc) {
+__device__ __forceinline__ void multiply_panel(const PanelFragments& a, uint64_t x, Accumulators<kTile>& acc) {
   wgmma_fence();
 #pragma unroll
   for (int step = 0; step < kPanelSteps; ++step) {
-    const int offset = batch / kTile.blocks * WgmmaShared<kTile>::XPanel::kBytes + step * kStepColumns * 2;
-    wgmma<kType, kTile.tokens>(acc.sums[batch % kTile.blocks], a[step], wgmma_descriptor(x + offset / 16));
+    wgmma<kType, kTile.tokens>(acc.sums, a[step], x + step * kStepColumns * 2 / 16);
   }
   wgmma_commit();
 }
 
-// While the tensor cores work on one batch, the next is decoded into other registers. No MMA stays in flight from one
+// While the tensor cores work on one panel, the next is decoded into other registers. No MMA stays in flight from one
 // pass of the loop to the next: ptxas would then serialise them all.
 template <WgmmaTile kTile, FloatType kType, DecodeMath kMath, int kSpan>
-__device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole<kTile> role,
+__device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
                                                RingPosition& position, Accumulators<kTile>& acc) {
-  using Reader = SlabReader<kTile, kType, kMath, kSpan>;
   const WgmmaSchedule& schedule = p.schedule;
-  Pipeline& pipeline = shared.barriers().pipeline;
-  const Pipeline::Releaser releaser(pipeline, schedule.share > 1 ? 0 : cluster_rank(), schedule.share);
-  Reader reader(p.decode, role);
+  const Pipeline::Releaser releaser = shared.releaser();
+  const int slab_offset = warp_uniform(schedule.weights_offset + role.group() * p.slab_bytes);
+  const uint32_t first_x = warp_uniform(shared_address(shared.x(0, 2 * role.k_group).data) / 16);
+  const int x_step = warp_uniform(schedule.x_stage_bytes / 16);
+  BandReader<kType, kMath, kSpan> reader(p.decode, role.band_in_slab());
   PanelFragments a[2];
   const auto start_stage = [&](bool exists) {
-    pipeline.wait_if(exists, position);
-    reader.open(shared.weights(position.stage) + role.slab * p.slab_bytes);
+    if (exists) shared.barriers().pipeline.wait_until_full(position);
+    reader.open(shared.base + slab_offset + position.stage * schedule.weight_stage_bytes);
     reader.decode(0, a[0]);
   };
 
-  int left = schedule.slabs(cluster_rank()).count - role.k_group;
+  TW_TRACE(threadIdx.x == 0, 4);
+#ifdef TW_TRACING
+  shared.barriers().pipeline.wait_until_full(position);
+  TW_TRACE(threadIdx.x == 0, 5);
+#endif
+  int left = ((schedule.slabs(cluster_rank()).count - role.k_group - 1) >> schedule.k_shift) + 1;
   if constexpr (kTile.looks_ahead) start_stage(true);
 #pragma unroll 1
   do {
     if constexpr (!kTile.looks_ahead) start_stage(true);
     const int stage = position.stage;
-    const uint32_t x = shared_address(shared.x(stage, 2 * role.k_group).data) / 16;
+    const uint64_t x = wgmma_descriptor(first_x + stage * x_step);
     position.advance(schedule.stages);
-    left -= schedule.k_groups();
-#pragma unroll
-    for (int batch = 0; batch < Reader::kBatches; ++batch) {
-      issue_batch<kTile, kType>(batch, a[batch % 2], x, acc);
-      if (batch + 1 < Reader::kBatches) {
-        if (batch > 0) wgmma_wait<1>();
-        reader.decode(batch + 1, a[(batch + 1) % 2]);
-      } else if constexpr (kTile.looks_ahead) {
-        wgmma_wait<1>();
-        start_stage(left > 0);  // After the last stage, what this decodes is never used.
-      }
+    --left;
+    multiply_panel<kTile, kType>(a[0], x, acc);
+    reader.decode(1, a[1]);
+    multiply_panel<kTile, kType>(a[1], x + WgmmaShared<kTile>::XPanel::kBytes / 16, acc);
+    if constexpr (kTile.looks_ahead) {
+      wgmma_wait<1>();
+      start_stage(left > 0);  // After the last stage, what this decodes is never used.
     }
     wgmma_wait<0>();
     releaser.release(stage);
@@ -133,29 +128,18 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
 }
 
 // Each way of decoding has a loop of its own; all else in the kernel is shared.
-template <WgmmaTile kTile, FloatType kType>
-__device__ __forceinline__ void multiply_tile(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole<kTile> role,
+template <WgmmaTile kTile, FloatType kType, size_t kIndex = 0>
+__device__ __forceinline__ void multiply_tile(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
                                               RingPosition& position, Accumulators<kTile>& acc) {
-  acc = {};
-  pin(acc.sums);
-  const auto with_math = [&]<DecodeMath kMath>() {
-    if (p.decode.fine()) {
-      multiply_slabs<kTile, kType, kMath, fine_span(kMath)>(p, shared, role, position, acc);
-    } else {
-      multiply_slabs<kTile, kType, kMath, kSlabColumns>(p, shared, role, position, acc);
-    }
-  };
-  if (p.decode.math == DecodeMath::kNative) {
-    with_math.template operator()<DecodeMath::kNative>();
-    return;
-  }
-  if constexpr (kType == FloatType::kBf16) {
-    if (p.decode.math == DecodeMath::kTwoTerms) {
-      with_math.template operator()<DecodeMath::kTwoTerms>();
+  constexpr DecodeVariant kVariant = kDecodeVariants[kIndex];
+  constexpr bool kLast = kIndex + 1 == sizeof kDecodeVariants / sizeof kVariant;
+  if constexpr (kVariant.math != DecodeMath::kTwoTerms || kType == FloatType::kBf16) {
+    if (kLast || p.decode.variant == kIndex) {
+      multiply_slabs<kTile, kType, kVariant.math, kVariant.span>(p, shared, role, position, acc);
       return;
     }
   }
-  with_math.template operator()<DecodeMath::kFloat>();
+  if constexpr (!kLast) multiply_tile<kTile, kType, kIndex + 1>(p, shared, role, position, acc);
 }
 
 }  // namespace tw::gpu

@@ -6,100 +6,183 @@
 
 namespace tw::gpu {
 
+struct TileOrigin {
+  int token;
+  int row;
+};
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ TileOrigin origin_of(const WgmmaParams& p, TileIndex tile) {
+  return {p.first_token + tile.tokens * kTile.tokens, tile.rows * p.schedule.row_blocks * kSlabRows};
+}
+
+// A consumer warp's part.
 template <WgmmaTile kTile, FloatType kType>
 class TileOutput {
  public:
-  __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole<kTile> role,
-                                        TileIndex tile)
-      : p_(p),
-        shared_(shared),
-        role_(role),
-        token_(p.first_token + tile.tokens * kTile.tokens),
-        row_(tile.rows * p.schedule.row_blocks * kSlabRows) {}
+  // Made before the tile is multiplied.
+  __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role, TileIndex tile)
+      : p_(p), shared_(shared), role_(role), origin_(origin_of<kTile>(p, tile)) {
+    prefetch_addends(p.epilogue, origin_.token, kTile.tokens, origin_.row + role.band / kGroupWarps * kSlabRows,
+                     threadIdx.x % kGroupThreads, kGroupThreads);
+  }
 
-  __device__ __forceinline__ void write(const Accumulators<kTile>& acc) const {
+  __device__ __forceinline__ void write(const Accumulators<kTile>& acc, RingPosition& position) const {
     const bool reduces = p_.schedule.reduces();
     if (reduces) exchange_partials(shared_, role_, acc);
+    TW_TRACE_(threadIdx.x == 0, 7);
     wait_for_predecessor();
-    if (!p_.direct) {
-      finish(acc);
+    if (p_.path == OutputPath::kGeneral) {
+      finish(acc, position);
     } else if (reduces) {
-      store_reduced();
+      for_each_run(owned_share(), [&](const StoredChunks& chunks) { store(chunks); });
+    } else if constexpr (kTile.stages_output()) {
+      stage_rounded(acc, position);
     } else {
-      store_own(acc);
+      const PlainEpilogue<kType> epilogue(p_.epilogue, own_row(), factor());
+#pragma unroll
+      for (int i = 0; i < kChunks; ++i) {
+        epilogue.store(acc.chunk(i), output_window(p_.epilogue, origin_.token, own_row()), {i * kChunkTokens, 0});
+      }
     }
   }
 
  private:
-  static constexpr int kWarps = kTile.consumer_warps();
-  static constexpr int kOwnChunks = kTile.blocks * kTile.token_chunks();
+  using Panel = typename WgmmaShared<kTile>::XPanel;
+  static constexpr int kChunks = kTile.token_chunks();  // In a band.
 
-  // The `index`th chunk that this block owns.
-  [[nodiscard]] __device__ __forceinline__ Chunk reduced_chunk(int index) const {
-    const unsigned number = index * p_.schedule.split + cluster_rank();
-    return {add_partials(shared_, index), token_ + static_cast<int>(number % kTile.token_chunks()) * kChunkTokens,
-            row_ + static_cast<int>(number / kTile.token_chunks()) * kBandRows};
+  // Chunks in shared memory, by their numbers in the tile.
+  struct Share {
+    float* first;
+    int number;
+    int end;
+  };
+
+  [[nodiscard]] __device__ __forceinline__ float factor() const { return p_.decode.inverse_range_factor; }
+  [[nodiscard]] __device__ __forceinline__ int own_row() const { return origin_.row + role_.band * kBandRows; }
+
+  // This warp's part of what the block owns after `exchange_partials`.
+  [[nodiscard]] __device__ __forceinline__ Share owned_share() const {
+    const WgmmaSchedule& schedule = p_.schedule;
+    const int each = ceil_div<unsigned>(schedule.chunks_each, kTile.consumer_warps());
+    const int index = role_.warp * each;
+    const int first = cluster_rank() * schedule.chunks_each;
+    return {shared_.partials(index), first + index, first + min_of(index + each, owned_chunks<kTile>(schedule))};
   }
 
-  __device__ __forceinline__ void store_reduced() const {
+  // Cuts a share where it passes from one band to the next.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_run(Share share, const Visit& visit) const {
+    const int parts = p_.schedule.partial_sums();
 #pragma unroll 1
-    for (int index = role_.warp; index < owned_chunks<kTile>(p_.schedule); index += kWarps) {
-      const Chunk chunk = reduced_chunk(index);
-      DirectOutput<kType>(p_.epilogue, chunk.token, chunk.row).store(chunk.sums, p_.decode.inverse_range_factor, 0);
+    while (share.number < share.end) {
+      const int band = static_cast<unsigned>(share.number) / kChunks;
+      const int skipped = share.number - band * kChunks;
+      const int count = min_of(kChunks - skipped, share.end - share.number);
+      visit(StoredChunks{share.first, count, parts, origin_.token + skipped * kChunkTokens,
+                         origin_.row + band * kBandRows});
+      share.first += count * parts * kChunkFloats;
+      share.number += count;
     }
   }
 
-  __device__ __forceinline__ void store_own(const Accumulators<kTile>& acc) const {
-#pragma unroll
-    for (int block = 0; block < kTile.blocks; ++block) {
-      const DirectOutput<kType> output(p_.epilogue, token_, row_ + (role_.first_band + block) * kBandRows);
-#pragma unroll
-      for (int i = 0; i < kTile.token_chunks(); ++i) {
-        output.store(acc.chunk(block, i), p_.decode.inverse_range_factor, i * kChunkTokens);
-      }
+  __device__ __forceinline__ void store(const StoredChunks& chunks) const {
+    const PlainEpilogue<kType> epilogue(p_.epilogue, chunks.row, factor());
+    const GlobalTile<uint16_t> window = output_window(p_.epilogue, chunks.token, chunks.row);
+#pragma unroll 1
+    for (int i = 0; i < chunks.count; ++i) {
+      epilogue.store(chunks.load<ChunkCopy>(i, lane_index()).at[0], window, {i * kChunkTokens, 0});
     }
   }
 
-  // Registers cannot be indexed, so each pass picks its two chunks from an unrolled list.
-  __device__ __forceinline__ void pick_own(const Accumulators<kTile>& acc, int pass, Chunk (&chunks)[2]) const {
-#pragma unroll
-    for (int i = 0; i < kOwnChunks; ++i) {
-      if (i / 2 == pass) chunks[i % 2].sums = acc.chunk(i % kTile.blocks, i / kTile.blocks);
-    }
-#pragma unroll
-    for (int half = 0; half < min_of(2, kOwnChunks); ++half) {
-      const int i = 2 * pass + half;
-      chunks[half].token = token_ + i / kTile.blocks * kChunkTokens;
-      chunks[half].row = row_ + (role_.first_band + i % kTile.blocks) * kBandRows;
+  // Steps over `count` of the tile's output stages, which other warpgroups use.
+  __device__ __forceinline__ void pass_stages(int count, RingPosition& position) const {
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) {
+      shared_.barriers().pipeline.wait_until_full(position);
+      shared_.releaser().release(position.stage);
+      position.advance(p_.schedule.stages);
     }
   }
 
-  // The loop stays rolled, so that the kernel holds the whole epilogue once.
-  __device__ __forceinline__ void finish(const Accumulators<kTile>& acc) const {
+  // Returns this warpgroup's output stage, which is the tile's `index`th.
+  __device__ __forceinline__ int take_stage(int index, RingPosition& position) const {
+    pass_stages(index, position);
+    shared_.barriers().pipeline.wait_until_full(position);
+    const int stage = position.stage;
+    position.advance(p_.schedule.stages);
+    return stage;
+  }
+
+  __device__ __forceinline__ void stage_rounded(const Accumulators<kTile>& acc, RingPosition& position) const {
+    using Eight = SharedTile<uint16_t, kChunkTokens, Panel::kColumns, typename Panel::Swizzle>;
+    const PlainEpilogue<kType> epilogue(p_.epilogue, own_row(), factor());
+    const int index = role_.group() / 2;
+    const int stage = take_stage(index, position);
+    const Panel panel = shared_.x(stage, role_.group() % 2);
+#pragma unroll
+    for (int i = 0; i < kChunks; ++i) {
+      epilogue.store(acc.chunk(i), Eight{panel.address({i * kChunkTokens, 0})}, {0, role_.band_in_slab() * kBandRows});
+    }
+    TmaAtom<Panel>::publish_writes();
+    shared_.output_staged(role_.group()).sync();
+    if (role_.band_in_slab() != 0) shared_.releaser().release(stage);  // `store_staged` stands in for the first warp.
+    pass_stages(p_.output_stages - index - 1, position);
+  }
+
+  // Both sources meet in one loop, so that the kernel holds the whole epilogue once.
+  __device__ __forceinline__ void finish(const Accumulators<kTile>& acc, RingPosition& position) const {
     const bool reduces = p_.schedule.reduces();
-    const int owned = owned_chunks<kTile>(p_.schedule);
-    const int passes = reduces ? ceil_div(owned - role_.warp, 2 * kWarps) : ceil_div(kOwnChunks, 2);
-#pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass) {
-      Chunk chunks[2] = {{{}, p_.epilogue.rows, 0}, {{}, p_.epilogue.rows, 0}};
-      if (reduces) {
+    Share share = owned_share();
+    int stage = 0;
+    if (!reduces) {
+      stage = take_stage(role_.group(), position);
+      share = {reinterpret_cast<float*>(shared_.x(stage, 0).data) + role_.band_in_slab() * kChunks * kChunkFloats,
+               role_.band * kChunks, (role_.band + 1) * kChunks};
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const int index = role_.warp + (2 * pass + half) * kWarps;
-          if (index < owned) chunks[half] = reduced_chunk(index);
-        }
-      } else {
-        pick_own(acc, pass, chunks);
-      }
-      finish_chunks(p_.epilogue, chunks, p_.decode.inverse_range_factor, shared_.exchange(role_.warp));
+      for (int i = 0; i < kChunks; ++i)
+        ChunkCopy::store(ChunkTile{share.first + i * kChunkFloats}, lane_index(), {acc.chunk(i)});
+      __syncwarp();
+    }
+    for_each_run(share, [&](const StoredChunks& chunks) { finish_chunks(p_.epilogue, chunks, factor()); });
+    if (!reduces) {
+      TmaAtom<Panel>::publish_writes();  // The copy engine writes here next.
+      __syncwarp();
+      shared_.releaser().release(stage);
+      pass_stages(kTile.groups - role_.group() - 1, position);
     }
   }
 
   const WgmmaParams& p_;
   WgmmaShared<kTile> shared_;
-  WarpRole<kTile> role_;
-  int token_;  // The tile's first of each.
-  int row_;
+  WarpRole role_;
+  TileOrigin origin_;
 };
+
+// The storing warp's part of the staged path.
+template <WgmmaTile kTile>
+__device__ __forceinline__ void store_staged(const WgmmaParams& p, WgmmaShared<kTile> shared) {
+  const WgmmaSchedule& schedule = p.schedule;
+  const TmaAtom<typename WgmmaShared<kTile>::XPanel> atom{p.y};
+  const bool leads = lane_index() == 0;
+  if (leads) atom.prefetch_map();
+  int stage = 0;
+  for (const TileIndex tile : BlockTiles(schedule)) {
+    const TileOrigin origin = origin_of<kTile>(p, tile);
+    stage += schedule.slabs_each;
+#pragma unroll
+    for (int first = 0; first < kTile.groups; first += 2, ++stage) {
+      const int end = min_of(first + 2, kTile.groups);
+      stage %= schedule.stages;
+      for (int group = first; group < end; ++group) {
+        shared.output_staged(group).sync();
+        if (leads) atom.store(shared.x(stage, group - first), {origin.token, origin.row + group * kSlabRows});
+      }
+      if (leads) atom.drain_stores();
+      __syncwarp();
+      for (int group = first; group < end; ++group) shared.releaser().release(stage);
+    }
+  }
+}
 
 }  // namespace tw::gpu

@@ -27,11 +27,23 @@ std::vector<WgmmaTile> tiles_of(std::span<const WgmmaEntry> entries) {
   return tiles;
 }
 
-bool is_direct(const Epilogue& e, FloatType compute) {
+bool is_plain(const Epilogue& e, FloatType compute) {
   const auto is_constant = [](const Scalar<float>& s, float value) { return s.address == nullptr && s.value == value; };
   return e.y.type == compute && e.y.vectorizable && e.columns % 2 == 0 && e.bias.row_stride == 0 && e.head_size == 1 &&
          !e.gated && e.activation == TW_ACTIVATION_NONE && !e.has_dropout && e.mask.data == nullptr &&
          e.residual.data == nullptr && is_constant(e.alpha, 1) && is_constant(e.beta, 0);
+}
+
+OutputPath choose_path(const Epilogue& e, FloatType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+  if (!is_plain(e, compute)) return OutputPath::kGeneral;
+  if (schedule.reduces() || !tile.stages_output()) return OutputPath::kDirect;
+  return suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
+}
+
+// A warpgroup's output fills half a stage's x in 16 bits, and all of it in FP32. Partial sums have their own place.
+int output_stages(OutputPath path, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+  if (schedule.reduces() || path == OutputPath::kDirect) return 0;
+  return path == OutputPath::kStaged ? ceil_div(tile.groups, 2) : tile.groups;
 }
 
 class WgmmaPlan final : public LinearPlan {
@@ -105,20 +117,33 @@ class WgmmaPlan final : public LinearPlan {
 
   void multiply(const LinearCall& call, const Activations& x, bool overlap) const {
     const auto [choice, schedule, time] = selector_.best(call.weight, x.rows);
-    WgmmaParams params{.x = make_tensor_map(x.matrix, x.rows, x.columns, choice.tile.tokens),
+    const WgmmaTile& tile = choice.tile;
+    const bool whole_panels = x.columns % kTmaTileColumns == 0 && x.lead % kTmaTileColumns == 0;
+    const int x_panels = whole_panels && schedule.share == 1 && !getenv("TW_NOFOLD") ? 2 * schedule.k_groups() : 1;
+    const OutputPath path = choose_path(call.epilogue, compute_, tile, schedule);
+    WgmmaParams params{.x = make_tensor_map(x.matrix, x.rows, x.columns, tile.tokens, x_panels),
                        .packed = call.packed,
                        .block_bytes = call.weight.block_bytes(),
                        .slab_bytes = call.weight.slab_bytes(),
                        .row_blocks = call.weight.row_blocks(),
+                       .early_stages = overlap ? schedule.stages : 1,
                        .schedule = schedule,
+                       .x_panels = x_panels,
                        .lead = x.lead,
                        .first_token = x.first_token,
-                       .direct = is_direct(call.epilogue, compute_),
+                       .output_stages = output_stages(path, tile, schedule),
+                       .path = path,
                        .decode = plan_decode(call.weight, compute_),
                        .epilogue = call.epilogue};
-    params.epilogue.rows = x.first_token + x.rows;
+    if (const char* t = getenv("TW_EARLY")) params.early_stages = std::min(schedule.stages, atoi(t));
+    Epilogue& e = params.epilogue;
+    e.rows = x.first_token + x.rows;
+    if (path == OutputPath::kStaged) params.y = make_tensor_map(e.y, e.rows, e.columns, tile.tokens);
     if (const char* t = getenv("TW_TUNE"))
       sscanf(t, "%d,%d,%d,%d", params.tune, params.tune + 1, params.tune + 2, params.tune + 3);
+    static int launches = 0;
+    if (const char* t = getenv("TW_TRACE"))
+      params.trace = reinterpret_cast<unsigned long long*>(strtoull(t, nullptr, 10)) + launches++ % 4 * 16 * 1024;
     kernels_[choice.tile_index].launch({.grid_x = schedule.cluster(),
                                         .grid_y = schedule.clusters,
                                         .threads = choice.tile.threads(),

@@ -8,6 +8,8 @@ namespace tw::gpu {
 inline constexpr int kMaxCluster = 8;
 inline constexpr int kBarrierBytes = 1024;  // At the start of shared memory; the ring of x needs this alignment.
 
+inline constexpr int kInverseBits = 20;  // Enough to divide any of a tile's chunk numbers exactly.
+
 struct TileIndex {
   int rows;
   int tokens;
@@ -29,13 +31,13 @@ struct WgmmaSchedule {
   int clusters = 0;  // If fewer than the units, each takes several; never if `reduces`.
   int slabs_each = 0;
   int slabs_left_over = 0;
-  uint32_t inverse_split = 0;  // 2^16 / split, rounded up.
+  int chunks_each = 0;               // Of a tile's, for each block that divides its K to finish.
+  uint32_t inverse_chunks_each = 0;  // In units of 2^-kInverseBits, rounded up.
 
   int stages = 0;
   int x_stage_bytes = 0;
   int weight_stage_bytes = 0;
-  int weights_offset = 0;  // In shared memory, as are the next two.
-  int exchange_offset = 0;
+  int weights_offset = 0;  // In shared memory, as is the next.
   int partials_offset = 0;
   bool partials_reuse_ring = false;
   int shared_bytes = 0;
@@ -45,9 +47,8 @@ struct WgmmaSchedule {
   [[nodiscard]] TW_HOST_DEVICE bool reduces() const { return partial_sums() > 1; }
   [[nodiscard]] TW_HOST_DEVICE int cluster() const { return split * share; }
   [[nodiscard]] TW_HOST_DEVICE int units() const { return row_units * token_tiles; }
-  // Exact for the few hundred chunks of a tile.
-  [[nodiscard]] TW_HOST_DEVICE int divide_by_split(int value) const {
-    return static_cast<int>(value * inverse_split >> 16);
+  [[nodiscard]] TW_HOST_DEVICE int owner_of_chunk(int number) const {
+    return static_cast<int>(number * inverse_chunks_each >> kInverseBits);
   }
 
   // Units run down the rows for eight token tiles at a time, so that this part of x stays in L2.

@@ -7,6 +7,8 @@
 
 namespace tw::gpu {
 
+__device__ __forceinline__ int cluster_rank() { return static_cast<int>(blockIdx.x); }
+
 struct WgmmaBarriers {
   Pipeline pipeline;
   Mbarrier partials;
@@ -32,26 +34,43 @@ struct WgmmaShared {
   [[nodiscard]] __device__ __forceinline__ uint8_t* weights(int stage) const {
     return base + schedule.weights_offset + stage * schedule.weight_stage_bytes;
   }
-  [[nodiscard]] __device__ __forceinline__ float* exchange(int warp) const {
-    return reinterpret_cast<float*>(base + schedule.exchange_offset + warp * kExchangeBytes);
+  // The parts of K's sums for the `index`th chunk that this block finishes.
+  [[nodiscard]] __device__ __forceinline__ float* partials(int index) const {
+    return reinterpret_cast<float*>(base + schedule.partials_offset) + index * schedule.partial_sums() * kChunkFloats;
   }
-  // One part of K's sums for the `index`th chunk that this block finishes.
-  [[nodiscard]] __device__ __forceinline__ ChunkTile partial(int index, int part) const {
-    return {reinterpret_cast<float*>(base + schedule.partials_offset) +
-            (index * schedule.partial_sums() + part) * kChunkFloats};
+
+  [[nodiscard]] __device__ __forceinline__ Pipeline::Releaser releaser() const {
+    return {barriers().pipeline, schedule.share > 1 ? 0 : cluster_rank(), schedule.share};
+  }
+
+  // The block's hardware barriers.
+  __device__ __forceinline__ static NamedBarrier started() { return {1, kTile.threads()}; }
+  __device__ __forceinline__ static NamedBarrier consumers() { return {2, kTile.groups * kGroupThreads}; }
+  __device__ __forceinline__ static NamedBarrier output_staged(int group) {
+    return {3 + group, kGroupThreads + kWarpThreads};
   }
 };
 
-__device__ __forceinline__ int cluster_rank() { return static_cast<int>(blockIdx.x); }
+// This block's tiles, as a range. All its warps follow this order.
+class BlockTiles {
+ public:
+  struct End {};
 
-// Calls `visit` for each tile of this block. Producers and consumers all follow this order.
-template <typename Visit>
-__device__ __forceinline__ void for_each_tile(const WgmmaSchedule& schedule, const Visit& visit) {
-  int unit = static_cast<int>(blockIdx.y);
-  do {
-    visit(schedule.tile(unit, cluster_rank()));
-    unit += schedule.clusters;
-  } while (unit < schedule.units());
-}
+  __device__ __forceinline__ explicit BlockTiles(const WgmmaSchedule& schedule) : schedule_(schedule) {}
+
+  [[nodiscard]] __device__ __forceinline__ BlockTiles begin() const { return *this; }
+  [[nodiscard]] __device__ __forceinline__ static End end() { return {}; }
+  __device__ __forceinline__ TileIndex operator*() const { return schedule_.tile(unit_, cluster_rank()); }
+  __device__ __forceinline__ bool operator!=(End /*end*/) const { return more_; }
+  __device__ __forceinline__ void operator++() {
+    unit_ += schedule_.clusters;
+    more_ = unit_ < schedule_.units();
+  }
+
+ private:
+  const WgmmaSchedule& schedule_;
+  int unit_ = static_cast<int>(blockIdx.y);
+  bool more_ = true;
+};
 
 }  // namespace tw::gpu

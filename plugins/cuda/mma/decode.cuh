@@ -6,15 +6,10 @@
 
 #include <type_traits>
 
-#include "cuda/copy/tiled_copy.h"
+#include "cuda/mma/band_layout.h"
 #include "cuda/mma/decode_plan.h"
 
 namespace tw::gpu {
-
-// A warp's codes in one slab: a row of words for each panel, four of them a thread.
-using BandTile = SharedTile<const uint32_t, kSlabColumns / kPanelColumns, kPanelBytes / 4>;
-using BandCopy = TiledCopy<VectorAtom<uint32_t, 4>, Layout<1, 32>, Layout<BandTile::kRows, 1>>;
-using PanelCodes = BandCopy::Atom::Value;
 
 template <FloatType kType>
 using Pair = std::conditional_t<kType == FloatType::kF16, __half2, __nv_bfloat162>;
@@ -38,28 +33,37 @@ __device__ __forceinline__ PairType both(PairType pair, int row) {
   return row == 0 ? PairType(pair.x, pair.x) : PairType(pair.y, pair.y);
 }
 
+// Where the parameters of a thread's two rows lie in a slab's first span.
+struct ParamOffsets {
+  int scales;
+  int zeros;
+
+  __device__ __forceinline__ ParamOffsets(const DecodePlan& plan, int pair)
+      : scales(kSlabCodeBytes + pair * 2 * size_of(plan.param_type)), zeros(plan.zeros_offset + pair) {}
+};
+
 // The parameters of one span of a thread's two rows, and the arithmetic that applies them.
 template <FloatType kType, DecodeMath kMath>
 class Decoder {
  public:
-  __device__ __forceinline__ void load(const DecodePlan& plan, const uint8_t* slab, int span, int pair) {
-    const int index = span * (kSlabRows / 2) + pair;
-    const uint32_t zeros = plan.has_zeros ? slab[plan.zeros_offset + index] : plan.common_zeros;
+  // `pairs` leads from the thread's own pair in the first span to the one that is wanted.
+  __device__ __forceinline__ void load(const DecodePlan& plan, const uint8_t* slab, ParamOffsets own, int pairs) {
+    const uint32_t zeros = slab[own.zeros + pairs] * plan.zeros_factor + plan.zeros_addend;
 #pragma unroll
-    for (int row = 0; row < 2; ++row) zeros_[row] = biased_codes<kStepType>(zeros * 0x00010001, row);
+    for (int row = 0; row < 2; ++row) zeros_[row] = biased_codes<kStepType>(zeros, row);
 
-    const uint8_t* scales = slab + kSlabCodeBytes;
-    const uint8_t* extras = slab + plan.extras_offset;
-    if constexpr (kMath == DecodeMath::kNative) {
-      scale_ = reinterpret_cast<const Param*>(scales)[index];
-      second_ = bits_as<Param>(plan.extra != Extra::kNone ? reinterpret_cast<const uint32_t*>(extras)[index] : 0U);
+    const uint8_t* scales = slab + own.scales;
+    const uint8_t* extras = scales + (plan.extras_offset - kSlabCodeBytes);
+    if constexpr (kMath == DecodeMath::kNative || kMath == DecodeMath::kNativeOffset) {
+      scale_ = reinterpret_cast<const Param*>(scales)[pairs];
+      if constexpr (kMath == DecodeMath::kNativeOffset) second_ = reinterpret_cast<const Param*>(extras)[pairs];
     } else if constexpr (kMath == DecodeMath::kTwoTerms) {
-      const float2 exact = __half22float2(reinterpret_cast<const __half2*>(scales)[index]);
+      const float2 exact = __half22float2(reinterpret_cast<const __half2*>(scales)[pairs]);
       scale_ = __float22bfloat162_rn(exact);
       second_ = __floats2bfloat162_rn(exact.x - __low2float(scale_), exact.y - __high2float(scale_));
     } else {
-      const float2 scale = load_floats(scales, index, plan.param_type);
-      float2 addend = plan.extra != Extra::kNone ? load_floats(extras, index, plan.param_type) : float2{};
+      const float2 scale = load_floats(scales, pairs, plan.param_type);
+      float2 addend = plan.extra != Extra::kNone ? load_floats(extras, pairs, plan.param_type) : float2{};
       if (plan.extra == Extra::kFloatZero) addend = {-addend.x * scale.x, -addend.y * scale.y};
       scale_ = {scale.x * plan.range_factor, scale.y * plan.range_factor};
       second_ = {addend.x * plan.range_factor, addend.y * plan.range_factor};
@@ -69,7 +73,7 @@ class Decoder {
   // `step` counts within the panel.
   __device__ __forceinline__ void decode(const PanelCodes& codes, int step, uint32_t (&a)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[i] = weights(codes.at[i / 2 * 2 + step / 2] >> (step % 2 * 8), i % 2);
+    for (int i = 0; i < 4; ++i) a[i] = weights(codes.at[fragment_word(step, i)] >> (8 * fragment_byte(step)), i % 2);
   }
 
  private:
@@ -85,6 +89,8 @@ class Decoder {
   [[nodiscard]] __device__ __forceinline__ uint32_t weights(uint32_t word, int row) const {
     const Pair<kStepType> steps = __hsub2(biased_codes<kStepType>(word, row), zeros_[row]);  // Exact.
     if constexpr (kMath == DecodeMath::kNative) {
+      return bits_as<uint32_t>(__hmul2_rn(steps, both(scale_, row)));
+    } else if constexpr (kMath == DecodeMath::kNativeOffset) {
       return bits_as<uint32_t>(__hfma2(steps, both(scale_, row), both(second_, row)));
     } else if constexpr (kMath == DecodeMath::kTwoTerms) {
       // Four bits times the three that the first term left over: this product is exact too.

@@ -12,11 +12,14 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// The shuffle tells the compiler that the whole warp agrees, so that what follows can use uniform registers.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(0xFFFFFFFF, static_cast<int>(threadIdx.x) / kWarpThreads, 0);
+// Tells the compiler that the whole warp agrees on a value. It then keeps it in a uniform register, and does not work
+// it out again inside a loop.
+template <typename T>
+__device__ __forceinline__ T warp_uniform(T value) {
+  return __shfl_sync(0xFFFFFFFF, value, 0);
 }
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x) % kWarpThreads; }
+__device__ __forceinline__ int warp_index() { return warp_uniform(static_cast<int>(threadIdx.x / kWarpThreads)); }
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
 
 // True in one lane of a converged warp.
 __device__ __forceinline__ bool elect_one() {
@@ -26,13 +29,13 @@ __device__ __forceinline__ bool elect_one() {
 }
 
 // A hardware barrier for some of a block's warps.
-template <int kId, int kThreads>
 struct NamedBarrier {
-  __device__ __forceinline__ static void sync() {
-    asm volatile("bar.sync %0, %1;" ::"n"(kId), "n"(kThreads) : "memory");
-  }
-  __device__ __forceinline__ static void arrive() {
-    asm volatile("bar.arrive %0, %1;" ::"n"(kId), "n"(kThreads) : "memory");
+  int id;
+  int threads;
+
+  __device__ __forceinline__ void sync() const { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
   }
 };
 
@@ -51,11 +54,11 @@ __device__ __forceinline__ uint32_t cluster_address(const void* pointer, int ran
 struct Mbarrier {
   uint64_t state;
 
+  // By one thread: the instruction works on uniform registers, so a warp's lanes would take turns, slowly.
   __device__ __forceinline__ void init(uint32_t arrivals) { cuda::ptx::mbarrier_init(&state, arrivals); }
   // Follows `init`, before the copy engine or another block may use the barrier.
   __device__ __forceinline__ static void publish() {
     cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
-    cuda::ptx::fence_proxy_async(cuda::ptx::space_shared);
   }
   // At a `cluster_address`. It is predicated, since ptxas serialises wgmmas that are in flight across a branch.
   __device__ __forceinline__ static void arrive_if(bool condition, uint32_t address) {

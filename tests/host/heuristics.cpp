@@ -1,0 +1,138 @@
+// The sm_90 plugin's choices, on the limits of an H100 and of a part of one.
+#include <doctest/doctest.h>
+
+#include <set>
+
+#include "common/error.h"
+#include "cuda/copy/ring.h"
+#include "cuda/gemm/wgmma_selector.h"
+#include "sm_90/tiles.h"
+#include "support/numbers.h"
+
+namespace tw::gpu {
+namespace {
+
+using test::random_between;
+
+// As the driver reports them for an H100 SXM.
+constexpr GpuLimits kH100{
+    132,
+    228 << 10,
+    {{132, 66, 39, 30, 22, 17, 15, 15}, {264, 132, 79, 62, 47, 39, 32, 30}, {396, 198, 124, 92, 69, 62, 47, 45}}};
+// A made-up partition that cannot run clusters of more than four.
+constexpr GpuLimits kSlice{16, 228 << 10, {{16, 8, 4, 4}, {32, 16, 10, 8}, {48, 24, 16, 12}}};
+
+WeightLayout layout_of(int n, int k, int span = 128, FloatType type = FloatType::kF16) {
+  return {.n = n, .k = k, .packed_k = round_up(k, kSlabColumns), .span = span, .param_type = type};
+}
+
+WeightLayout random_layout() {
+  const auto extent = [](int bits) {
+    return static_cast<int>(random_between(1, int64_t{1} << random_between(3, bits)));
+  };
+  WeightLayout layout =
+      layout_of(extent(14), extent(15), 16 << random_between(0, 3), static_cast<FloatType>(random_between(0, 2)));
+  layout.extra = static_cast<Extra>(random_between(0, 2));
+  layout.has_zeros = random_between(0, 1) == 1;
+  return layout;
+}
+
+WgmmaSelection choose(int m, int n, int k, bool batch_invariant = false) {
+  const WeightLayout weight = layout_of(n, k);
+  const LinearSpec spec{.weight = weight, .max_m = m, .compute = FloatType::kF16, .batch_invariant = batch_invariant};
+  return WgmmaSelector(spec, sm_90::kTiles, kH100).best(weight, m);
+}
+
+bool covers_the_output(const WgmmaSelection& chosen, const WeightLayout& weight, int m) {
+  const WgmmaSchedule& s = chosen.schedule;
+  std::set<std::pair<int, int>> tiles;
+  for (int unit = 0; unit < s.units(); ++unit) {
+    for (int rank = 0; rank < s.share; ++rank) {
+      const TileIndex tile = s.tile(unit, rank);
+      if (tile.tokens * chosen.choice.tile.tokens >= m || !tiles.emplace(tile.rows, tile.tokens).second) return false;
+    }
+  }
+  const auto inside = [&](const auto& tile) { return tile.first * s.row_blocks < weight.row_blocks(); };
+  return std::ranges::count_if(tiles, inside) ==
+         ceil_div(weight.row_blocks(), s.row_blocks) * ceil_div(m, chosen.choice.tile.tokens);
+}
+
+bool divides_k(const WgmmaSchedule& s, const WeightLayout& weight) {
+  int next = 0;
+  for (int rank = 0; rank < s.split; ++rank) {
+    if (s.slabs(rank).first != next || s.slabs(rank).count < s.k_groups()) return false;
+    next += s.slabs(rank).count;
+  }
+  return next == weight.slabs();
+}
+
+bool deals_chunks(const WgmmaSelection& chosen) {
+  const WgmmaSchedule& s = chosen.schedule;
+  for (int number = 0; number < s.row_blocks * kGroupWarps * chosen.choice.tile.token_chunks(); ++number) {
+    if (s.owner_of_chunk(number) != number / s.chunks_each || s.owner_of_chunk(number) >= s.split) return false;
+  }
+  return true;
+}
+
+void check_schedule(const WgmmaSelection& chosen, const WeightLayout& weight, int m, const GpuLimits& limits) {
+  const WgmmaSchedule& s = chosen.schedule;
+  INFO(m, "x", weight.n, "x", weight.k, " ", chosen.choice.name());
+  CHECK(covers_the_output(chosen, weight, m));
+  CHECK(divides_k(s, weight));
+  CHECK(deals_chunks(chosen));
+  CHECK((s.stages >= 2 && s.stages <= kMaxStages));
+  const int ring_end = s.weights_offset + s.stages * s.weight_stage_bytes;
+  CHECK(ring_end <= s.shared_bytes);
+  if (s.reduces()) {
+    CHECK(s.clusters == s.units());
+    CHECK((s.partials_reuse_ring || s.partials_offset >= ring_end));
+    CHECK(s.partials_offset + s.chunks_each * s.partial_sums() * ChunkTile::kBytes <= s.shared_bytes);
+  }
+  CHECK((s.shared_bytes + 1024) * chosen.choice.resident <= limits.shared_per_processor);
+  CHECK(limits.resident_clusters[chosen.choice.resident - 1][s.cluster() - 1] > 0);
+}
+
+TEST_SUITE("heuristics") {
+  TEST_CASE("every candidate covers its problem and fits its device") {
+    for (int round = 0; round < 60; ++round) {
+      const WeightLayout weight = random_layout();
+      const GpuLimits& limits = round % 3 == 0 ? kSlice : kH100;
+      const auto m = static_cast<int>(random_between(1, int64_t{1} << random_between(1, 11)));
+      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = FloatType::kBf16}, sm_90::kTiles, limits);
+      const std::vector<WgmmaSelection> ranked = selector.ranked(m);
+      REQUIRE(!ranked.empty());
+      CHECK(selector.best(weight, m).choice.name() == ranked.front().choice.name());
+      std::set<std::string> names;
+      for (const WgmmaSelection& candidate : ranked) {
+        check_schedule(candidate, weight, m, limits);
+        CHECK(names.insert(candidate.choice.name()).second);
+      }
+    }
+  }
+
+  TEST_CASE("the largest problems have a kernel whose grid can be launched") {
+    for (const WgmmaSelection& chosen : {choose(1 << 30, 256, 128), choose(1, 1 << 24, 1 << 14),
+                                         choose(1 << 14, 1 << 24, 256), choose(1, 1, 1 << 20)}) {
+      CHECK((chosen.schedule.clusters >= 1 && chosen.schedule.clusters <= 65535));
+    }
+  }
+
+  TEST_CASE("few tokens keep most SMs busy, and many take a wide tile") {
+    for (const int n : {2048, 3000, 5120, 11008, 32000}) {
+      const WgmmaSelection few = choose(1, n, 7168);
+      CHECK(few.choice.tile.tokens <= 16);
+      CHECK(few.schedule.clusters * few.schedule.cluster() >= 90);
+      const WgmmaSelection many = choose(8192, n, 7168);
+      CHECK(many.choice.tile.tokens >= 192);
+      CHECK(!many.schedule.reduces());
+    }
+  }
+
+  TEST_CASE("batch_invariant never divides K") {
+    CHECK(choose(1, 1024, 8192).schedule.reduces());
+    for (const int m : {1, 16, 100, 3000}) CHECK(!choose(m, 1024, 8192, true).schedule.reduces());
+  }
+}
+
+}  // namespace
+}  // namespace tw::gpu

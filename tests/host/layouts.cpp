@@ -1,0 +1,120 @@
+// The tile-copy layer's index maps: coverage, edges, bank conflicts, and agreement with the MMA's fragments.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <set>
+#include <vector>
+
+#include "cuda/copy/ring.h"
+#include "cuda/epilogue/chunk_layout.h"
+#include "cuda/gemm/stage_x.h"
+#include "cuda/mma/band_layout.h"
+
+namespace tw::gpu {
+namespace {
+
+template <typename Copy>
+bool covers_each_element_once() {
+  std::vector<int> visits(size_t{Copy::kRows} * Copy::kColumns);
+  for (int thread = 0; thread < Copy::kThreads; ++thread) {
+    for (int value = 0; value < Copy::kValues; ++value) {
+      const Coord at = Copy::coord(thread, value);
+      for (int i = 0; i < Copy::Atom::kElements; ++i) ++visits.at(at.row * Copy::kColumns + at.column + i);
+    }
+  }
+  return std::ranges::all_of(visits, [](int count) { return count == 1; });
+}
+
+// The most words that share a bank, among the lanes that shared memory serves together: 128 bytes' worth.
+template <typename Copy, typename Offset>
+size_t bank_load(const Offset& byte_offset) {
+  constexpr int kWords = sizeof(typename Copy::Atom::Value) / 4;
+  size_t most = 0;
+  for (int value = 0; value < Copy::kValues; ++value) {
+    for (int first = 0; first < 32; first += 32 / kWords) {
+      std::array<std::set<int>, 32> banks;
+      for (int i = 0; i < 32; ++i) {
+        const int word = byte_offset(first + i / kWords, value) / 4 + i % kWords;
+        banks.at(word % 32).insert(word);
+        most = std::max(most, banks.at(word % 32).size());
+      }
+    }
+  }
+  return most;
+}
+
+template <typename Copy, typename Tile>
+size_t bank_load(Coord origin = {}) {
+  return bank_load<Copy>([&](int lane, int value) { return Tile::byte_offset(Copy::coord(lane, value, origin)); });
+}
+
+TEST_SUITE("layouts") {
+  TEST_CASE_TEMPLATE("a copy covers its tile", Copy, BandCopy, ChunkCopy, OctetCopy, RoundedCopy, StagedCopy) {
+    CHECK(covers_each_element_once<Copy>());
+  }
+
+  TEST_CASE("the kernels' copies have no bank conflicts") {
+    CHECK(bank_load<BandCopy, BandTile>() == 1);
+    CHECK(bank_load<ChunkCopy, ChunkTile>() == 1);
+    for (int band = 0; band < 4; ++band) {
+      CHECK(bank_load<RoundedCopy, SharedTile<uint16_t, 8, 64, Swizzle128>>({0, band * kBandRows}) == 1);
+    }
+    CHECK(bank_load<RoundedCopy, SharedTile<uint16_t, 8, 64>>() == 4);  // What the swizzle is for.
+    CHECK(bank_load<OctetCopy>([](int lane, int value) {
+            const OctetShare own = octet_share(lane, false);
+            return own.first_token / kChunkTokens * ChunkTile::kBytes +
+                   ChunkTile::byte_offset(OctetCopy::coord(lane, value, {own.row / 2, 0}));
+          }) == 1);
+  }
+
+  TEST_CASE("the 128-byte swizzle is the hardware's") {
+    using Tile = SharedTile<uint16_t, 16, 64, Swizzle128>;
+    for (int row = 0; row < Tile::kRows; ++row) {
+      for (int piece = 0; piece < 8; ++piece)
+        CHECK(Tile::byte_offset({row, 8 * piece + 3}) == 128 * row + 16 * (piece ^ (row % 8)) + 6);
+    }
+  }
+
+  TEST_CASE("past an edge, loads give zeros and stores write nothing") {
+    using Copy = TiledCopy<VectorAtom<int, 2>, Layout<2, 2>, Layout<2, 1>>;
+    alignas(16) std::array<int, 16> from{};
+    std::iota(from.begin(), from.end(), 1);
+    alignas(16) std::array<int, 16> to{};
+    to.fill(-1);
+    for (int thread = 0; thread < Copy::kThreads; ++thread) {
+      Copy::store(GlobalTile<int>{to.data(), 4, 3, 4}, thread,
+                  Copy::load(GlobalTile<int>{from.data(), 4, 4, 2}, thread));
+    }
+    CHECK((to == std::array{1, 2, 0, 0, 5, 6, 0, 0, 9, 10, 0, 0, -1, -1, -1, -1}));
+  }
+
+  TEST_CASE("a thread's 16 bytes of codes are its A fragments") {
+    // In m16k16, register i of lane l holds columns 2 (l mod 4) + 8 (i / 2) and the next, of row l / 4 + 8 (i mod 2).
+    for (int lane = 0; lane < 32; ++lane) {
+      for (int panel = 0; panel < 2; ++panel) {
+        CHECK(BandTile::byte_offset(BandCopy::coord(lane, panel)) == pair_offset(lane / 4, panel) + lane % 4 * 16);
+      }
+      for (int step = 0; step < 4; ++step) {
+        for (int i = 0; i < 4; ++i) {
+          const int byte = lane % 4 * 16 + fragment_word(step, i) * 4 + fragment_byte(step);
+          const int column = step * kStepColumns + lane % 4 * 2 + i / 2 * 8;
+          CHECK(column_of_byte(byte) == column);
+          CHECK(column_of_byte(byte + 2) == column + 1);
+        }
+      }
+    }
+  }
+
+  TEST_CASE("a ring's parity flips with each lap") {
+    RingPosition position;
+    for (int i = 0; i < 10; ++i, position.advance(3)) {
+      CHECK(position.stage == i % 3);
+      CHECK(position.parity == i / 3 % 2);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tw::gpu
