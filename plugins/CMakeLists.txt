@@ -8,7 +8,7 @@ tw_add_plugin(cpu cpu/entry.cpp cpu/linear.cpp cpu/tile.cpp)
 set_source_files_properties(cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
 
 # The GPU heuristics are tested where there is no CUDA.
-add_library(tw_heuristics STATIC cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp)
+add_library(tw_heuristics STATIC cuda/gemm/wgmma_cost.cpp cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp)
 target_link_libraries(tw_heuristics PUBLIC tw_common)
 
 if(TW_HAS_CUDA)

@@ -45,7 +45,7 @@ Choice choose(const tw_context_attrs& attrs, const Log& log) {
   if (gpus.count == 0) {
     if (!forced.empty()) {
       fail(TW_ERROR_NO_DEVICE, "attrs.plugin or TW_PLUGIN forces \"", forced,
-           "\", but only \"cpu\" can run here: ", gpus.why_none);
+           "\", but only the cpu plugin can run here: ", gpus.why_none);
     }
     log.write(TW_LOG_INFO, "no GPU: ", gpus.why_none);
   }

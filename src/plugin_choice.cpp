@@ -47,7 +47,7 @@ const Plugin& try_plugin(const std::string& dir, const std::string& name, const 
 const Plugin& choose_plugin(const std::string& dir, const std::string& forced, tw_device device,
                             const tw_device_info& info, const Log& log) {
   std::vector<std::string> names = forced.empty() ? list_plugins(dir) : std::vector{forced};
-  std::sort(names.begin(), names.end(), [](const std::string& a, const std::string& b) {
+  std::ranges::sort(names, [](const std::string& a, const std::string& b) {
     return std::pair(architecture_of(a), a) > std::pair(architecture_of(b), b);
   });
 

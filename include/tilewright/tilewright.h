@@ -20,6 +20,8 @@
 
 #include <stdint.h>
 
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this is C. */
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -420,5 +422,7 @@ void tw_graph_destroy(tw_graph* graph);
 #ifdef __cplusplus
 }
 #endif
+
+/* NOLINTEND(modernize-*, performance-enum-size) */
 
 #endif /* TILEWRIGHT_TILEWRIGHT_H */

@@ -58,9 +58,7 @@ template <typename... Parts>
 
 template <size_t kSize>
 void copy_text(char (&out)[kSize], std::string_view from) {
-  const size_t length = std::min(from.size(), kSize - 1);
-  std::memcpy(out, from.data(), length);
-  out[length] = '\0';
+  out[from.copy(out, kSize - 1)] = '\0';
 }
 
 // Runs `body` and turns whatever it throws into a status.

@@ -27,6 +27,9 @@ TW_HOST_DEVICE constexpr T round_up(T value, T multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+// For a value that is not negative: unsigned, a division by a power of two is one shift.
+TW_HOST_DEVICE constexpr int quotient(int value, unsigned divisor) { return static_cast<int>(value / divisor); }
+
 template <typename T>
 TW_HOST_DEVICE constexpr T min_of(T a, T b) {
   return b < a ? b : a;

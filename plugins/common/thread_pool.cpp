@@ -18,8 +18,8 @@ struct ThreadPool::Job {
   const void* closure;
   Function function;
   std::atomic<int64_t> next{0};
-  std::mutex failure_mutex{};
-  std::exception_ptr failure{};
+  std::mutex failure_mutex;
+  std::exception_ptr failure;
   int64_t failed_at = INT64_MAX;
 
   void work() noexcept {

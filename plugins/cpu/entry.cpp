@@ -67,7 +67,7 @@ class CpuDevice final : public Device {
 };
 
 tw_status open_device(int32_t /*device_id*/, int32_t threads, Device** device, tw_error* error) noexcept {
-  return guarded(error, [&] { *device = new CpuDevice(threads); });
+  return guarded(error, [&] { *device = std::make_unique<CpuDevice>(threads).release(); });
 }
 
 }  // namespace

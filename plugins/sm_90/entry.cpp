@@ -28,7 +28,7 @@ class Hopper final : public gpu::GpuDevice {
 };
 
 tw_status open_device(int32_t device_id, int32_t /*threads*/, Device** device, tw_error* error) noexcept {
-  return guarded(error, [&] { *device = new Hopper(device_id); });
+  return guarded(error, [&] { *device = std::make_unique<Hopper>(device_id).release(); });
 }
 
 }  // namespace

@@ -3,8 +3,9 @@
 
 namespace tw::sm_90 {
 
+// Named, so that a profiler can tell the kernels apart.
 template <int kIndex>
-struct Config {
+struct Config {  // NOLINT(misc-use-internal-linkage)
   static constexpr gpu::WgmmaTile kTile = kTiles[kIndex];
 };
 

@@ -46,9 +46,9 @@ double cost(const WeightLayout& layout) {
 
 std::vector<int32_t> order_columns(const std::vector<const std::vector<int32_t>*>& groupings, WeightLayout& layout) {
   const std::vector<int32_t> classes = classify(groupings, layout.k);
-  std::vector<int32_t> sizes(*std::max_element(classes.begin(), classes.end()) + 1);
+  std::vector<int32_t> sizes(std::ranges::max(classes) + 1);
   for (const int32_t number : classes) ++sizes[number];
-  const bool in_order = std::is_sorted(classes.begin(), classes.end());
+  const bool in_order = std::ranges::is_sorted(classes);
 
   layout = with_span(layout, kSlabColumns, sizes, in_order);
   for (int32_t span = kSlabColumns / 2; span >= kStepColumns; span /= 2) {

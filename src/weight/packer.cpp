@@ -53,8 +53,7 @@ void Packer::index_columns() {
 }
 
 Packer::Origin Packer::origin(int64_t source_row) const {
-  const auto index =
-      std::upper_bound(shard_starts_.begin(), shard_starts_.end(), source_row) - shard_starts_.begin() - 1;
+  const auto index = std::ranges::upper_bound(shard_starts_, source_row) - shard_starts_.begin() - 1;
   return {shards_[index].get(), source_row - shard_starts_[index]};
 }
 

@@ -154,8 +154,8 @@ void Shard::inspect(int64_t row, int64_t group, ParamSummary& summary) const {
 // Groups that no column of the shard uses may hold anything.
 void Shard::summarize(ThreadPool& pool) {
   std::vector<int32_t> used = column_groups_;
-  std::sort(used.begin(), used.end());
-  used.erase(std::unique(used.begin(), used.end()), used.end());
+  std::ranges::sort(used);
+  used.erase(std::ranges::unique(used).begin(), used.end());
 
   std::vector<ParamSummary> blocks(ceil_div<int64_t>(rows(), kSlabRows));
   pool.for_each(std::ssize(blocks), [&](int64_t block) {

@@ -104,7 +104,7 @@ TEST_SUITE("epilogues") {
     const Layer layer({.n = 1000, .k = 16});
     Linear linear(layer, {.m = 400, .epilogue = {.dropout = 0.25F}, .mask = true});
     linear.run();
-    const std::vector<double> kept = linear.mask.value().read().values;
+    const std::vector<double> kept = linear.mask->read().values;
     CHECK(std::abs(std::reduce(kept.begin(), kept.end()) / 400000 - 0.75) < 0.005);  // Seven deviations.
   }
 

@@ -100,7 +100,7 @@ TEST_SUITE("refusals") {
       check_refused(fault.status, fault.words,
                     [&] { call(tw_linear_run, linear.plan.get(), &run.tensors, &run.launch); });
       CHECK(linear.y.untouched());
-      CHECK(linear.mask.value().untouched());
+      CHECK(linear.mask->untouched());
     }
     CHECK(tw_linear_run(nullptr, &linear.tensors, &linear.launch, nullptr) == kInvalid);
     linear.run();

@@ -49,7 +49,8 @@ Linear::Linear(const Layer& layer, const Problem& given)
   }
   if (problem.mask) {
     const int64_t bytes = (problem.epilogue.flags & TW_EPILOGUE_BIT_MASK) != 0 ? (columns + 7) / 8 : columns;
-    tensors.mask = mask.emplace(tilewright::kUint8, std::vector{problem.m, bytes}, problem.others_at).tensor();
+    mask = std::make_unique<Array>(tilewright::kUint8, std::vector{problem.m, bytes}, problem.others_at);
+    tensors.mask = mask->tensor();
   }
   if (inputs.beta != 0) inputs.old_y = random_dense(problem.m, columns, output_type(problem));
   set_scalars(problem.alpha.value_or(1), random()());

@@ -29,7 +29,7 @@ struct Problem {
 
 class Linear {
  public:
-  Linear(const Layer& layer, const Problem& problem);
+  Linear(const Layer& layer, const Problem& given);
   Linear(const Linear&) = delete;
   Linear& operator=(const Linear&) = delete;
 
@@ -50,7 +50,7 @@ class Linear {
   EpilogueInputs inputs;
   Array x;
   Array y;
-  std::optional<Array> mask;
+  std::unique_ptr<Array> mask;
   tw_linear_tensors tensors;
   tw_launch launch;
   tilewright::Plan plan;

@@ -59,11 +59,8 @@ class BulkAtom {
  public:
   // Bytes that are read once leave L2 first, and so spare what others will read again.
   __device__ __forceinline__ explicit BulkAtom(bool read_once) {
-    if (read_once) {
-      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
-    } else {
-      asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy_));
-    }
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy_));
+    if (read_once) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
   }
 
   __device__ __forceinline__ void load(void* to, const void* from, uint32_t bytes, Mbarrier& done) const {

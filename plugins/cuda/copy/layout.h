@@ -57,7 +57,8 @@ struct SharedTile {
     return Swizzle::apply(at.row * kRowBytes + at.column * static_cast<int>(sizeof(T)));
   }
   [[nodiscard]] TW_HOST_DEVICE T* address(Coord at) const {
-    return data + static_cast<unsigned>(byte_offset(at)) / sizeof(T);
+    const unsigned element = static_cast<unsigned>(byte_offset(at)) / sizeof(T);
+    return data + element;
   }
   TW_HOST_DEVICE static constexpr bool contains(Coord /*at*/) { return true; }
 };

@@ -12,14 +12,10 @@ bool suits_tma(const Matrix& matrix, int rows, int columns) {
 CUtensorMap make_tensor_map(const Matrix& matrix, int rows, int columns, int tile_rows, int tiles) {
   constexpr int kElementBytes = 2;
   const int width = tiles > 1 ? kTmaTileColumns : columns;
-  cuuint64_t extents[3] = {static_cast<cuuint64_t>(width), static_cast<cuuint64_t>(rows),
-                           static_cast<cuuint64_t>(columns / width)};
+  const cuuint64_t extents[3] = {static_cast<cuuint64_t>(width), static_cast<cuuint64_t>(rows),
+                                 static_cast<cuuint64_t>(columns / width)};
   const int64_t row_stride = rows == 1 ? round_up(columns, 8) : matrix.row_stride;
-  cuuint64_t strides[2] = {static_cast<cuuint64_t>(row_stride * kElementBytes), kTmaTileColumns * kElementBytes};
-  if (rows == 1 && tiles > 1 && getenv("TW_BCAST")) {
-    extents[1] = tile_rows;
-    strides[0] = 0;
-  }
+  const cuuint64_t strides[2] = {static_cast<cuuint64_t>(row_stride * kElementBytes), kTmaTileColumns * kElementBytes};
   const cuuint32_t box[3] = {kTmaTileColumns, static_cast<cuuint32_t>(tile_rows), static_cast<cuuint32_t>(tiles)};
   const cuuint32_t element_strides[3] = {1, 1, 1};
   CUtensorMap map;

@@ -71,9 +71,9 @@ __device__ __forceinline__ void finish_chunks(const Epilogue& e, const StoredChu
   const int lane = lane_index();
   const OctetShare own = octet_share(lane, e.gated);
   const RowRange tokens{chunks.token + own.first_token, chunks.token + chunks.count * kChunkTokens, own.token_step};
-  finish_columns(e, tokens, e.gated ? chunks.row / 2 : chunks.row + own.row, [&](int token, int row) {
-    const int chunk = static_cast<unsigned>(token - chunks.token) / kChunkTokens;
-    auto products = bits_as<Octet>(chunks.load<OctetCopy>(chunk, lane, {(own.row + row) / 2, 0}));
+  finish_columns(e, tokens, e.gated ? chunks.row / 2 : chunks.row + own.row, [&](int token, int skipped) {
+    const int chunk = quotient(token - chunks.token, kChunkTokens);
+    auto products = bits_as<Octet>(chunks.load<OctetCopy>(chunk, lane, {(own.row + skipped) / 2, 0}));
 #pragma unroll
     for (float& value : products.at) value *= factor;
     return products;

@@ -11,6 +11,8 @@ namespace {
 constexpr int kMaxGridY = 65535;
 // Partial sums up to this size get memory of their own, which spares the cluster a wait for its slowest block.
 constexpr int kOwnPartialsBytes = 20 << 10;
+// Of one SM. This fills the memory bus; with more, some SMs get ahead and the last ones finish alone.
+constexpr int kWeightsInFlight = 66 << 10;
 
 bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight, int budget, WgmmaSchedule& s) {
   const WgmmaTile& tile = choice.tile;
@@ -21,9 +23,10 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
 
-  s.stages = std::min((budget - kBarrierBytes - own_partials) / stage_bytes, kMaxStages);
-  if (const char* t = getenv("TW_RING"))
-    s.stages = std::min(s.stages, std::max(2, atoi(t) * 1024 / s.weight_stage_bytes));
+  const char* ring = getenv("TW_RING");
+  const int wanted =
+      std::max(ceil_div((ring ? atoi(ring) << 10 : kWeightsInFlight) / choice.resident, s.weight_stage_bytes), 4);
+  s.stages = std::min({(budget - kBarrierBytes - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < 2) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
   s.partials_offset = kBarrierBytes + (s.partials_reuse_ring ? 0 : s.stages * stage_bytes);
@@ -56,25 +59,6 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   s.clusters = s.reduces() ? s.units() : std::min(s.units(), resident);
   if (!divide_shared_memory(choice, weight, limits.shared_per_block(choice.resident), s)) return std::nullopt;
   return s;
-}
-
-double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const WgmmaProblem& problem,
-                     const GpuLimits& limits) {
-  const WgmmaTile& tile = choice.tile;
-  const int at_once = limits.resident_clusters[choice.resident - 1][s.cluster() - 1];
-  const int waves = ceil_div(s.units(), at_once);
-  const int together =
-      std::min(choice.resident, ceil_div(std::min(s.units(), at_once) * s.cluster(), limits.processors));
-  const int iterations = ceil_div(s.slabs(0).count, s.k_groups());
-  const double step =
-      std::max({tile.tokens / 2.0 + 640.0 / tile.tokens * (tile.tokens >= 64), 28.0, 60.0 / (together * tile.groups)});
-  const double traffic = (s.x_stage_bytes / static_cast<double>(s.share) + s.weight_stage_bytes) / 40.0;
-  const double stage = together * std::max(tile.groups * 8 * step, traffic) + 0.05 * traffic;
-  const double outputs = s.row_blocks * 64.0 * tile.tokens;
-  const double finish = outputs / 16 / s.split + (s.reduces() ? 200 + outputs * s.k_groups() / 12 + 50 * s.split : 0);
-  const double compute = waves * (iterations * stage + finish + (s.reduces() ? 1500 : 0)) / 1750;
-  const double memory = static_cast<double>(problem.weight.bytes()) / 3.0e6;
-  return 2.0 + std::max(compute, memory) + 0.2 * std::min(compute, memory);
 }
 
 }  // namespace tw::gpu

@@ -48,10 +48,6 @@ struct WgmmaChoice {
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
                                            const GpuLimits& limits);
 
-// The run's predicted microseconds.
-double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& schedule, const WgmmaProblem& problem,
-                     const GpuLimits& limits);
-
 template <typename Visit>
 void for_each_choice(std::span<const WgmmaTile> tiles, const Visit& visit) {
   for (int index = 0; index < std::ssize(tiles); ++index) {

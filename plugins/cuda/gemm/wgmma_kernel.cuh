@@ -6,46 +6,14 @@
 
 namespace tw::gpu {
 
-// Every thread of a cluster passes its barrier the same number of times:
-// - before the first signal to another block, whose mbarriers must be set up by then;
-// - if x is shared, again at the end, since a block must not leave while the other still signals it.
-// Partial sums that go into the ring put the first time off until `exchange_partials`.
-class ClusterProtocol {
- public:
-  __device__ __forceinline__ explicit ClusterProtocol(const WgmmaSchedule& schedule) : schedule_(schedule) {}
-
-  __device__ __forceinline__ void arrive() const {
-    if (meets_early()) cluster_arrive();
-  }
-  __device__ __forceinline__ void start_consumer() const {
-    if (meets_early()) cluster_wait();
-  }
-  __device__ __forceinline__ void end_consumer() const {
-    if (schedule_.share == 1) return;
-    cluster_arrive();
-    cluster_wait();
-  }
-  // Without multicast, the loader need not wait for anyone.
-  __device__ __forceinline__ void start_copier() const {
-    if (schedule_.share > 1) cluster_wait();
-  }
-  __device__ __forceinline__ void end_copier() const {
-    if (schedule_.cluster() == 1) return;
-    if (schedule_.share > 1 || !meets_early()) cluster_arrive();
-    cluster_wait();
-  }
-
- private:
-  [[nodiscard]] __device__ __forceinline__ bool meets_early() const {
-    return schedule_.cluster() > 1 && !schedule_.partials_reuse_ring;
-  }
-
-  const WgmmaSchedule& schedule_;
-};
+// Each thread of a cluster passes its barrier once, so that no block is signalled before its mbarriers are set up.
+// If partial sums go into the ring, consumers put that off until `exchange_partials`, when all have finished with it.
+__device__ __forceinline__ bool meets_at_start(const WgmmaSchedule& schedule) {
+  return schedule.cluster() > 1 && !schedule.partials_reuse_ring;
+}
 
 template <WgmmaTile kTile>
 __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTile> shared, int copier) {
-  const ClusterProtocol cluster(p.schedule);
   const Loader<kTile> loader(p, shared);
   if (copier == 0) {
     // Small layers are all latency, so the first weights are requested before anything else.
@@ -64,24 +32,23 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
     shared.started().sync();
   }
   if constexpr (kTile.registers != 0) shrink_registers<kTile.producer_registers()>();
-  cluster.arrive();
-  cluster.start_copier();
+  if (p.schedule.cluster() > 1) cluster_arrive();
+  if (p.schedule.share > 1) cluster_wait();  // Only multicast makes the loader wait.
   if (copier == 0) {
     if (elect_one()) loader.request_the_rest();
   } else if (kTile.stages_output() && copier == 1 && p.path == OutputPath::kStaged) {
     store_staged(p, shared);
   }
   __syncwarp();
-  cluster.end_copier();
+  if (p.schedule.split > 1) cluster_wait();
 }
 
 template <WgmmaTile kTile, FloatType kType>
 __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role) {
-  const ClusterProtocol cluster(p.schedule);
   shared.started().sync();
-  cluster.arrive();
+  if (meets_at_start(p.schedule)) cluster_arrive();
   if constexpr (kTile.registers != 0) grow_registers<kTile.registers>();
-  cluster.start_consumer();
+  if (meets_at_start(p.schedule)) cluster_wait();
   RingPosition position;
   for (const TileIndex tile : BlockTiles(p.schedule)) {
     const TileOutput<kTile, kType> output(p, shared, role, tile);
@@ -92,7 +59,6 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     output.write(acc, position);
     TW_TRACE(threadIdx.x == 0, 8);
   }
-  cluster.end_consumer();
 }
 
 // The tile comes inside a type, since nvcc's host stubs cannot spell a struct as a template argument.

@@ -34,16 +34,10 @@ class Loader {
     TW_TRACE_(true, 2);
     RingPosition position;
     int early = p_.early_stages;
-    uint32_t next = clock();
     for (const TileIndex tile : BlockTiles(schedule)) {
 #pragma unroll 1
       for (int done = 0; done < range_.count; done += schedule.k_groups()) {
         if (early-- <= 0) {
-          if (p_.tune[0]) {
-            next += p_.tune[0];
-            while (static_cast<int>(static_cast<uint32_t>(clock()) - next) < 0) {
-            }
-          }
           pipeline.wait_until_free(position);
           load_weights(tile, done, position.stage);
         }
@@ -59,6 +53,11 @@ class Loader {
       }
     }
     TW_TRACE_(true, 3);
+    // The other block's signals must have landed before this one's shared memory is given up.
+#pragma unroll 1
+    for (int i = 0; schedule.share > 1 && i < schedule.stages; ++i, position.advance(schedule.stages)) {
+      pipeline.wait_until_free(position);
+    }
   }
 
  private:

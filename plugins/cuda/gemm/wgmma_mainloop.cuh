@@ -14,16 +14,14 @@ struct WarpRole {
   int k_group;
   int band;  // In the tile.
 
-  __device__ __forceinline__ WarpRole(const WgmmaSchedule& schedule, unsigned warp_in_block)
-      : warp(static_cast<int>(warp_in_block)),
+  __device__ __forceinline__ WarpRole(const WgmmaSchedule& schedule, int warp_in_block)
+      : warp(warp_in_block),
         k_group(group() & (schedule.k_groups() - 1)),
         band((group() >> schedule.k_shift) * kGroupWarps + band_in_slab()) {}
 
   // Also the place of its slab in a stage.
-  [[nodiscard]] __device__ __forceinline__ int group() const { return static_cast<unsigned>(warp) / kGroupWarps; }
-  [[nodiscard]] __device__ __forceinline__ int band_in_slab() const {
-    return static_cast<unsigned>(warp) % kGroupWarps;
-  }
+  [[nodiscard]] __device__ __forceinline__ int group() const { return quotient(warp, kGroupWarps); }
+  [[nodiscard]] __device__ __forceinline__ int band_in_slab() const { return warp & (kGroupWarps - 1); }
 };
 
 template <WgmmaTile kTile>

@@ -24,7 +24,7 @@ class TileOutput {
   __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role, TileIndex tile)
       : p_(p), shared_(shared), role_(role), origin_(origin_of<kTile>(p, tile)) {
     prefetch_addends(p.epilogue, origin_.token, kTile.tokens, origin_.row + role.band / kGroupWarps * kSlabRows,
-                     threadIdx.x % kGroupThreads, kGroupThreads);
+                     static_cast<int>(threadIdx.x % kGroupThreads), kGroupThreads);
   }
 
   __device__ __forceinline__ void write(const Accumulators<kTile>& acc, RingPosition& position) const {
@@ -64,7 +64,7 @@ class TileOutput {
   // This warp's part of what the block owns after `exchange_partials`.
   [[nodiscard]] __device__ __forceinline__ Share owned_share() const {
     const WgmmaSchedule& schedule = p_.schedule;
-    const int each = ceil_div<unsigned>(schedule.chunks_each, kTile.consumer_warps());
+    const int each = quotient(schedule.chunks_each - 1, kTile.consumer_warps()) + 1;
     const int index = role_.warp * each;
     const int first = cluster_rank() * schedule.chunks_each;
     return {shared_.partials(index), first + index, first + min_of(index + each, owned_chunks<kTile>(schedule))};
@@ -76,7 +76,7 @@ class TileOutput {
     const int parts = p_.schedule.partial_sums();
 #pragma unroll 1
     while (share.number < share.end) {
-      const int band = static_cast<unsigned>(share.number) / kChunks;
+      const int band = quotient(share.number, kChunks);
       const int skipped = share.number - band * kChunks;
       const int count = min_of(kChunks - skipped, share.end - share.number);
       visit(StoredChunks{share.first, count, parts, origin_.token + skipped * kChunkTokens,

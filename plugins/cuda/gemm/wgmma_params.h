@@ -53,7 +53,6 @@ struct WgmmaParams {
   OutputPath path;
   DecodePlan decode;
   Epilogue epilogue;
-  int tune[4];
   unsigned long long* trace;
 };
 

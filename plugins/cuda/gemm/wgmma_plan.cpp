@@ -139,8 +139,6 @@ class WgmmaPlan final : public LinearPlan {
     Epilogue& e = params.epilogue;
     e.rows = x.first_token + x.rows;
     if (path == OutputPath::kStaged) params.y = make_tensor_map(e.y, e.rows, e.columns, tile.tokens);
-    if (const char* t = getenv("TW_TUNE"))
-      sscanf(t, "%d,%d,%d,%d", params.tune, params.tune + 1, params.tune + 2, params.tune + 3);
     static int launches = 0;
     if (const char* t = getenv("TW_TRACE"))
       params.trace = reinterpret_cast<unsigned long long*>(strtoull(t, nullptr, 10)) + launches++ % 4 * 16 * 1024;
@@ -169,8 +167,8 @@ GpuLimits measure_limits(const GpuDevice& device, std::span<const WgmmaEntry> en
   GpuLimits limits{.processors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                    .shared_per_processor = device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
   // With the lightest kernel, shared memory alone decides how many blocks an SM holds.
-  const WgmmaEntry& lightest = *std::max_element(
-      entries.begin(), entries.end(), [](const auto& a, const auto& b) { return a.tile.resident < b.tile.resident; });
+  const WgmmaEntry& lightest =
+      *std::ranges::max_element(entries, {}, [](const WgmmaEntry& e) { return e.tile.resident; });
   const Kernel kernel(device, lightest.kernels[0], limits.shared_per_block(1));
   for (int resident = 1; resident <= lightest.tile.resident; ++resident) {
     for (int size = 1; size <= kMaxCluster; ++size) {
@@ -179,8 +177,6 @@ GpuLimits measure_limits(const GpuDevice& device, std::span<const WgmmaEntry> en
                                     .threads = lightest.tile.threads(),
                                     .shared_bytes = limits.shared_per_block(resident),
                                     .cluster = size});
-      if (getenv("TW_LIMITS"))
-        printf("resident %d size %d: %d\n", resident, size, limits.resident_clusters[resident - 1][size - 1]);
     }
   }
   return limits;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "cuda/gemm/wgmma_cost.h"
 
 namespace tw::gpu {
 namespace {
@@ -47,7 +48,7 @@ WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m) const {
   std::optional<WgmmaSelection> best;
   for (const WgmmaChoice& choice : choices_) {
     const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m);
-    if (candidate && (!best || candidate->time < best->time)) best = candidate;
+    if (candidate && (!best || candidate->rank_key() < best->rank_key())) best = candidate;
   }
   if (!best) unsupported("the kernel that attrs.kernel names does not fit this weight; plan with the weight itself");
   return *best;
@@ -63,7 +64,7 @@ std::vector<WgmmaSelection> WgmmaSelector::ranked(int m) const {
   for (const WgmmaChoice& choice : choices_) {
     if (const std::optional<WgmmaSelection> candidate = evaluate(choice, weight_, m)) all.push_back(*candidate);
   }
-  std::stable_sort(all.begin(), all.end(), [](const auto& a, const auto& b) { return a.time < b.time; });
+  std::ranges::sort(all, {}, &WgmmaSelection::rank_key);
   return all;
 }
 

@@ -1,6 +1,7 @@
 // A plan's kernel for each M.
 #pragma once
 
+#include <tuple>
 #include <vector>
 
 #include "common/plugin.h"
@@ -12,6 +13,11 @@ struct WgmmaSelection {
   WgmmaChoice choice;
   WgmmaSchedule schedule;
   double time = 0;
+
+  // No two are equal, so that every way of searching finds the same best.
+  [[nodiscard]] auto rank_key() const {
+    return std::tuple(time, choice.tile_index, choice.resident, choice.k_shift, choice.split, choice.share);
+  }
 };
 
 class WgmmaSelector {

@@ -51,7 +51,7 @@ RandomArray::RandomArray(const Station& station, int64_t size, FloatType type, d
 
 RandomCheckpoint::RandomCheckpoint(const Op& op, int64_t n, int64_t k)
     : op_(op), n_(n), k_(k), codes_(random_words(words_for(k) * n)) {
-  const int64_t groups = ceil_div<int64_t>(k, op.group_size);
+  const auto groups = ceil_div<int64_t>(k, op.group_size);
   const double typical = 0.2 / std::sqrt(k);  // Outputs then have about the size of the inputs.
   scales_ = random_floats(groups * n, op.type, std::uniform_real_distribution<double>(typical / 2, typical * 3 / 2));
   if (op.asymmetric) zeros_ = random_words(groups * words_for(n));
@@ -59,7 +59,7 @@ RandomCheckpoint::RandomCheckpoint(const Op& op, int64_t n, int64_t k)
 
 tilewright::Weight RandomCheckpoint::import(const Station& station) const {
   using tilewright::kCpu;
-  const int64_t groups = ceil_div<int64_t>(k_, op_.group_size);
+  const auto groups = ceil_div<int64_t>(k_, op_.group_size);
   const tilewright::Tensor codes(codes_.data(), kCpu, tilewright::kInt32, {words_for(k_), n_});
   const tilewright::Tensor scales(scales_.data(), kCpu, dtype_of(op_.type), {groups, n_});
   const tilewright::Tensor zeros(zeros_.data(), kCpu, tilewright::kInt32, {groups, words_for(n_)});

@@ -64,6 +64,19 @@ void add_shape(std::vector<LayerShape>& layers, const std::string& shape, bool o
   }
 }
 
+// What follows the option's "=", or else the next argument, to which `i` then moves.
+std::string take_value(std::span<const std::string> arguments, size_t& i) {
+  const std::string& option = arguments[i];
+  std::string value;
+  if (const size_t equals = option.find('='); equals != std::string::npos) {
+    value = option.substr(equals + 1);
+  } else if (i + 1 < arguments.size()) {
+    value = arguments[++i];
+  }
+  if (value.empty()) throw UsageError(option + " needs a value");
+  return value;
+}
+
 std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
   if (!on_gpu && names.contains(kOps[0].name)) throw UsageError(text("--op ", kOps[0].name, " needs a GPU"));
   const bool all = names.empty();
@@ -97,18 +110,8 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
   BenchOptions options;
   std::set<std::string> ops;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    const size_t equals = arguments[i].find('=');
-    const std::string option = arguments[i].substr(0, equals);
-    const auto value = [&] {
-      std::string given;
-      if (equals != std::string::npos) {
-        given = arguments[i].substr(equals + 1);
-      } else if (i + 1 < arguments.size()) {
-        given = arguments[++i];
-      }
-      if (given.empty()) throw UsageError(option + " needs a value");
-      return given;
-    };
+    const std::string option = arguments[i].substr(0, arguments[i].find('='));
+    const auto value = [&] { return take_value(arguments, i); };
     if (option == "--op") {
       for (const std::string& name : split(value(), ',')) ops.insert(name);
     } else if (option == "--shape") {

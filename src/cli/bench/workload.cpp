@@ -13,7 +13,7 @@ namespace {
 using tilewright::sized;
 
 constexpr int kCheckedRows = 4;
-constexpr int kCheckedColumns = 24;
+constexpr int kCheckedColumns = 16;
 
 // Heavy work makes a GPU lower its clock, which would carry into the next case.
 double idle_seconds(int64_t m) {
