@@ -12,7 +12,7 @@ inline FloatType read_compute(int32_t compute, FloatType by_default) {
     case TW_COMPUTE_A16_F16: return FloatType::kF16;
     case TW_COMPUTE_A16_BF16: return FloatType::kBf16;
     case TW_COMPUTE_F32: return FloatType::kF32;
-    default: invalid("attrs.compute is ", compute, "; expected a TW_COMPUTE_* value");
+    default: refuse_enumerator(compute, "attrs.compute", "TW_COMPUTE_*");
   }
 }
 

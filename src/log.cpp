@@ -32,7 +32,7 @@ class CallbackSink final : public spdlog::sinks::base_sink<std::mutex> {
 };
 
 int32_t least_level(const tw_context_attrs& attrs) {
-  expect_range(attrs.log_level, 0, TW_LOG_OFF, "attrs.log_level");
+  expect_enumerator(attrs.log_level, TW_LOG_OFF, "attrs.log_level", "TW_LOG_*");
   if (attrs.log_level != 0) return attrs.log_level;
   const char* wanted = environment("TW_LOG");
   if (wanted == nullptr) return attrs.log_callback != nullptr ? TW_LOG_WARNING : TW_LOG_OFF;

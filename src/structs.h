@@ -61,6 +61,16 @@ inline void expect_flags(uint32_t flags, uint32_t known, const char* name) {
   }
 }
 
+// A positive value may be one of a later version's, so that a caller can tell "do without" from a mistake.
+[[noreturn]] inline void refuse_enumerator(int32_t value, const char* name, const char* family) {
+  fail(value > 0 ? TW_ERROR_UNSUPPORTED : TW_ERROR_INVALID, name, " is ", value, "; expected a ", family,
+       " value of this version");
+}
+
+inline void expect_enumerator(int32_t value, int32_t last, const char* name, const char* family) {
+  if (value < 0 || value > last) refuse_enumerator(value, name, family);
+}
+
 inline void expect_range(int64_t value, int64_t low, int64_t high, const char* name) {
   if (value < low || value > high) invalid(name, " is ", value, "; expected ", low, " to ", high);
 }

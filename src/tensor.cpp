@@ -187,7 +187,7 @@ void Tensor::expect_apart(const Tensor& other) const {
   const uintptr_t distance = lowest_address(second) - lowest_address(first);
   if (distance >= static_cast<uintptr_t>(first.high - first.low)) return;
   if (interleaved(first, second, static_cast<int64_t>(distance))) return;
-  invalid(name, " overlaps ", other.name, " in memory; what a run writes needs memory of its own");
+  invalid(name, " overlaps ", other.name, " in memory; what is written needs memory of its own");
 }
 
 Matrix Tensor::matrix() const {

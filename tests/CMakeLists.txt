@@ -1,7 +1,7 @@
 add_library(test_support STATIC support/array.cpp support/linear.cpp support/main.cpp support/numbers.cpp
                                 support/quantized.cpp support/reference.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC tilewright tw_doctest Threads::Threads)
+target_link_libraries(test_support PUBLIC tilewright tw_doctest Threads::Threads ${CMAKE_DL_LIBS})
 
 function(tw_add_test_program name)
   list(TRANSFORM ARGN PREPEND ${name}/)

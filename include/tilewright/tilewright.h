@@ -5,7 +5,8 @@
  * Structs   A struct that starts with `struct_size` may gain fields at its end. Zero it, then set `struct_size` to
  *           its `sizeof`; zero is every field's default. A shorter struct is read as if the missing fields were zero.
  *           A longer one is accepted only if the bytes that this library does not know are zero. Unknown flags and
- *           enumerators are refused. Nothing that a struct points to is kept after the call, unless a field says so.
+ *           enumerators are TW_ERROR_UNSUPPORTED, so a program can probe for newer ones. Nothing that a struct points
+ *           to is kept after the call, unless a field says so.
  * Errors    A call returns TW_OK, or a status and a message in `error`, which may be NULL. A call that refuses its
  *           arguments writes nothing else. The library never exits, aborts or throws.
  * Threads   Contexts, weights and plans are immutable, so any number of threads and streams may use them at once.
@@ -61,7 +62,7 @@ typedef struct tw_error {
 enum { TW_DEVICE_CPU = 1, TW_DEVICE_CUDA = 2 };
 
 typedef struct tw_device {
-  int32_t type; /* TW_DEVICE_*. DLPack's pinned host memory (3) counts as CPU, its managed memory (13) as CUDA. */
+  int32_t type; /* TW_DEVICE_*. A tensor may also name DLPack's pinned host memory (3) or managed memory (13). */
   int32_t id;   /* The CUDA device ordinal; 0 for the CPU. */
 } tw_device;
 
@@ -187,8 +188,8 @@ typedef struct tw_weight_source {
   int64_t n;                    /* Rows of the whole matrix, 1 to 2^24. Required. */
   int64_t k;                    /* Its columns, 1 to 2^20, with n x k at most 2^38. Required. */
   int64_t group_size;           /* Columns a group: 16 or more, or -1 for one group a row. The last group may be
-                                   short. Default: the format's own (GGUF, ONNX), else K / G, which must be whole.
-                                   With a group_index, that alone decides the groups. */
+                                   short. Default: the format's own (GGUF, ONNX), else K / G, if G is 1 or that is
+                                   a power of two. With a group_index, that alone decides the groups. */
   const tw_tensor* codes;       /* Required. */
   const tw_tensor* scales;      /* Finite. Required, but absent for GGUF. */
   const tw_tensor* zeros;       /* Optional. */
@@ -196,9 +197,9 @@ typedef struct tw_weight_source {
   const tw_tensor* group_index; /* Optional (g_idx, act-order): int32 or int64 [K], each column's group, 0 to G - 1.
                                    Groups may be scattered, uneven or empty. Not for GGUF. */
   int64_t n_begin;              /* The shard's first row. */
-  int64_t n_count;              /* Its rows. Default: all from n_begin on. */
+  int64_t n_count;              /* Its rows. Default, only if n_begin is 0: all. */
   int64_t k_begin;              /* The shard's first column, which may lie inside a group. */
-  int64_t k_count;              /* Its columns. Default: all from k_begin on. */
+  int64_t k_count;              /* Its columns. Default, only if k_begin is 0: all. */
 } tw_weight_source;
 
 enum {
@@ -215,7 +216,7 @@ typedef struct tw_weight_attrs {
                                              zeros do not mix with offsets. The limits on n hold for the sum. */
   int64_t source_count;                   /* 1 to 4096. */
   void* memory;                           /* Device memory for the packed weight, aligned to 16 bytes, which must
-                                             outlive the weight. Default: the library allocates and frees it. */
+                                             outlive the weight and overlap no source. Default: the library's own. */
   uint64_t memory_size;                   /* Its size in bytes: at least what tw_weight_memory_size reports. */
   void* stream;                           /* Device sources are read and the weight is written after the work
                                              queued here. It must not be capturing a graph. */
@@ -389,7 +390,9 @@ typedef struct tw_linear_tensors {
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
  *
  * A run may bring any M up to `max_m`, any addresses and strides, other optional tensors, and another weight of the
- * same shape. The types of x and y stay as planned. */
+ * same shape. The types of x and y stay as planned. Groups that are uneven, or not cut at multiples of 16 columns, need
+ * padding: a plan for a weight with such groups or with act-order has room for twice its own padded K, any other for
+ * no more than its own. */
 tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
                          tw_plan** plan, tw_error* error);
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,

@@ -28,7 +28,8 @@ struct alignas(16) Words4 {
 
 TW_HOST_DEVICE Words4 load_words(const void* address) {
 #ifdef __CUDA_ARCH__
-  return bits_as<Words4>(*static_cast<const uint4*>(address));
+  const uint4 words = *static_cast<const uint4*>(address);  // A copy of the bytes themselves would load them singly.
+  return {{words.x, words.y, words.z, words.w}};
 #else
   Words4 words;
   memcpy(&words, address, sizeof words);

@@ -23,7 +23,7 @@ struct LinearSpec {
   const char* kernel = nullptr;  // Valid while planning.
 };
 
-// One run, of at least one row. The weight has the planned shape and no more packed columns.
+// One run, of at least one row. The weight has the planned shape and at most its `planned_k` packed columns.
 struct LinearCall {
   Matrix x;
   WeightLayout weight;

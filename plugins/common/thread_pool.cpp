@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -22,7 +23,11 @@ struct ThreadPool::Job {
   std::exception_ptr failure;
   int64_t failed_at = INT64_MAX;
 
+  // In the default floating-point mode, so that a result does not depend on the thread that computed it.
   void work() noexcept {
+    std::fenv_t callers_mode;
+    std::fegetenv(&callers_mode);
+    std::fesetenv(FE_DFL_ENV);
     for (int64_t i = next++; i < count; i = next++) {
       try {
         function(closure, i);
@@ -35,6 +40,7 @@ struct ThreadPool::Job {
         }
       }
     }
+    std::fesetenv(&callers_mode);
   }
 };
 

@@ -14,7 +14,7 @@ class ThreadPool {
   ~ThreadPool();
 
   // Calls `task(i)` for each i below `count`, and rethrows the failure of the lowest i. A caller who finds the pool
-  // busy works alone. Nothing is allocated.
+  // busy works alone. Nothing is allocated. Tasks run in the default floating-point mode.
   template <typename Task>
   void for_each(int64_t count, const Task& task) {
     run(count, &task, [](const void* closure, int64_t i) { (*static_cast<const Task*>(closure))(i); });

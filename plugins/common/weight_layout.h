@@ -74,6 +74,9 @@ struct WeightLayout {
   [[nodiscard]] TW_HOST_DEVICE int64_t column_map_offset() const { return row_blocks() * block_bytes(); }
   [[nodiscard]] int64_t bytes() const { return column_map_offset() + (gathered ? int64_t{packed_k} * 4 : 0); }
 
+  // What a plan for this weight has room for. Uneven groups pad each weight of a shape differently.
+  [[nodiscard]] int planned_k() const { return gathered ? 2 * packed_k : packed_k; }
+
   // The row of the sources that a packed row holds.
   [[nodiscard]] int source_row(int row) const { return gated ? row / 2 + row % 2 * (n / 2) : row; }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr int kStagedRows = 4 * kTileTokens;
 
 // One cache line more than the row, so that rows of a power-of-two length do not compete for the same cache sets.
-int64_t staged_pitch(const WeightLayout& weight) { return weight.packed_k + 16; }
+int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
 void stage_row(const LinearCall& call, FloatType compute, int64_t row, float* staged) {
   const WeightLayout& weight = call.weight;
@@ -33,7 +33,7 @@ void stage_row(const LinearCall& call, FloatType compute, int64_t row, float* st
 class CpuLinearPlan final : public LinearPlan {
  public:
   CpuLinearPlan(const LinearSpec& spec, std::vector<TileKernel> kernels, ThreadPool& pool)
-      : workspace_size_(std::min(spec.max_m, kStagedRows) * staged_pitch(spec.weight) * sizeof(float)),
+      : workspace_size_(std::min(spec.max_m, kStagedRows) * staged_pitch(spec.weight.planned_k()) * sizeof(float)),
         compute_(spec.compute),
         kernels_(std::move(kernels)),
         pool_(pool) {}
@@ -58,7 +58,7 @@ class CpuLinearPlan final : public LinearPlan {
  private:
   void run_rows(const LinearCall& call, int first, int rows) const {
     auto* staged = static_cast<float*>(call.workspace);
-    const int64_t pitch = staged_pitch(call.weight);
+    const int64_t pitch = staged_pitch(call.weight.packed_k);
     pool_.for_each(rows, [&](int64_t row) { stage_row(call, compute_, first + row, staged + row * pitch); });
 
     const int blocks = call.weight.row_blocks();

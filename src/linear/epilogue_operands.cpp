@@ -11,7 +11,7 @@ constexpr float kDefaultLeakySlope = 0.01F;
 
 void check_activation(tw_epilogue_attrs& attrs) {
   if (!visit_activation(attrs.activation, 0, [](auto /*function*/) {})) {
-    invalid("epilogue.activation is ", attrs.activation, "; expected a TW_ACTIVATION_* value");
+    refuse_enumerator(attrs.activation, "epilogue.activation", "TW_ACTIVATION_*");
   }
   if (!std::isfinite(attrs.leaky_slope)) {
     invalid("epilogue.leaky_slope is ", attrs.leaky_slope, "; expected a finite number");
@@ -42,7 +42,7 @@ tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n)
   if (std::isnan(attrs.dropout) || attrs.dropout < 0 || attrs.dropout > 1) {
     invalid("epilogue.dropout is ", attrs.dropout, "; expected 0 to 1");
   }
-  expect_range(attrs.bias_kind, TW_BIAS_PER_COLUMN, TW_BIAS_PER_HEAD, "epilogue.bias_kind");
+  expect_enumerator(attrs.bias_kind, TW_BIAS_PER_HEAD, "epilogue.bias_kind", "TW_BIAS_*");
   if (attrs.bias_kind != TW_BIAS_PER_HEAD) {
     if (attrs.head_size != 0) invalid("epilogue.head_size is ", attrs.head_size, ", but only TW_BIAS_PER_HEAD has one");
     attrs.head_size = 1;

@@ -54,7 +54,7 @@ void log_choices(const tw_plan& plan) {
 std::unique_ptr<tw_plan> make_plan(const tw_context& context, const tw_linear_attrs& attrs, const Product& product) {
   const WeightLayout& weight = product.weight.layout;
   expect_flags(attrs.flags, TW_LINEAR_BATCH_INVARIANT, "attrs.flags");
-  expect_range(attrs.family, TW_FAMILY_DEFAULT, TW_FAMILY_STANDARD, "attrs.family");
+  expect_enumerator(attrs.family, TW_FAMILY_STANDARD, "attrs.family", "TW_FAMILY_*");
   const int64_t max_m = attrs.max_m != 0 ? attrs.max_m : product.m();
   expect_size(max_m, 0, std::min(kMaxM, kMaxElements / weight.n), attrs.max_m != 0 ? "attrs.max_m" : "x.shape[0]");
   expect_rows(product.m(), max_m);
@@ -88,9 +88,9 @@ void expect_planned_weight(const tw_plan& plan, const WeightLayout& weight) {
             plan.weight.k, "]");
   }
   expect_gating(plan.epilogue, weight);
-  if (weight.packed_k > plan.weight.packed_k) {
+  if (weight.packed_k > plan.weight.planned_k()) {
     invalid("weight has uneven groups that pad it to ", weight.packed_k, " columns, but the plan has room for ",
-            plan.weight.packed_k, "; plan with this weight");
+            plan.weight.planned_k(), "; plan with this weight");
   }
 }
 

@@ -186,7 +186,7 @@ Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& 
     case TW_FORMAT_ONNX: return read_onnx(source, tensors);
     case TW_FORMAT_GGUF_Q4_0:
     case TW_FORMAT_GGUF_Q4_1: return read_gguf(source, tensors);
-    default: invalid("format is ", source.format, "; expected a TW_FORMAT_* value");
+    default: refuse_enumerator(source.format, "format", "TW_FORMAT_*");
   }
 }
 

@@ -1,6 +1,7 @@
 #include "weight/shard.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "size_limits.h"
@@ -11,7 +12,9 @@ namespace {
 void resolve_range(int64_t begin, int64_t& count, int64_t extent, const char* begin_name, const char* count_name) {
   expect_range(begin, 0, extent - 1, begin_name);
   expect_range(count, 0, extent - begin, count_name);
-  if (count == 0) count = extent - begin;
+  if (count == 0 && begin != 0)
+    invalid(count_name, " is 0, but ", begin_name, " is ", begin, "; a shard cannot be empty");
+  if (count == 0) count = extent;
 }
 
 SourceTensors read_tensors(const tw_weight_source& source, const Context& context, void* stream) {
@@ -32,11 +35,13 @@ int64_t resolve_group_size(const tw_weight_source& source, const Checkpoint& che
     }
     size = checkpoint.own_group_size;
   } else if (size == 0) {
-    if (source.k % checkpoint.groups != 0) {
-      invalid("group_size is 0, but k = ", source.k, " is no multiple of the ", checkpoint.groups,
-              " groups of scales; set it");
-    }
+    // 960 columns in 8 groups are more likely seven of 128 and a short one than eight of 120.
     size = source.k / checkpoint.groups;
+    if (checkpoint.groups > 1 &&
+        (source.k % checkpoint.groups != 0 || !std::has_single_bit(static_cast<uint64_t>(size)))) {
+      invalid("group_size is 0, but k = ", source.k, " over the ", checkpoint.groups,
+              " groups of scales is no power of two; set it");
+    }
   }
   size = std::min(size, source.k);
   if (size < std::min(kMinGroupSize, source.k)) {
@@ -62,7 +67,7 @@ void ParamSummary::merge(const ParamSummary& other) {
 tw_weight_source read_source(const tw_weight_source* given) {
   tw_weight_source source = read_struct(given, "source");
   expect_flags(source.flags, TW_SOURCE_TRUST_ZEROS, "flags");
-  expect_range(source.gptq_writer, TW_GPTQ_WRITER_UNKNOWN, TW_GPTQ_WRITER_AUTOGPTQ, "gptq_writer");
+  expect_enumerator(source.gptq_writer, TW_GPTQ_WRITER_AUTOGPTQ, "gptq_writer", "TW_GPTQ_WRITER_*");
   if (source.gptq_writer != TW_GPTQ_WRITER_UNKNOWN && source.format != TW_FORMAT_GPTQ_V1) {
     invalid("gptq_writer is ", source.gptq_writer, ", but it applies only to TW_FORMAT_GPTQ_V1");
   }

@@ -34,6 +34,7 @@ class Import {
   [[nodiscard]] const WeightLayout& layout() const { return packer_.layout(); }
 
   void write(uint8_t* packed) {
+    expect_apart_from_sources(byte_range(packed, packer_.layout().bytes(), "attrs.memory"));
     const WeightLayout& layout = packer_.layout();
     const int64_t block_bytes = layout.block_bytes();
     const bool direct = context_.device.type == TW_DEVICE_CPU;
@@ -54,6 +55,14 @@ class Import {
 
  private:
   [[nodiscard]] bool gated() const { return (attrs_.flags & TW_WEIGHT_GATED) != 0; }
+
+  void expect_apart_from_sources(const Tensor& memory) const {
+    for (const tw_weight_source& source : sources_) {
+      for (const tw_tensor* tensor : {source.codes, source.scales, source.zeros, source.offsets, source.group_index}) {
+        if (tensor != nullptr) memory.expect_apart(read_tensor(tensor, "a source's tensor"));
+      }
+    }
+  }
 
   [[nodiscard]] int64_t rows() const {
     int64_t sum = 0;

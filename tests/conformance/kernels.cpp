@@ -46,6 +46,10 @@ TEST_SUITE("kernels") {
     check_kernels(layer, {.m = 270, .epilogue = {.activation = TW_ACTIVATION_RELU}, .residual = Type::kF16}, 3);
   }
 
+  TEST_CASE("aligned rows of x and y that end inside a 16-byte piece") {
+    check_kernels(Layer({.n = 260, .k = 251}), {.m = 70, .x_at = {.padding = 5}, .y_at = {.padding = 4}});
+  }
+
   TEST_CASE("more tiles than the device runs at once") {
     const Layer layer({.n = 2760, .k = 384});
     check_kernels(layer, {.m = 2200, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}}, 3);

@@ -1,4 +1,6 @@
 // Plans, streams, threads, graphs and overlapped launches.
+#include <dlfcn.h>
+
 #include <future>
 #include <list>
 
@@ -31,6 +33,13 @@ Dense run_chain(const std::vector<Layer>& layers, const Dense& x, uint32_t flags
   return buffers[0].read();
 }
 
+void* current_cuda_context() {
+  const auto get = reinterpret_cast<int (*)(void**)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent"));
+  void* current = nullptr;
+  REQUIRE(get(&current) == 0);
+  return current;
+}
+
 // This suite has a process to itself, so its first run is the library's first.
 TEST_SUITE("graphs") {
   TEST_CASE("the first run is captured, and replays see new inputs and scalars") {
@@ -57,6 +66,7 @@ TEST_SUITE("graphs") {
       check_refused(TW_ERROR_INVALID, "capturing", [&] {
         tilewright::capture(context(), stream(), [&] { tilewright::create_weight(context(), attrs); });
       });
+      CHECK(current_cuda_context() == nullptr);  // As it was when the process began.
     }
   }
 }
@@ -75,6 +85,32 @@ TEST_SUITE("launches") {
       }
     }
     owner.check();
+  }
+
+  TEST_CASE("a plan for one act-order shard serves the other layers'") {
+    const auto shard = [] {
+      const Quantized q({.n = 16, .k = 4096, .act_order = true});
+      Checkpoint checkpoint(q, TW_FORMAT_GPTQ_V2);
+      checkpoint.source.k_count = 512;
+      return Layer(checkpoint.import(), q.weights().slice(0, 16, 0, 512));
+    };
+    const Layer first = shard();
+    Linear owner(first, {.m = 9});
+    for (int i = 0; i < 30; ++i) {
+      const Layer layer = shard();
+      Linear linear(layer, {.m = 9});
+      tilewright::call(tw_linear_run, owner.plan.get(), &linear.tensors, &owner.launch);
+      linear.check();
+    }
+    owner.run();
+
+    Quantized ragged({.n = 16, .k = 512, .group_size = 16, .act_order = true});
+    ragged.group_of.front() = (ragged.group_of.front() + 1) % 32;
+    const Layer padded(ragged);
+    const Layer even({.n = 16, .k = 512});
+    Linear narrow(even, {.m = 9});
+    narrow.tensors.weight = padded.weight.get();
+    check_refused(TW_ERROR_INVALID, "plan with this weight", [&] { narrow.enqueue(); });
   }
 
   TEST_CASE("threads share one plan and one weight, each on its own stream") {

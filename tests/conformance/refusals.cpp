@@ -112,10 +112,10 @@ TEST_SUITE("refusals") {
         {kInvalid, "max_m is 2", [](Problem& p) { p.attrs.max_m = 2; }},
         {kInvalid, "attrs.max_m is -1", [](Problem& p) { p.attrs.max_m = -1; }},
         {kUnsupported, "the limit is 1073741824", [](Problem& p) { p.attrs.max_m = int64_t{1} << 31; }},
-        {kInvalid, "attrs.compute is 99", [](Problem& p) { p.attrs.compute = 99; }},
-        {kInvalid, "attrs.family is 99", [](Problem& p) { p.attrs.family = 99; }},
+        {kUnsupported, "attrs.compute is 99", [](Problem& p) { p.attrs.compute = 99; }},
+        {kUnsupported, "attrs.family is 99", [](Problem& p) { p.attrs.family = 99; }},
         {kUnsupported, "attrs.flags is 2", [](Problem& p) { p.attrs.flags = 2; }},
-        {kInvalid, "epilogue.activation is 99", [](Problem& p) { p.epilogue.activation = 99; }},
+        {kUnsupported, "epilogue.activation is 99", [](Problem& p) { p.epilogue.activation = 99; }},
         {kInvalid, "epilogue.dropout is 1.5", [](Problem& p) { p.epilogue.dropout = 1.5F; }},
         {kInvalid, "epilogue.dropout is nan", [](Problem& p) { p.epilogue.dropout = NAN; }},
         {kInvalid, "epilogue.leaky_slope", [](Problem& p) { p.epilogue.leaky_slope = 0.5F; }},
@@ -147,6 +147,10 @@ TEST_SUITE("refusals") {
         {kInvalid, "group_size is 64", [](Import& i) { i.source.group_size = 64; }},
         {kUnsupported, "group_size is 8", [](Import& i) { i.source.group_size = 8; }},
         {kInvalid, "k_count is 200", [](Import& i) { i.source.k_begin = 100, i.source.k_count = 200; }},
+        {kInvalid, "a shard cannot be empty", [](Import& i) { i.source.n_begin = 32; }},
+        {kInvalid, "no power of two",
+         [](Import& i) { i.source.group_size = 0, i.source.k = 192, i.codes.extents[0] = 24; }},
+        {kUnsupported, "format is 99", [](Import& i) { i.source.format = 99; }},
         {kInvalid, "n_begin is 64", [](Import& i) { i.source.n_begin = 64; }},
         {kInvalid, "offsets is set", [](Import& i) { i.source.offsets = i.source.scales; }},
         {kInvalid, "gptq_writer", [](Import& i) { i.source.gptq_writer = TW_GPTQ_WRITER_AUTOGPTQ; }},
@@ -161,6 +165,19 @@ TEST_SUITE("refusals") {
     shard.n_count = 3;
     check_refused(kInvalid, "sources[1]: it has 128 columns", [&] { concatenate({&checkpoint.source, &shard}); });
     check_refused(kInvalid, "even number of rows", [&] { concatenate({&shard}, TW_WEIGHT_GATED); });
+  }
+
+  TEST_CASE("an import onto its own source") {
+    const Quantized q({.n = 64, .k = 256});
+    Array codes(tilewright::kUint8, {q.n, q.k});
+    codes.write(q.codes);
+    Checkpoint checkpoint(q, TW_FORMAT_CODES);
+    checkpoint.source.codes = codes.tensor();
+    const tw_weight_source* source = &checkpoint.source;
+    const auto attrs =
+        sized<tw_weight_attrs>({.sources = &source, .source_count = 1, .memory = codes.data(), .memory_size = 1 << 14});
+    check_refused(kInvalid, "attrs.memory overlaps", [&] { tilewright::create_weight(context(), attrs); });
+    CHECK(codes.untouched());
   }
 
   TEST_CASE("an import's values") {

@@ -15,12 +15,9 @@ namespace {
 using test::random_between;
 
 // As the driver reports them for an H100 SXM.
-constexpr GpuLimits kH100{
-    132,
-    228 << 10,
-    {{132, 66, 39, 30, 22, 17, 15, 15}, {264, 132, 79, 62, 47, 39, 32, 30}, {396, 198, 124, 92, 69, 62, 47, 45}}};
+constexpr GpuLimits kH100{132, 228 << 10, {{132, 66, 39, 30, 22, 17, 15, 15}, {264, 132, 79, 62, 47, 39, 32, 30}}};
 // A made-up partition that cannot run clusters of more than four.
-constexpr GpuLimits kSlice{16, 228 << 10, {{16, 8, 4, 4}, {32, 16, 10, 8}, {48, 24, 16, 12}}};
+constexpr GpuLimits kSlice{16, 228 << 10, {{16, 8, 4, 4}, {32, 16, 10, 8}}};
 
 WeightLayout layout_of(int n, int k, int span = 128, FloatType type = FloatType::kF16) {
   return {.n = n, .k = k, .packed_k = round_up(k, kSlabColumns), .span = span, .param_type = type};
@@ -117,13 +114,13 @@ TEST_SUITE("heuristics") {
     }
   }
 
-  TEST_CASE("few tokens keep most SMs busy, and many take a wide tile") {
+  TEST_CASE("few tokens keep most SMs busy, and many take a large tile") {
     for (const int n : {2048, 3000, 5120, 11008, 32000}) {
       const WgmmaSelection few = choose(1, n, 7168);
       CHECK(few.choice.tile.tokens <= 16);
       CHECK(few.schedule.clusters * few.schedule.cluster() >= 90);
       const WgmmaSelection many = choose(8192, n, 7168);
-      CHECK(many.choice.tile.tokens >= 192);
+      CHECK(many.choice.tile.tokens * many.schedule.row_blocks * kSlabRows >= 128 * 192);
       CHECK(!many.schedule.reduces());
     }
   }

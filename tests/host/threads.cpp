@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <future>
 #include <vector>
 
@@ -26,6 +27,16 @@ TEST_SUITE("threads") {
     std::future<int> other = std::async(std::launch::async, caller);
     CHECK(caller() == 0);
     CHECK(other.get() == 0);
+  }
+
+  TEST_CASE("tasks run in the default floating-point mode, and the caller keeps its own") {
+    std::fesetround(FE_UPWARD);
+    tw::ThreadPool pool(4);
+    std::atomic<int> others = 0;
+    pool.for_each(1000, [&](int64_t /*i*/) { others += std::fegetround() == FE_TONEAREST ? 0 : 1; });
+    CHECK(others == 0);
+    CHECK(std::fegetround() == FE_UPWARD);
+    std::fesetround(FE_TONEAREST);
   }
 
   TEST_CASE("the first failure is the one reported, and the pool goes on") {

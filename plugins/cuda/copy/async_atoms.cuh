@@ -11,7 +11,7 @@
 namespace tw::gpu {
 
 // One thread copies whole tiles between global and shared memory. The hardware swizzles, and minds the edges: it
-// loads zeros and stores nothing past them.
+// loads zeros past them, and stores no 16-byte piece that starts past them.
 template <typename Tile>
 struct TmaAtom {
   static_assert(std::is_same_v<typename Tile::Swizzle, Swizzle128> && Tile::kRowBytes == 128,

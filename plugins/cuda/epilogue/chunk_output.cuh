@@ -80,19 +80,18 @@ __device__ __forceinline__ void finish_chunks(const Epilogue& e, const StoredChu
   });
 }
 
-// Asks L2 for the bias and the residual of `tokens` tokens of a row block, which `threads` threads will soon need.
-__device__ __forceinline__ void prefetch_addends(const Epilogue& e, int token, int tokens, int row, int thread,
-                                                 int threads) {
+// A warp asks L2 for the bias and the residual of its band, one sector for each token.
+__device__ __forceinline__ void prefetch_addends(const Epilogue& e, int token, int tokens, int row) {
   const auto prefetch = [](const Matrix& matrix, int64_t index) {
     asm volatile(
         "prefetch.global.L2 [%0];" ::"l"(static_cast<const uint8_t*>(matrix.data) + index * size_of(matrix.type)));
   };
   const int column = e.gated ? row / 2 : row;
   if (column >= e.columns) return;
-  if (e.bias.data != nullptr && e.head_size == 1 && thread == 0) prefetch(e.bias, column * e.bias.column_stride);
+  if (e.bias.data != nullptr && e.head_size == 1) prefetch(e.bias, column * e.bias.column_stride);
   if (!e.residual.vectorizable) return;
 #pragma unroll 1
-  for (int i = token + thread; i < min_of(token + tokens, e.rows); i += threads) {
+  for (int i = token + lane_index(); i < min_of(token + tokens, e.rows); i += kWarpThreads) {
     prefetch(e.residual, i * e.residual.row_stride + column);
   }
 }

@@ -13,6 +13,9 @@ constexpr int kMaxGridY = 65535;
 constexpr int kOwnPartialsBytes = 20 << 10;
 // Of one SM. This fills the memory bus; with more, some SMs get ahead and the last ones finish alone.
 constexpr int kWeightsInFlight = 66 << 10;
+constexpr int kFewestWantedStages = 4;
+// A token has four times the bytes of a weight row, so the tiles of a wave read least if they are about this wide.
+constexpr int kStripeTokens = 1024;
 
 bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight, int budget, WgmmaSchedule& s) {
   const WgmmaTile& tile = choice.tile;
@@ -23,9 +26,7 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
 
-  const char* ring = getenv("TW_RING");
-  const int wanted =
-      std::max(ceil_div((ring ? atoi(ring) << 10 : kWeightsInFlight) / choice.resident, s.weight_stage_bytes), 4);
+  const int wanted = std::max(ceil_div(kWeightsInFlight / choice.resident, s.weight_stage_bytes), kFewestWantedStages);
   s.stages = std::min({(budget - kBarrierBytes - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < 2) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
@@ -37,8 +38,9 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
 }  // namespace
 
 std::string WgmmaChoice::name() const {
-  return text("wgmma_m", tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups, "_split", split,
-              "_share", share, "_fit", resident, "of", tile.resident, tile.looks_ahead ? "a" : "");
+  return text("wgmma_m", tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups,
+              split > 1 ? text("_split", split) : "", share > 1 ? "_multicast" : "",
+              resident > 1 ? text("_x", resident) : "");
 }
 
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
@@ -49,6 +51,7 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   s.row_blocks = choice.tile.groups >> choice.k_shift;
   s.row_units = ceil_div(weight.row_blocks(), s.row_blocks * s.share);
   s.token_tiles = ceil_div(problem.m, choice.tile.tokens);
+  s.stripe = kStripeTokens / choice.tile.tokens;
   s.slabs_each = weight.slabs() / s.split;
   s.slabs_left_over = weight.slabs() % s.split;
   s.chunks_each = ceil_div(s.row_blocks * kGroupWarps * choice.tile.token_chunks(), s.split);

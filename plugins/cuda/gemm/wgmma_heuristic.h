@@ -11,7 +11,7 @@
 
 namespace tw::gpu {
 
-inline constexpr int kMaxResident = 3;
+inline constexpr int kMaxResident = 2;
 
 struct GpuLimits {
   int processors = 0;

@@ -22,7 +22,6 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
       shared.barriers().partials.init(1);
       Mbarrier::publish();
       loader.request_early_weights();
-      TW_TRACE(true, 1);
       expect_partials(shared);
     }
     __syncwarp();
@@ -55,9 +54,7 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     Accumulators<kTile> acc{};
     pin(acc.sums);
     multiply_tile<kTile, kType>(p, shared, role, position, acc);
-    TW_TRACE(threadIdx.x == 0, 6);
     output.write(acc, position);
-    TW_TRACE(threadIdx.x == 0, 8);
   }
 }
 
@@ -68,7 +65,6 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   constexpr WgmmaTile kTile = Config::kTile;
   extern __shared__ __align__(kBarrierBytes) uint8_t shared_memory[];
   const WgmmaShared<kTile> shared{shared_memory, p.schedule};
-  TW_TRACE(threadIdx.x == 0, 0);
   const int warp = warp_index();
   if (warp >= kTile.consumer_warps()) {
     run_copier(p, shared, warp - kTile.consumer_warps());

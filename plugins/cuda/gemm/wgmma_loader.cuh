@@ -31,7 +31,6 @@ class Loader {
     Pipeline& pipeline = shared_.barriers().pipeline;
     wait_for_predecessor();
     admit_successor();
-    TW_TRACE_(true, 2);
     RingPosition position;
     int early = p_.early_stages;
     for (const TileIndex tile : BlockTiles(schedule)) {
@@ -52,7 +51,6 @@ class Loader {
         position.advance(schedule.stages);
       }
     }
-    TW_TRACE_(true, 3);
     // The other block's signals must have landed before this one's shared memory is given up.
 #pragma unroll 1
     for (int i = 0; schedule.share > 1 && i < schedule.stages; ++i, position.advance(schedule.stages)) {

@@ -98,11 +98,6 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
     reader.decode(0, a[0]);
   };
 
-  TW_TRACE(threadIdx.x == 0, 4);
-#ifdef TW_TRACING
-  shared.barriers().pipeline.wait_until_full(position);
-  TW_TRACE(threadIdx.x == 0, 5);
-#endif
   int left = ((schedule.slabs(cluster_rank()).count - role.k_group - 1) >> schedule.k_shift) + 1;
   if constexpr (kTile.looks_ahead) start_stage(true);
 #pragma unroll 1

@@ -23,14 +23,12 @@ class TileOutput {
   // Made before the tile is multiplied.
   __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role, TileIndex tile)
       : p_(p), shared_(shared), role_(role), origin_(origin_of<kTile>(p, tile)) {
-    prefetch_addends(p.epilogue, origin_.token, kTile.tokens, origin_.row + role.band / kGroupWarps * kSlabRows,
-                     static_cast<int>(threadIdx.x % kGroupThreads), kGroupThreads);
+    prefetch_addends(p.epilogue, origin_.token, kTile.tokens, own_row());
   }
 
   __device__ __forceinline__ void write(const Accumulators<kTile>& acc, RingPosition& position) const {
     const bool reduces = p_.schedule.reduces();
     if (reduces) exchange_partials(shared_, role_, acc);
-    TW_TRACE_(threadIdx.x == 0, 7);
     wait_for_predecessor();
     if (p_.path == OutputPath::kGeneral) {
       finish(acc, position);

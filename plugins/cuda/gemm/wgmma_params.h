@@ -6,27 +6,6 @@
 #include "cuda/gemm/wgmma_schedule.h"
 #include "cuda/mma/decode_plan.h"
 
-#ifdef TW_TRACING
-#define TW_TRACE(cond, slot)                                           \
-  if (cond) {                                                          \
-    unsigned long long c_ = clock64();                                 \
-    if (p.trace) {                                                     \
-      auto* t_ = p.trace + (blockIdx.y * gridDim.x + blockIdx.x) * 16; \
-      t_[slot] = c_;                                                   \
-      if (slot == 0 || slot == 8) {                                    \
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(c_));         \
-        t_[slot == 0 ? 14 : 15] = c_;                                  \
-      }                                                                \
-    }                                                                  \
-  }
-#else
-#define TW_TRACE(cond, slot)
-#endif
-#define TW_TRACE_(c, s)            \
-  {                                \
-    [[maybe_unused]] auto& p = p_; \
-    TW_TRACE(c, s);                \
-  }
 namespace tw::gpu {
 
 // How sums reach y. The first two are for a plain epilogue: a bias per column at most, and y of the compute type.
@@ -53,7 +32,6 @@ struct WgmmaParams {
   OutputPath path;
   DecodePlan decode;
   Epilogue epilogue;
-  unsigned long long* trace;
 };
 
 }  // namespace tw::gpu

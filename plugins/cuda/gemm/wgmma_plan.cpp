@@ -37,7 +37,8 @@ bool is_plain(const Epilogue& e, FloatType compute) {
 OutputPath choose_path(const Epilogue& e, FloatType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
   if (!is_plain(e, compute)) return OutputPath::kGeneral;
   if (schedule.reduces() || !tile.stages_output()) return OutputPath::kDirect;
-  return suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
+  // The copy engine stores whole 16-byte pieces, even at the end of a row.
+  return e.columns % kOctet == 0 && suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
 }
 
 // A warpgroup's output fills half a stage's x in 16 bits, and all of it in FP32. Partial sums have their own place.
@@ -53,7 +54,7 @@ class WgmmaPlan final : public LinearPlan {
       : device_(device),
         compute_(spec.compute),
         staged_rows_(staged_rows(spec)),
-        workspace_size_(uint64_t{2} * staged_rows_ * spec.weight.packed_k),
+        workspace_size_(uint64_t{2} * staged_rows_ * spec.weight.planned_k()),
         selector_(spec, tiles_of(entries), limits),
         stage_(device, stage_x_kernel(), 0) {
     for (const WgmmaEntry& entry : entries) {
@@ -119,7 +120,7 @@ class WgmmaPlan final : public LinearPlan {
     const auto [choice, schedule, time] = selector_.best(call.weight, x.rows);
     const WgmmaTile& tile = choice.tile;
     const bool whole_panels = x.columns % kTmaTileColumns == 0 && x.lead % kTmaTileColumns == 0;
-    const int x_panels = whole_panels && schedule.share == 1 && !getenv("TW_NOFOLD") ? 2 * schedule.k_groups() : 1;
+    const int x_panels = whole_panels && schedule.share == 1 ? 2 * schedule.k_groups() : 1;
     const OutputPath path = choose_path(call.epilogue, compute_, tile, schedule);
     WgmmaParams params{.x = make_tensor_map(x.matrix, x.rows, x.columns, tile.tokens, x_panels),
                        .packed = call.packed,
@@ -135,13 +136,9 @@ class WgmmaPlan final : public LinearPlan {
                        .path = path,
                        .decode = plan_decode(call.weight, compute_),
                        .epilogue = call.epilogue};
-    if (const char* t = getenv("TW_EARLY")) params.early_stages = std::min(schedule.stages, atoi(t));
     Epilogue& e = params.epilogue;
     e.rows = x.first_token + x.rows;
     if (path == OutputPath::kStaged) params.y = make_tensor_map(e.y, e.rows, e.columns, tile.tokens);
-    static int launches = 0;
-    if (const char* t = getenv("TW_TRACE"))
-      params.trace = reinterpret_cast<unsigned long long*>(strtoull(t, nullptr, 10)) + launches++ % 4 * 16 * 1024;
     kernels_[choice.tile_index].launch({.grid_x = schedule.cluster(),
                                         .grid_y = schedule.clusters,
                                         .threads = choice.tile.threads(),

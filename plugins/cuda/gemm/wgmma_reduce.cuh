@@ -52,7 +52,7 @@ __device__ __forceinline__ void exchange_partials(WgmmaShared<kTile> shared, War
     }
   }
   shared.consumers().sync();
-  if (schedule.split > 1) arrived.wait(0);
+  if (schedule.split > 1) arrived.wait_for_cluster(0);
 }
 
 }  // namespace tw::gpu

@@ -28,6 +28,7 @@ struct WgmmaSchedule {
   int row_blocks = 0;  // Of a tile.
   int row_units = 0;   // Tiles, or pairs of them that share x, along N.
   int token_tiles = 0;
+  int stripe = 1;    // Token tiles that units cover before they move on along N.
   int clusters = 0;  // If fewer than the units, each takes several; never if `reduces`.
   int slabs_each = 0;
   int slabs_left_over = 0;
@@ -51,15 +52,15 @@ struct WgmmaSchedule {
     return static_cast<int>(number * inverse_chunks_each >> kInverseBits);
   }
 
-  // Units run down the rows for eight token tiles at a time, so that this part of x stays in L2.
+  // Units run along N for one stripe of tokens at a time, so that this part of x stays in L2.
   [[nodiscard]] TW_HOST_DEVICE TileIndex tile(int unit, int rank) const {
     TileIndex index{unit, 0};
     if (token_tiles > 1) {
-      constexpr unsigned kStripe = 8;
-      const unsigned stripe = static_cast<unsigned>(unit) / kStripe / row_units;
-      const unsigned within = unit - stripe * kStripe * row_units;
-      const unsigned width = min_of(kStripe, token_tiles - stripe * kStripe);
-      index = {static_cast<int>(within / width), static_cast<int>(stripe * kStripe + within % width)};
+      const int first = quotient(unit, stripe * row_units) * stripe;
+      const int within = unit - first * row_units;
+      const int width = min_of(stripe, token_tiles - first);
+      index.rows = quotient(within, width);
+      index.tokens = first + within - index.rows * width;
     }
     if (share > 1) index.rows = index.rows * share + rank;
     return index;

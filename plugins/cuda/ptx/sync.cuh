@@ -75,6 +75,11 @@ struct Mbarrier {
     while (!cuda::ptx::mbarrier_try_wait_parity(&state, parity)) {
     }
   }
+  // For data that another block's threads stored.
+  __device__ __forceinline__ void wait_for_cluster(uint32_t parity) {
+    while (!cuda::ptx::mbarrier_try_wait_parity(cuda::ptx::sem_acquire, cuda::ptx::scope_cluster, &state, parity)) {
+    }
+  }
 };
 
 // Returns once the preceding kernel has ended and its writes are visible; at once in a launch that does not overlap.
