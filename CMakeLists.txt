@@ -6,12 +6,15 @@ list(JOIN version_numbers "." version)
 project(tilewright VERSION ${version} LANGUAGES C CXX)
 
 set(TW_CUDA AUTO CACHE STRING "Build the GPU plugins: ON, OFF, or AUTO for whenever nvcc is found")
+set(TW_ARCHITECTURES "75;80;86;89;90" CACHE STRING "The GPU plugins to build")
+set(TW_TEST_ON "" CACHE STRING "A compute capability, such as 90, on which the older plugins shall run too")
 option(TW_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TW_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/modules.cmake)
+include(cmake/gpu_plugins.cmake)
 
 add_subdirectory(plugins)
 add_subdirectory(src)

@@ -8,12 +8,23 @@ tw_add_plugin(cpu cpu/entry.cpp cpu/linear.cpp cpu/tile.cpp)
 set_source_files_properties(cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
 
 # The GPU heuristics are tested where there is no CUDA.
-add_library(tw_heuristics STATIC cuda/gemm/wgmma_cost.cpp cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp)
+add_library(tw_heuristics STATIC cuda/gemm/wgmma_cost.cpp cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp
+                                 cuda/tiled/selector.cpp)
 target_link_libraries(tw_heuristics PUBLIC tw_common)
 
 if(TW_HAS_CUDA)
-  add_library(tw_gpu STATIC cuda/runtime/driver.cpp cuda/runtime/device.cpp cuda/runtime/kernel.cpp
-                            cuda/copy/tensor_map.cpp cuda/gemm/wgmma_plan.cpp)
+  add_library(
+    tw_gpu STATIC
+    cuda/copy/tensor_map.cpp
+    cuda/gemm/linear_plan.cpp
+    cuda/gemm/wgmma_gemm.cpp
+    cuda/plugin/tiled_device.cpp
+    cuda/runtime/device.cpp
+    cuda/runtime/driver.cpp
+    cuda/runtime/kernel.cpp
+    cuda/tiled/tiled_gemm.cpp)
   target_link_libraries(tw_gpu PUBLIC tw_heuristics CUDA::cudart_static)
-  add_subdirectory(sm_90)
+  foreach(architecture IN LISTS TW_ARCHITECTURES)
+    tw_add_gpu_plugin(${architecture})
+  endforeach()
 endif()

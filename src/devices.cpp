@@ -67,6 +67,8 @@ tw_device_info describe_gpu(int32_t id) {
   const auto attribute = [&](int which) { return cuda.query("cuDeviceGetAttribute", which, device); };
   tw_device_info info{};
   info.compute_capability = 10 * attribute(Driver::kMajor) + attribute(Driver::kMinor);
+  if (info.compute_capability >= 70) info.features |= TW_FEATURE_TENSOR_CORES;
+  if (info.compute_capability >= 80) info.features |= TW_FEATURE_BF16_TENSOR_CORES;
   info.processors = attribute(Driver::kProcessors);
   info.driver_version = cuda.query("cuDriverGetVersion");
   cuda.call("cuDeviceTotalMem_v2", &info.memory_size, device);

@@ -9,6 +9,7 @@ namespace tw {
 namespace {
 
 constexpr int kNotAPlugin = -1;
+constexpr int kOldestCapability = 75;
 
 // The compute capability in a plugin's name; 0 for "cpu". It spares loading plugins that cannot serve.
 int architecture_of(std::string_view name) {
@@ -46,6 +47,11 @@ const Plugin& try_plugin(const std::string& dir, const std::string& name, const 
 
 const Plugin& choose_plugin(const std::string& dir, const std::string& forced, tw_device device,
                             const tw_device_info& info, const Log& log) {
+  if (device.type == TW_DEVICE_CUDA && info.compute_capability < kOldestCapability) {
+    fail(TW_ERROR_NO_PLUGIN, device_text(device), " (", info.name, ") has compute capability ",
+         capability_text(info.compute_capability), ", but CUDA 13 needs ", capability_text(kOldestCapability),
+         " or newer");
+  }
   std::vector<std::string> names = forced.empty() ? list_plugins(dir) : std::vector{forced};
   std::ranges::sort(names, [](const std::string& a, const std::string& b) {
     return std::pair(architecture_of(a), a) > std::pair(architecture_of(b), b);

@@ -89,6 +89,11 @@ typedef struct tw_tensor {
 
 /* ---- Devices and contexts ----------------------------------------------------------------------------------- */
 
+enum {
+  TW_FEATURE_TENSOR_CORES = 1,     /* It runs FP16 MMAs, and so the tuned and wmma families. */
+  TW_FEATURE_BF16_TENSOR_CORES = 2 /* BF16 ones too. Without, BF16 is scaled into FP16 row by row, keeping its range. */
+};
+
 /* Filled by the library, up to the `struct_size` that the caller has set. So are the other `_info` structs. */
 typedef struct tw_device_info {
   uint32_t struct_size;
@@ -97,6 +102,7 @@ typedef struct tw_device_info {
   int32_t driver_version;     /* The newest CUDA that the driver supports, as 1000 x major + 10 x minor; CPU: 0. */
   uint64_t memory_size;       /* In bytes. */
   char name[128];             /* NUL-terminated. */
+  uint64_t features;          /* TW_FEATURE_* */
 } tw_device_info;
 
 /* Counts the devices of a TW_DEVICE_* type. A machine without an NVIDIA driver has no CUDA device: that is TW_OK. */
@@ -272,9 +278,10 @@ typedef struct tw_plan_info {
 } tw_plan_info;
 
 enum {
-  TW_FAMILY_DEFAULT = 0, /* In attrs: whichever is fastest. */
-  TW_FAMILY_TUNED = 1,   /* Tensor cores, by the architecture's own instructions. */
-  TW_FAMILY_STANDARD = 2 /* No tensor cores. */
+  TW_FAMILY_DEFAULT = 0,  /* In attrs: whichever is fastest. */
+  TW_FAMILY_TUNED = 1,    /* Tensor cores, by the architecture's own instructions. */
+  TW_FAMILY_STANDARD = 2, /* No tensor cores. The only family for TW_COMPUTE_F32, and on the CPU. */
+  TW_FAMILY_WMMA = 3      /* Tensor cores, by the portable WMMA API. */
 };
 
 typedef struct tw_kernel_info {

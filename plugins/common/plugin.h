@@ -55,8 +55,8 @@ class LinearPlan : public Interface {
 
 class Device : public Interface {
  public:
-  // Whether mode a16 rounds the weights to its 16-bit type, or multiplies by the exact ones.
-  [[nodiscard]] virtual bool rounds_weights() const noexcept = 0;
+  // The type to which a product in `compute` rounds the weights.
+  [[nodiscard]] virtual FloatType weight_rounding(FloatType compute) const noexcept = 0;
   virtual tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept = 0;
 
   virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;

@@ -7,6 +7,8 @@
 #define TW_HOST_DEVICE inline
 #endif
 
+#define TW_INLINE_LAMBDA __attribute__((always_inline))
+
 #ifdef __CUDA_ARCH__
 #define TW_UNROLL _Pragma("unroll")
 #define TW_NO_UNROLL _Pragma("unroll 1")

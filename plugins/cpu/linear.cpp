@@ -84,8 +84,8 @@ class CpuLinearPlan final : public LinearPlan {
 
 // Every kernel is batch-invariant: an output's order of additions depends on K alone.
 std::unique_ptr<LinearPlan> make_linear_plan(const LinearSpec& spec, ThreadPool& pool) {
-  if (spec.family == TW_FAMILY_TUNED) {
-    unsupported("attrs.family is TW_FAMILY_TUNED, but the cpu plugin has no tensor cores; use TW_FAMILY_STANDARD");
+  if (spec.family != TW_FAMILY_DEFAULT && spec.family != TW_FAMILY_STANDARD) {
+    unsupported("attrs.family asks for tensor cores, but the cpu plugin has none; use TW_FAMILY_STANDARD");
   }
   std::vector<TileKernel> kernels = tile_kernels();
   if (spec.kernel != nullptr) {

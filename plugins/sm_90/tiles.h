@@ -1,30 +1,19 @@
-// The tiles that this plugin is built with. cmake compiles tile.cu once for each row.
+// Hopper: H100, H200. Its tuned family has a table of its own.
 #pragma once
 
-#include "cuda/gemm/wgmma_tile.h"
+#include "cuda/tiled/tile.h"
 
 namespace tw::sm_90 {
 
-inline constexpr gpu::WgmmaTile kTiles[] = {
-    {.tokens = 8, .groups = 2, .resident = 2},
-    {.tokens = 8, .groups = 3},
-    {.tokens = 8, .groups = 4},
-    {.tokens = 16, .groups = 2, .resident = 2},
-    {.tokens = 16, .groups = 3},
-    {.tokens = 16, .groups = 4},
-    {.tokens = 32, .groups = 2, .resident = 2},
-    {.tokens = 32, .groups = 3},
-    {.tokens = 32, .groups = 4},
-    {.tokens = 64, .groups = 2, .looks_ahead = true},
-    {.tokens = 64, .groups = 3},
-    {.tokens = 64, .groups = 4, .registers = 112},
-    {.tokens = 128, .groups = 2, .looks_ahead = true},
-    {.tokens = 128, .groups = 3, .registers = 160},
-    {.tokens = 192, .groups = 2, .registers = 232},
-    {.tokens = 256, .groups = 2, .registers = 232},
-};
+inline constexpr gpu::Architecture kArchitecture{"sm_90", 90, 90, 227 << 10};
 
-template <int kIndex>
-gpu::WgmmaEntry tile_entry();
+inline constexpr gpu::Tile kTiles[] = {
+    {.family = TW_FAMILY_WMMA, .tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2},
+    {.family = TW_FAMILY_WMMA, .tokens = 64, .bands = 2, .row_warps = 4, .resident = 2},
+    {.family = TW_FAMILY_WMMA, .tokens = 96, .bands = 2, .row_warps = 8},
+    {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2},
+    {.family = TW_FAMILY_STANDARD, .tokens = 16, .bands = 2, .row_warps = 4, .resident = 3},
+};
+static_assert(gpu::fits(kTiles, kArchitecture));
 
 }  // namespace tw::sm_90

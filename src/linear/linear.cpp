@@ -54,7 +54,7 @@ void log_choices(const tw_plan& plan) {
 std::unique_ptr<tw_plan> make_plan(const tw_context& context, const tw_linear_attrs& attrs, const Product& product) {
   const WeightLayout& weight = product.weight.layout;
   expect_flags(attrs.flags, TW_LINEAR_BATCH_INVARIANT, "attrs.flags");
-  expect_enumerator(attrs.family, TW_FAMILY_STANDARD, "attrs.family", "TW_FAMILY_*");
+  expect_enumerator(attrs.family, TW_FAMILY_WMMA, "attrs.family", "TW_FAMILY_*");
   const int64_t max_m = attrs.max_m != 0 ? attrs.max_m : product.m();
   expect_size(max_m, 0, std::min(kMaxM, kMaxElements / weight.n), attrs.max_m != 0 ? "attrs.max_m" : "x.shape[0]");
   expect_rows(product.m(), max_m);

@@ -61,7 +61,7 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   out.expect_data();
   out.expect_distinct_elements();
 
-  const FloatType rounding = context.backend->rounds_weights() ? compute : FloatType::kF32;
+  const FloatType rounding = context.backend->weight_rounding(compute);
   Unpacker unpacker{
       layout, {}, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding, layout.range_factor(rounding)};
   const PrivateStream stream(context);

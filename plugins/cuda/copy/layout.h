@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "common/portable.h"
 
@@ -10,6 +11,8 @@ namespace tw::gpu {
 struct Coord {
   int row = 0;
   int column = 0;
+
+  TW_HOST_DEVICE constexpr Coord operator+(Coord other) const { return {row + other.row, column + other.column}; }
 };
 
 enum class Order : uint8_t { kRowMajor, kColumnMajor };
@@ -57,21 +60,30 @@ struct SharedTile {
     return Swizzle::apply(at.row * kRowBytes + at.column * static_cast<int>(sizeof(T)));
   }
   [[nodiscard]] TW_HOST_DEVICE T* address(Coord at) const {
-    const unsigned element = static_cast<unsigned>(byte_offset(at)) / sizeof(T);
-    return data + element;
+    using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+    return reinterpret_cast<T*>(reinterpret_cast<Byte*>(data) + byte_offset(at));
+  }
+  // For a thread's own place and a constant step from there. Where there is no swizzle, the step stays a constant in
+  // the instruction, and takes no register.
+  [[nodiscard]] TW_HOST_DEVICE T* address(Coord own, Coord step) const {
+    if constexpr (std::is_same_v<Swizzle, NoSwizzle>) return SharedTile{address(own)}.address(step);
+    return address(own + step);
   }
   TW_HOST_DEVICE static constexpr bool contains(Coord /*at*/) { return true; }
 };
 
 // A window on a matrix in global memory, of which `rows` x `columns` exist. Its edge falls between atoms.
-template <typename T>
+template <typename T, typename Stride = int64_t>
 struct GlobalTile {
   T* data;
-  int64_t row_stride;
+  Stride row_stride;
   int rows;
   int columns;
 
   [[nodiscard]] TW_HOST_DEVICE T* address(Coord at) const { return data + at.row * row_stride + at.column; }
+  [[nodiscard]] TW_HOST_DEVICE T* address(Coord own, Coord step) const {
+    return address(own) + step.row * row_stride + step.column;
+  }
   [[nodiscard]] TW_HOST_DEVICE bool contains(Coord at) const { return at.row < rows && at.column < columns; }
 };
 

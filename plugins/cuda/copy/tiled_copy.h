@@ -41,6 +41,11 @@ struct TiledCopy {
             origin.column + (block.column * Values::kColumns + within.column) * Atom::kElements};
   }
 
+  template <typename Tile>
+  TW_HOST_DEVICE static auto* address(const Tile& tile, int thread, int value, Coord origin = {}) {
+    return tile.address(coord(thread, 0), coord(0, value, origin));
+  }
+
   // Atoms past the tile's edge read as zero.
   template <typename Tile>
   TW_HOST_DEVICE static Fragment load(const Tile& tile, int thread, Coord origin = {}) {
@@ -48,7 +53,8 @@ struct TiledCopy {
     TW_UNROLL
     for (int value = 0; value < kValues; ++value) {
       const Coord at = coord(thread, value, origin);
-      fragment.at[value] = tile.contains(at) ? Atom::load(tile.address(at)) : typename Atom::Value{};
+      fragment.at[value] =
+          tile.contains(at) ? Atom::load(address(tile, thread, value, origin)) : typename Atom::Value{};
     }
     return fragment;
   }
@@ -59,7 +65,7 @@ struct TiledCopy {
     TW_UNROLL
     for (int value = 0; value < kValues; ++value) {
       const Coord at = coord(thread, value, origin);
-      if (tile.contains(at)) Atom::store(tile.address(at), fragment.at[value]);
+      if (tile.contains(at)) Atom::store(address(tile, thread, value, origin), fragment.at[value]);
     }
   }
 };

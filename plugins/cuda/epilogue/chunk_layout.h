@@ -18,6 +18,9 @@ inline constexpr int kChunkFloats = ChunkTile::kRows * ChunkTile::kColumns;
 using ChunkCopy = TiledCopy<VectorAtom<float, 4>, Layout<8, 4>>;
 using ChunkSums = ChunkCopy::Atom::Value;
 
+// An MMA's rows r and r + 8 are the weight's rows 2r and 2r + 1.
+TW_HOST_DEVICE constexpr ChunkSums chunk_from_mma(const float* sums) { return {{sums[0], sums[2], sums[1], sums[3]}}; }
+
 // As the epilogue wants it: a thread for each token, with eight weight rows.
 using OctetCopy = TiledCopy<VectorAtom<float, 2>, Layout<1, kChunkTokens>, Layout<4, 1>>;
 

@@ -3,7 +3,7 @@
 
 #include "common/epilogue.h"
 #include "cuda/epilogue/chunk_layout.h"
-#include "cuda/ptx/sync.cuh"
+#include "cuda/ptx/warp.cuh"
 
 namespace tw::gpu {
 
@@ -64,6 +64,17 @@ class PlainEpilogue {
 __device__ __forceinline__ GlobalTile<uint16_t> output_window(const Epilogue& e, int token, int row) {
   return {static_cast<uint16_t*>(e.y.data) + token * e.y.row_stride + row, e.y.row_stride, e.rows - token,
           e.columns - row};
+}
+
+// A plain epilogue, by a whole warp.
+template <FloatType kType>
+__device__ __forceinline__ void store_chunks(const Epilogue& e, const StoredChunks& chunks, float factor) {
+  const PlainEpilogue<kType> epilogue(e, chunks.row, factor);
+  const GlobalTile<uint16_t> window = output_window(e, chunks.token, chunks.row);
+#pragma unroll 1
+  for (int i = 0; i < chunks.count; ++i) {
+    epilogue.store(chunks.load<ChunkCopy>(i, lane_index()).at[0], window, {i * kChunkTokens, 0});
+  }
 }
 
 // Any epilogue, by a whole warp.

@@ -1,16 +1,12 @@
 #include "cuda/gemm/stage_x.h"
-
-#include "cuda/ptx/sync.cuh"
+#include "cuda/ptx/warp.cuh"
 
 namespace tw::gpu {
 namespace {
 
-using MapCopy = TiledCopy<VectorAtom<int32_t, 4>, Layout<1, StagedCopy::kThreads>, Layout<1, 2>>;
-static_assert(MapCopy::kColumns == StagedCopy::kColumns);
-
-__device__ Octet gather(const StageParams& p, int64_t row, int thread, Coord origin) {
+__device__ Octet gather(const StageParams& p, int64_t row, Coord origin) {
   const GlobalTile<const int32_t> map{p.column_map, 0, 1, p.weight.packed_k};
-  const MapCopy::Fragment columns = MapCopy::load(map, thread, origin);
+  const StagedCopy::Fragment columns = StagedCopy::load(map, thread_index(), origin);
   Octet values;
 #pragma unroll
   for (int i = 0; i < kOctet; ++i) {
@@ -21,22 +17,48 @@ __device__ Octet gather(const StageParams& p, int64_t row, int thread, Coord ori
   return values;
 }
 
+// Of the row's largest finite value, or as near as leaves a factor and its inverse normal.
+__device__ int largest_exponent(const StageParams& p, int64_t row) {
+  constexpr int kLeast = -100;
+  __shared__ int largest;
+  if (thread_index() == 0) largest = kLeast;
+  __syncthreads();
+  float own = 0;
+  for (int column = thread_index() * kOctet; column < p.weight.k; column += StagedCopy::kColumns) {
+    const Octet values = load_octet(p.x, row, column, min_of(kOctet, p.weight.k - column));
+#pragma unroll
+    for (const float value : values.at) own = isfinite(value) ? fmaxf(own, fabsf(value)) : own;
+  }
+  if (own > 0) atomicMax(&largest, ilogbf(own));
+  __syncthreads();
+  return largest;
+}
+
 __global__ void __launch_bounds__(StagedCopy::kThreads) stage_x(const __grid_constant__ StageParams p) {
   wait_for_predecessor();
   admit_successor();
-  const auto thread = static_cast<int>(threadIdx.x);
-  const Coord origin{0, static_cast<int>(blockIdx.y) * StagedCopy::kColumns};
   const int64_t row = p.first_row + blockIdx.x;
-  const int column = StagedCopy::coord(thread, 0, origin).column - p.weight.lead;
-  Octet values{};
-  if (p.weight.gathered) {
-    values = gather(p, row, thread, origin);
-  } else if (column >= 0 && column < p.weight.k) {
-    values = load_octet(p.x, row, column, min_of(kOctet, p.weight.k - column));
+  float scale = 1;
+  if (p.row_factors != nullptr) {
+    const int shift = largest_exponent(p, row) - 14;
+    scale = ldexpf(1, -shift);
+    if (thread_index() == 0) p.row_factors[blockIdx.x] = ldexpf(1, shift);
   }
-  const Words4 words = pack_octet(values, p.type);
-  const GlobalTile<uint16_t> staged{p.staged + int64_t{blockIdx.x} * p.weight.packed_k, 0, 1, p.weight.packed_k};
-  StagedCopy::store(staged, thread, bits_as<StagedCopy::Fragment>(words), origin);
+  for (auto piece = static_cast<int>(blockIdx.y);; piece += static_cast<int>(gridDim.y)) {
+    const Coord origin{0, piece * StagedCopy::kColumns};
+    const int packed_column = StagedCopy::coord(thread_index(), 0, origin).column;
+    if (packed_column >= p.weight.packed_k) return;
+    const int column = packed_column - p.weight.lead;
+    Octet values{};
+    if (p.weight.gathered) {
+      values = gather(p, row, origin);
+    } else if (column >= 0 && column < p.weight.k) {
+      values = load_octet(p.x, row, column, min_of(kOctet, p.weight.k - column));
+    }
+#pragma unroll
+    for (float& value : values.at) value = round_to(value, p.rounding) * scale;
+    store_octet(p.staged, blockIdx.x, packed_column, kOctet, values);
+  }
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Copies an x that TMA cannot read in place into the workspace: in the compute type and the weight's column order.
+// Copies an x that a kernel cannot read in place into the workspace: in the kernel's type and the weight's order.
 #pragma once
 
 #include "common/matrix.h"
@@ -7,16 +7,20 @@
 
 namespace tw::gpu {
 
-using StagedCopy = TiledCopy<VectorAtom<uint16_t, kOctet>, Layout<1, 128>>;
+// Of the column map: a thread has the eight columns that it stages.
+using StagedCopy = TiledCopy<VectorAtom<int32_t, 4>, Layout<1, 128>, Layout<1, 2>>;
 
-// The grid is (rows, pieces of StagedCopy::kColumns).
+// The grid is (rows, blocks that take turns at pieces of StagedCopy::kColumns).
 struct StageParams {
   Matrix x;
   int32_t first_row;
   WeightLayout weight;
   const int32_t* column_map;
-  uint16_t* staged;  // [rows, packed_k]
-  FloatType type;
+  FloatType rounding;
+  Matrix staged;  // [rows, packed_k]
+  // If set, each row is divided by the power of two, written here, that brings it into FP16's range. That needs the
+  // whole row, so a row then has one block.
+  float* row_factors;
 };
 
 const void* stage_x_kernel();

@@ -46,7 +46,7 @@ struct Load {
 
   Load(const WgmmaChoice& choice, const WgmmaSchedule& s, const GpuLimits& limits) {
     const auto at_once = [&](int resident) { return limits.resident_clusters[resident - 1][s.cluster() - 1]; };
-    while (together < choice.resident && at_once(together) < s.units()) ++together;
+    while (together < std::min(choice.resident, kMaxResident) && at_once(together) < s.units()) ++together;
     waves = ceil_div(s.units(), at_once(together));
     tiles = waves == 1 || s.reduces() ? waves * together : ceil_div(s.units(), at_once(1));
   }

@@ -53,7 +53,9 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     const TileOutput<kTile, kType> output(p, shared, role, tile);
     Accumulators<kTile> acc{};
     pin(acc.sums);
-    multiply_tile<kTile, kType>(p, shared, role, position, acc);
+    visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
+      multiply_slabs<kTile, kType, decltype(variant)::kMath, decltype(variant)::kSpan>(p, shared, role, position, acc);
+    });
     output.write(acc, position);
   }
 }

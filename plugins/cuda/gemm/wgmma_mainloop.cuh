@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/gemm/wgmma_shared.cuh"
-#include "cuda/mma/decode.cuh"
+#include "cuda/mma/band_reader.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace tw::gpu {
@@ -28,46 +28,17 @@ template <WgmmaTile kTile>
 struct Accumulators {
   float sums[kTile.tokens / 2];
 
-  // The MMA's rows r and r + 8 are the weight's rows 2r and 2r + 1.
-  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int index) const {
-    const float* four = sums + 4 * index;
-    return {{four[0], four[2], four[1], four[3]}};
-  }
+  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int index) const { return chunk_from_mma(sums + 4 * index); }
 };
 
-inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 using PanelFragments = uint32_t[kPanelSteps][4];
 
-// A warp's band of one slab after another.
-template <FloatType kType, DecodeMath kMath, int kSpan>
-class BandReader {
- public:
-  __device__ __forceinline__ BandReader(const DecodePlan& plan, int band)
-      : plan_(plan), band_offset_(band * BandTile::kBytes), params_(plan, band * kBandRows / 2 + lane_index() / 4) {}
-
-  __device__ __forceinline__ void open(const uint8_t* slab) {
-    slab_ = slab;
-    codes_ = BandCopy::load(BandTile{reinterpret_cast<const uint32_t*>(slab + band_offset_)}, lane_index());
-  }
-
-  __device__ __forceinline__ void decode(int panel, PanelFragments& a) {
+template <typename Reader>
+__device__ __forceinline__ void decode_panel(Reader& reader, int panel, PanelFragments& a) {
 #pragma unroll
-    for (int step = 0; step < kPanelSteps; ++step) {
-      const int column = panel * kPanelColumns + step * kStepColumns;
-      if (column % kSpan == 0) decoder_.load(plan_, slab_, params_, (column >> plan_.span_shift) * (kSlabRows / 2));
-      decoder_.decode(codes_.at[panel], step, a[step]);
-    }
-    pin(a);
-  }
-
- private:
-  const DecodePlan& plan_;
-  int band_offset_;
-  ParamOffsets params_;
-  const uint8_t* slab_ = nullptr;
-  BandCopy::Fragment codes_;
-  Decoder<kType, kMath> decoder_;
-};
+  for (int step = 0; step < kPanelSteps; ++step) reader.decode(panel * kPanelSteps + step, a[step]);
+  pin(a);
+}
 
 // `x` describes the panel.
 template <WgmmaTile kTile, FloatType kType>
@@ -94,8 +65,9 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
   PanelFragments a[2];
   const auto start_stage = [&](bool exists) {
     if (exists) shared.barriers().pipeline.wait_until_full(position);
-    reader.open(shared.base + slab_offset + position.stage * schedule.weight_stage_bytes);
-    reader.decode(0, a[0]);
+    const uint8_t* slab = shared.base + slab_offset + position.stage * schedule.weight_stage_bytes;
+    reader.open(slab + role.band_in_slab() * BandTile::kBytes, slab);
+    decode_panel(reader, 0, a[0]);
   };
 
   int left = ((schedule.slabs(cluster_rank()).count - role.k_group - 1) >> schedule.k_shift) + 1;
@@ -108,7 +80,7 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
     position.advance(schedule.stages);
     --left;
     multiply_panel<kTile, kType>(a[0], x, acc);
-    reader.decode(1, a[1]);
+    decode_panel(reader, 1, a[1]);
     multiply_panel<kTile, kType>(a[1], x + WgmmaShared<kTile>::XPanel::kBytes / 16, acc);
     if constexpr (kTile.looks_ahead) {
       wgmma_wait<1>();
@@ -118,21 +90,6 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
     releaser.release(stage);
   } while (left > 0);
   pin(acc.sums);
-}
-
-// Each way of decoding has a loop of its own; all else in the kernel is shared.
-template <WgmmaTile kTile, FloatType kType, size_t kIndex = 0>
-__device__ __forceinline__ void multiply_tile(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
-                                              RingPosition& position, Accumulators<kTile>& acc) {
-  constexpr DecodeVariant kVariant = kDecodeVariants[kIndex];
-  constexpr bool kLast = kIndex + 1 == sizeof kDecodeVariants / sizeof kVariant;
-  if constexpr (kVariant.math != DecodeMath::kTwoTerms || kType == FloatType::kBf16) {
-    if (kLast || p.decode.variant == kIndex) {
-      multiply_slabs<kTile, kType, kVariant.math, kVariant.span>(p, shared, role, position, acc);
-      return;
-    }
-  }
-  if constexpr (!kLast) multiply_tile<kTile, kType, kIndex + 1>(p, shared, role, position, acc);
 }
 
 }  // namespace tw::gpu

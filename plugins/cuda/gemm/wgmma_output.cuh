@@ -33,7 +33,8 @@ class TileOutput {
     if (p_.path == OutputPath::kGeneral) {
       finish(acc, position);
     } else if (reduces) {
-      for_each_run(owned_share(), [&](const StoredChunks& chunks) { store(chunks); });
+      for_each_run(owned_share(),
+                   [&](const StoredChunks& chunks) { store_chunks<kType>(p_.epilogue, chunks, factor()); });
     } else if constexpr (kTile.stages_output()) {
       stage_rounded(acc, position);
     } else {
@@ -81,15 +82,6 @@ class TileOutput {
                          origin_.row + band * kBandRows});
       share.first += count * parts * kChunkFloats;
       share.number += count;
-    }
-  }
-
-  __device__ __forceinline__ void store(const StoredChunks& chunks) const {
-    const PlainEpilogue<kType> epilogue(p_.epilogue, chunks.row, factor());
-    const GlobalTile<uint16_t> window = output_window(p_.epilogue, chunks.token, chunks.row);
-#pragma unroll 1
-    for (int i = 0; i < chunks.count; ++i) {
-      epilogue.store(chunks.load<ChunkCopy>(i, lane_index()).at[0], window, {i * kChunkTokens, 0});
     }
   }
 

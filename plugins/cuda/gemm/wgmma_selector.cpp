@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/error.h"
+#include "cuda/gemm/refusals.h"
 #include "cuda/gemm/wgmma_cost.h"
 
 namespace tw::gpu {
@@ -26,10 +26,7 @@ WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> 
     if (spec.kernel != nullptr && (choice.name() != spec.kernel || !evaluate(choice, weight_, max_m))) return;
     choices_.push_back(choice);
   });
-  if (choices_.empty()) {
-    unsupported("attrs.kernel is \"", spec.kernel, "\", which cannot serve this plan; tw_plan_get_kernel lists those ",
-                "that can, for its max_m and flags");
-  }
+  if (choices_.empty()) refuse_named_kernel(spec.kernel);
   for (int m = kChunkTokens; m - kChunkTokens < std::min(max_m, kTabulatedRows); m += kChunkTokens) {
     table_.push_back(search(weight_, m));
   }
@@ -50,7 +47,7 @@ WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m) const {
     const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m);
     if (candidate && (!best || candidate->rank_key() < best->rank_key())) best = candidate;
   }
-  if (!best) unsupported("the kernel that attrs.kernel names does not fit this weight; plan with the weight itself");
+  if (!best) refuse_unplanned_weight();
   return *best;
 }
 

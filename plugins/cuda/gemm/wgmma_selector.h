@@ -29,7 +29,6 @@ class WgmmaSelector {
   [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m) const;
   // Every kernel that can serve, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
-  [[nodiscard]] const std::vector<WgmmaChoice>& choices() const { return choices_; }
 
  private:
   [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight,

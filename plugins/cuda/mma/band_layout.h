@@ -6,6 +6,8 @@
 
 namespace tw::gpu {
 
+inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
+
 // A row of words for each panel, four of them a thread.
 using BandTile = SharedTile<const uint32_t, kSlabColumns / kPanelColumns, kPanelBytes / 4>;
 using BandCopy = TiledCopy<VectorAtom<uint32_t, 4>, Layout<1, 32>, Layout<BandTile::kRows, 1>>;

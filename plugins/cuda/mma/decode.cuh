@@ -29,7 +29,7 @@ __device__ __forceinline__ Pair<kType> biased_codes(uint32_t word, int row) {
 }
 
 template <typename PairType>
-__device__ __forceinline__ PairType both(PairType pair, int row) {
+__device__ __forceinline__ PairType both(const PairType& pair, int row) {
   return row == 0 ? PairType(pair.x, pair.x) : PairType(pair.y, pair.y);
 }
 
@@ -76,6 +76,14 @@ class Decoder {
     for (int i = 0; i < 4; ++i) a[i] = weights(codes.at[fragment_word(step, i)] >> (8 * fragment_byte(step)), i % 2);
   }
 
+  // For DecodeMath::kFloat: the two weights of `row` in bytes 0 and 2.
+  [[nodiscard]] __device__ __forceinline__ float2 unrounded(uint32_t word, int row) const {
+    const float2 steps = __half22float2(steps_of(word, row));
+    const float scale = row == 0 ? scale_.x : scale_.y;
+    const float addend = row == 0 ? second_.x : second_.y;
+    return {fmaf(steps.x, scale, addend), fmaf(steps.y, scale, addend)};
+  }
+
  private:
   static constexpr FloatType kStepType = kMath == DecodeMath::kFloat ? FloatType::kF16 : kType;
   using Param = std::conditional_t<kMath == DecodeMath::kFloat, float2, Pair<kType>>;
@@ -86,8 +94,13 @@ class Decoder {
     return {from_16_bits(word, type), from_16_bits(word >> 16, type)};
   }
 
+  // Code minus zero, which is exact.
+  [[nodiscard]] __device__ __forceinline__ auto steps_of(uint32_t word, int row) const -> Pair<kStepType> {
+    return __hsub2(biased_codes<kStepType>(word, row), zeros_[row]);
+  }
+
   [[nodiscard]] __device__ __forceinline__ uint32_t weights(uint32_t word, int row) const {
-    const Pair<kStepType> steps = __hsub2(biased_codes<kStepType>(word, row), zeros_[row]);  // Exact.
+    [[maybe_unused]] const Pair<kStepType> steps = steps_of(word, row);
     if constexpr (kMath == DecodeMath::kNative) {
       return bits_as<uint32_t>(__hmul2_rn(steps, both(scale_, row)));
     } else if constexpr (kMath == DecodeMath::kNativeOffset) {
@@ -96,9 +109,8 @@ class Decoder {
       // Four bits times the three that the first term left over: this product is exact too.
       return bits_as<uint32_t>(__hfma2(steps, both(scale_, row), __hmul2_rn(steps, both(second_, row))));
     } else {
-      const float scale = row == 0 ? scale_.x : scale_.y;
-      const float addend = row == 0 ? second_.x : second_.y;
-      return pack_pair<kType>(fmaf(__low2float(steps), scale, addend), fmaf(__high2float(steps), scale, addend));
+      const float2 pair = unrounded(word, row);
+      return pack_pair<kType>(pair.x, pair.y);
     }
   }
 

@@ -52,7 +52,7 @@ inline bool can_decode(DecodeVariant variant, const WeightLayout& weight, FloatT
 inline DecodePlan plan_decode(const WeightLayout& weight, FloatType compute) {
   constexpr uint32_t kTwice = 0x00010001;
   DecodePlan plan{.span_shift = __builtin_ctz(weight.span),
-                  .zeros_offset = weight.has_zeros ? weight.zeros_offset() : 0,
+                  .zeros_offset = weight.has_zeros ? weight.zeros_offset() : kSlabCodeBytes,
                   .zeros_factor = weight.has_zeros ? kTwice : 0,
                   .zeros_addend = weight.common_zero * 0x11U * kTwice,
                   .extras_offset = weight.extras_offset(),

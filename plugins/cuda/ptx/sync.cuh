@@ -1,25 +1,12 @@
-// Synchronisation within a block, within a cluster, and between overlapping launches.
+// Hopper's synchronisation within a block and within a cluster.
 #pragma once
 
 #include <cstdint>
 #include <cuda/ptx>
 
+#include "cuda/ptx/warp.cuh"
+
 namespace tw::gpu {
-
-inline constexpr int kWarpThreads = 32;
-
-__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-// Tells the compiler that the whole warp agrees on a value. It then keeps it in a uniform register, and does not work
-// it out again inside a loop.
-template <typename T>
-__device__ __forceinline__ T warp_uniform(T value) {
-  return __shfl_sync(0xFFFFFFFF, value, 0);
-}
-__device__ __forceinline__ int warp_index() { return warp_uniform(static_cast<int>(threadIdx.x / kWarpThreads)); }
-__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
 
 // True in one lane of a converged warp.
 __device__ __forceinline__ bool elect_one() {
@@ -81,12 +68,5 @@ struct Mbarrier {
     }
   }
 };
-
-// Returns once the preceding kernel has ended and its writes are visible; at once in a launch that does not overlap.
-__device__ __forceinline__ void wait_for_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
-
-// Lets an overlapping successor start. It must follow the wait: else the successor could fetch weights that the
-// kernel before this one is still writing.
-__device__ __forceinline__ void admit_successor() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
 
 }  // namespace tw::gpu

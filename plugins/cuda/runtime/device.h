@@ -23,7 +23,6 @@ class GpuDevice : public Device {
     });
   }
 
-  [[nodiscard]] bool rounds_weights() const noexcept override { return true; }
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override;
   tw_status release(void* memory, tw_error* error) noexcept override;
   tw_status copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept override;

@@ -1,5 +1,7 @@
 #include "bench/options.h"
 
+#include <tilewright/tilewright.h>
+
 #include <algorithm>
 #include <charconv>
 #include <set>
@@ -21,6 +23,9 @@ constexpr Op kOps[] = {
      .group_size = 32,
      .asymmetric = true},
     {.name = "w4a16_fused", .summary = "w4a16 with bias, GELU (tanh) and a residual", .fused = true},
+    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .plugin = "sm_80"},
+    {.name = "wmma", .summary = "w4a16 on the wmma family", .family = TW_FAMILY_WMMA},
+    {.name = "standard", .summary = "w4a16 without tensor cores", .family = TW_FAMILY_STANDARD},
     {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
 };
 
@@ -83,7 +88,9 @@ std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
   std::vector<Op> ops;
   for (const Op& op : kOps) {
     const bool named = names.erase(op.name) != 0;
-    if (named || (all && (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap)))) ops.push_back(op);
+    const bool by_default = op.family == TW_FAMILY_DEFAULT && op.plugin == nullptr &&
+                            (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
+    if (named || (all && by_default)) ops.push_back(op);
   }
   if (!names.empty()) throw UsageError(text("there is no op \"", *names.begin(), "\""));
   if (on_gpu && ops.front().kind == Op::Kind::kLinear) ops.insert(ops.begin(), kOps[0]);
@@ -100,7 +107,7 @@ std::string bench_usage() {
       "  --csv FILE     also writes the times there, as op,case,us\n"
       "  --kernels N    times the N best candidates of each case, by name\n"
       "  --idle FACTOR  scales the pause that lets a GPU cool before each case (default: 1)\n"
-      "  --op LIST      some of these (default: all); on a GPU the baseline is added\n";
+      "  --op LIST      some of these (default: all on the default plugin and family); a GPU adds the baseline\n";
   for (const Op& op : kOps)
     usage += text("      ", op.name, std::string(15 - std::strlen(op.name), ' '), op.summary, "\n");
   return usage;

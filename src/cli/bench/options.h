@@ -15,11 +15,13 @@ struct Op {
 
   const char* name;
   const char* summary;
+  const char* plugin = nullptr;  // If not the default.
   Kind kind = Kind::kLinear;
   FloatType type = FloatType::kF16;  // Of x, y and the scales.
   int group_size = 128;
   bool asymmetric = false;
   bool overlap = false;
+  int32_t family = 0;  // TW_FAMILY_*
   bool fused = false;  // Bias, GELU (tanh) and a residual.
 };
 

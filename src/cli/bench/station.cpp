@@ -9,6 +9,14 @@ namespace tw::cli {
 Station::Station(tilewright::Context context)
     : context_(std::move(context)), stream_(tilewright::create_stream(context_.get())) {}
 
+const tw_context* Station::context(const char* plugin) {
+  if (plugin == nullptr) return context();
+  tilewright::Context& forced = forced_[plugin];
+  if (!forced)
+    forced = tilewright::create_context(tilewright::sized<tw_context_attrs>({.device = device(), .plugin = plugin}));
+  return forced.get();
+}
+
 void Station::copy(void* to, const void* from, uint64_t size) const {
   tilewright::call(tw_memory_copy, context(), to, from, size, stream());
   tilewright::call(tw_stream_synchronize, context(), stream());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,6 +34,8 @@ class Station {
   virtual ~Station() = default;
 
   [[nodiscard]] const tw_context* context() const { return context_.get(); }
+  // A context of the same device with the named plugin, or the default one for null.
+  const tw_context* context(const char* plugin);
   [[nodiscard]] tw_device device() const { return tilewright::info(context()).device; }
   [[nodiscard]] void* stream() const { return stream_.get(); }
   void copy(void* to, const void* from, uint64_t size) const;
@@ -49,6 +52,7 @@ class Station {
  private:
   tilewright::Context context_;
   tilewright::Stream stream_;
+  std::map<std::string, tilewright::Context> forced_;
 };
 
 std::unique_ptr<Station> open_station();

@@ -46,9 +46,10 @@ class Workload::LinearCase {
         bias_(tensor(owner.addends_ ? owner.addends_->data() : nullptr, {owner.n_})),
         residual_(tensor(bias_.get()->data, {m, owner.n_})) {
     const auto epilogue = sized<tw_epilogue_attrs>({.activation = TW_ACTIVATION_GELU_TANH});
-    const auto attrs = sized<tw_linear_attrs>(
-        {.epilogue = owner.op_.fused ? &epilogue : nullptr, .kernel = kernel.empty() ? nullptr : kernel.c_str()});
-    plan_ = tilewright::plan_linear(owner.station_.context(), attrs, tensors(0));
+    const auto attrs = sized<tw_linear_attrs>({.family = owner.op_.family,
+                                               .epilogue = owner.op_.fused ? &epilogue : nullptr,
+                                               .kernel = kernel.empty() ? nullptr : kernel.c_str()});
+    plan_ = tilewright::plan_linear(owner.station_.context(owner.op_.plugin), attrs, tensors(0));
     workspace_ = tilewright::allocate(owner.station_.context(), tilewright::info(plan()).workspace_size);
   }
 

@@ -1,19 +1,19 @@
 #include "cuda/gemm/wgmma_kernel.cuh"
-#include "sm_90/tiles.h"
+#include "sm_90/wgmma_tiles.h"
 
 namespace tw::sm_90 {
 
 // Named, so that a profiler can tell the kernels apart.
 template <int kIndex>
 struct Config {  // NOLINT(misc-use-internal-linkage)
-  static constexpr gpu::WgmmaTile kTile = kTiles[kIndex];
+  static constexpr gpu::WgmmaTile kTile = kWgmmaTiles[kIndex];
 };
 
 template <int kIndex>
-gpu::WgmmaEntry tile_entry() {
+gpu::WgmmaEntry wgmma_tile_entry() {
   return gpu::wgmma_entry<Config<kIndex>>();
 }
 
-template gpu::WgmmaEntry tile_entry<TW_TILE_INDEX>();
+template gpu::WgmmaEntry wgmma_tile_entry<TW_TILE_INDEX>();
 
 }  // namespace tw::sm_90

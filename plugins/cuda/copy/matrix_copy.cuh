@@ -1,0 +1,36 @@
+// Moves an MMA's fragment between shared memory and a warp's registers. The copy follows from the fragment's layout.
+#pragma once
+
+#include "cuda/mma/fragment_layout.h"
+#include "cuda/ptx/warp.cuh"
+
+namespace tw::gpu {
+
+template <typename Fragment>
+struct MatrixCopy {
+  template <typename Tile>
+  __device__ __forceinline__ static void load(const Tile& tile, Coord origin, uint32_t (&r)[4]) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(tile.address(matrix_row<Fragment>(lane_index()), origin)))
+                 : "memory");
+  }
+
+  template <typename Tile>
+  __device__ __forceinline__ static void store(const Tile& tile, Coord origin, const uint32_t (&r)[4]) {
+    if constexpr (kArchitecture >= 90) {
+      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+                   :
+                   : "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]),
+                     "r"(shared_address(tile.address(matrix_row<Fragment>(lane_index()), origin)))
+                   : "memory");
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        *reinterpret_cast<uint32_t*>(tile.address(Fragment::coord(lane_index(), 0), origin + Fragment::coord(0, i))) =
+            r[i];
+    }
+  }
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,18 @@
+// What any family says of an `attrs.kernel` that it cannot use.
+#pragma once
+
+#include "common/error.h"
+
+namespace tw::gpu {
+
+[[noreturn]] inline void refuse_named_kernel(const char* name) {
+  unsupported(
+      "attrs.kernel is \"", name != nullptr ? name : "",
+      "\", which cannot serve this plan; tw_plan_get_kernel lists those that can, for its family, max_m and flags");
+}
+
+[[noreturn]] inline void refuse_unplanned_weight() {
+  unsupported("the kernel that attrs.kernel names does not fit this weight; plan with the weight itself");
+}
+
+}  // namespace tw::gpu

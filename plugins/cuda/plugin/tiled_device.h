@@ -1,0 +1,27 @@
+// A GPU with a table of tiled kernels. It settles which family serves a plan.
+#pragma once
+
+#include "cuda/tiled/tiled_gemm.h"
+
+namespace tw::gpu {
+
+class TiledDevice : public GpuDevice {
+ public:
+  TiledDevice(int32_t id, const Architecture& architecture, std::span<const TileEntry> entries);
+
+  [[nodiscard]] FloatType weight_rounding(FloatType compute) const noexcept override;
+  tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override;
+
+ protected:
+  [[nodiscard]] virtual std::unique_ptr<Gemm> make_gemm(const LinearSpec& spec, int family) const;
+
+ private:
+  Architecture architecture_;
+  std::span<const TileEntry> entries_;
+  TiledLimits limits_;
+};
+
+// Each plugin links one definition.
+std::unique_ptr<Device> make_device(int32_t id, const Architecture& architecture, std::span<const TileEntry> entries);
+
+}  // namespace tw::gpu

@@ -1,0 +1,44 @@
+// What every architecture has.
+#pragma once
+
+#include <cstdint>
+
+namespace tw::gpu {
+
+// That of the code being compiled, as 10 x major + minor; 0 in the host's pass.
+#ifdef __CUDA_ARCH__
+inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
+#else
+inline constexpr int kArchitecture = 0;
+#endif
+
+inline constexpr int kWarpThreads = 32;
+inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+__device__ __forceinline__ uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Tells the compiler that the whole warp agrees on a value. It then keeps it in a uniform register, and does not work
+// it out again inside a loop.
+template <typename T>
+__device__ __forceinline__ T warp_uniform(T value) {
+  return __shfl_sync(kWholeWarp, value, 0);
+}
+__device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
+__device__ __forceinline__ int warp_index() { return warp_uniform(static_cast<int>(threadIdx.x / kWarpThreads)); }
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
+
+// Returns once the preceding kernel has ended and its writes are visible; at once in a launch that does not overlap.
+// Older architectures' code cannot wait, so it must never be launched to overlap.
+__device__ __forceinline__ void wait_for_predecessor() {
+  if constexpr (kArchitecture >= 90) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+// Lets an overlapping successor start. It must follow the wait: else the successor could fetch weights that the
+// kernel before this one is still writing.
+__device__ __forceinline__ void admit_successor() {
+  if constexpr (kArchitecture >= 90) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,80 @@
+// What is fixed when a tiled kernel is compiled. One skeleton serves three families, which differ in their engine.
+#pragma once
+
+#include <tilewright/tilewright.h>
+
+#include "cuda/epilogue/chunk_layout.h"
+#include "cuda/mma/band_layout.h"
+
+namespace tw::gpu {
+
+// A warp multiplies `bands` bands of one slab by all the tile's tokens, in each stage.
+struct Tile {
+  int family;
+  int tokens;
+  int bands;
+  int row_warps;
+  int k_warps = 1;
+  int stages = 2;
+  int resident = 1;  // Thread blocks whose registers fit on one SM.
+
+  [[nodiscard]] TW_HOST_DEVICE constexpr int warps() const { return row_warps * k_warps; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const { return warps() * 32; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int rows() const { return row_warps * bands * kBandRows; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int slabs() const {
+    return ceil_div(rows(), kSlabRows) * k_warps;
+  }  // Of a stage.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
+
+  // Shared memory holds the warps' scratch, then stages of x, codes and parameters. The sums reuse the stages.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int scratch_bytes() const { return family == TW_FAMILY_WMMA ? 1280 : 0; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_element_bytes() const { return family == TW_FAMILY_STANDARD ? 4 : 2; }
+  // 16 bytes of padding spread a column over the banks. WMMA cannot read a swizzled tile.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_pitch() const { return k_warps * kSlabColumns + 16 / x_element_bytes(); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_bytes() const { return tokens * x_pitch() * x_element_bytes(); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int code_bytes() const { return warps() * bands * BandTile::kBytes; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int stage_bytes(int slab_bytes) const {
+    return x_bytes() + code_bytes() + slabs() * (slab_bytes - kSlabCodeBytes);
+  }
+  [[nodiscard]] constexpr int shared_bytes(int slab_bytes) const {
+    const int ring = stages * stage_bytes(slab_bytes);
+    const int sums = warps() * token_chunks() * ChunkTile::kBytes;
+    return warps() * scratch_bytes() + (ring > sums ? ring : sums);
+  }
+};
+
+// A tile's kernels, by the FloatType in which they read x; null where there is none.
+struct TileEntry {
+  Tile tile;
+  const void* kernels[3];
+};
+
+// What a plugin's code may assume of its GPUs.
+struct Architecture {
+  const char* name;
+  int capability;
+  int max_capability;
+  int shared_per_block;
+  int least_shared_per_block = shared_per_block;  // Of any GPU that it serves.
+
+  [[nodiscard]] constexpr bool has_bf16() const { return capability >= 80; }
+};
+
+inline constexpr int kUsualSlabBytes = 4736;    // Groups of 32, with 16-bit scales and integer zeros.
+inline constexpr int kLargestSlabBytes = 8448;  // Groups of 16, with everything in FP32.
+
+// Every tile fits for the usual weights. For any weight, each family has one that fits and keeps K whole.
+template <size_t kCount>
+constexpr bool fits(const Tile (&tiles)[kCount], const Architecture& architecture) {
+  unsigned served = 0;
+  unsigned wanted = 0;
+  for (const Tile& tile : tiles) {
+    if (tile.shared_bytes(kUsualSlabBytes) > architecture.shared_per_block) return false;
+    wanted |= 1U << tile.family;
+    if (tile.k_warps == 1 && tile.shared_bytes(kLargestSlabBytes) <= architecture.least_shared_per_block)
+      served |= 1U << tile.family;
+  }
+  return served == wanted;
+}
+
+}  // namespace tw::gpu

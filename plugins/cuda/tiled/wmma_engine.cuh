@@ -1,0 +1,91 @@
+// The wmma family. Its fragments' layout is not public, so weights and sums pass through a warp's scratch memory.
+#pragma once
+
+#include <mma.h>
+
+#include "cuda/copy/matrix_copy.cuh"
+#include "cuda/tiled/engine.cuh"
+
+namespace tw::gpu {
+
+template <Tile kTile, FloatType kType>
+class WmmaEngine {
+ public:
+  __device__ __forceinline__ explicit WmmaEngine(uint8_t* scratch) : scratch_(scratch) {
+#pragma unroll
+    for (int band = 0; band < kTile.bands; ++band) {
+#pragma unroll
+      for (Sums& sums : sums_[band]) nvcuda::wmma::fill_fragment(sums, 0.0F);
+    }
+  }
+
+  template <typename Variant>
+  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in) {
+    decode_steps<kTile, kType, Variant>(p.decode, in, [&](int column, const auto& a) TW_INLINE_LAMBDA {
+      Weights weights[kTile.bands][2];
+#pragma unroll
+      for (int band = 0; band < kTile.bands; ++band) convert(a[band], weights[band]);
+#pragma unroll
+      for (int i = 0; i < 2 * kFragments; ++i) {
+        const int step = i / kFragments;
+        const int fragment = i % kFragments;
+        Tokens tokens;
+        nvcuda::wmma::load_matrix_sync(tokens, as_elements(in.x.address({fragment * kSize, column + step * kSize})),
+                                       kTile.x_pitch());
+#pragma unroll
+        for (int band = 0; band < kTile.bands; ++band) {
+          nvcuda::wmma::mma_sync(sums_[band][fragment], weights[band][step], tokens, sums_[band][fragment]);
+        }
+      }
+    });
+  }
+
+  // For each index in turn.
+  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int band, int index) const {
+    const SumTile tile{reinterpret_cast<float*>(scratch_)};
+    if (index % 2 == 0) {
+      __syncwarp();
+      nvcuda::wmma::store_matrix_sync(tile.data, sums_[band][index / 2], SumTile::kColumns,
+                                      nvcuda::wmma::mem_row_major);
+      __syncwarp();
+    }
+    const Coord own = FragmentA::coord(lane_index(), index % 2 * 2);
+    const float* upper = tile.address(own);
+    const float* lower = tile.address(own + Coord{8, 0});
+    const float sums[4] = {upper[0], upper[1], lower[0], lower[1]};
+    return chunk_from_mma(sums);
+  }
+
+ private:
+  static constexpr int kSize = 16;
+  static constexpr int kFragments = kTile.tokens / kSize;
+  using Element = std::conditional_t<kType == FloatType::kF16, __half, __nv_bfloat16>;
+  using Weights = nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, kSize, kSize, kSize, Element, nvcuda::wmma::row_major>;
+  using Tokens = nvcuda::wmma::fragment<nvcuda::wmma::matrix_b, kSize, kSize, kSize, Element, nvcuda::wmma::col_major>;
+  using Sums = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSize, kSize, kSize, float>;
+  using WeightTile = SharedTile<uint16_t, kSize, 2 * kSize + 8>;
+  using SumTile = SharedTile<float, kSize, kSize + 4>;
+  static_assert(kTile.tokens % kSize == 0 && WeightTile::kBytes == kTile.scratch_bytes() &&
+                SumTile::kBytes == WeightTile::kBytes);
+
+  __device__ __forceinline__ static const Element* as_elements(const uint16_t* bits) {
+    return reinterpret_cast<const Element*>(bits);
+  }
+
+  __device__ __forceinline__ void convert(const uint32_t (&a)[2][4], Weights (&weights)[2]) const {
+    const WeightTile tile{reinterpret_cast<uint16_t*>(scratch_)};
+    __syncwarp();
+#pragma unroll
+    for (int step = 0; step < 2; ++step) MatrixCopy<FragmentA>::store(tile, {0, step * kSize}, a[step]);
+    __syncwarp();
+#pragma unroll
+    for (int step = 0; step < 2; ++step) {
+      nvcuda::wmma::load_matrix_sync(weights[step], as_elements(tile.address({0, step * kSize})), WeightTile::kColumns);
+    }
+  }
+
+  uint8_t* scratch_;
+  Sums sums_[kTile.bands][kFragments];
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,22 @@
+// Turing: T4, RTX 20.
+#pragma once
+
+#include "cuda/tiled/tile.h"
+
+namespace tw::sm_75 {
+
+inline constexpr gpu::Architecture kArchitecture{"sm_75", 75, 75, 64 << 10};
+
+inline constexpr gpu::Tile kTiles[] = {
+    {.family = TW_FAMILY_TUNED, .tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2},
+    {.family = TW_FAMILY_TUNED, .tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2},
+    {.family = TW_FAMILY_TUNED, .tokens = 32, .bands = 2, .row_warps = 4, .resident = 2},
+    {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 1, .row_warps = 8},
+    {.family = TW_FAMILY_WMMA, .tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2},
+    {.family = TW_FAMILY_WMMA, .tokens = 32, .bands = 2, .row_warps = 4},
+    {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4},
+    {.family = TW_FAMILY_STANDARD, .tokens = 16, .bands = 2, .row_warps = 4, .resident = 2},
+};
+static_assert(gpu::fits(kTiles, kArchitecture));
+
+}  // namespace tw::sm_75
