@@ -11,9 +11,9 @@ function(tw_add_test_program name)
 endfunction()
 
 # Each suite runs in a process of its own.
-function(tw_add_suites prefix program plugin)
+function(tw_add_suites prefix program plugin_and_options)
   foreach(suite IN LISTS ARGN)
-    add_test(NAME ${prefix}.${suite} COMMAND test_${program} --plugin=${plugin} --test-suite=${suite})
+    add_test(NAME ${prefix}.${suite} COMMAND test_${program} --plugin=${plugin_and_options} --test-suite=${suite})
     set_tests_properties(${prefix}.${suite} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 900)
   endforeach()
 endfunction()
@@ -23,6 +23,11 @@ tw_add_test_program(conformance checkpoints.cpp epilogues.cpp formats.cpp kernel
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)
   tw_add_suites(${plugin} conformance ${plugin} checkpoints epilogues formats graphs kernels launches products refusals)
+  foreach(family wmma standard)
+    if(NOT plugin STREQUAL cpu)
+      tw_add_suites(${plugin}.${family} conformance "${plugin};--family=${family}" epilogues graphs kernels launches products)
+    endif()
+  endforeach()
   list(APPEND plugin_files $<TARGET_FILE:plugin_${plugin}>)
 endforeach()
 
@@ -30,9 +35,25 @@ tw_add_test_program(dispatcher header.c loader.cpp logging.cpp structs.cpp)
 set_source_files_properties(dispatcher/header.c PROPERTIES COMPILE_OPTIONS "-Werror=padded;-pedantic-errors")
 tw_add_suites(dispatcher dispatcher cpu loader logging structs)
 
-tw_add_test_program(host floats.cpp heuristics.cpp layouts.cpp threads.cpp)
+if(TW_HAS_CUDA)
+  # A stand-in for the driver, with which plugins are chosen for GPUs that this machine lacks.
+  add_library(mock_driver SHARED dispatcher/mock_driver.cpp)
+  set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY mock)
+  if(TW_ARCHITECTURES STREQUAL "75;80;86;89;90" AND NOT TW_TEST_ON)
+    add_test(NAME dispatch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/dispatch.sh $<TARGET_FILE_DIR:mock_driver> ${PROJECT_BINARY_DIR})
+  endif()
+
+  if(90 IN_LIST TW_ARCHITECTURES)
+    tw_add_test_program(copy atoms.cu)
+    target_compile_options(test_copy PRIVATE --generate-code=arch=compute_90a,code=sm_90a)
+    target_link_libraries(test_copy PRIVATE tw_gpu)
+    tw_add_suites(sm_90 copy sm_90 atoms)
+  endif()
+endif()
+
+tw_add_test_program(host floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
-tw_add_suites(host host cpu floats heuristics layouts threads)
+tw_add_suites(host host cpu floats heuristics layouts threads tile_tables)
 
 add_test(NAME exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/exports.sh
                               ${PROJECT_SOURCE_DIR}/include/tilewright/tilewright.h $<TARGET_FILE:tilewright> ${plugin_files})

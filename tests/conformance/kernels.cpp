@@ -12,11 +12,12 @@ std::vector<std::string> kernel_names(const Linear& linear) {
   return names;
 }
 
-// With a `stride`, a random share of them.
+// With a `stride`, a random share of them, if they are many.
 void check_kernels(const Layer& layer, const Problem& problem, int64_t stride = 1) {
   Linear linear(layer, problem);
   const std::vector<std::string> names = kernel_names(linear);
   REQUIRE(!names.empty());
+  if (names.size() < 16) stride = 1;
   for (int64_t i = random_between(0, std::min(stride, std::ssize(names)) - 1); i < std::ssize(names); i += stride) {
     linear.make_plan(names[i].c_str());
     CHECK(std::string(tilewright::kernel_info(linear.plan.get(), problem.m).name) == names[i]);
@@ -78,14 +79,30 @@ TEST_SUITE("kernels") {
     }
   }
 
-  TEST_CASE("a family or a kernel is used, or refused") {
+  TEST_CASE("the families agree, and a device without tensor cores refuses theirs") {
+    const Layer layer({.n = 200, .k = 1024, .zeros = Zeros::kInteger});
+    const bool has_tensor_cores = (tilewright::info(backend().device).features & TW_FEATURE_TENSOR_CORES) != 0;
+    for (const Type type : kHalfTypes) {
+      Linear standard(layer, {.m = 50, .x_type = type, .y_type = Type::kF32, .attrs = {.family = TW_FAMILY_STANDARD}});
+      CHECK(tilewright::kernel_info(standard.plan.get(), 1).family == TW_FAMILY_STANDARD);
+      for (const int32_t family : {TW_FAMILY_TUNED, TW_FAMILY_WMMA}) {
+        Problem problem = standard.problem;
+        problem.attrs.family = family;
+        if (!has_tensor_cores) {
+          check_refused(TW_ERROR_UNSUPPORTED, "attrs.family", [&] { check_linear(layer, problem); });
+          continue;
+        }
+        Linear other(layer, problem);
+        CHECK(tilewright::kernel_info(other.plan.get(), 1).family == family);
+        other.set_x(standard.x_values);
+        check_close(other.run(), standard.run(), 1e-5);
+      }
+    }
+  }
+
+  TEST_CASE("an unknown kernel is refused") {
     const Layer layer({.n = 64, .k = 256});
-    const int32_t own = on_gpu() ? TW_FAMILY_TUNED : TW_FAMILY_STANDARD;
-    Linear linear(layer, {.m = 4, .attrs = {.family = own}});
-    CHECK(tilewright::kernel_info(linear.plan.get(), 4).family == own);
-    linear.run();
-    check_refused(TW_ERROR_UNSUPPORTED, "attrs.family",
-                  [&] { check_linear(layer, {.attrs = {.family = TW_FAMILY_TUNED + TW_FAMILY_STANDARD - own}}); });
+    Linear linear(layer, {.m = 4});
     check_refused(TW_ERROR_UNSUPPORTED, "\"%s{}\"", [&] { linear.make_plan("%s{}"); });
   }
 }

@@ -87,10 +87,15 @@ TEST_SUITE("products") {
     }
   }
 
-  TEST_CASE("FP32 is computed in FP32, or refused") {
-    const Layer layer({.n = 130, .k = 384, .scale_type = Type::kF32});
-    const auto run = [&] { check_linear(layer, {.m = 21, .x_type = Type::kF32}); };
-    if (on_gpu()) {
+  TEST_CASE("FP32 is computed in FP32, which tensor cores refuse") {
+    const auto run = [] {
+      for (const Zeros zeros : kAllZeros) {
+        const Layer layer({.n = 130, .k = 388, .group_size = 32, .scale_type = Type::kF32, .zeros = zeros});
+        check_linear(layer, {.m = 21, .x_type = Type::kF32});
+        check_linear(layer, {.m = 3, .y_type = Type::kF32, .attrs = {.compute = TW_COMPUTE_F32}});
+      }
+    };
+    if (backend().family == TW_FAMILY_WMMA) {
       check_refused(TW_ERROR_UNSUPPORTED, "TW_COMPUTE_A16_F16", run);
     } else {
       run();
@@ -111,6 +116,20 @@ TEST_SUITE("products") {
     // FP16 scales whose weights overflow FP16, and subnormal ones.
     check_linear(Layer({.n = 70, .k = 256, .zeros = Zeros::kInteger, .gain = 2e6}), {.m = 9, .x_deviation = 1e-3});
     check_linear(Layer({.n = 70, .k = 256, .gain = 1e-4}), {.m = 9, .x_deviation = 1e3});
+  }
+
+  TEST_CASE("each row of BF16 has a range of its own") {
+    const Layer layer({.n = 72, .k = 2300});
+    Linear linear(layer, {.m = 5, .x_type = Type::kBf16});
+    Dense x = linear.x_values;
+    for (int64_t i = 0; i < std::ssize(x.values); ++i)
+      x.values[i] = std::ldexp(x.values[i], static_cast<int>(i / x.columns) * 50 - 100);
+    linear.set_x(x);
+    const Dense y = linear.run();
+    for (int64_t row = 0; row < x.rows; ++row) {
+      check_close(y.slice(row, 1, 0, y.columns), multiply(x.slice(row, 1, 0, x.columns), layer.values),
+                  linear.tolerance());
+    }
   }
 
   TEST_CASE("shards that split a group sum to the whole") {

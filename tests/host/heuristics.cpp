@@ -6,7 +6,7 @@
 #include "common/error.h"
 #include "cuda/copy/ring.h"
 #include "cuda/gemm/wgmma_selector.h"
-#include "sm_90/tiles.h"
+#include "sm_90/wgmma_tiles.h"
 #include "support/numbers.h"
 
 namespace tw::gpu {
@@ -37,7 +37,7 @@ WeightLayout random_layout() {
 WgmmaSelection choose(int m, int n, int k, bool batch_invariant = false) {
   const WeightLayout weight = layout_of(n, k);
   const LinearSpec spec{.weight = weight, .max_m = m, .compute = FloatType::kF16, .batch_invariant = batch_invariant};
-  return WgmmaSelector(spec, sm_90::kTiles, kH100).best(weight, m);
+  return WgmmaSelector(spec, sm_90::kWgmmaTiles, kH100).best(weight, m);
 }
 
 bool covers_the_output(const WgmmaSelection& chosen, const WeightLayout& weight, int m) {
@@ -95,7 +95,8 @@ TEST_SUITE("heuristics") {
       const WeightLayout weight = random_layout();
       const GpuLimits& limits = round % 3 == 0 ? kSlice : kH100;
       const auto m = static_cast<int>(random_between(1, int64_t{1} << random_between(1, 11)));
-      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = FloatType::kBf16}, sm_90::kTiles, limits);
+      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = FloatType::kBf16}, sm_90::kWgmmaTiles,
+                                   limits);
       const std::vector<WgmmaSelection> ranked = selector.ranked(m);
       REQUIRE(!ranked.empty());
       CHECK(selector.best(weight, m).choice.name() == ranked.front().choice.name());

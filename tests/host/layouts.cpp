@@ -11,6 +11,7 @@
 #include "cuda/epilogue/chunk_layout.h"
 #include "cuda/gemm/stage_x.h"
 #include "cuda/mma/band_layout.h"
+#include "cuda/mma/fragment_layout.h"
 
 namespace tw::gpu {
 namespace {
@@ -67,6 +68,24 @@ TEST_SUITE("layouts") {
             return own.first_token / kChunkTokens * ChunkTile::kBytes +
                    ChunkTile::byte_offset(OctetCopy::coord(lane, value, {own.row / 2, 0}));
           }) == 1);
+  }
+
+  TEST_CASE_TEMPLATE("a matrix copy's rows cover its fragment, and padding keeps them in different banks", Fragment,
+                     FragmentA, FragmentB) {
+    using Row = TiledCopy<VectorAtom<uint16_t, 8>, Layout<1, 1>>;
+    for (int lane = 0; lane < 32; ++lane) {
+      for (int i = 0; i < 4; ++i) {
+        // `ldmatrix` gives a lane the pair lane mod 4 of row lane / 4, whose address lane 8i + that row supplies.
+        const Coord row = matrix_row<Fragment>(8 * i + lane / 4);
+        CHECK(Fragment::coord(lane, i).row == row.row);
+        CHECK(Fragment::coord(lane, i).column == row.column + lane % 4 * 2);
+      }
+    }
+    for (const int pitch : {40, 136, 1032}) {
+      CHECK(bank_load<Row>([&](int lane, int /*value*/) {
+              return 2 * (matrix_row<Fragment>(lane).row * pitch + matrix_row<Fragment>(lane).column);
+            }) == 1);
+    }
   }
 
   TEST_CASE("the 128-byte swizzle is the hardware's") {

@@ -3,20 +3,7 @@
 set -eu
 tw=$1
 export TW_PLUGIN=cpu
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-
-# expect CODE TEXT COMMAND...
-expect() {
-  code=$1 text=$2
-  shift 2
-  "$@" > "$scratch/output" 2>&1 && found=0 || found=$?
-  if [ "$found" != "$code" ] || ! grep -qF -- "$text" "$scratch/output"; then
-    printf '%s: expected exit code %s and "%s", but got %s and:\n' "$*" "$code" "$text" "$found"
-    cat "$scratch/output"
-    exit 1
-  fi
-}
+. "$(dirname "$0")/expect.sh"
 
 expect 0 "cpu.so" env CUDA_VISIBLE_DEVICES= "$tw" info
 expect 0 "w4a16_general" "$tw" --help

@@ -14,6 +14,7 @@ struct Backend {
   tilewright::Context context;
   tilewright::Stream stream;
   tw_device device{};
+  int32_t family = TW_FAMILY_DEFAULT;  // For problems that name none.
 };
 
 Backend& backend();

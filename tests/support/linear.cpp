@@ -86,6 +86,7 @@ void Linear::make_plan(const char* kernel) {
   tw_linear_attrs attrs = sized(problem.attrs);
   attrs.epilogue = &inputs.attrs;
   attrs.kernel = kernel;
+  if (attrs.family == TW_FAMILY_DEFAULT) attrs.family = backend().family;
   plan = tilewright::plan_linear(context(), attrs, tensors);
   launch.workspace_size = tilewright::info(plan.get()).workspace_size;
   const std::vector shape{static_cast<int64_t>(launch.workspace_size)};

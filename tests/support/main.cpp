@@ -1,8 +1,10 @@
-// Runs doctest on the plugin that --plugin=NAME names. What cannot run here exits with CTest's code for a skip.
+// Runs doctest on the plugin that --plugin=NAME names, and the --family=NAME if given. What cannot run here exits with
+// CTest's code for a skip.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <algorithm>
 #include <cstdlib>
 #include <iostream>
+#include <map>
 #include <span>
 #include <string_view>
 
@@ -32,12 +34,19 @@ std::string option(std::span<char*> arguments, std::string_view prefix, std::str
   return value;
 }
 
-// A GPU of the plugin's own architecture; its type is 0 if there is none.
+// The first GPU that the plugin serves; its type is 0 if there is none. One of its own architecture must be served.
 tw_device find_gpu(const std::string& plugin) {
   int32_t count = 0;
   tilewright::call(tw_device_count, TW_DEVICE_CUDA, &count);
   for (tw_device gpu{TW_DEVICE_CUDA, 0}; gpu.id < count; ++gpu.id) {
     if (plugin == "sm_" + std::to_string(tilewright::info(gpu).compute_capability)) return gpu;
+    try {
+      tilewright::create_context(sized<tw_context_attrs>({.device = gpu, .plugin = plugin.c_str()}));
+      return gpu;
+    } catch (const tilewright::Error& error) {
+      if (error.status() != TW_ERROR_NO_PLUGIN) throw;
+      std::cout << error.what() << '\n';
+    }
   }
   return {};
 }
@@ -53,6 +62,10 @@ int run(std::span<char*> arguments) {
     std::cout << "skipped: TW_CHECKPOINTS is not set\n";
     return kSkipped;
   }
+  backend().family =
+      std::map<std::string, int32_t>{
+          {"", TW_FAMILY_DEFAULT}, {"wmma", TW_FAMILY_WMMA}, {"standard", TW_FAMILY_STANDARD}}
+          .at(option(arguments, "--family=", ""));
   backend().device = device;
   backend().context = tilewright::create_context(sized<tw_context_attrs>({.device = device, .plugin = plugin.c_str()}));
   backend().stream = tilewright::create_stream(context());

@@ -1,0 +1,201 @@
+// Each copy atom on its own. A kernel moves a matrix through shared memory, and the host checks where it all went.
+#include "cuda/copy/async_atoms.cuh"
+#include "cuda/copy/matrix_copy.cuh"
+#include "cuda/copy/tensor_map.h"
+#include "cuda/copy/transfer.cuh"
+#include "support/array.h"
+
+namespace tw::gpu {
+namespace {
+
+constexpr int kRows = 16;
+constexpr int kColumns = 64;
+using Swizzled = SharedTile<uint16_t, kRows, kColumns, Swizzle128>;
+using Window = GlobalTile<uint16_t>;
+template <int kCount>
+using WholeCopy = TiledCopy<VectorAtom<uint16_t, kCount>, Layout<4, 8>, Layout<4, 8 / kCount>>;
+
+struct Operands {
+  CUtensorMap from_map;
+  CUtensorMap to_map;
+  Window from;
+  Window to;
+};
+
+__device__ Swizzled poisoned_tile() {
+  __shared__ __align__(1024) uint16_t memory[kRows * kColumns];
+  for (int i = lane_index(); i < kRows * kColumns; i += kWarpThreads) memory[i] = 0xFFFF;
+  TmaAtom<Swizzled>::publish_writes();
+  __syncwarp();
+  return {memory};
+}
+
+__device__ Mbarrier& barrier_expecting(uint32_t bytes) {
+  __shared__ Mbarrier barrier;
+  if (lane_index() == 0) {
+    barrier.init(1);
+    Mbarrier::publish();
+    barrier.arrive_expecting(bytes);
+  }
+  __syncwarp();
+  return barrier;
+}
+
+// Element by element, so that no atom is checked against itself.
+template <typename From, typename To>
+__device__ void copy_plainly(const From& from, const To& to) {
+  __syncwarp();
+  for (int i = lane_index(); i < kRows * kColumns; i += kWarpThreads) {
+    const Coord at{i / kColumns, i % kColumns};
+    if (to.contains(at)) *to.address(at) = from.contains(at) ? *from.address(at) : 0;
+  }
+  __syncwarp();
+}
+
+template <typename TransferType>
+__global__ void by_transfer(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  TransferType transfer;
+  transfer.start(o.from, tile, lane_index());
+  transfer.commit();
+  transfer.commit();  // An empty group, behind which the first must have ended.
+  transfer.land(tile, lane_index());
+  transfer.template wait<std::is_same_v<TransferType, StagedTransfer<WholeCopy<8>>> ? 0 : 1>();
+  copy_plainly(tile, o.to);
+}
+
+__global__ void by_vector_store(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  copy_plainly(o.from, tile);
+  WholeCopy<8>::store(o.to, lane_index(), WholeCopy<8>::load(tile, lane_index()));
+}
+
+__global__ void by_tma_load(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  Mbarrier& done = barrier_expecting(Swizzled::kBytes);
+  if (elect_one()) TmaAtom<Swizzled>{o.from_map}.load(tile, {}, 1, done);
+  done.wait(0);
+  copy_plainly(tile, o.to);
+}
+
+__global__ void by_tma_store(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  copy_plainly(o.from, tile);
+  TmaAtom<Swizzled>::publish_writes();
+  __syncwarp();
+  if (!elect_one()) return;
+  TmaAtom<Swizzled>{o.to_map}.store(tile, {});
+  TmaAtom<Swizzled>::drain_stores();
+}
+
+__global__ void by_bulk_load(const __grid_constant__ Operands o) {
+  const Window rows{poisoned_tile().data, kColumns, o.from.rows, o.from.columns};
+  const int row_bytes = 2 * rows.columns;
+  Mbarrier& done = barrier_expecting(rows.rows * row_bytes);
+  if (lane_index() < rows.rows)
+    BulkAtom(true).load(rows.address({lane_index(), 0}), o.from.address({lane_index(), 0}), row_bytes, done);
+  done.wait(0);
+  copy_plainly(rows, o.to);
+}
+
+// The second block of a cluster gets the tile from the first, and writes it out.
+template <bool kMulticast>
+__global__ void __cluster_dims__(2) by_cluster(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  Mbarrier& done = barrier_expecting(kMulticast || blockIdx.x == 1 ? Swizzled::kBytes : 0);
+  cuda::ptx::barrier_cluster_arrive();
+  cluster_wait();
+  if (blockIdx.x == 0 && kMulticast) {
+    if (elect_one()) TmaAtom<Swizzled>{o.from_map}.multicast(tile, {}, done, 2);
+  } else if (blockIdx.x == 0) {
+    copy_plainly(o.from, tile);
+    for (int i = 4 * lane_index(); i < Swizzled::kBytes / 4; i += 4 * kWarpThreads) {
+      float* own = reinterpret_cast<float*>(tile.data) + i;
+      ClusterStoreAtom::store(1, own, {own[0], own[1], own[2], own[3]}, done);
+    }
+  }
+  done.wait_for_cluster(0);
+  if (blockIdx.x == 1) copy_plainly(tile, o.to);
+}
+
+// Calls `visit` with the origin of each fragment of the tile.
+template <typename Fragment, typename Visit>
+__device__ void for_each_fragment(const Visit& visit) {
+  constexpr Coord kLast = Fragment::coord(kWarpThreads - 1, 3);
+  for (int row = 0; row < kRows; row += kLast.row + 1) {
+    for (int column = 0; column < kColumns; column += kLast.column + 2) visit(Coord{row, column});
+  }
+}
+
+template <typename Fragment>
+__global__ void by_matrix_load(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  copy_plainly(o.from, tile);
+  for_each_fragment<Fragment>([&](Coord origin) {
+    uint32_t registers[4];
+    MatrixCopy<Fragment>::load(tile, origin, registers);
+    for (int i = 0; i < 4; ++i) {
+      const Coord at = origin + Fragment::coord(lane_index(), i);
+      if (o.to.contains(at)) *reinterpret_cast<uint32_t*>(o.to.address(at)) = registers[i];
+    }
+  });
+}
+
+template <typename Fragment>
+__global__ void by_matrix_store(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  for_each_fragment<Fragment>([&](Coord origin) {
+    uint32_t registers[4];
+    for (int i = 0; i < 4; ++i) {
+      const Coord at = origin + Fragment::coord(lane_index(), i);
+      registers[i] = o.from.contains(at) ? *reinterpret_cast<const uint32_t*>(o.from.address(at)) : 0;
+    }
+    MatrixCopy<Fragment>::store(tile, origin, registers);
+  });
+  copy_plainly(tile, o.to);
+}
+
+// Both matrices end inside the tile, the source first.
+void check_copy(void (*kernel)(Operands), int blocks = 1) {
+  const test::Dense values = test::random_dense(11, 40, test::Type::kF16);
+  const test::Array from(test::Type::kF16, values, {.padding = 8});
+  const test::Array to(tilewright::kFloat16, {14, 56}, {.padding = 16});
+  REQUIRE(cudaSetDevice(test::backend().device.id) == cudaSuccess);
+  Operands operands{make_tensor_map({from.data(), 48}, 11, 40, kRows),
+                    make_tensor_map({to.data(), 72}, 14, 56, kRows),
+                    {static_cast<uint16_t*>(from.data()), 48, 11, 40},
+                    {static_cast<uint16_t*>(to.data()), 72, 14, 56}};
+  void* arguments[] = {&operands};
+  REQUIRE(cudaLaunchKernel(kernel, blocks, kWarpThreads, arguments, 0, static_cast<cudaStream_t>(test::stream())) ==
+          cudaSuccess);
+  test::Dense expected(14, 56);
+  for (int i = 0; i < 11 * 40; ++i) expected(i / 40, i % 40) = values.values[i];
+  CHECK((to.read() == expected));
+}
+
+TEST_SUITE("atoms") {
+  TEST_CASE("vector loads, staged in registers") { check_copy(by_transfer<StagedTransfer<WholeCopy<8>>>); }
+  TEST_CASE("vector stores") { check_copy(by_vector_store); }
+  TEST_CASE("cp.async past L1") { check_copy(by_transfer<AsyncTransfer<WholeCopy<8>>>); }
+  TEST_CASE("cp.async through L1, in each size") {
+    check_copy(by_transfer<AsyncTransfer<WholeCopy<2>, CacheMode::kAllLevels>>);
+    check_copy(by_transfer<AsyncTransfer<WholeCopy<4>, CacheMode::kAllLevels>>);
+    check_copy(by_transfer<AsyncTransfer<WholeCopy<8>, CacheMode::kAllLevels>>);
+  }
+  TEST_CASE("TMA load") { check_copy(by_tma_load); }
+  TEST_CASE("TMA store") { check_copy(by_tma_store); }
+  TEST_CASE("TMA multicast") { check_copy(by_cluster<true>, 2); }
+  TEST_CASE("bulk load") { check_copy(by_bulk_load); }
+  TEST_CASE("store to another block") { check_copy(by_cluster<false>, 2); }
+  TEST_CASE("ldmatrix") {
+    check_copy(by_matrix_load<FragmentA>);
+    check_copy(by_matrix_load<FragmentB>);
+  }
+  TEST_CASE("stmatrix") {
+    check_copy(by_matrix_store<FragmentA>);
+    check_copy(by_matrix_store<FragmentB>);
+  }
+}
+
+}  // namespace
+}  // namespace tw::gpu
