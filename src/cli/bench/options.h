@@ -16,12 +16,12 @@ struct Op {
   const char* name;
   const char* summary;
   const char* plugin = nullptr;  // If not the default.
+  int32_t family = 0;            // TW_FAMILY_*
   Kind kind = Kind::kLinear;
   FloatType type = FloatType::kF16;  // Of x, y and the scales.
-  int group_size = 128;
+  int16_t group_size = 128;
   bool asymmetric = false;
   bool overlap = false;
-  int32_t family = 0;  // TW_FAMILY_*
   bool fused = false;  // Bias, GELU (tanh) and a residual.
 };
 
