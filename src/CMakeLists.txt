@@ -9,8 +9,10 @@ add_library(
   plugin_file.cpp
   tensor.cpp
   version.cpp
+  linear/batches.cpp
   linear/epilogue_operands.cpp
   linear/linear.cpp
+  linear/product.cpp
   weight/checkpoint.cpp
   weight/code_readers.cpp
   weight/column_order.cpp

@@ -7,7 +7,7 @@ uint64_t tw_plan::workspace_size() const {
 
 tw_kernel_info tw_plan::kernel(int32_t m, int64_t rank) const {
   tw_kernel_info info{};
-  tw::checked([&](tw_error* error) { return linear->describe(std::max(m, 1), rank, &info, error); });
+  tw::checked([&](tw_error* error) { return linear->describe(std::max(m, 1) * merged_batches, rank, &info, error); });
   return info;
 }
 
@@ -28,7 +28,9 @@ tw_launch tw_plan::read_launch(const tw_launch* given) const {
 tw_status tw_plan_get_info(const tw_plan* plan, tw_plan_info* info, tw_error* error) {
   return tw::guarded(error, [&] {
     const tw_plan& self = tw::read_handle(plan, "plan");
-    tw::write_info(info, tw_plan_info{.max_m = self.max_m, .workspace_size = self.workspace_size()});
+    tw::write_info(
+        info,
+        tw_plan_info{.max_m = self.max_m, .max_batches = self.max_batches, .workspace_size = self.workspace_size()});
   });
 }
 

@@ -11,6 +11,8 @@ struct tw_plan {
   tw::Kind kind = kKind;
   std::shared_ptr<const tw::Context> context;
   int32_t max_m = 0;
+  int32_t max_batches = 0;
+  int32_t merged_batches = 1;  // Of the planned tensors, which the plugin takes as one tall matrix.
   tw::WeightLayout weight;
   tw::FloatType x_type{};
   tw::FloatType y_type{};

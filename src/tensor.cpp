@@ -57,24 +57,31 @@ void read_extents(const tw_tensor& given, Tensor& t) {
 
 uintptr_t lowest_address(const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data) + t.low; }
 
-// The bytes that a tensor can touch within each period, counted from its lowest address.
-int64_t width_modulo(const Tensor& t, int64_t period) {
-  int64_t width = t.element_size();
-  for (int dim = 0; dim < t.ndim; ++dim) {
-    const int64_t step = std::abs(t.strides[dim]) * t.element_size();
-    if (step % period != 0) width += step * (t.shape[dim] - 1);
-  }
-  return width;
+// The bytes from a tensor's lowest address to its end.
+int64_t width(const Tensor& t) {
+  int64_t bytes = t.element_size();
+  for (int dim = 0; dim < t.ndim; ++dim) bytes += std::abs(t.strides[dim]) * t.element_size() * (t.shape[dim] - 1);
+  return bytes;
 }
 
-// Whether two tensors take turns in one buffer, as column slices do. `second` starts `distance` bytes after `first`.
-bool interleaved(const Tensor& first, const Tensor& second, int64_t distance) {
+// What a tensor touches within each period.
+Tensor folded(Tensor t, int64_t period) {
+  for (int64_t& stride : t.strides) stride = stride * t.element_size() % period == 0 ? 0 : stride;
+  return t;
+}
+
+// Whether two tensors lie one after the other, or take turns in one buffer as slices do. `second` starts `distance`
+// bytes after `first`. Each step folds a dimension away.
+bool apart(const Tensor& first, const Tensor& second, int64_t distance) {  // NOLINT(misc-no-recursion)
+  if (distance >= width(first)) return true;
   for (const Tensor* t : {&first, &second}) {
-    for (int dim = 0; dim < t->ndim; ++dim) {
-      const int64_t period = std::abs(t->strides[dim]) * t->element_size();
+    for (const int64_t stride : t->strides) {
+      const int64_t period = std::abs(stride) * t->element_size();
       if (period == 0) continue;
+      const Tensor a = folded(first, period);
+      const Tensor b = folded(second, period);
       const int64_t phase = distance % period;
-      if (phase >= width_modulo(first, period) && phase + width_modulo(second, period) <= period) return true;
+      if (width(a) <= period && phase + width(b) <= period && apart(a, b, phase)) return true;
     }
   }
   return false;
@@ -145,6 +152,19 @@ void Tensor::expect_shape(std::initializer_list<int64_t> extents, const char* me
   invalid(name, " has shape ", shape_text(), "; expected ", meaning, " = ", list_text(extents));
 }
 
+void Tensor::expect_shape(std::optional<int64_t> batches, std::initializer_list<int64_t> extents,
+                          const char* meaning) const {
+  if (!batches) {
+    expect_shape(extents, meaning);
+    return;
+  }
+  std::array<int64_t, kMaxDims> storage{*batches};
+  const std::span expected(storage.begin(), std::ranges::copy(extents, storage.begin() + 1).out);
+  if (std::ranges::equal(expected, std::span(shape).first(ndim))) return;
+  invalid(name, " has shape ", shape_text(), "; expected [B, ", std::string_view(meaning).substr(1), " = ",
+          list_text(expected));
+}
+
 void Tensor::expect_device(tw_device expected) const {
   if (same_device(device, expected) || (device.type == kManaged && expected.type == TW_DEVICE_CUDA)) return;
   invalid(name, ".device is ", device_text(device), "; expected ", device_text(expected));
@@ -186,13 +206,17 @@ void Tensor::expect_apart(const Tensor& other) const {
   const Tensor& second = in_order ? other : *this;
   const uintptr_t distance = lowest_address(second) - lowest_address(first);
   if (distance >= static_cast<uintptr_t>(first.high - first.low)) return;
-  if (interleaved(first, second, static_cast<int64_t>(distance))) return;
+  if (apart(first, second, static_cast<int64_t>(distance))) return;
   invalid(name, " overlaps ", other.name, " in memory; what is written needs memory of its own");
 }
 
 Matrix Tensor::matrix() const {
-  const bool aligned = reinterpret_cast<uintptr_t>(data) % 16 == 0 && strides[0] * element_size() % 16 == 0;
-  return {data, strides[0], strides[1], float_type(), aligned && strides[1] == 1};
+  const int64_t row_stride = strides[ndim - 2];
+  const int64_t column_stride = strides[ndim - 1];
+  const int64_t batch_bytes = ndim > 2 ? strides[0] * element_size() : 0;
+  const bool aligned =
+      reinterpret_cast<uintptr_t>(data) % 16 == 0 && row_stride * element_size() % 16 == 0 && batch_bytes % 16 == 0;
+  return {data, row_stride, column_stride, float_type(), aligned && column_stride == 1, batch_bytes};
 }
 
 }  // namespace tw

@@ -32,18 +32,23 @@ struct Tensor {
   [[nodiscard]] bool on_host() const { return device.type == TW_DEVICE_CPU; }
   [[nodiscard]] bool has_shape(std::initializer_list<int64_t> extents) const;
   [[nodiscard]] std::string shape_text() const;
+  // Of the last two dimensions.
+  [[nodiscard]] int64_t rows() const { return shape[ndim - 2]; }
+  [[nodiscard]] int64_t columns() const { return shape[ndim - 1]; }
 
   [[noreturn]] void refuse_type(const char* expected) const;
   [[nodiscard]] FloatType float_type() const;
   // `meaning` spells the extents out, such as "[M, K]".
   void expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const;
+  // The same, after a first dimension of `batches` if there is one.
+  void expect_shape(std::optional<int64_t> batches, std::initializer_list<int64_t> extents, const char* meaning) const;
   void expect_device(tw_device expected) const;
   void expect_host_or_device(tw_device expected) const;
   void expect_data() const;
   void expect_distinct_elements() const;
   void expect_apart(const Tensor& other) const;
 
-  // A float tensor of two dimensions.
+  // A float tensor of two dimensions, or a batch of such.
   [[nodiscard]] Matrix matrix() const;
 };
 

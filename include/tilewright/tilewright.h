@@ -274,6 +274,7 @@ typedef struct tw_plan_info {
   uint32_t struct_size;
   uint32_t flags;          /* None is defined. */
   int64_t max_m;           /* The plan serves every M from 0 to this. */
+  int64_t max_batches;     /* And every B from 0 to this. */
   uint64_t workspace_size; /* Bytes of workspace that each run needs. */
 } tw_plan_info;
 
@@ -292,14 +293,16 @@ typedef struct tw_kernel_info {
 } tw_kernel_info;
 
 tw_status tw_plan_get_info(const tw_plan* plan, tw_plan_info* info, tw_error* error);
-/* Describes the kernel that a run of `m` rows uses (`rank` 0) or the next best ones (up to `candidates` - 1). */
+/* Describes the kernel that a run of `m` rows uses (`rank` 0) or the next best ones (up to `candidates` - 1). That run
+ * has `max_batches` batches, and strides like those that were planned with. */
 tw_status tw_plan_get_kernel(const tw_plan* plan, int64_t m, int64_t rank, tw_kernel_info* info, tw_error* error);
 void tw_plan_destroy(tw_plan* plan);
 
 enum {
-  /* Lets the run start, and fetch its weights, before the preceding kernel of the stream has ended (programmatic
-   * dependent launch). The caller promises that this kernel does not write the weights; everything else stays in
-   * stream order. It is a permission: a device that cannot overlap runs in plain order. */
+  /* Lets the run start, and fetch its weight, before the preceding kernel of the stream has ended (programmatic
+   * dependent launch). The caller promises that this kernel does not write the weight, 4-bit or dense: leave it off
+   * where `dense_weight` is that kernel's output. Everything else stays in stream order. It is a permission: a device
+   * that cannot overlap runs in plain order. */
   TW_LAUNCH_OVERLAP = 1
 };
 
@@ -320,7 +323,7 @@ typedef struct tw_launch {
  *   v = keep ? v / (1 - dropout) : 0
  *   y = alpha x v + beta x y + residual   all in FP32, rounded once
  *
- * Dropout has no state. Element i = row x (columns of y) + column takes the 16-bit lane i mod 8 (low half of word 0
+ * Dropout has no state. Element i of y, counted in row-major order, takes the 16-bit lane i mod 8 (low half of word 0
  * first) of Philox4x32-10 with the key (seed low, seed high) and the counter (i / 8 low, i / 8 high, offset low,
  * offset high). It is kept if that lane is at least dropout x 65536, rounded to nearest. */
 
@@ -341,7 +344,8 @@ enum {
 };
 
 enum {
-  TW_EPILOGUE_GATED = 1,   /* y has N / 2 columns: column j comes from the gate j and the up column N / 2 + j. */
+  TW_EPILOGUE_GATED = 1,   /* y has N / 2 columns: column j comes from the gate j and the up column N / 2 + j.
+                              A tw_weight needs TW_WEIGHT_GATED for it, and a dense one an even N. */
   TW_EPILOGUE_BIT_MASK = 2 /* The mask has a bit for each element, not a byte. */
 };
 
@@ -358,16 +362,17 @@ typedef struct tw_epilogue_attrs {
 /* ---- Linear: y = epilogue(x . weight^T) --------------------------------------------------------------------- */
 
 enum {
-  /* A row's bits do not depend on M or on the other rows. It may be slower. Without it, the same inputs still give
-   * the same bits on one build, plugin and GPU model. */
+  /* A row's bits do not depend on M, B or the other rows, but for dropout, which follows its place in y. It may be
+   * slower. Without it, the same inputs still give the same bits on one build, plugin and GPU model. */
   TW_LINEAR_BATCH_INVARIANT = 1
 };
 
 typedef struct tw_linear_attrs {
   uint32_t struct_size;
   uint32_t flags;                    /* TW_LINEAR_* */
-  int64_t max_m;                     /* The most rows that a run may have: up to 2^30, with max_m x N at most 2^38.
-                                        Default: the rows of x. */
+  int64_t max_m;                     /* The largest M that a run may have. Default: that of x. */
+  int64_t max_batches;               /* The largest B. Default: that of x, or 1. The two multiply to at most 2^30,
+                                        and with N to at most 2^38. */
   int32_t compute;                   /* TW_COMPUTE_* */
   int32_t family;                    /* TW_FAMILY_* */
   const tw_epilogue_attrs* epilogue; /* Default: no activation and no dropout. */
@@ -378,28 +383,33 @@ typedef struct tw_linear_attrs {
  * during the call. On a GPU they are read when the kernel runs, so a replayed graph sees new values.
  *
  * y and the mask overlap neither themselves nor any other tensor, except that the residual may be y itself.
- * Rows of x that are contiguous and 16-byte aligned are read in place; any other x is first copied to the workspace. */
+ * x and a dense weight may be copied through the workspace. A GPU reads them in place if they have the type that is
+ * multiplied, and strides as a compact, 16-byte-aligned matrix or a slice of one has, with K a multiple of 8.
+ *
+ * Batches: x, y, the residual and the mask may all have a first dimension B, which may be 0. A dense weight and the
+ * bias may then have it too; without it, or with a stride of 0, they serve every batch. */
 typedef struct tw_linear_tensors {
   uint32_t struct_size;
-  uint32_t flags;            /* None is defined. */
-  const tw_tensor* x;        /* [M, K] of a float type. M may be 0. Required. */
-  const tw_weight* weight;   /* [N, K]. Required. */
-  const tw_tensor* y;        /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
-  const tw_tensor* bias;     /* One dimension, of a float type; see TW_BIAS_*. Optional. */
-  const tw_tensor* residual; /* Shaped like y, of a float type. Optional. */
-  const tw_tensor* alpha;    /* One FP32 element. Default: 1. */
-  const tw_tensor* beta;     /* One FP32 element. Default: 0. At 0, y is not read. */
-  const tw_tensor* rng;      /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
-  const tw_tensor* mask;     /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
-                                [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
+  uint32_t flags;                /* None is defined. */
+  const tw_tensor* x;            /* [M, K] of a float type. M may be 0. Required. */
+  const tw_weight* weight;       /* [N, K]. This or `dense_weight` is required. */
+  const tw_tensor* dense_weight; /* [N, K] of a float type, with the limits of a tw_weight_source's n and k. */
+  const tw_tensor* y;            /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
+  const tw_tensor* bias;         /* Of a float type; see TW_BIAS_*. Optional. */
+  const tw_tensor* residual;     /* Shaped like y, of a float type. Optional. */
+  const tw_tensor* alpha;        /* One FP32 element. Default: 1. */
+  const tw_tensor* beta;         /* One FP32 element. Default: 0. At 0, y is not read. */
+  const tw_tensor* rng;          /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
+  const tw_tensor* mask;         /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
+                                    [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
 } tw_linear_tensors;
 
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
  *
- * A run may bring any M up to `max_m`, any addresses and strides, other optional tensors, and another weight of the
- * same shape. The types of x and y stay as planned. Groups that are uneven, or not cut at multiples of 16 columns, need
- * padding: a plan for a weight with such groups or with act-order has room for twice its own padded K, any other for
- * no more than its own. */
+ * A run may bring any M and B up to their bounds, any addresses and strides, other optional tensors, and another weight
+ * of the same shape and kind, 4-bit or dense. The types of x, y and a dense weight stay as planned. Groups that are
+ * uneven, or not cut at multiples of 16 columns, need padding: a plan for a weight with such groups or with act-order
+ * has room for twice its own padded K, any other for no more than its own. */
 tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
                          tw_plan** plan, tw_error* error);
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,

@@ -4,17 +4,25 @@
 #include <tilewright/tilewright.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "common/portable.h"
 
 namespace tw {
 
-// value x sigmoid(argument). The GPU's fast forms are good to about 1e-6, where its tanh instruction gives 5e-4.
-TW_HOST_DEVICE float times_sigmoid(float value, float argument) {
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+// value / (1 + 2^exponent). The GPU's fast forms are good to about 1e-6, where its tanh instruction gives 5e-4.
+TW_HOST_DEVICE float times_sigmoid(float value, float exponent) {
 #ifdef __CUDA_ARCH__
-  return __fdividef(value, 1.0F + __expf(-argument));
+  // The intrinsics take twice the instructions, for subnormals that would vanish beside the 1.
+  float inverse = 0;
+  asm("{ .reg .f32 t; ex2.approx.ftz.f32 t, %1; add.f32 t, t, 1.0; rcp.approx.ftz.f32 %0, t; }"
+      : "=f"(inverse)
+      : "f"(exponent));
+  return value * inverse;
 #else
-  return value / (1.0F + std::exp(-argument));
+  return value / (1.0F + std::exp2(exponent));
 #endif
 }
 
@@ -37,11 +45,13 @@ struct Gelu {
 
 struct GeluTanh {
   // (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) x (v + 0.044715 v^3).
-  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, v * (1.59576912F + 0.07135482F * v * v)); }
+  TW_HOST_DEVICE float operator()(float v) const {
+    return times_sigmoid(v, v * multiply_add(v * v, -0.07135482F * kLog2E, -1.59576912F * kLog2E));
+  }
 };
 
 struct Silu {
-  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, v); }
+  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, v * -kLog2E); }
 };
 
 // Calls `visit` with the functor of a TW_ACTIVATION_*; false if there is none.

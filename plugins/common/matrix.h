@@ -1,4 +1,4 @@
-// A strided matrix of any float type, read and written eight columns at a time.
+// A strided matrix of any float type, or a batch of them, read and written eight columns at a time.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +13,13 @@ struct Matrix {
   int64_t column_stride = 0;
   FloatType type = FloatType::kF32;
   bool vectorizable = false;  // Rows are contiguous and start at multiples of 16 bytes.
+  int64_t batch_bytes = 0;    // From one matrix of a batch to the next; 0 if one serves them all.
+
+  [[nodiscard]] TW_HOST_DEVICE Matrix of_batch(int batch) const {
+    Matrix own = *this;
+    own.data = static_cast<uint8_t*>(data) + batch * batch_bytes;
+    return own;
+  }
 };
 
 inline constexpr int kOctet = 8;

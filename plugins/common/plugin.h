@@ -16,11 +16,12 @@ extern const char kBuildId[];
 
 struct LinearSpec {
   WeightLayout weight;
-  int32_t max_m = 0;
+  int32_t max_m = 0;  // Of all a run's batches together.
   FloatType compute = FloatType::kF32;
   int32_t family = TW_FAMILY_DEFAULT;
   bool batch_invariant = false;
   const char* kernel = nullptr;  // Valid while planning.
+  int32_t batches = 1;           // What runs are expected to bring. Any other number is served too.
 };
 
 // One run, of at least one row. The weight has the planned shape and at most its `planned_k` packed columns.
@@ -28,6 +29,8 @@ struct LinearCall {
   Matrix x;
   WeightLayout weight;
   const uint8_t* packed = nullptr;
+  Matrix dense;
+  int32_t batches = 1;
   Epilogue epilogue;
   void* workspace = nullptr;  // Aligned to kWorkspaceAlignment.
   void* stream = nullptr;
@@ -48,7 +51,8 @@ class Interface {
 class LinearPlan : public Interface {
  public:
   [[nodiscard]] virtual uint64_t workspace_size() const noexcept = 0;
-  // Fills `info`, whose name stays empty if `rank` is not below its candidates.
+  // For `m` rows in each of the expected batches. Fills `info`, whose name stays empty if `rank` is not below its
+  // candidates.
   virtual tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept = 0;
   virtual tw_status run(const LinearCall& call, tw_error* error) const noexcept = 0;
 };

@@ -32,6 +32,15 @@ TW_HOST_DEVICE constexpr T round_up(T value, T multiple) {
 // For a value that is not negative: unsigned, a division by a power of two is one shift.
 TW_HOST_DEVICE constexpr int quotient(int value, unsigned divisor) { return static_cast<int>(value / divisor); }
 
+// A GPU's compiler would fuse these in some kernels and not in others, and so give them different bits.
+TW_HOST_DEVICE float multiply_add(float a, float b, float c) {
+#ifdef __CUDA_ARCH__
+  return __fmaf_rn(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
 template <typename T>
 TW_HOST_DEVICE constexpr T min_of(T a, T b) {
   return b < a ? b : a;

@@ -2,6 +2,7 @@
 //
 // The matrix is cut into slabs of 64 rows x 128 columns, stored row block by row block. A slab is one contiguous
 // piece: its codes, then its scales, then, if the weight has them, its extras and its integer zeros.
+// A dense weight stays where it is. Its slabs are only units of work, and half as wide.
 #pragma once
 
 #include <cmath>
@@ -17,6 +18,8 @@ inline constexpr int kSlabCodeBytes = kSlabRows * kSlabColumns / 2;
 inline constexpr int kBandRows = 16;      // One warp's share of a slab.
 inline constexpr int kPanelColumns = 64;  // Half a slab: one 16-byte load for each thread of that warp.
 inline constexpr int kStepColumns = 16;   // One 16-bit MMA.
+// A dense weight may be multiplied in pieces of a multiple of this many rows, so its tiles' heights divide it.
+inline constexpr int kPieceRows = 256;
 inline constexpr int kPanelBytes = kBandRows * kPanelColumns / 2;
 
 // Where the 64 bytes of rows 2 x `pair` and 2 x `pair` + 1 in one panel start. Each byte holds one column: the even
@@ -44,19 +47,26 @@ struct SpanParams {
   float extra = 0;
 };
 
+TW_HOST_DEVICE constexpr int slab_columns(bool dense) { return dense ? kPanelColumns : kSlabColumns; }
+
 struct WeightLayout {
   int32_t n = 0;
   int32_t k = 0;
-  int32_t packed_k = 0;                    // With padding: a multiple of 128.
+  int32_t packed_k = 0;                    // With padding: whole slabs.
   int32_t span = 0;                        // Packed columns that share a scale: 16, 32, 64 or 128.
   int32_t lead = 0;                        // Padding before column 0, if the columns are in order: a multiple of 8.
   float bound = 0;                         // No weight, padding included, is larger in magnitude.
-  FloatType param_type = FloatType::kF32;  // Of scales and extras.
+  FloatType param_type = FloatType::kF32;  // Of scales and extras, or of a dense weight.
   Extra extra = Extra::kNone;
   bool has_zeros = false;  // Else every zero is `common_zero`.
   uint8_t common_zero = 0;
   bool gated = false;     // Rows alternate between gate and up.
   bool gathered = false;  // The slabs are followed by int32[packed_k]: each packed column's source, or -1.
+  bool dense = false;
+
+  static WeightLayout of_dense(int32_t n, int32_t k, FloatType type) {
+    return {.n = n, .k = k, .packed_k = round_up(k, kPanelColumns), .param_type = type, .dense = true};
+  }
 
   [[nodiscard]] TW_HOST_DEVICE int spans() const { return kSlabColumns / span; }
   [[nodiscard]] TW_HOST_DEVICE int plane_bytes() const { return spans() * kSlabRows * size_of(param_type); }
@@ -66,19 +76,23 @@ struct WeightLayout {
     return extras_offset() + (extra == Extra::kNone ? 0 : plane_bytes());
   }
   [[nodiscard]] TW_HOST_DEVICE int slab_bytes() const {
+    if (dense) return kSlabRows * kPanelColumns * size_of(param_type);
     return zeros_offset() + (has_zeros ? spans() * kSlabRows / 2 : 0);
   }
-  [[nodiscard]] TW_HOST_DEVICE int slabs() const { return packed_k / kSlabColumns; }  // In a row block.
+  [[nodiscard]] TW_HOST_DEVICE int slabs() const { return packed_k / slab_columns(dense); }  // In a row block.
   [[nodiscard]] TW_HOST_DEVICE int row_blocks() const { return ceil_div(n, kSlabRows); }
   [[nodiscard]] TW_HOST_DEVICE int64_t block_bytes() const { return int64_t{slabs()} * slab_bytes(); }
   [[nodiscard]] TW_HOST_DEVICE int64_t column_map_offset() const { return row_blocks() * block_bytes(); }
+  [[nodiscard]] const int32_t* column_map(const uint8_t* packed) const {
+    return gathered ? reinterpret_cast<const int32_t*>(packed + column_map_offset()) : nullptr;
+  }
   [[nodiscard]] int64_t bytes() const { return column_map_offset() + (gathered ? int64_t{packed_k} * 4 : 0); }
 
   // What a plan for this weight has room for. Uneven groups pad each weight of a shape differently.
   [[nodiscard]] int planned_k() const { return gathered ? 2 * packed_k : packed_k; }
 
   // The row of the sources that a packed row holds.
-  [[nodiscard]] int source_row(int row) const { return gated ? row / 2 + row % 2 * (n / 2) : row; }
+  [[nodiscard]] TW_HOST_DEVICE int source_row(int row) const { return gated ? row / 2 + row % 2 * (n / 2) : row; }
 
   // The column of x that a packed column multiplies, or -1 for padding.
   [[nodiscard]] TW_HOST_DEVICE int source_column(const int32_t* column_map, int column) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/error.h"
+#include "common/range.h"
 #include "cpu/tile.h"
 
 namespace tw::cpu {
@@ -16,16 +17,17 @@ constexpr int kStagedRows = 4 * kTileTokens;
 // One cache line more than the row, so that rows of a power-of-two length do not compete for the same cache sets.
 int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
-void stage_row(const LinearCall& call, FloatType compute, int64_t row, float* staged) {
+void stage_row(const LinearCall& call, FloatType compute, int batch, int64_t row, float* staged) {
   const WeightLayout& weight = call.weight;
-  const auto* column_map = reinterpret_cast<const int32_t*>(call.packed + weight.column_map_offset());
-  const FloatType rounding = compute == call.x.type ? FloatType::kF32 : compute;
+  const Matrix x = call.x.of_batch(batch);
+  const auto* column_map = weight.column_map(call.packed);
+  const FloatType rounding = compute == x.type ? FloatType::kF32 : compute;
   for (int panel = 0; panel < weight.packed_k; panel += kPanelColumns) {
 #pragma GCC unroll 64
-    for (int byte = 0; byte < kPanelColumns; ++byte) {
-      const int column = weight.source_column(column_map, panel + column_of_byte(byte));
-      const int64_t index = row * call.x.row_stride + column * call.x.column_stride;
-      staged[panel + byte] = column < 0 ? 0.0F : round_to(load_float(call.x.data, index, call.x.type), rounding);
+    for (int i = 0; i < kPanelColumns; ++i) {
+      const int column = weight.source_column(column_map, panel + (weight.dense ? i : column_of_byte(i)));
+      const int64_t index = row * x.row_stride + column * x.column_stride;
+      staged[panel + i] = column < 0 ? 0.0F : round_to(load_float(x.data, index, x.type), rounding);
     }
   }
 }
@@ -49,27 +51,32 @@ class CpuLinearPlan final : public LinearPlan {
 
   tw_status run(const LinearCall& call, tw_error* error) const noexcept override {
     return guarded(error, [&] {
-      for (int first = 0; first < call.epilogue.rows; first += kStagedRows) {
-        run_rows(call, first, std::min(kStagedRows, call.epilogue.rows - first));
-      }
+      for_each_range(call.batches, std::max(kStagedRows / call.epilogue.rows, 1), [&](Range batches) {
+        for_each_range(call.epilogue.rows, kStagedRows, [&](Range rows) { run_rows(call, batches, rows); });
+      });
     });
   }
 
  private:
-  void run_rows(const LinearCall& call, int first, int rows) const {
+  void run_rows(const LinearCall& call, Range batches, Range rows) const {
     auto* staged = static_cast<float*>(call.workspace);
     const int64_t pitch = staged_pitch(call.weight.packed_k);
-    pool_.for_each(rows, [&](int64_t row) { stage_row(call, compute_, first + row, staged + row * pitch); });
+    pool_.for_each(int64_t{batches.count} * rows.count, [&](int64_t row) {
+      stage_row(call, compute_, batches.first + static_cast<int>(row / rows.count), rows.first + row % rows.count,
+                staged + row * pitch);
+    });
 
     const int blocks = call.weight.row_blocks();
-    const int token_tiles = ceil_div(rows, kTileTokens);
-    const int tokens = ceil_div(rows, token_tiles);
-    pool_.for_each(int64_t{token_tiles} * blocks, [&](int64_t index) {
-      const int token = static_cast<int>(index / blocks) * tokens;
-      kernels_.front().run(call, Tile{.x = staged + token * pitch,
+    const int token_tiles = ceil_div(rows.count, kTileTokens);
+    const int tokens = ceil_div(rows.count, token_tiles);
+    pool_.for_each(int64_t{batches.count} * token_tiles * blocks, [&](int64_t index) {
+      const auto batch = static_cast<int>(index / blocks / token_tiles);
+      const int token = static_cast<int>(index / blocks % token_tiles) * tokens;
+      kernels_.front().run(call, Tile{.x = staged + (batch * rows.count + token) * pitch,
                                       .pitch = pitch,
-                                      .first_token = first + token,
-                                      .tokens = std::min(tokens, rows - token),
+                                      .batch = batches.first + batch,
+                                      .first_token = rows.first + token,
+                                      .tokens = std::min(tokens, rows.count - token),
                                       .row_block = static_cast<int>(index % blocks)});
     });
   }

@@ -1,72 +1,20 @@
-// Four weight rows at a time are decoded into a strip that stays in L1, and every token is multiplied against it.
-// The code is written once, on the compiler's vectors, and inlined into one entry point for each instruction set.
 #include "cpu/tile.h"
 
-#include <algorithm>
-#include <cstring>
+#include "common/finish_columns.h"
+#include "cpu/strip.h"
 
 namespace tw::cpu {
 namespace {
 
-constexpr int kLanes = 8;
-using Floats = float __attribute__((vector_size(kLanes * 4)));
-using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
-
 // 4 rows x 3 tokens of sums, 3 tokens' values and 1 of weights fill AVX2's 16 registers.
-constexpr int kStripRows = 4;
 constexpr int kStripTokens = 3;
-constexpr int kStripSlabs = 8;
-constexpr int kSlabVectors = kSlabColumns / kLanes;
 
-using Strip = Floats[kStripSlabs * kSlabVectors][kStripRows];
 using Sums = float[kTileTokens][kSlabRows];
-
-// One row's parameters for each lane of a panel's vectors.
-struct LaneParams {
-  Floats scale;
-  Ints zero;
-  Floats addend;
-};
-
-// Any eight aligned bytes of a panel hold the same steps in the same lanes, so one vector serves the whole panel.
-void load_lane_params(const WeightLayout& weight, const uint8_t* slab, int panel, int row, LaneParams& lanes) {
-  const int span_shift = __builtin_ctz(weight.span);
-  const Ints lane_steps = {0, 1, 0, 1, 2, 3, 2, 3};
-  static_assert(column_of_byte(5) / kStepColumns == 3 && column_of_byte(58) / kStepColumns == 0);
-  for (int column = 0; column < kPanelColumns; column += weight.span) {
-    const SpanParams params = weight.params(slab, (panel * kPanelColumns + column) >> span_shift, row);
-    const Ints from_here = lane_steps >= column / kStepColumns;
-    lanes.scale = from_here ? Floats{} + params.scale : lanes.scale;
-    lanes.zero = from_here ? Ints{} + params.zero : lanes.zero;
-    lanes.addend = from_here ? Floats{} + weight.addend(params) : lanes.addend;
-  }
-}
-
-void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, Floats (*out)[kStripRows]) {
-  for (int row = 0; row < kStripRows; row += 2) {
-    LaneParams even{};
-    LaneParams odd{};
-    for (int panel = 0; panel < 2; ++panel) {
-      if (panel == 0 || weight.span < kSlabColumns) {
-        load_lane_params(weight, slab, panel, first_row + row, even);
-        load_lane_params(weight, slab, panel, first_row + row + 1, odd);
-      }
-      const uint8_t* bytes = slab + pair_offset((first_row + row) / 2, panel);
-      Floats(*vectors)[kStripRows] = out + panel * kSlabVectors / 2;
-#pragma GCC unroll 8
-      for (int i = 0; i < kSlabVectors / 2; ++i, bytes += kLanes) {
-        const Ints pairs = {bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
-        vectors[i][row] = __builtin_convertvector((pairs & 15) - even.zero, Floats) * even.scale + even.addend;
-        vectors[i][row + 1] = __builtin_convertvector((pairs >> 4) - odd.zero, Floats) * odd.scale + odd.addend;
-      }
-    }
-  }
-}
 
 float lane_sum(const Floats& v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
 
 template <int kTokens>
-void multiply_strip(const Strip& strip, int vectors, const float* x, int64_t pitch, float* sums) {
+void multiply_strip(const WeightStrip& strip, int vectors, const float* x, int64_t pitch, float* sums) {
   Floats partial[kTokens][kStripRows] = {};
   for (int i = 0; i < vectors; ++i, x += kLanes) {
     Floats values[kTokens];
@@ -87,17 +35,16 @@ void multiply_strip(const Strip& strip, int vectors, const float* x, int64_t pit
 
 void accumulate(const LinearCall& call, const Tile& tile, Sums& sums) {
   const WeightLayout weight = call.weight;
-  const int rows = std::min(kSlabRows, weight.n - tile.row_block * kSlabRows);
-  const int64_t slab_bytes = weight.slab_bytes();
-  const uint8_t* block = call.packed + tile.row_block * weight.block_bytes();
-  Strip strip;
-  for (int64_t first = 0; first < weight.slabs(); first += kStripSlabs) {
-    const int64_t slabs = std::min<int64_t>(kStripSlabs, weight.slabs() - first);
-    const auto vectors = static_cast<int>(slabs * kSlabVectors);
-    const float* x = tile.x + first * kSlabColumns;
-    for (int row = 0; row < rows; row += kStripRows) {
-      for (int64_t i = 0; i < slabs; ++i) {
-        decode_slab(weight, block + (first + i) * slab_bytes, row, strip + i * kSlabVectors);
+  const int first_row = tile.row_block * kSlabRows;
+  WeightStrip strip;
+  for_each_range(weight.packed_k, kStripColumns, [&](Range columns) {
+    const int vectors = columns.count / kLanes;
+    const float* x = tile.x + columns.first;
+    for (int row = 0; row < std::min(kSlabRows, weight.n - first_row); row += kStripRows) {
+      if (weight.dense) {
+        load_strip(weight, call.dense.of_batch(tile.batch), first_row + row, columns, strip);
+      } else {
+        decode_strip(weight, call.packed, first_row + row, columns, strip);
       }
       int token = 0;
       for (; token + kStripTokens <= tile.tokens; token += kStripTokens) {
@@ -107,21 +54,25 @@ void accumulate(const LinearCall& call, const Tile& tile, Sums& sums) {
         multiply_strip<1>(strip, vectors, x + token * tile.pitch, tile.pitch, &sums[token][row]);
       }
     }
-  }
+  });
 }
 
 void run_tile(const LinearCall& call, const Tile& tile) {
   Sums sums;
   std::memset(sums, 0, tile.tokens * sizeof sums[0]);
   accumulate(call, tile, sums);
-  const int rows_per_output = call.epilogue.gated ? 2 : 1;
+  const Epilogue epilogue = call.epilogue.of_batch(tile.batch);
+  const int rows_per_output = epilogue.gated ? 2 : 1;
   for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
     const int column = (tile.row_block * kSlabRows + row) / rows_per_output;
-    finish_columns(call.epilogue, {tile.first_token, tile.first_token + tile.tokens}, column, [&](int token, int j) {
-      Octet products;
-      std::memcpy(&products, &sums[token - tile.first_token][row + j], sizeof products);
-      return products;
-    });
+    finish_columns(
+        epilogue, {tile.first_token, tile.first_token + tile.tokens}, column,
+        [&](int token, int j) {
+          Octet products;
+          std::memcpy(&products, &sums[token - tile.first_token][row + j], sizeof products);
+          return products;
+        },
+        Dice<false>(epilogue));
   }
 }
 

@@ -12,6 +12,7 @@ inline constexpr int kTileTokens = 96;
 struct Tile {
   const float* x;  // The first token's staged row.
   int64_t pitch;
+  int batch;
   int first_token;
   int tokens;
   int row_block;

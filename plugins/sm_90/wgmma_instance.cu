@@ -7,6 +7,7 @@ namespace tw::sm_90 {
 template <int kIndex>
 struct Config {  // NOLINT(misc-use-internal-linkage)
   static constexpr gpu::WgmmaTile kTile = kWgmmaTiles[kIndex];
+  static_assert(!kTile.dense || kPieceRows % (2 * kTile.groups * kSlabRows) == 0);  // Two blocks may share an x.
 };
 
 template <int kIndex>

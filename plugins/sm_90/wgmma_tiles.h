@@ -22,6 +22,12 @@ inline constexpr gpu::WgmmaTile kWgmmaTiles[] = {
     {.tokens = 128, .groups = 3, .registers = 160},
     {.tokens = 192, .groups = 2, .registers = 232},
     {.tokens = 256, .groups = 2, .registers = 232},
+    {.tokens = 16, .groups = 2, .resident = 2, .dense = true},
+    {.tokens = 32, .groups = 2, .resident = 2, .dense = true},
+    {.tokens = 64, .groups = 2, .dense = true},
+    {.tokens = 128, .groups = 2, .dense = true},
+    {.tokens = 192, .groups = 2, .registers = 232, .dense = true},
+    {.tokens = 256, .groups = 2, .registers = 232, .dense = true},
 };
 
 template <int kIndex>

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/activations.h"
 #include "structs.h"
 
 namespace tw {
@@ -52,9 +53,10 @@ tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n)
   return attrs;
 }
 
-EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_linear_tensors& tensors, int64_t m,
-                                   int64_t n, tw_device device)
+EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_linear_tensors& tensors,
+                                   const OutputShape& shape, tw_device device)
     : attrs_(attrs),
+      shape_(shape),
       y_(read_tensor(tensors.y, "y")),
       bias_(read_optional_tensor(tensors.bias, "bias")),
       residual_(read_optional_tensor(tensors.residual, "residual")),
@@ -64,14 +66,14 @@ EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_line
       rng_(read_optional_tensor(tensors.rng, "rng")) {
   const bool gated = (attrs.flags & TW_EPILOGUE_GATED) != 0;
   const auto check_like_output = [&](const Tensor& tensor) {
-    tensor.expect_shape({m, gated ? n / 2 : n}, gated ? "[M, N / 2]" : "[M, N]");
+    tensor.expect_shape(shape.batches, {shape.m, gated ? shape.n / 2 : shape.n}, gated ? "[M, N / 2]" : "[M, N]");
     static_cast<void>(tensor.float_type());
   };
   check_like_output(y_);
   y_.expect_device(device);
   y_.expect_distinct_elements();
   if (residual_) check_like_output(*residual_);
-  check_bias(m, n);
+  check_bias();
   check_mask();
   check_scalars();
   for (const auto* tensor : {&bias_, &residual_, &mask_}) {
@@ -82,13 +84,15 @@ EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_line
   }
 }
 
-void EpilogueOperands::check_bias(int64_t m, int64_t n) const {
+void EpilogueOperands::check_bias() const {
   if (!bias_) return;
   static_cast<void>(bias_->float_type());
+  const std::optional<int64_t> batches = bias_->ndim > 1 ? shape_.batches : std::nullopt;
   if (attrs_.bias_kind == TW_BIAS_PER_ROW) {
-    bias_->expect_shape({m}, "[M]");
+    bias_->expect_shape(batches, {shape_.m}, "[M]");
   } else {
-    bias_->expect_shape({n / attrs_.head_size}, attrs_.bias_kind == TW_BIAS_PER_HEAD ? "[N / head_size]" : "[N]");
+    bias_->expect_shape(batches, {shape_.n / attrs_.head_size},
+                        attrs_.bias_kind == TW_BIAS_PER_HEAD ? "[N / head_size]" : "[N]");
   }
 }
 
@@ -96,10 +100,10 @@ void EpilogueOperands::check_mask() const {
   if (!mask_) return;
   if ((attrs_.flags & TW_EPILOGUE_BIT_MASK) != 0) {
     if (!mask_->is(TW_TYPE_UINT, 8)) mask_->refuse_type("uint8 for TW_EPILOGUE_BIT_MASK");
-    mask_->expect_shape({y_.shape[0], ceil_div<int64_t>(y_.shape[1], 8)}, "[M, columns of y / 8]");
+    mask_->expect_shape(shape_.batches, {y_.rows(), ceil_div<int64_t>(y_.columns(), 8)}, "[M, columns of y / 8]");
   } else {
     if (!mask_->is(TW_TYPE_UINT, 8) && !mask_->is(TW_TYPE_BOOL, 8)) mask_->refuse_type("uint8 or bool");
-    mask_->expect_shape({y_.shape[0], y_.shape[1]}, "that of y");
+    mask_->expect_shape(shape_.batches, {y_.rows(), y_.columns()}, "[M, columns of y]");
   }
   mask_->expect_distinct_elements();
 }
@@ -148,28 +152,42 @@ void EpilogueOperands::check_addresses() const {
 Matrix EpilogueOperands::bias_matrix() const {
   if (!bias_) return {};
   Tensor repeated = *bias_;
-  if (attrs_.bias_kind != TW_BIAS_PER_ROW) repeated.strides = {0, repeated.strides[0]};
+  const int64_t stride = bias_->strides[bias_->ndim - 1];
+  const bool per_row = attrs_.bias_kind == TW_BIAS_PER_ROW;
+  repeated.ndim = 3;
+  repeated.strides = {bias_->ndim > 1 ? bias_->strides[0] : 0, per_row ? stride : 0, per_row ? 0 : stride};
   return repeated.matrix();
 }
 
-Epilogue EpilogueOperands::bind() const {
-  check_addresses();
+Epilogue EpilogueOperands::without_scalars() const {
   Epilogue e;
   e.y = y_.matrix();
-  e.rows = static_cast<int32_t>(y_.shape[0]);
-  e.columns = static_cast<int32_t>(y_.shape[1]);
+  e.rows = static_cast<int32_t>(y_.rows());
+  e.columns = static_cast<int32_t>(y_.columns());
+  e.batch_elements = y_.rows() * y_.columns();
   e.gated = (attrs_.flags & TW_EPILOGUE_GATED) != 0;
   e.activation = attrs_.activation;
   e.leaky_slope = attrs_.leaky_slope;
   e.bias = bias_matrix();
   e.head_size = static_cast<int32_t>(attrs_.head_size);
   if (residual_) e.residual = residual_->matrix();
-  if (mask_) e.mask = {mask_->data, mask_->strides[0], mask_->strides[1], (attrs_.flags & TW_EPILOGUE_BIT_MASK) != 0};
+  if (mask_) {
+    e.mask = {.data = mask_->data,
+              .row_stride = mask_->strides[mask_->ndim - 2],
+              .column_stride = mask_->strides[mask_->ndim - 1],
+              .batch_bytes = shape_.batches ? mask_->strides[0] : 0,
+              .one_bit = (attrs_.flags & TW_EPILOGUE_BIT_MASK) != 0};
+  }
+  return e;
+}
+
+Epilogue EpilogueOperands::bind() const {
+  check_addresses();
+  Epilogue e = without_scalars();
   if (alpha_) e.alpha = bind_scalar<float>(*alpha_, 0);
   if (beta_) e.beta = bind_scalar<float>(*beta_, 0);
   if (attrs_.dropout > 0) {
     if (!rng_) invalid("rng is NULL, but epilogue.dropout is ", attrs_.dropout, "; give a seed and an offset");
-    e.has_dropout = true;
     e.drop_threshold = static_cast<uint32_t>(std::lround(attrs_.dropout * 65536.0));
     e.keep_scale = attrs_.dropout < 1 ? 1 / (1 - attrs_.dropout) : 0;
     e.seed = bind_scalar<uint64_t>(*rng_, 0);

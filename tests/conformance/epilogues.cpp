@@ -110,13 +110,14 @@ TEST_SUITE("epilogues") {
 
   TEST_CASE("gated activations") {
     for (const int64_t columns : {3, 96, 101}) {
-      const Layer layer = gated_layer(columns);
+      Layer layer = gated_layer(columns);
       CHECK((dequantize(layer.weight.get()) == layer.values));
-      for (const int64_t m : {20, 300}) {
-        const tw_epilogue_attrs swiglu{.flags = TW_EPILOGUE_GATED, .activation = TW_ACTIVATION_SILU};
-        check_linear(layer, {.m = m, .epilogue = swiglu});
+      const tw_epilogue_attrs swiglu{.flags = TW_EPILOGUE_GATED, .activation = TW_ACTIVATION_SILU};
+      for (const int64_t m : {20, 300}) check_linear(layer, {.m = m, .epilogue = swiglu});
+      // A large gate magnifies the rounding of the weights to BF16, now and then past the bound on one element.
+      layer.values = dequantize(layer.weight.get(), TW_COMPUTE_A16_BF16);
+      for (const int64_t m : {20, 300})
         check_linear(layer, {.m = m, .x_type = Type::kBf16, .epilogue = swiglu, .bias = Type::kBf16});
-      }
     }
   }
 

@@ -4,30 +4,6 @@
 namespace test {
 namespace {
 
-std::vector<std::string> kernel_names(const Linear& linear) {
-  const int64_t m = linear.problem.m;
-  std::vector<std::string> names(tilewright::kernel_info(linear.plan.get(), m).candidates);
-  for (int64_t rank = 0; rank < std::ssize(names); ++rank)
-    names[rank] = tilewright::kernel_info(linear.plan.get(), m, rank).name;
-  return names;
-}
-
-// With a `stride`, a random share of them, if they are many.
-void check_kernels(const Layer& layer, const Problem& problem, int64_t stride = 1) {
-  Linear linear(layer, problem);
-  const std::vector<std::string> names = kernel_names(linear);
-  REQUIRE(!names.empty());
-  if (names.size() < 16) stride = 1;
-  for (int64_t i = random_between(0, std::min(stride, std::ssize(names)) - 1); i < std::ssize(names); i += stride) {
-    linear.make_plan(names[i].c_str());
-    CHECK(std::string(tilewright::kernel_info(linear.plan.get(), problem.m).name) == names[i]);
-    const Dense first = linear.run();
-    linear.reset_outputs();
-    linear.enqueue();
-    CHECK_MESSAGE((linear.y.read() == first), names[i], " gives other bits the second time");
-  }
-}
-
 TEST_SUITE("kernels") {
   TEST_CASE("a plain product whose edges cut every tile, with K long enough to wrap every ring") {
     check_kernels(Layer({.n = 264, .k = 4744}), {.m = 67, .bias = Type::kF16});
@@ -47,6 +23,23 @@ TEST_SUITE("kernels") {
     check_kernels(layer, {.m = 270, .epilogue = {.activation = TW_ACTIVATION_RELU}, .residual = Type::kF16}, 3);
   }
 
+  TEST_CASE("regular epilogues, which large tiles finish a line at a time") {
+    const Quantized q({.n = 272, .k = 384});
+    const Checkpoint checkpoint(q, TW_FORMAT_CODES);
+    const Layer gated(concatenate({&checkpoint.source}, TW_WEIGHT_GATED), q.weights());
+    Problem problem{.m = 300,
+                    .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT},
+                    .epilogue = {.activation = TW_ACTIVATION_GELU_TANH, .dropout = 0.1F},
+                    .bias = Type::kF16,
+                    .residual = Type::kBf16,
+                    .alpha = 2};
+    check_kernels(Layer(q), problem);
+    problem.epilogue.flags = TW_EPILOGUE_GATED;
+    problem.y_type = Type::kF32;
+    problem.residual.reset();
+    check_kernels(gated, problem);
+  }
+
   TEST_CASE("aligned rows of x and y that end inside a 16-byte piece") {
     check_kernels(Layer({.n = 260, .k = 251}), {.m = 70, .x_at = {.padding = 5}, .y_at = {.padding = 4}});
   }
@@ -61,9 +54,14 @@ TEST_SUITE("kernels") {
 
   TEST_CASE("batch_invariant: a row's bits do not depend on the batch") {
     constexpr int64_t kRows = 700;
-    const Layer layer({.n = 520, .k = 2304, .zeros = Zeros::kInteger});
+    bool dense = false;
+    SUBCASE("4-bit") {}
+    SUBCASE("dense") { dense = true; }
+    const Layer layer =
+        dense ? dense_layer({.n = 520, .k = 2304}) : Layer({.n = 520, .k = 2304, .zeros = Zeros::kInteger});
     for (const Type y_type : {Type::kF16, Type::kF32}) {
       Problem problem{.m = kRows, .y_type = y_type, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}, .bias = Type::kF16};
+      if (y_type == Type::kF32) problem.epilogue.activation = TW_ACTIVATION_GELU, problem.alpha = 0.3F;
       Linear whole(layer, problem);
       const Dense all = whole.run();
       for (const int64_t m : {1, 5, 16, 40, 100, 257}) {

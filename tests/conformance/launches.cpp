@@ -16,7 +16,9 @@ Dense run_chain(const std::vector<Layer>& layers, const Dense& x, uint32_t flags
   linear.launch.flags = flags;
   const auto enqueue_all = [&] {
     for (size_t i = 0; i < 4 * layers.size(); ++i) {
-      linear.tensors.weight = layers[i % layers.size()].weight.get();
+      const Layer& layer = layers[i % layers.size()];
+      linear.tensors.weight = layer.weight.get();
+      if (layer.dense) linear.tensors.dense_weight = layer.dense->tensor();
       linear.tensors.x = buffers[i % 2].tensor();
       linear.tensors.y = buffers[1 - i % 2].tensor();
       linear.enqueue();
@@ -143,8 +145,14 @@ TEST_SUITE("launches") {
     constexpr int64_t kWidth = 1024;
     std::vector<Layer> layers;
     layers.reserve(3);
-    for (const bool act_order : {false, false, true})
-      layers.emplace_back(QuantizedSpec{.n = kWidth, .k = kWidth, .act_order = act_order});
+    SUBCASE("4-bit") {
+      for (const bool act_order : {false, false, true})
+        layers.emplace_back(QuantizedSpec{.n = kWidth, .k = kWidth, .act_order = act_order});
+    }
+    SUBCASE("dense") {
+      for (const int64_t offset : {0, 0, 1})
+        layers.push_back(dense_layer({.n = kWidth, .k = kWidth, .at = {.offset = offset}}));
+    }
     for (const int64_t m : {1, 16, 130}) {
       const Dense x = random_dense(m, kWidth, Type::kF16);
       Dense expected = x;

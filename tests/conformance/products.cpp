@@ -113,6 +113,8 @@ TEST_SUITE("products") {
         for (const Type type : kHalfTypes) check_linear(layer, {.m = 9, .x_type = type, .y_type = Type::kF32});
       }
     }
+    check_linear(Layer({.n = 70, .k = 256, .scale_type = Type::kBf16, .gain = 1e-28}),
+                 {.m = 9, .x_type = Type::kBf16, .x_deviation = 1e36});
     // FP16 scales whose weights overflow FP16, and subnormal ones.
     check_linear(Layer({.n = 70, .k = 256, .zeros = Zeros::kInteger, .gain = 2e6}), {.m = 9, .x_deviation = 1e-3});
     check_linear(Layer({.n = 70, .k = 256, .gain = 1e-4}), {.m = 9, .x_deviation = 1e3});

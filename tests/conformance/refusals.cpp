@@ -13,8 +13,8 @@ constexpr tw_status kUnsupported = TW_ERROR_UNSUPPORTED;
 
 // A copy of a tensor that can be spoilt.
 struct Editable : tw_tensor {
-  int64_t extents[2] = {};
-  int64_t steps[2] = {};
+  int64_t extents[3] = {};
+  int64_t steps[3] = {};
 
   explicit Editable(const tw_tensor*& slot) : tw_tensor(*slot) {
     shape = std::copy_n(shape, ndim, extents) - ndim;
@@ -32,6 +32,10 @@ struct Run {
   Editable residual{tensors.residual};
   Editable alpha{tensors.alpha};
   Editable mask{tensors.mask};
+};
+
+struct DenseRun : Run {
+  Editable dense{tensors.dense_weight};
 };
 
 struct Import {
@@ -106,12 +110,59 @@ TEST_SUITE("refusals") {
     linear.run();
   }
 
+  TEST_CASE("a run of batches with a dense weight") {
+    const Layer layer = dense_layer({.n = 64, .k = 256, .batches = 3});
+    const Layer packed({.n = 64, .k = 256});
+    Linear linear(layer, {.batches = 3,
+                          .m = 8,
+                          .bias = Type::kF16,
+                          .bias_per_batch = true,
+                          .residual = Type::kF16,
+                          .alpha = 2,
+                          .mask = true});
+    const Fault<DenseRun> faults[] = {
+        {kInvalid, "both set", [&](DenseRun& r) { r.tensors.weight = packed.weight.get(); }},
+        {kInvalid, "both NULL", [](DenseRun& r) { r.tensors.dense_weight = nullptr; }},
+        {kInvalid, "the plan is for a dense_weight",
+         [&](DenseRun& r) { r.tensors.weight = packed.weight.get(), r.tensors.dense_weight = nullptr; }},
+        {kInvalid, "dense_weight has shape [2, 64, 256]", [](DenseRun& r) { r.dense.extents[0] = 2; }},
+        {kInvalid, "dense_weight has shape [3]", [](DenseRun& r) { r.dense.ndim = 1; }},
+        {kInvalid, "if x is [B, M, K]", [](DenseRun& r) { r.x.ndim = 2; }},
+        {kInvalid, "the plan is for [64, 256]", [](DenseRun& r) { r.dense.extents[1] = 63; }},
+        {kInvalid, "N of dense_weight is 0", [](DenseRun& r) { r.dense.extents[1] = 0; }},
+        {kUnsupported, "the limit is 1048576", [](DenseRun& r) { r.dense.extents[2] = 1 << 21; }},
+        {kInvalid, "dense_weight has type bfloat16", [](DenseRun& r) { r.dense.dtype = tilewright::kBfloat16; }},
+        {kInvalid, "dense_weight has type int32", [](DenseRun& r) { r.dense.dtype = tilewright::kInt32; }},
+        {kInvalid, "dense_weight.device", [](DenseRun& r) { r.dense.device.type = 7; }},
+        {kInvalid, "dense_weight.data is NULL", [](DenseRun& r) { r.dense.data = nullptr; }},
+        {kInvalid, "y overlaps dense_weight", [](DenseRun& r) { r.y.data = r.dense.data; }},
+        {kInvalid, "max_batches is 3", [](DenseRun& r) { r.x.extents[0] = r.dense.extents[0] = 4; }},
+        {kInvalid, "y has shape [2, 8, 64]", [](DenseRun& r) { r.y.extents[0] = 2; }},
+        {kInvalid, "strides [0, 64, 1]", [](DenseRun& r) { r.y.steps[0] = 0; }},
+        {kInvalid, "bias has shape [2, 64]", [](DenseRun& r) { r.bias.extents[0] = 2; }},
+        {kInvalid, "residual has shape [3, 8]", [](DenseRun& r) { r.residual.ndim = 2; }},
+        {kInvalid, "mask has shape [1, 8, 64]", [](DenseRun& r) { r.mask.extents[0] = 1; }},
+    };
+    for (const Fault<DenseRun>& fault : faults) {
+      DenseRun run{{linear.tensors, linear.launch}};
+      fault.spoil(run);
+      check_refused(fault.status, fault.words,
+                    [&] { call(tw_linear_run, linear.plan.get(), &run.tensors, &run.launch); });
+      CHECK(linear.y.untouched());
+    }
+    linear.run();
+    check_refused(kInvalid, "an even number",
+                  [] { check_linear(dense_layer({.n = 7, .k = 8}), {.epilogue = {.flags = TW_EPILOGUE_GATED}}); });
+  }
+
   TEST_CASE("a plan") {
     const Layer layer({.n = 64, .k = 256});
     const Fault<Problem> faults[] = {
         {kInvalid, "max_m is 2", [](Problem& p) { p.attrs.max_m = 2; }},
         {kInvalid, "attrs.max_m is -1", [](Problem& p) { p.attrs.max_m = -1; }},
         {kUnsupported, "the limit is 1073741824", [](Problem& p) { p.attrs.max_m = int64_t{1} << 31; }},
+        {kInvalid, "attrs.max_batches is -1", [](Problem& p) { p.attrs.max_batches = -1; }},
+        {kUnsupported, "the limit of their product is 1073741824", [](Problem& p) { p.attrs.max_batches = 1 << 29; }},
         {kUnsupported, "attrs.compute is 99", [](Problem& p) { p.attrs.compute = 99; }},
         {kUnsupported, "attrs.family is 99", [](Problem& p) { p.attrs.family = 99; }},
         {kUnsupported, "attrs.flags is 2", [](Problem& p) { p.attrs.flags = 2; }},

@@ -73,7 +73,7 @@ __global__ void by_vector_store(const __grid_constant__ Operands o) {
 __global__ void by_tma_load(const __grid_constant__ Operands o) {
   const Swizzled tile = poisoned_tile();
   Mbarrier& done = barrier_expecting(Swizzled::kBytes);
-  if (elect_one()) TmaAtom<Swizzled>{o.from_map}.load(tile, {}, 1, done);
+  if (elect_one()) TmaAtom<Swizzled>{o.from_map}.load(tile, {}, done);
   done.wait(0);
   copy_plainly(tile, o.to);
 }
@@ -85,6 +85,7 @@ __global__ void by_tma_store(const __grid_constant__ Operands o) {
   __syncwarp();
   if (!elect_one()) return;
   TmaAtom<Swizzled>{o.to_map}.store(tile, {});
+  TmaAtom<Swizzled>::commit_stores();
   TmaAtom<Swizzled>::drain_stores();
 }
 
@@ -93,7 +94,8 @@ __global__ void by_bulk_load(const __grid_constant__ Operands o) {
   const int row_bytes = 2 * rows.columns;
   Mbarrier& done = barrier_expecting(rows.rows * row_bytes);
   if (lane_index() < rows.rows)
-    BulkAtom(true).load(rows.address({lane_index(), 0}), o.from.address({lane_index(), 0}), row_bytes, done);
+    BulkAtom::load(rows.address({lane_index(), 0}), o.from.address({lane_index(), 0}), row_bytes, done,
+                   CachePolicy(true));
   done.wait(0);
   copy_plainly(rows, o.to);
 }
@@ -155,14 +157,27 @@ __global__ void by_matrix_store(const __grid_constant__ Operands o) {
   copy_plainly(tile, o.to);
 }
 
+__global__ void by_transposing_store(const __grid_constant__ Operands o) {
+  const Swizzled tile = poisoned_tile();
+  for_each_fragment<FragmentWideB>([&](Coord origin) {
+    uint32_t registers[4] = {};
+    for (int i = 0; i < 8; ++i) {
+      const Coord at = origin + FragmentWideB::coord(0, i / 2) + Coord{lane_index() % 4 * 2 + i % 2, lane_index() / 4};
+      if (o.from.contains(at)) registers[i / 2] |= uint32_t{*o.from.address(at)} << (i % 2 * 16);
+    }
+    MatrixCopy<FragmentWideB>::store_transposed(tile, origin, registers);
+  });
+  copy_plainly(tile, o.to);
+}
+
 // Both matrices end inside the tile, the source first.
 void check_copy(void (*kernel)(Operands), int blocks = 1) {
   const test::Dense values = test::random_dense(11, 40, test::Type::kF16);
   const test::Array from(test::Type::kF16, values, {.padding = 8});
   const test::Array to(tilewright::kFloat16, {14, 56}, {.padding = 16});
   REQUIRE(cudaSetDevice(test::backend().device.id) == cudaSuccess);
-  Operands operands{make_tensor_map({from.data(), 48}, 11, 40, kRows),
-                    make_tensor_map({to.data(), 72}, 14, 56, kRows),
+  Operands operands{TiledMatrix{{from.data(), 48}, 11, 40, 1, kRows}.map(),
+                    TiledMatrix{{to.data(), 72}, 14, 56, 1, kRows}.map(),
                     {static_cast<uint16_t*>(from.data()), 48, 11, 40},
                     {static_cast<uint16_t*>(to.data()), 72, 14, 56}};
   void* arguments[] = {&operands};
@@ -194,6 +209,7 @@ TEST_SUITE("atoms") {
   TEST_CASE("stmatrix") {
     check_copy(by_matrix_store<FragmentA>);
     check_copy(by_matrix_store<FragmentB>);
+    check_copy(by_transposing_store);
   }
 }
 

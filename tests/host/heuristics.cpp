@@ -27,6 +27,7 @@ WeightLayout random_layout() {
   const auto extent = [](int bits) {
     return static_cast<int>(random_between(1, int64_t{1} << random_between(3, bits)));
   };
+  if (random_between(0, 2) == 0) return WeightLayout::of_dense(extent(14), extent(15), FloatType::kBf16);
   WeightLayout layout =
       layout_of(extent(14), extent(15), 16 << random_between(0, 3), static_cast<FloatType>(random_between(0, 2)));
   layout.extra = static_cast<Extra>(random_between(0, 2));
@@ -37,7 +38,7 @@ WeightLayout random_layout() {
 WgmmaSelection choose(int m, int n, int k, bool batch_invariant = false) {
   const WeightLayout weight = layout_of(n, k);
   const LinearSpec spec{.weight = weight, .max_m = m, .compute = FloatType::kF16, .batch_invariant = batch_invariant};
-  return WgmmaSelector(spec, sm_90::kWgmmaTiles, kH100).best(weight, m);
+  return WgmmaSelector(spec, sm_90::kWgmmaTiles, kH100).best(weight, m, 1);
 }
 
 bool covers_the_output(const WgmmaSelection& chosen, const WeightLayout& weight, int m) {
@@ -99,7 +100,7 @@ TEST_SUITE("heuristics") {
                                    limits);
       const std::vector<WgmmaSelection> ranked = selector.ranked(m);
       REQUIRE(!ranked.empty());
-      CHECK(selector.best(weight, m).choice.name() == ranked.front().choice.name());
+      CHECK(selector.best(weight, m, 1).choice.name() == ranked.front().choice.name());
       std::set<std::string> names;
       for (const WgmmaSelection& candidate : ranked) {
         check_schedule(candidate, weight, m, limits);

@@ -9,7 +9,7 @@
 
 #include "cuda/copy/ring.h"
 #include "cuda/epilogue/chunk_layout.h"
-#include "cuda/gemm/stage_x.h"
+#include "cuda/gemm/staging.h"
 #include "cuda/mma/band_layout.h"
 #include "cuda/mma/fragment_layout.h"
 
@@ -52,7 +52,9 @@ size_t bank_load(Coord origin = {}) {
 }
 
 TEST_SUITE("layouts") {
-  TEST_CASE_TEMPLATE("a copy covers its tile", Copy, BandCopy, ChunkCopy, OctetCopy, RoundedCopy, StagedCopy) {
+  TEST_CASE_TEMPLATE("a copy covers its tile", Copy, BandCopy, ChunkCopy, OctetCopy, RoundedCopy, StagedCopy, LineStore,
+                     LineStoreApart, RowsCopy<uint16_t, 96, 128, 128>, RowsCopy<float, 8, 128, 96>,
+                     RowsCopy<uint16_t, 16, 64, 32>) {
     CHECK(covers_each_element_once<Copy>());
   }
 
@@ -70,8 +72,45 @@ TEST_SUITE("layouts") {
           }) == 1);
   }
 
+  TEST_CASE("a tile of lines is written and read without bank conflicts, and its readers cover it") {
+    using Lines = LineTile<32>;
+    for (int column = 0; column < kSlabRows; column += kBandRows) {
+      CHECK(bank_load<LineStore, Lines>({0, column}) == 1);
+      for (const int half : {0, 8}) CHECK(bank_load<LineStoreApart, Lines>({0, column + half}) == 1);
+    }
+    CHECK(bank_load<LineLoad>([](int lane, int value) {
+            const OctetShare own = line_share(lane, false);
+            return Lines::byte_offset(LineLoad::coord(0, value, {own.first_token, own.row}));
+          }) == 1);
+    for (const bool gated : {false, true}) {
+      std::set<int> offsets;
+      for (int thread = 0; thread < 128; ++thread) {
+        const OctetShare own = line_share(thread, gated);
+        for (int token = own.first_token; token < Lines::kRows; token += own.token_step) {
+          for (int i = 0; i < (gated ? 16 : 8); ++i)
+            CHECK(offsets.insert(Lines::byte_offset({token, own.row + i})).second);
+        }
+      }
+      CHECK(offsets.size() == Lines::kBytes / 4);
+      CHECK(*offsets.rbegin() == Lines::kBytes - 4);
+    }
+  }
+
+  TEST_CASE("two shuffles turn the rows r and r + 8 into neighbours") {
+    for (int lane = 0; lane < 32; ++lane) {
+      const PairExchange exchange(lane);
+      for (int shuffle = 0; shuffle < 2; ++shuffle) {
+        const int source = exchange.source(shuffle);
+        const bool high = PairExchange(source).sends_high_first == (shuffle == 0);
+        const bool odd = exchange.gets_odd_first == (shuffle == 0);
+        CHECK(source % 4 == lane % 4);
+        CHECK(source / 4 + (high ? 8 : 0) == lane / 4 * 2 + (odd ? 1 : 0));
+      }
+    }
+  }
+
   TEST_CASE_TEMPLATE("a matrix copy's rows cover its fragment, and padding keeps them in different banks", Fragment,
-                     FragmentA, FragmentB) {
+                     FragmentA, FragmentB, FragmentWideB) {
     using Row = TiledCopy<VectorAtom<uint16_t, 8>, Layout<1, 1>>;
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 4; ++i) {
@@ -81,7 +120,7 @@ TEST_SUITE("layouts") {
         CHECK(Fragment::coord(lane, i).column == row.column + lane % 4 * 2);
       }
     }
-    for (const int pitch : {40, 136, 1032}) {
+    for (const int pitch : {40, 72, 136, 1032}) {
       CHECK(bank_load<Row>([&](int lane, int /*value*/) {
               return 2 * (matrix_row<Fragment>(lane).row * pitch + matrix_row<Fragment>(lane).column);
             }) == 1);

@@ -33,10 +33,11 @@ void check_family(const Card& card, int family, const WeightLayout& weight, bool
   for (const int m : {1, 16, 100, 4096}) {
     const std::vector<TiledSelection> ranked = selector.ranked(m);
     REQUIRE(!ranked.empty());
-    CHECK(selector.best(weight, m).name() == ranked.front().name());
+    CHECK(selector.best(weight, m, 1).name() == ranked.front().name());
     std::set<std::string> names;
     for (const TiledSelection& choice : ranked) {
       CHECK(choice.tile.family == family);
+      CHECK(choice.tile.dense == weight.dense);
       CHECK(choice.tile.shared_bytes(weight.slab_bytes()) <= card.limits.shared_per_block);
       CHECK((!batch_invariant || choice.tile.k_warps == 1));
       CHECK(names.insert(choice.name()).second);
@@ -57,6 +58,8 @@ TEST_SUITE("tile_tables") {
         for (const bool batch_invariant : {false, true}) {
           check_family(card, tile.family, kUsual, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant);
+          const FloatType widest = tile.family == TW_FAMILY_STANDARD ? FloatType::kF32 : FloatType::kF16;
+          check_family(card, tile.family, WeightLayout::of_dense(5120, 5120, widest), batch_invariant);
         }
       }
     }
@@ -66,8 +69,8 @@ TEST_SUITE("tile_tables") {
     for (const Card& card : std::span(kCards).first(5)) {
       INFO(std::string(card.name));
       const TiledSelector selector({.weight = kUsual}, TW_FAMILY_TUNED, card.tiles, card.limits);
-      CHECK(selector.best(kUsual, 1).tile.tokens <= 16);
-      CHECK(selector.best(kUsual, 4096).tile.tokens >= 32);
+      CHECK(selector.best(kUsual, 1, 1).tile.tokens <= 16);
+      CHECK(selector.best(kUsual, 4096, 1).tile.tokens >= 32);
     }
   }
 }

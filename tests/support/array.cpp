@@ -19,24 +19,30 @@ std::optional<Type> float_type(tw_dtype dtype) {
 }  // namespace
 
 Array::Geometry::Geometry(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement)
-    : element_size(dtype.bits / 8), rows(shape.size() == 2 ? shape.front() : 1), columns(shape.back()) {
-  const int64_t pitch = (placement.transposed ? rows : columns) * placement.step + placement.padding;
+    : element_size(dtype.bits / 8), batch_rows(shape.size() > 1 ? shape[shape.size() - 2] : 1), columns(shape.back()) {
+  const int64_t batches = shape.size() == 3 ? shape.front() : 1;
+  rows = batches * batch_rows;
+  const int64_t lines = placement.transposed ? columns : batch_rows;
+  const int64_t line = (placement.transposed ? batch_rows : columns) * placement.step + placement.padding;
+  const int64_t pitch = placement.batches_in_rows ? batches * line : line;
+  batch_stride = placement.batches_in_rows ? line : lines * line + placement.batch_padding;
   row_stride = placement.transposed ? placement.step : pitch;
   column_stride = placement.transposed ? pitch : placement.step;
   first_byte = kGuardBytes + placement.offset * element_size;
-  bytes = first_byte + (placement.transposed ? columns : rows) * pitch * element_size + kGuardBytes;
-  if (placement.rows_reversed) {
-    first_byte = byte(rows - 1, 0);
-    row_stride = -row_stride;
-  }
+  bytes = first_byte + batches * (lines * line + placement.batch_padding) * element_size + kGuardBytes;
+  const auto reverse = [&](int64_t& stride, int64_t extent) {
+    first_byte += (extent - 1) * stride * element_size;
+    stride = -stride;
+  };
+  if (placement.rows_reversed) reverse(row_stride, batch_rows);
+  if (placement.batches_reversed) reverse(batch_stride, batches);
 }
 
 Array::Array(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement)
     : geometry_(dtype, shape, placement),
       memory_(tilewright::allocate(context(), geometry_.bytes)),
       tensor_(static_cast<uint8_t*>(memory_.get()) + geometry_.first_byte, backend().device, dtype, shape,
-              shape.size() == 2 ? std::vector{geometry_.row_stride, geometry_.column_stride}
-                                : std::vector{geometry_.column_stride}) {
+              geometry_.strides(shape.size())) {
   poison();
 }
 

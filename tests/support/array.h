@@ -12,13 +12,16 @@ struct Placement {
   int64_t offset = 0;  // From an address aligned to 256 bytes.
   int64_t padding = 0;
   int64_t step = 1;
+  int64_t batch_padding = 0;
   bool transposed = false;
   bool rows_reversed = false;
+  bool batches_in_rows = false;  // Side by side, as attention's heads lie.
+  bool batches_reversed = false;
 };
 
 class Array {
  public:
-  // The shape has one or two extents; a vector's values are one row.
+  // The shape has one to three extents. A vector's values are one row, and batches' lie one above the other.
   Array(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement = {});
   Array(Type type, const Dense& values, const Placement& placement = {});
 
@@ -36,15 +39,22 @@ class Array {
     Geometry(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement);
 
     int64_t element_size;
+    int64_t batch_rows;
     int64_t rows;
     int64_t columns;
+    int64_t batch_stride;
     int64_t row_stride;
     int64_t column_stride;
     int64_t first_byte;
     int64_t bytes;
 
     [[nodiscard]] int64_t byte(int64_t row, int64_t column) const {
-      return first_byte + (row * row_stride + column * column_stride) * element_size;
+      return first_byte +
+             (row / batch_rows * batch_stride + row % batch_rows * row_stride + column * column_stride) * element_size;
+    }
+    [[nodiscard]] std::vector<int64_t> strides(size_t count) const {
+      const std::vector all{batch_stride, row_stride, column_stride};
+      return {all.end() - static_cast<int64_t>(count), all.end()};
     }
   };
 

@@ -8,12 +8,12 @@ namespace {
 Type output_type(const Problem& problem) { return problem.y_type.value_or(problem.x_type); }
 
 int64_t output_columns(const Layer& layer, const Problem& problem) {
-  return layer.values.rows / ((problem.epilogue.flags & TW_EPILOGUE_GATED) != 0 ? 2 : 1);
+  return layer.n / ((problem.epilogue.flags & TW_EPILOGUE_GATED) != 0 ? 2 : 1);
 }
 
 int64_t bias_size(const Layer& layer, const Problem& problem) {
   if (problem.epilogue.bias_kind == TW_BIAS_PER_ROW) return problem.m;
-  return layer.values.rows / std::max<int64_t>(problem.epilogue.head_size, 1);
+  return layer.n / std::max<int64_t>(problem.epilogue.head_size, 1);
 }
 
 Type compute_type(const Problem& problem) {
@@ -25,34 +25,54 @@ Type compute_type(const Problem& problem) {
   }
 }
 
+std::vector<std::string> kernel_names(const Linear& linear) {
+  const int64_t m = linear.problem.m;
+  std::vector<std::string> names(tilewright::kernel_info(linear.plan.get(), m).candidates);
+  for (int64_t rank = 0; rank < std::ssize(names); ++rank)
+    names[rank] = tilewright::kernel_info(linear.plan.get(), m, rank).name;
+  return names;
+}
+
 }  // namespace
 
 Linear::Linear(const Layer& layer, const Problem& given)
     : problem(given),
-      inputs{.attrs = sized(problem.epilogue), .beta = problem.beta.value_or(0), .seed = random()()},
-      x(dtype_of(problem.x_type), {problem.m, layer.values.columns}, problem.x_at),
-      y(dtype_of(output_type(problem)), {problem.m, output_columns(layer, problem)}, problem.y_at),
-      tensors(sized<tw_linear_tensors>({.x = x.tensor(), .weight = layer.weight.get(), .y = y.tensor()})),
+      inputs{.attrs = sized(problem.epilogue),
+             .batch_rows = problem.m,
+             .beta = problem.beta.value_or(0),
+             .seed = random()()},
+      x(dtype_of(problem.x_type), batched(problem.batches, {problem.m, layer.values.columns}), problem.x_at),
+      y(dtype_of(output_type(problem)), batched(problem.batches, {problem.m, output_columns(layer, problem)}),
+        problem.y_at),
+      tensors(sized<tw_linear_tensors>({.x = x.tensor(),
+                                        .weight = layer.weight.get(),
+                                        .dense_weight = layer.dense ? layer.dense->tensor() : nullptr,
+                                        .y = y.tensor()})),
       launch(sized<tw_launch>({.stream = stream()})),
       layer_(layer),
       device_scalars_(tilewright::kInt64, {std::ssize(host_scalars_)}) {
   const int64_t columns = output_columns(layer, problem);
-  set_x(random_dense(problem.m, layer.values.columns, problem.x_type, problem.x_deviation));
+  const int64_t rows = problem.batches.value_or(1) * problem.m;
+  set_x(random_dense(rows, layer.values.columns, problem.x_type, problem.x_deviation));
   if (problem.bias) {
-    inputs.bias = random_dense(1, bias_size(layer, problem), *problem.bias);
-    bias_.emplace(dtype_of(*problem.bias), std::vector{inputs.bias.columns}, problem.others_at).write(inputs.bias);
+    const std::optional<int64_t> batches = problem.bias_per_batch ? problem.batches : std::nullopt;
+    inputs.bias = random_dense(batches.value_or(1), bias_size(layer, problem), *problem.bias);
+    bias_.emplace(dtype_of(*problem.bias), batched(batches, {inputs.bias.columns}), problem.others_at)
+        .write(inputs.bias);
     tensors.bias = bias_.value().tensor();
   }
   if (problem.residual) {
-    inputs.residual = random_dense(problem.m, columns, *problem.residual);
-    tensors.residual = residual_.emplace(*problem.residual, inputs.residual, problem.others_at).tensor();
+    inputs.residual = random_dense(rows, columns, *problem.residual);
+    residual_.emplace(dtype_of(*problem.residual), batched(problem.batches, {problem.m, columns}), problem.others_at)
+        .write(inputs.residual);
+    tensors.residual = residual_.value().tensor();
   }
   if (problem.mask) {
     const int64_t bytes = (problem.epilogue.flags & TW_EPILOGUE_BIT_MASK) != 0 ? (columns + 7) / 8 : columns;
-    mask = std::make_unique<Array>(tilewright::kUint8, std::vector{problem.m, bytes}, problem.others_at);
+    mask = std::make_unique<Array>(tilewright::kUint8, batched(problem.batches, {problem.m, bytes}), problem.others_at);
     tensors.mask = mask->tensor();
   }
-  if (inputs.beta != 0) inputs.old_y = random_dense(problem.m, columns, output_type(problem));
+  if (inputs.beta != 0) inputs.old_y = random_dense(rows, columns, output_type(problem));
   set_scalars(problem.alpha.value_or(1), random()());
   make_plan();
 }
@@ -79,7 +99,7 @@ void Linear::set_scalars(float alpha, uint64_t offset) {
 void Linear::set_x(const Dense& values) {
   x_values = values;
   x.write(values);
-  products_ = multiply(values, layer_.values);
+  products_ = multiply(values, layer_.values, layer_.values.rows / layer_.n);
 }
 
 void Linear::make_plan(const char* kernel) {
@@ -106,7 +126,8 @@ double Linear::tolerance() const {
 
 Dense Linear::check() {
   const std::string kernel = tilewright::kernel_info(plan.get(), problem.m).name;
-  INFO(problem.m, "x", layer_.values.rows, "x", layer_.values.columns, ", x type ", problem.x_type, ", ", kernel);
+  INFO(problem.batches.value_or(1), " of ", problem.m, "x", layer_.n, "x", layer_.values.columns, ", x type ",
+       problem.x_type, ", ", kernel);
   const EpilogueOutputs expected = apply_epilogue(products_, inputs);
   Dense got = y.read();
   check_close(got, expected.y, tolerance());
@@ -120,6 +141,21 @@ Dense Linear::run() {
   reset_outputs();
   enqueue();
   return check();
+}
+
+void check_kernels(const Layer& layer, const Problem& problem, int64_t stride) {
+  Linear linear(layer, problem);
+  const std::vector<std::string> names = kernel_names(linear);
+  REQUIRE(!names.empty());
+  if (names.size() < 16) stride = 1;
+  for (int64_t i = random_between(0, std::min(stride, std::ssize(names)) - 1); i < std::ssize(names); i += stride) {
+    linear.make_plan(names[i].c_str());
+    CHECK(std::string(tilewright::kernel_info(linear.plan.get(), problem.m).name) == names[i]);
+    const Dense first = linear.run();
+    linear.reset_outputs();
+    linear.enqueue();
+    CHECK_MESSAGE((linear.y.read() == first), names[i], " gives other bits the second time");
+  }
 }
 
 }  // namespace test

@@ -3,19 +3,20 @@
 
 #include <optional>
 
-#include "support/array.h"
-#include "support/quantized.h"
+#include "support/layer.h"
 #include "support/reference.h"
 
 namespace test {
 
 struct Problem {
+  std::optional<int64_t> batches;
   int64_t m = 1;
   Type x_type = Type::kF16;
   std::optional<Type> y_type;  // Default: that of x.
   tw_linear_attrs attrs{};
   tw_epilogue_attrs epilogue{};
   std::optional<Type> bias;
+  bool bias_per_batch = false;
   std::optional<Type> residual;
   std::optional<float> alpha;
   std::optional<float> beta;
@@ -68,6 +69,9 @@ class Linear {
   uint64_t host_scalars_[4] = {};
   std::optional<tilewright::Tensor> scalars_[3];
 };
+
+// Runs every kernel that the plan could pick or, with a `stride`, a random share of them if they are many.
+void check_kernels(const Layer& layer, const Problem& problem, int64_t stride = 1);
 
 inline void check_linear(const Layer& layer, const Problem& problem) { Linear(layer, problem).run(); }
 

@@ -60,16 +60,6 @@ class Checkpoint {
   std::deque<tilewright::Tensor> tensors_;
 };
 
-// A weight on the device, and its values.
-struct Layer {
-  Layer(tilewright::Weight imported, Dense exact) : weight(std::move(imported)), values(std::move(exact)) {}
-  explicit Layer(const Quantized& q) : Layer(Checkpoint(q, TW_FORMAT_CODES).import(), q.weights()) {}
-  explicit Layer(const QuantizedSpec& spec) : Layer(Quantized(spec)) {}
-
-  tilewright::Weight weight;
-  Dense values;
-};
-
 tilewright::Weight concatenate(const std::vector<const tw_weight_source*>& sources, uint32_t flags = 0);
 Dense dequantize(const tw_weight* weight, int32_t compute = TW_COMPUTE_DEFAULT);
 Dense transposed(const Dense& matrix);

@@ -23,8 +23,9 @@ double activate(double v, const tw_epilogue_attrs& attrs) {
 
 double bias_at(const EpilogueInputs& in, int64_t row, int64_t column) {
   if (in.bias.values.empty()) return 0;
-  if (in.attrs.bias_kind == TW_BIAS_PER_ROW) return in.bias(0, row);
-  return in.bias(0, in.attrs.bias_kind == TW_BIAS_PER_HEAD ? column / in.attrs.head_size : column);
+  const int64_t batch = in.bias.rows > 1 ? row / in.batch_rows : 0;
+  if (in.attrs.bias_kind == TW_BIAS_PER_ROW) return in.bias(batch, row % in.batch_rows);
+  return in.bias(batch, in.attrs.bias_kind == TW_BIAS_PER_HEAD ? column / in.attrs.head_size : column);
 }
 
 uint32_t low(uint64_t value) { return static_cast<uint32_t>(value); }
@@ -39,12 +40,13 @@ bool is_kept(const EpilogueInputs& in, uint64_t i) {
 
 }  // namespace
 
-Dense multiply(const Dense& x, const Dense& weights) {
-  Dense y(x.rows, weights.rows);
+Dense multiply(const Dense& x, const Dense& weights, int64_t batches) {
+  Dense y(x.rows, weights.rows / batches);
   for (int64_t row = 0; row < y.rows; ++row) {
     const double* first = &x.values[row * x.columns];
+    const double* own = &weights.values[row / (x.rows / batches) * y.columns * x.columns];
     for (int64_t column = 0; column < y.columns; ++column) {
-      y(row, column) = std::transform_reduce(first, first + x.columns, &weights.values[column * x.columns], 0.0);
+      y(row, column) = std::transform_reduce(first, first + x.columns, own + column * x.columns, 0.0);
     }
   }
   return y;

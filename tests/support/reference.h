@@ -7,15 +7,16 @@
 
 namespace test {
 
-// x . weights^T
-Dense multiply(const Dense& x, const Dense& weights);
+// x . weights^T. Batches lie one above the other.
+Dense multiply(const Dense& x, const Dense& weights, int64_t batches = 1);
 
 std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, std::array<uint32_t, 2> key);
 
 // Absent matrices are empty.
 struct EpilogueInputs {
   tw_epilogue_attrs attrs{};
-  Dense bias;
+  int64_t batch_rows = 0;
+  Dense bias;  // A row for each batch, or one for all.
   Dense residual;
   Dense old_y;
   double alpha = 1;

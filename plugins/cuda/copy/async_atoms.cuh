@@ -6,36 +6,76 @@
 #include <type_traits>
 
 #include "cuda/copy/layout.h"
+#include "cuda/copy/tensor_map.h"
 #include "cuda/ptx/sync.cuh"
 
 namespace tw::gpu {
+
+// How long L2 keeps what a copy reads. Bytes that are read once leave first, and so spare what others will read again.
+struct CachePolicy {
+  uint64_t bits = 0;
+
+  __device__ __forceinline__ explicit CachePolicy(bool read_once) {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
+    if (read_once) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
+  }
+};
 
 // One thread copies whole tiles between global and shared memory. The hardware swizzles, and minds the edges: it
 // loads zeros past them, and stores no 16-byte piece that starts past them.
 template <typename Tile>
 struct TmaAtom {
   static_assert(std::is_same_v<typename Tile::Swizzle, Swizzle128> && Tile::kRowBytes == 128,
-                "make_tensor_map describes this layout alone");
+                "TiledMatrix describes this layout alone");
 
   const CUtensorMap& map;
+  MapShape shape{};
+
+  struct Place {
+    int32_t at[4];
+  };
+
+  [[nodiscard]] __device__ __forceinline__ Place place(Coord at) const {
+    static_assert(Tile::kColumns == 1 << 6);
+    const int batch = shape.batched ? batch_index() : 0;
+    if (shape.fold == Fold::kPanels) return {{0, at.row, at.column >> 6, batch}};
+    if (shape.fold == Fold::kHalves) return {{at.column, 0, at.row >> 1, batch}};
+    return {{at.column, at.row, 0, batch}};
+  }
 
   __device__ __forceinline__ void prefetch_map() const {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
   }
 
-  // If the map was made for several `tiles`, they follow each other in shared memory and along the row.
-  __device__ __forceinline__ void load(Tile to, Coord from, int tiles, Mbarrier& done) const {
-    const bool folded = tiles > 1;
-    const int32_t coordinates[3] = {folded ? 0 : from.column, from.row, folded ? from.column >> 6 : 0};
-    static_assert(Tile::kColumns == 1 << 6);
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, coordinates,
+  // If the map was made for several tiles, they follow each other in shared memory and along the row.
+  __device__ __forceinline__ void load(Tile to, Coord from, Mbarrier& done) const {
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, place(from).at,
                                     &done.state);
+  }
+
+  __device__ __forceinline__ void load(Tile to, Coord from, Mbarrier& done, CachePolicy policy) const {
+    const Place own = place(from);
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes.L2::cache_hint "
+        "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+        :
+        : "r"(shared_address(to.data)), "l"(&map), "r"(own.at[0]), "r"(own.at[1]), "r"(own.at[2]), "r"(own.at[3]),
+          "r"(shared_address(&done)), "l"(policy.bits)
+        : "memory");
+  }
+
+  // Into L2 alone.
+  __device__ __forceinline__ void prefetch(Coord from) const {
+    const Place own = place(from);
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.tile [%0, {%1, %2, %3, %4}];"
+                 :
+                 : "l"(&map), "r"(own.at[0]), "r"(own.at[1]), "r"(own.at[2]), "r"(own.at[3])
+                 : "memory");
   }
 
   // To the same tile and barrier in each of the cluster's first `blocks` blocks.
   __device__ __forceinline__ void multicast(Tile to, Coord from, Mbarrier& done, int blocks) const {
-    const int32_t coordinates[3] = {from.column, from.row, 0};
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, coordinates,
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, place(from).at,
                                     &done.state, static_cast<uint16_t>((1 << blocks) - 1));
   }
 
@@ -43,36 +83,29 @@ struct TmaAtom {
   __device__ __forceinline__ static void publish_writes() { cuda::ptx::fence_proxy_async(cuda::ptx::space_shared); }
 
   __device__ __forceinline__ void store(Tile from, Coord to) const {
-    const int32_t coordinates[3] = {to.column, to.row, 0};
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_global, cuda::ptx::space_shared, &map, coordinates, from.data);
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_global, cuda::ptx::space_shared, &map, place(to).at, from.data);
   }
 
-  // Returns once this thread's stores no longer need their shared memory.
+  // Ends a group of this thread's stores.
+  __device__ __forceinline__ static void commit_stores() { cuda::ptx::cp_async_bulk_commit_group(); }
+
+  // Returns once at most `kPending` groups still need their shared memory.
+  template <int kPending = 0>
   __device__ __forceinline__ static void drain_stores() {
-    cuda::ptx::cp_async_bulk_commit_group();
-    cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<0>{});
+    cuda::ptx::cp_async_bulk_wait_group_read(cuda::ptx::n32_t<kPending>{});
   }
 };
 
 // One thread copies contiguous bytes from global to shared memory. Addresses and size are multiples of 16.
-class BulkAtom {
- public:
-  // Bytes that are read once leave L2 first, and so spare what others will read again.
-  __device__ __forceinline__ explicit BulkAtom(bool read_once) {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy_));
-    if (read_once) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy_));
-  }
-
-  __device__ __forceinline__ void load(void* to, const void* from, uint32_t bytes, Mbarrier& done) const {
+struct BulkAtom {
+  __device__ __forceinline__ static void load(void* to, const void* from, uint32_t bytes, Mbarrier& done,
+                                              CachePolicy policy) {
     asm volatile(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
         :
-        : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&done)), "l"(policy_)
+        : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&done)), "l"(policy.bits)
         : "memory");
   }
-
- private:
-  uint64_t policy_ = 0;
 };
 
 // Stores four floats from registers into another block of the cluster. Both pointers are this block's own.

@@ -41,6 +41,11 @@ struct Swizzle {
   }
 };
 
+template <typename First, typename Second>
+struct Swizzles {
+  TW_HOST_DEVICE static constexpr int apply(int offset) { return Second::apply(First::apply(offset)); }
+};
+
 using NoSwizzle = Swizzle<0, 0, 0>;
 using Swizzle128 = Swizzle<3, 4, 7>;  // TMA's and wgmma's, for rows of 128 bytes.
 
@@ -69,7 +74,7 @@ struct SharedTile {
     if constexpr (std::is_same_v<Swizzle, NoSwizzle>) return SharedTile{address(own)}.address(step);
     return address(own + step);
   }
-  TW_HOST_DEVICE static constexpr bool contains(Coord /*at*/) { return true; }
+  TW_HOST_DEVICE static constexpr bool contains(Coord /*own*/, Coord /*step*/ = {}) { return true; }
 };
 
 // A window on a matrix in global memory, of which `rows` x `columns` exist. Its edge falls between atoms.
@@ -84,7 +89,14 @@ struct GlobalTile {
   [[nodiscard]] TW_HOST_DEVICE T* address(Coord own, Coord step) const {
     return address(own) + step.row * row_stride + step.column;
   }
-  [[nodiscard]] TW_HOST_DEVICE bool contains(Coord at) const { return at.row < rows && at.column < columns; }
+  [[nodiscard]] TW_HOST_DEVICE GlobalTile from(Coord origin) const {
+    return {data + int64_t{origin.row} * row_stride + origin.column, row_stride, rows - origin.row,
+            columns - origin.column};
+  }
+  // In this form a constant step is compared with one value, and takes no register either.
+  [[nodiscard]] TW_HOST_DEVICE bool contains(Coord own, Coord step = {}) const {
+    return step.row < rows - own.row && step.column < columns - own.column;
+  }
 };
 
 }  // namespace tw::gpu

@@ -31,6 +31,16 @@ struct MatrixCopy {
             r[i];
     }
   }
+
+  // Transposes each register's 8 x 8 matrix on the way. From sm_90 on.
+  template <typename Tile>
+  __device__ __forceinline__ static void store_transposed(const Tile& tile, Coord origin, const uint32_t (&r)[4]) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%4], {%0, %1, %2, %3};"
+                 :
+                 : "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]),
+                   "r"(shared_address(tile.address(matrix_row<Fragment>(lane_index()), origin)))
+                 : "memory");
+  }
 };
 
 }  // namespace tw::gpu

@@ -31,8 +31,8 @@ class Pipeline {
         : signals_(lane_index() < count),
           address_(cluster_address(pipeline.empty_, first_rank + (signals_ ? lane_index() : 0))) {}
 
-    __device__ __forceinline__ void release(int stage) const {
-      Mbarrier::arrive_if(signals_, address_ + stage * static_cast<int>(sizeof(Mbarrier)));
+    __device__ __forceinline__ void release(int stage, bool condition = true) const {
+      Mbarrier::arrive_if(signals_ && condition, address_ + stage * static_cast<int>(sizeof(Mbarrier)));
     }
 
    private:

@@ -6,21 +6,46 @@ namespace tw::gpu {
 
 bool suits_tma(const Matrix& matrix, int rows, int columns) {
   constexpr int64_t kStrideLimit = int64_t{1} << 39;
-  return matrix.vectorizable && (rows == 1 || (matrix.row_stride >= columns && matrix.row_stride < kStrideLimit));
+  return matrix.vectorizable && matrix.batch_bytes >= 0 && matrix.batch_bytes < kStrideLimit &&
+         (rows == 1 || (matrix.row_stride >= columns && matrix.row_stride < kStrideLimit / rows));
 }
 
-CUtensorMap make_tensor_map(const Matrix& matrix, int rows, int columns, int tile_rows, int tiles) {
-  constexpr int kElementBytes = 2;
-  const int width = tiles > 1 ? kTmaTileColumns : columns;
-  const cuuint64_t extents[3] = {static_cast<cuuint64_t>(width), static_cast<cuuint64_t>(rows),
-                                 static_cast<cuuint64_t>(columns / width)};
-  const int64_t row_stride = rows == 1 ? round_up(columns, 8) : matrix.row_stride;
-  const cuuint64_t strides[2] = {static_cast<cuuint64_t>(row_stride * kElementBytes), kTmaTileColumns * kElementBytes};
-  const cuuint32_t box[3] = {kTmaTileColumns, static_cast<cuuint32_t>(tile_rows), static_cast<cuuint32_t>(tiles)};
-  const cuuint32_t element_strides[3] = {1, 1, 1};
+MapShape TiledMatrix::shape() const {
+  const Fold unless_halves = tiles > 1 ? Fold::kPanels : Fold::kNone;
+  return {in_halves ? Fold::kHalves : unless_halves, matrix.batch_bytes != 0};
+}
+
+CUtensorMap TiledMatrix::map() const {
+  constexpr int kRank = 4;
+  constexpr int64_t kTileBytes = int64_t{kTmaTileColumns} * 2;
+  struct Dimension {
+    int extent;
+    int box;
+    int64_t bytes;
+  };
+  const auto [fold, batched] = shape();
+  const int64_t row_bytes = 2 * (rows == 1 ? round_up(columns, 8) : matrix.row_stride);
+  const int width = fold == Fold::kPanels ? kTmaTileColumns : columns;
+  Dimension dimensions[kRank] = {{width, kTmaTileColumns, 2},
+                                 {rows, tile_rows, row_bytes},
+                                 {columns / width, tiles, kTileBytes},
+                                 {batched ? batches : 1, 1, batched ? matrix.batch_bytes : kTileBytes}};
+  if (fold == Fold::kHalves) {
+    dimensions[1] = {2, 2, rows / 2 * row_bytes};
+    dimensions[2] = {rows / 2, tile_rows / 2, row_bytes};
+  }
+  cuuint64_t extents[kRank];
+  cuuint64_t strides[kRank];
+  cuuint32_t box[kRank];
+  for (int i = 0; i < kRank; ++i) {
+    extents[i] = dimensions[i].extent;
+    strides[i] = dimensions[i].bytes;
+    box[i] = dimensions[i].box;
+  }
+  const cuuint32_t element_strides[kRank] = {1, 1, 1, 1};
   CUtensorMap map;
-  check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, matrix.data, extents, strides, box,
-                                        element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+  check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, matrix.data, extents, strides + 1,
+                                        box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe a tensor to the copy engine");
   return map;

@@ -22,10 +22,9 @@ struct AsyncTransfer {
     constexpr int kBytes = sizeof(typename Copy::Atom::Value);
 #pragma unroll
     for (int value = 0; value < Copy::kValues; ++value) {
-      const Coord at = Copy::coord(thread, value);
       const uint32_t address = shared_address(Copy::address(to, thread, value));
       const void* source = Copy::address(from, thread, value);
-      const int bytes = from.contains(at) ? kBytes : 0;
+      const int bytes = Copy::exists(from, thread, value) ? kBytes : 0;
       if constexpr (kMode == CacheMode::kL2Only) {
         static_assert(kBytes == 16);
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes)

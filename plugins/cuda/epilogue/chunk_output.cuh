@@ -1,7 +1,8 @@
-// Takes one band's chunks of sums through the epilogue.
+// Takes sums through the epilogue of the block's batch.
 #pragma once
 
-#include "common/epilogue.h"
+#include "common/finish_columns.h"
+#include "cuda/copy/matrix_copy.cuh"
 #include "cuda/epilogue/chunk_layout.h"
 #include "cuda/ptx/warp.cuh"
 
@@ -34,15 +35,28 @@ struct StoredChunks {
   }
 };
 
-// An epilogue that adds a bias per column at most, on sums as the accumulators hold them.
-template <FloatType kType>
+// An epilogue that adds a bias per column at most, on sums as the accumulators hold them: a thread's two weight rows
+// are neighbours, or 8 apart.
+template <FloatType kType, bool kApart = false>
 class PlainEpilogue {
  public:
   __device__ __forceinline__ PlainEpilogue(const Epilogue& e, int row, float factor) : factor_(factor) {
-    const int column = row + RoundedCopy::coord(lane_index(), 0).column;
-    if (e.bias.data == nullptr || column >= e.columns) return;
+    if (e.bias.data == nullptr) return;
+    const Matrix bias = e.bias.of_batch(batch_index());
 #pragma unroll
-    for (int i = 0; i < 2; ++i) bias_[i] = load_float(e.bias.data, (column + i) * e.bias.column_stride, e.bias.type);
+    for (int i = 0; i < 2; ++i) {
+      const int column = row + (kApart ? lane_index() / 4 + 8 * i : lane_index() / 4 * 2 + i);
+      bias_[i] = load_float(bias.data, min_of(column, e.columns - 1) * bias.column_stride, bias.type);
+    }
+  }
+
+  // Two chunks, in the MMA's order.
+  template <typename Tile>
+  __device__ __forceinline__ void store_apart(const float* sums, const Tile& tile, Coord origin) const {
+    uint32_t words[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = pack_pair<kType>(sums[2 * i] + bias_[i % 2], sums[2 * i + 1] + bias_[i % 2]);
+    MatrixCopy<FragmentWideB>::store_transposed(tile, origin, words);
   }
 
   template <typename Tile>
@@ -62,8 +76,8 @@ class PlainEpilogue {
 
 // A 16-bit y, from a token and a weight row on.
 __device__ __forceinline__ GlobalTile<uint16_t> output_window(const Epilogue& e, int token, int row) {
-  return {static_cast<uint16_t*>(e.y.data) + token * e.y.row_stride + row, e.y.row_stride, e.rows - token,
-          e.columns - row};
+  return {static_cast<uint16_t*>(e.y.of_batch(batch_index()).data) + token * e.y.row_stride + row, e.y.row_stride,
+          e.rows - token, e.columns - row};
 }
 
 // A plain epilogue, by a whole warp.
@@ -82,20 +96,22 @@ __device__ __forceinline__ void finish_chunks(const Epilogue& e, const StoredChu
   const int lane = lane_index();
   const OctetShare own = octet_share(lane, e.gated);
   const RowRange tokens{chunks.token + own.first_token, chunks.token + chunks.count * kChunkTokens, own.token_step};
-  finish_columns(e, tokens, e.gated ? chunks.row / 2 : chunks.row + own.row, [&](int token, int skipped) {
+  const auto products = [&](int token, int skipped) {
     const int chunk = quotient(token - chunks.token, kChunkTokens);
-    auto products = bits_as<Octet>(chunks.load<OctetCopy>(chunk, lane, {(own.row + skipped) / 2, 0}));
+    auto sums = bits_as<Octet>(chunks.load<OctetCopy>(chunk, lane, {(own.row + skipped) / 2, 0}));
 #pragma unroll
-    for (float& value : products.at) value *= factor;
-    return products;
-  });
+    for (float& value : sums.at) value *= factor;
+    return sums;
+  };
+  finish_columns(e.of_batch(batch_index()), tokens, e.gated ? chunks.row / 2 : chunks.row + own.row, products,
+                 Dice<false>(e));
 }
 
-// A warp asks L2 for the bias and the residual of its band, one sector for each token.
+// A warp asks L2 for the bias of its band, and for the residual of `tokens` tokens: one sector each.
 __device__ __forceinline__ void prefetch_addends(const Epilogue& e, int token, int tokens, int row) {
   const auto prefetch = [](const Matrix& matrix, int64_t index) {
-    asm volatile(
-        "prefetch.global.L2 [%0];" ::"l"(static_cast<const uint8_t*>(matrix.data) + index * size_of(matrix.type)));
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint8_t*>(matrix.of_batch(batch_index()).data) +
+                                                  index * size_of(matrix.type)));
   };
   const int column = e.gated ? row / 2 : row;
   if (column >= e.columns) return;

@@ -6,18 +6,32 @@
 #include <string>
 #include <vector>
 
+#include "cuda/gemm/row_factors.h"
 #include "cuda/runtime/device.h"
 
 namespace tw::gpu {
 
-// Some rows of x, where a kernel can read them.
-struct Activations {
+// Some rows of x or of a dense weight, where a kernel can read them.
+struct Operand {
   Matrix matrix;
-  int first_token;
-  int rows;
-  int columns;
-  int lead;                            // Packed column c multiplies column c - lead.
-  const float* row_factors = nullptr;  // By which the rows were divided, if they were.
+  int first = 0;  // The token or packed weight row that its row 0 is.
+  int rows = 0;
+  int columns = 0;
+  int lead = 0;            // Packed column c is its column c - lead.
+  bool in_halves = false;  // The gate's rows, then the up projection's, which a kernel takes in turn.
+  RowFactors factors;
+};
+
+// What one launch multiplies.
+struct Piece {
+  Operand x;
+  Operand dense;
+  WeightLayout weight;  // With this piece's rows.
+  const uint8_t* packed = nullptr;
+  int batches = 1;
+  Epilogue epilogue;  // Of its first batch, and ending with its last token.
+  void* stream = nullptr;
+  bool overlap = false;
 };
 
 // All calls are made inside the device's context.
@@ -28,20 +42,12 @@ class Gemm : public Interface {
   [[nodiscard]] virtual FloatType x_type() const = 0;
   // Whether its kernels wait for their predecessor themselves.
   [[nodiscard]] virtual bool can_overlap() const = 0;
-  // Given an x of that type, in the weight's order of columns.
-  [[nodiscard]] virtual bool reads_in_place(const Activations& x) const = 0;
+  // Given an operand of the type that they read, in the weight's order of columns.
+  [[nodiscard]] virtual bool reads_in_place(const Operand& operand) const = 0;
   // The best first.
   [[nodiscard]] virtual std::vector<std::string> kernel_names(int m) const = 0;
-  virtual void multiply(const LinearCall& call, const Activations& x, bool overlap) const = 0;
+  virtual void multiply(const Piece& piece) const = 0;
 };
-
-// Whether the epilogue adds a bias per column at most, and y has this 16-bit type and can be stored in words.
-inline bool is_plain(const Epilogue& e, FloatType type) {
-  const auto is_constant = [](const Scalar<float>& s, float value) { return s.address == nullptr && s.value == value; };
-  return e.y.type == type && e.y.vectorizable && e.columns % 2 == 0 && e.bias.row_stride == 0 && e.head_size == 1 &&
-         !e.gated && e.activation == TW_ACTIVATION_NONE && !e.has_dropout && e.mask.data == nullptr &&
-         e.residual.data == nullptr && is_constant(e.alpha, 1) && is_constant(e.beta, 0);
-}
 
 template <typename Entry>
 auto tiles_of(std::span<const Entry> entries) {
@@ -50,7 +56,10 @@ auto tiles_of(std::span<const Entry> entries) {
   return tiles;
 }
 
-// The plan that stages x where `gemm` cannot read it in place.
+// The spec as kernels see it: with a dense weight of the type in which they read it.
+LinearSpec as_read(const GpuDevice& device, LinearSpec spec);
+
+// The plan that stages what `gemm` cannot read in place.
 std::unique_ptr<LinearPlan> make_linear_plan(const GpuDevice& device, const LinearSpec& spec,
                                              std::unique_ptr<Gemm> gemm);
 

@@ -1,35 +1,68 @@
+// Cuts a run into launches, and stages what the kernels cannot read in place.
 #include <algorithm>
 
+#include "common/range.h"
 #include "cuda/gemm/gemm.h"
-#include "cuda/gemm/stage_x.h"
+#include "cuda/gemm/staging.h"
 #include "cuda/runtime/kernel.h"
 
 namespace tw::gpu {
 namespace {
 
-// An x that needs staging goes through the workspace in pieces of about this size.
-constexpr int64_t kStagedBytes = int64_t{32} << 20;
-constexpr int kStagedRowMultiple = 256;
+constexpr int64_t kStagedBytes = int64_t{32} << 20;  // Of an operand at once, about.
+constexpr int kMaxGridZ = 65535;
 
-int staged_rows(const LinearSpec& spec, FloatType type) {
-  const int64_t fitting = kStagedBytes / size_of(type) / spec.weight.packed_k / kStagedRowMultiple * kStagedRowMultiple;
-  return static_cast<int>(std::min<int64_t>(spec.max_m, std::max<int64_t>(fitting, kStagedRowMultiple)));
-}
+// One operand's part of the workspace, and how its rows get there.
+struct StagingArea {
+  FloatType type{};
+  FloatType rounding{};
+  bool scales_rows = false;
+  int rows = 0;
+  int64_t offset = 0;
+  int64_t matrix_bytes = 0;
+
+  void reserve(int64_t most_rows, int columns) {
+    const int64_t row_bytes = int64_t{columns} * size_of(type);
+    const int64_t fitting = std::max<int64_t>(kStagedBytes / row_bytes / kPieceRows, 1) * kPieceRows;
+    rows = static_cast<int>(std::min(most_rows, fitting));
+    matrix_bytes = rows * row_bytes;
+  }
+  [[nodiscard]] int64_t end() const {
+    return round_up<int64_t>(offset + matrix_bytes + (scales_rows ? rows * int64_t{sizeof(float)} : 0),
+                             kWorkspaceAlignment);
+  }
+};
+
+// An operand of one run. It needs no area if it is read in place.
+struct Source {
+  Operand whole;
+  const StagingArea* area;
+
+  [[nodiscard]] int rows_at_once() const { return area != nullptr ? area->rows : std::max(whole.rows, 1); }
+  [[nodiscard]] int batches_at_once() const {
+    return area != nullptr && whole.matrix.batch_bytes != 0 ? std::max(area->rows / whole.rows, 1) : kMaxGridZ;
+  }
+};
 
 class GpuLinearPlan final : public LinearPlan {
  public:
   GpuLinearPlan(const GpuDevice& device, const LinearSpec& spec, std::unique_ptr<Gemm> gemm)
       : device_(device),
         gemm_(std::move(gemm)),
-        compute_(spec.compute),
-        scales_rows_(compute_ == FloatType::kBf16 && gemm_->x_type() == FloatType::kF16),
-        staged_rows_(staged_rows(spec, gemm_->x_type())),
-        staged_bytes_(int64_t{staged_rows_} * spec.weight.planned_k() * size_of(gemm_->x_type())),
-        stage_(device, stage_x_kernel(), 0) {}
-
-  [[nodiscard]] uint64_t workspace_size() const noexcept override {
-    return staged_bytes_ + (scales_rows_ ? staged_rows_ * sizeof(float) : 0);
+        x_area_{gemm_->x_type(), spec.compute},
+        staging_(device, staging_kernel(), 0) {
+    // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
+    x_area_.scales_rows = spec.compute == FloatType::kBf16 && device.weight_rounding(spec.compute) == FloatType::kF16;
+    x_area_.reserve(spec.max_m, spec.weight.planned_k());
+    dense_area_.offset = x_area_.end();
+    if (!spec.weight.dense) return;
+    dense_area_.type = as_read(device, spec).weight.param_type;
+    dense_area_.rounding = FloatType::kF32;  // The store rounds it, once it is in range.
+    dense_area_.scales_rows = dense_area_.type == FloatType::kF16 && spec.weight.param_type != FloatType::kF16;
+    dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k);
   }
+
+  [[nodiscard]] uint64_t workspace_size() const noexcept override { return dense_area_.end(); }
 
   tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
     return guarded(error, [&] {
@@ -42,51 +75,89 @@ class GpuLinearPlan final : public LinearPlan {
 
   tw_status run(const LinearCall& call, tw_error* error) const noexcept override {
     return device_.enter(error, [&] {
-      const Activations whole{call.x, 0, call.epilogue.rows, call.weight.k, call.weight.lead};
-      if (!call.weight.gathered && is_ready(call.x.type) && gemm_->reads_in_place(whole)) {
-        gemm_->multiply(call, whole, call.overlap && gemm_->can_overlap());
-        return;
-      }
-      for (int first = 0; first < whole.rows; first += staged_rows_) {
-        // The product may always overlap its own staging kernel, which writes no weights.
-        gemm_->multiply(call, stage(call, first, std::min(staged_rows_, whole.rows - first)), gemm_->can_overlap());
-      }
+      const WeightLayout& weight = call.weight;
+      Source x{{.matrix = call.x, .rows = call.epilogue.rows, .columns = weight.k, .lead = weight.lead}, &x_area_};
+      Source dense{{.matrix = call.dense, .rows = weight.n, .columns = weight.k, .in_halves = weight.gated},
+                   &dense_area_};
+      if (!weight.gathered && call.x.type == x_area_.rounding && is_ready(x)) x.area = nullptr;
+      if (!weight.dense || is_ready(dense)) dense.area = nullptr;
+      for_each_range(call.batches, std::min({x.batches_at_once(), dense.batches_at_once(), kMaxGridZ}),
+                     [&](Range batches) { run_batches(call, x, dense, batches); });
     });
   }
 
  private:
-  [[nodiscard]] bool is_ready(FloatType type) const { return type == compute_ && type == gemm_->x_type(); }
+  [[nodiscard]] bool is_ready(const Source& source) const {
+    return source.whole.matrix.type == source.area->type && gemm_->reads_in_place(source.whole);
+  }
 
-  [[nodiscard]] Activations stage(const LinearCall& call, int first, int rows) const {
+  void run_batches(const LinearCall& call, const Source& x, const Source& dense, Range batches) const {
+    // A product may always overlap the staging of its x, which writes no weights.
+    Piece piece{.weight = call.weight,
+                .packed = call.packed,
+                .batches = batches.count,
+                .epilogue = call.epilogue.of_batch(batches.first),
+                .stream = call.stream,
+                .overlap = gemm_->can_overlap() && dense.area == nullptr && (call.overlap || x.area != nullptr)};
+    if (call.weight.dense) piece.weight.param_type = dense_area_.type;
+    for_each_range(x.whole.rows, x.rows_at_once(), [&](Range tokens) {
+      piece.x = fetch(call, x, batches, tokens);
+      piece.epilogue.rows = tokens.first + tokens.count;
+      for_each_range(dense.whole.rows, dense.rows_at_once(), [&](Range rows) {
+        piece.dense = fetch(call, dense, batches, rows);
+        piece.weight.n = rows.count;
+        gemm_->multiply(piece);
+      });
+    });
+  }
+
+  [[nodiscard]] Operand fetch(const LinearCall& call, const Source& source, Range batches, Range rows) const {
+    Operand from = source.whole;
+    from.matrix = from.matrix.of_batch(batches.first);
+    if (source.area == nullptr) return from;
+
+    const StagingArea& area = *source.area;
+    uint8_t* memory = static_cast<uint8_t*>(call.workspace) + area.offset;
     const int columns = call.weight.packed_k;
+    const int batch_rows = from.matrix.batch_bytes != 0 && batches.count > 1 ? rows.count : 0;
     const StageParams params{
-        .x = call.x,
-        .first_row = first,
+        .from = from.matrix,
+        .first_row = rows.first,
+        .in_halves = from.in_halves,
         .weight = call.weight,
-        .column_map = reinterpret_cast<const int32_t*>(call.packed + call.weight.column_map_offset()),
-        .rounding = compute_,
-        .staged = {call.workspace, columns, 1, gemm_->x_type(), true},
-        .row_factors =
-            scales_rows_ ? reinterpret_cast<float*>(static_cast<uint8_t*>(call.workspace) + staged_bytes_) : nullptr};
-    stage_.launch({.grid_x = rows,
-                   .grid_y = scales_rows_ ? 1 : ceil_div(columns, StagedCopy::kColumns),
-                   .threads = StagedCopy::kThreads,
-                   .overlap = call.overlap && gemm_->can_overlap(),
-                   .stream = call.stream},
-                  &params);
-    return {params.staged, first, rows, columns, 0, params.row_factors};
+        .column_map = call.weight.column_map(call.packed),
+        .rounding = area.rounding,
+        .staged = {memory, columns, 1, area.type, true, int64_t{batch_rows} * columns * size_of(area.type)},
+        .factors = {area.scales_rows ? reinterpret_cast<float*>(memory + area.matrix_bytes) : nullptr, rows.count,
+                    batch_rows}};
+    staging_.launch({.grid_x = rows.count,
+                     .grid_y = area.scales_rows ? 1 : ceil_div(columns, StagedCopy::kColumns),
+                     .grid_z = batch_rows != 0 ? batches.count : 1,
+                     .threads = StagedCopy::kThreads,
+                     .overlap = call.overlap && gemm_->can_overlap(),
+                     .stream = call.stream},
+                    &params);
+    return {.matrix = params.staged,
+            .first = rows.first,
+            .rows = rows.count,
+            .columns = columns,
+            .factors = params.factors};
   }
 
   const GpuDevice& device_;
   std::unique_ptr<Gemm> gemm_;
-  FloatType compute_;
-  bool scales_rows_;  // BF16 on tensor cores that have only FP16.
-  int staged_rows_;
-  int64_t staged_bytes_;
-  Kernel stage_;
+  StagingArea x_area_;
+  StagingArea dense_area_;
+  Kernel staging_;
 };
 
 }  // namespace
+
+LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
+  const FloatType rounding = device.weight_rounding(spec.compute);
+  if (spec.weight.dense && rounding != FloatType::kF32) spec.weight.param_type = rounding;
+  return spec;
+}
 
 std::unique_ptr<LinearPlan> make_linear_plan(const GpuDevice& device, const LinearSpec& spec,
                                              std::unique_ptr<Gemm> gemm) {

@@ -5,50 +5,96 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cuda/gemm/soft_maximum.h"
+
 namespace tw::gpu {
 namespace {
 
-// Clocks of one SM for one slab.
 constexpr double kClocksPerMicrosecond = 1800;
+
+// Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
 constexpr double kDecodeClocks = 208;
 constexpr double kIssueClocksPerToken = 1.88;
 constexpr double kLoneGroupClocks = 300;  // Latency that other warpgroups would hide.
+constexpr double kDenseReadClocks = 130;  // For its weights to enter and leave shared memory.
 
-// Bytes a microsecond.
-constexpr double kMemoryRate = 3.33e6;
-constexpr double kCacheRate = 13.3e6;
-constexpr double kFetchRate = 120e3;  // Of one SM, as are the next three.
-constexpr double kOutputRate = 54.5e3;
-constexpr double kClusterRate = 58.6e3;
-constexpr double kPartialsRate = 39.4e3;
+// What is fitted for each kind of weight.
+struct Model {
+  // Bytes a microsecond.
+  double memory_rate;
+  double cache_rate;
+  double fetch_rate;  // Of one SM, as are the next three.
+  double output_rate;
+  double cluster_rate;
+  double partials_rate;
+  // Microseconds.
+  double launch_time;
+  double fetch_latency;
+  double tile_time;
+  double reduce_time;
+  double cluster_time;
+  double part_time;
+  double restart_time;  // Of a further wave that is not persistent.
+  // Shares of other times.
+  double fill_share;       // Of a stage's, before the pipeline runs.
+  double mma_power_share;  // Work lowers the clock, even where it is hidden.
+  double cache_power_share;
+  double neighbour_share;    // Of the loop's, for a second block on the SM.
+  double padding_share = 0;  // Of a token's fetch, for one past the last.
+  double reread_share = 0;   // Of the memory's, if several clusters read the same weights, and so from far-apart SMs.
+};
 
-// Microseconds.
-constexpr double kLaunchTime = 1.83;
-constexpr double kFetchLatency = 1.34;
-constexpr double kTileTime = 0.125;
-constexpr double kReduceTime = 0.225;
-constexpr double kClusterTime = 0.204;
-constexpr double kPartTime = 0.0166;
-constexpr double kRestartTime = 1.69;  // Of a further wave that is not persistent.
+constexpr Model kPacked{.memory_rate = 3.33e6,
+                        .cache_rate = 13.3e6,
+                        .fetch_rate = 120e3,
+                        .output_rate = 54.5e3,
+                        .cluster_rate = 58.6e3,
+                        .partials_rate = 39.4e3,
+                        .launch_time = 1.83,
+                        .fetch_latency = 1.34,
+                        .tile_time = 0.125,
+                        .reduce_time = 0.225,
+                        .cluster_time = 0.204,
+                        .part_time = 0.0166,
+                        .restart_time = 1.69,
+                        .fill_share = 0.663,
+                        .mma_power_share = 0.17,
+                        .cache_power_share = 0.0529,
+                        .neighbour_share = 0.0374};
 
-// Shares of other times.
-constexpr double kFillShare = 0.663;     // Of a stage's, before the pipeline runs.
-constexpr double kMmaPowerShare = 0.17;  // Work lowers the clock, even where it is hidden.
-constexpr double kCachePowerShare = 0.0529;
-constexpr double kNeighbourShare = 0.0374;  // Of the loop's, for a second block on the SM.
+constexpr Model kDense{.memory_rate = 3.12e6,
+                       .cache_rate = 14.6e6,
+                       .fetch_rate = 95.3e3,
+                       .output_rate = 140e3,
+                       .cluster_rate = 43.7e3,
+                       .partials_rate = 41.1e3,
+                       .launch_time = 2.11,
+                       .fetch_latency = 1.44,
+                       .tile_time = 1.5,
+                       .reduce_time = 0.657,
+                       .cluster_time = 0.0683,
+                       .part_time = 0.0103,
+                       .restart_time = 0.618,
+                       .fill_share = 0.301,
+                       .mma_power_share = 0.148,
+                       .cache_power_share = 0.0421,
+                       .neighbour_share = 0.0027,
+                       .padding_share = 2.37,
+                       .reread_share = 0.37};
 
 // How the tiles fall on the busiest SM.
 struct Load {
   int together = 1;  // Blocks at once.
-  int waves = 1;
-  int tiles = 1;
+  double waves = 1;
+  double tiles = 1;
 
-  Load(const WgmmaChoice& choice, const WgmmaSchedule& s, const GpuLimits& limits) {
+  Load(const WgmmaChoice& choice, const WgmmaSchedule& s, int batches, const GpuLimits& limits) {
+    const double units = static_cast<double>(s.units()) * batches;
     const auto at_once = [&](int resident) { return limits.resident_clusters[resident - 1][s.cluster() - 1]; };
-    while (together < std::min(choice.resident, kMaxResident) && at_once(together) < s.units()) ++together;
-    waves = ceil_div(s.units(), at_once(together));
-    tiles = waves == 1 || s.reduces() ? waves * together : ceil_div(s.units(), at_once(1));
+    while (together < std::min(choice.resident, kMaxResident) && at_once(together) < units) ++together;
+    waves = std::ceil(units / at_once(together));
+    tiles = waves == 1 || s.reduces() ? waves * together : std::ceil(units / at_once(1));
   }
 };
 
@@ -61,26 +107,24 @@ double decode_effort(const WgmmaProblem& problem) {
          (problem.compute == FloatType::kBf16 ? 0.08 : 0);
 }
 
+double mma_clocks(const WgmmaTile& tile) { return kMmaClocksPerToken * tile.tokens * tile.panels() / 2; }
+
 double stage_time(const WgmmaTile& tile, const WgmmaProblem& problem, const Load& load) {
+  if (tile.dense) {
+    return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
+  }
   const int groups = load.together * tile.groups;
   const double issue = kDecodeClocks * decode_effort(problem) + kIssueClocksPerToken * tile.tokens +
                        kLoneGroupClocks / (groups * groups);
-  return tile.groups * std::max(kMmaClocksPerToken * tile.tokens, issue) / kClocksPerMicrosecond;
+  return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
 }
 
-// The largest, and somewhat more where others come close: limits never overlap perfectly.
-double soft_maximum(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += (time * time) * (time * time) * (time * time) * (time * time);
-  return std::sqrt(std::sqrt(std::sqrt(sum)));
-}
-
-double output_time(const WgmmaTile& tile, const WgmmaSchedule& s, const Load& load) {
+double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, const Load& load) {
   const double sums_bytes = 4.0 * tile.groups * kSlabRows * tile.tokens;
-  if (!s.reduces()) return load.tiles * (kTileTime + sums_bytes / 2 / kOutputRate);
-  const double transfer = sums_bytes * (s.split - 1) / s.split / kClusterRate + sums_bytes / kPartialsRate;
-  return kReduceTime + (s.split > 1 ? kClusterTime : 0) + kPartTime * s.partial_sums() + load.tiles * transfer +
-         (load.waves - 1) * kRestartTime / load.together;
+  if (!s.reduces()) return load.tiles * (model.tile_time + sums_bytes / 2 / model.output_rate);
+  const double transfer = sums_bytes * (s.split - 1) / s.split / model.cluster_rate + sums_bytes / model.partials_rate;
+  return model.reduce_time + (s.split > 1 ? model.cluster_time : 0) + model.part_time * s.partial_sums() +
+         load.tiles * transfer + (load.waves - 1) * model.restart_time / load.together;
 }
 
 }  // namespace
@@ -88,22 +132,25 @@ double output_time(const WgmmaTile& tile, const WgmmaSchedule& s, const Load& lo
 double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const WgmmaProblem& problem,
                      const GpuLimits& limits) {
   const WgmmaTile& tile = choice.tile;
-  const Load load(choice, s, limits);
+  const Model& model = tile.dense ? kDense : kPacked;
+  const Load load(choice, s, problem.batches, limits);
   const double tile_stages = ceil_div(s.slabs(0).count, s.k_groups());
   const double own_stages = load.tiles * tile_stages;
-  const double all_stages = tile_stages * s.units() * s.cluster();
+  const double all_stages = tile_stages * s.units() * s.cluster() * problem.batches;
   const double x_bytes = static_cast<double>(s.x_stage_bytes) * problem.m / s.token_tiles / tile.tokens;
+  const double padding_bytes = model.padding_share * (s.x_stage_bytes - x_bytes);
 
   const double stage = stage_time(tile, problem, load);
-  const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / kCacheRate;
+  const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / model.cache_rate;
+  const double memory = static_cast<double>(problem.weight.bytes()) * problem.batches / model.memory_rate *
+                        (s.token_tiles > 1 && s.cluster() > 1 ? 1 + model.reread_share : 1);
   const double loop =
-      soft_maximum({own_stages * stage, static_cast<double>(problem.weight.bytes()) / kMemoryRate, cache,
-                    own_stages * (x_bytes + s.weight_stage_bytes) / kFetchRate,
-                    load.waves * tile_stages * kFetchLatency / (s.stages - (tile.looks_ahead ? 1 : 0))});
-  const double mma =
-      all_stages * tile.groups * tile.tokens * kMmaClocksPerToken / kClocksPerMicrosecond / limits.processors;
-  return kLaunchTime + kFillShare * stage + loop * (1 + kNeighbourShare * (load.together - 1)) + kMmaPowerShare * mma +
-         kCachePowerShare * cache + output_time(tile, s, load);
+      soft_maximum({own_stages * stage, memory, cache,
+                    own_stages * (x_bytes + padding_bytes + s.weight_stage_bytes) / model.fetch_rate,
+                    load.waves * tile_stages * model.fetch_latency / (s.stages - (tile.looks_ahead ? 1 : 0))});
+  const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
+  return model.launch_time + model.fill_share * stage + loop * (1 + model.neighbour_share * (load.together - 1)) +
+         model.mma_power_share * mma + model.cache_power_share * cache + output_time(model, tile, s, load);
 }
 
 }  // namespace tw::gpu

@@ -12,16 +12,37 @@ namespace tw::gpu {
 namespace {
 
 OutputPath choose_path(const Epilogue& e, FloatType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
-  if (!is_plain(e, compute)) return OutputPath::kGeneral;
+  if (!e.is_plain(compute)) {
+    return e.is_regular() && tile.finishes_in_lines() && !schedule.reduces() ? OutputPath::kRegular
+                                                                             : OutputPath::kGeneral;
+  }
   if (schedule.reduces() || !tile.stages_output()) return OutputPath::kDirect;
   // The copy engine stores whole 16-byte pieces, even at the end of a row.
   return e.columns % kOctet == 0 && suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
 }
 
-// A warpgroup's output fills half a stage's x in 16 bits, and all of it in FP32. Partial sums have their own place.
+// A warpgroup's output fills one panel of x in 16 bits, and takes a stage in FP32. Partial sums have their own place.
 int output_stages(OutputPath path, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
   if (schedule.reduces() || path == OutputPath::kDirect) return 0;
-  return path == OutputPath::kStaged ? ceil_div(tile.groups, 2) : tile.groups;
+  return path == OutputPath::kStaged ? ceil_div(tile.groups, tile.panels()) : tile.groups;
+}
+
+// Early enough to arrive, and late enough to outlast the stream of weights in L2.
+int residual_slab(const WeightLayout& weight) {
+  constexpr int kColumnsAhead = 640;
+  return std::max(weight.packed_k - kColumnsAhead, 0) / slab_columns(weight.dense);
+}
+
+// A stage's x comes in one copy where it can, or in two halves if blocks share it.
+TiledMatrix tile_x(const Piece& piece, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+  const Operand& x = piece.x;
+  TiledMatrix tiled{x.matrix, x.rows, x.columns, piece.batches, tile.tokens};
+  if (schedule.share > 1) {
+    tiled.tile_rows = tile.tokens * tile.panels() / 2;
+  } else if (x.columns % kTmaTileColumns == 0 && x.lead % kTmaTileColumns == 0) {
+    tiled.tiles = tile.panels() * schedule.k_groups();
+  }
+  return tiled;
 }
 
 class WgmmaGemm final : public Gemm {
@@ -30,15 +51,17 @@ class WgmmaGemm final : public Gemm {
             const LinearSpec& spec)
       : compute_(spec.compute), selector_(spec, tiles_of(entries), limits) {
     for (const WgmmaEntry& entry : entries) {
-      kernels_.emplace_back(device, entry.kernels[static_cast<int>(compute_)], limits.shared_per_block(1));
+      const void* kernel = entry.kernels[static_cast<int>(compute_)];
+      kernels_.push_back(entry.tile.dense == spec.weight.dense ? Kernel(device, kernel, limits.shared_per_block(1))
+                                                               : Kernel());
     }
   }
 
   [[nodiscard]] int32_t family() const override { return TW_FAMILY_TUNED; }
   [[nodiscard]] FloatType x_type() const override { return compute_; }
   [[nodiscard]] bool can_overlap() const override { return true; }
-  [[nodiscard]] bool reads_in_place(const Activations& x) const override {
-    return suits_tma(x.matrix, x.rows, x.columns);
+  [[nodiscard]] bool reads_in_place(const Operand& operand) const override {
+    return suits_tma(operand.matrix, operand.rows, operand.columns);
   }
 
   [[nodiscard]] std::vector<std::string> kernel_names(int m) const override {
@@ -47,36 +70,46 @@ class WgmmaGemm final : public Gemm {
     return names;
   }
 
-  void multiply(const LinearCall& call, const Activations& x, bool overlap) const override {
-    const auto [choice, schedule, time] = selector_.best(call.weight, x.rows);
+  void multiply(const Piece& piece) const override {
+    const WeightLayout& weight = piece.weight;
+    const Epilogue& e = piece.epilogue;
+    const auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches);
     const WgmmaTile& tile = choice.tile;
-    const bool whole_panels = x.columns % kTmaTileColumns == 0 && x.lead % kTmaTileColumns == 0;
-    const int x_panels = whole_panels && schedule.share == 1 ? 2 * schedule.k_groups() : 1;
-    const OutputPath path = choose_path(call.epilogue, compute_, tile, schedule);
-    WgmmaParams params{.x = make_tensor_map(x.matrix, x.rows, x.columns, tile.tokens, x_panels),
-                       .packed = call.packed,
-                       .block_bytes = call.weight.block_bytes(),
-                       .slab_bytes = call.weight.slab_bytes(),
-                       .row_blocks = call.weight.row_blocks(),
-                       .early_stages = overlap ? schedule.stages : 1,
-                       .schedule = schedule,
-                       .x_panels = x_panels,
-                       .lead = x.lead,
-                       .first_token = x.first_token,
-                       .output_stages = output_stages(path, tile, schedule),
-                       .path = path,
-                       .decode = plan_decode(call.weight, compute_),
-                       .epilogue = call.epilogue};
-    Epilogue& e = params.epilogue;
-    e.rows = x.first_token + x.rows;
-    if (path == OutputPath::kStaged) params.y = make_tensor_map(e.y, e.rows, e.columns, tile.tokens);
+    const OutputPath path = choose_path(e, compute_, tile, schedule);
+    const TiledMatrix x = tile_x(piece, tile, schedule);
+    const bool prefetches = path == OutputPath::kRegular && suits_tma(e.residual, e.rows, e.columns);
+    const TiledMatrix y{prefetches ? e.residual : e.y, e.rows, e.columns, piece.batches, tile.tokens};
+    const TiledMatrix dense{piece.dense.matrix, weight.n, piece.dense.columns,  piece.batches,
+                            kSlabRows,          1,        piece.dense.in_halves};
+    const WgmmaParams params{.x = x.map(),
+                             .y = path == OutputPath::kStaged || prefetches ? y.map() : CUtensorMap{},
+                             .dense = weight.dense ? dense.map() : CUtensorMap{},
+                             .packed = piece.packed,
+                             .block_bytes = weight.block_bytes(),
+                             .slab_bytes = weight.slab_bytes(),
+                             .row_blocks = weight.row_blocks(),
+                             .early_stages = piece.overlap ? schedule.stages : 1,
+                             .schedule = schedule,
+                             .x_shape = x.shape(),
+                             .y_shape = y.shape(),
+                             .dense_shape = dense.shape(),
+                             .lead = piece.x.lead,
+                             .first_token = piece.x.first,
+                             .first_row = piece.dense.first,
+                             .output_stages = output_stages(path, tile, schedule),
+                             .residual_slab = prefetches ? residual_slab(weight) : -1,
+                             .path = path,
+                             .decode = plan_decode(weight, compute_),
+                             .epilogue = e,
+                             .dense_factors = piece.dense.factors};
     kernels_[choice.tile_index].launch({.grid_x = schedule.cluster(),
                                         .grid_y = schedule.clusters,
-                                        .threads = choice.tile.threads(),
+                                        .grid_z = piece.batches,
+                                        .threads = tile.threads(),
                                         .shared_bytes = schedule.shared_bytes,
                                         .cluster = schedule.cluster(),
-                                        .overlap = overlap,
-                                        .stream = call.stream},
+                                        .overlap = piece.overlap,
+                                        .stream = piece.stream},
                                        &params);
   }
 

@@ -14,8 +14,10 @@ constexpr int kOwnPartialsBytes = 20 << 10;
 // Of one SM. This fills the memory bus; with more, some SMs get ahead and the last ones finish alone.
 constexpr int kWeightsInFlight = 66 << 10;
 constexpr int kFewestWantedStages = 4;
+constexpr int kDenseStages = 6;  // They are half as deep.
 // A token has four times the bytes of a weight row, so the tiles of a wave read least if they are about this wide.
 constexpr int kStripeTokens = 1024;
+constexpr int kDenseStripeTokens = 2048;
 
 bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight, int budget, WgmmaSchedule& s) {
   const WgmmaTile& tile = choice.tile;
@@ -26,7 +28,8 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
 
-  const int wanted = std::max(ceil_div(kWeightsInFlight / choice.resident, s.weight_stage_bytes), kFewestWantedStages);
+  int wanted = std::max(ceil_div(kWeightsInFlight / choice.resident, s.weight_stage_bytes), kFewestWantedStages);
+  if (tile.dense) wanted = kDenseStages;
   s.stages = std::min({(budget - kBarrierBytes - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < 2) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
@@ -38,8 +41,8 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
 }  // namespace
 
 std::string WgmmaChoice::name() const {
-  return text("wgmma_m", tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups,
-              split > 1 ? text("_split", split) : "", share > 1 ? "_multicast" : "",
+  return text(tile.dense ? "wgmma_dense_m" : "wgmma_m", tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w",
+              tile.groups, split > 1 ? text("_split", split) : "", share > 1 ? "_multicast" : "",
               resident > 1 ? text("_x", resident) : "");
 }
 
@@ -51,7 +54,7 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   s.row_blocks = choice.tile.groups >> choice.k_shift;
   s.row_units = ceil_div(weight.row_blocks(), s.row_blocks * s.share);
   s.token_tiles = ceil_div(problem.m, choice.tile.tokens);
-  s.stripe = kStripeTokens / choice.tile.tokens;
+  s.stripe = (weight.dense ? kDenseStripeTokens : kStripeTokens) / choice.tile.tokens;
   s.slabs_each = weight.slabs() / s.split;
   s.slabs_left_over = weight.slabs() % s.split;
   s.chunks_each = ceil_div(s.row_blocks * kGroupWarps * choice.tile.token_chunks(), s.split);
@@ -59,7 +62,8 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
 
   const int resident = limits.resident_clusters[choice.resident - 1][s.cluster() - 1];
   if (resident == 0 || (s.reduces() && s.units() > kMaxGridY)) return std::nullopt;
-  s.clusters = s.reduces() ? s.units() : std::min(s.units(), resident);
+  // The blocks of several batches are left to the hardware to deal out.
+  s.clusters = std::min(s.units(), s.reduces() || problem.batches > 1 ? kMaxGridY : resident);
   if (!divide_shared_memory(choice, weight, limits.shared_per_block(choice.resident), s)) return std::nullopt;
   return s;
 }

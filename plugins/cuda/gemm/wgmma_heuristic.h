@@ -28,6 +28,7 @@ struct WgmmaProblem {
   WeightLayout weight;
   FloatType compute = FloatType::kF16;
   int m = 0;
+  int batches = 1;
 };
 
 // A kernel as users see it: it has a name, and can serve any M.

@@ -1,8 +1,10 @@
-// Mode a16 on Hopper: warpgroups that decode and multiply, then a warp that loads and one that stores.
+// The tuned family on Hopper: warpgroups that multiply, then a warp that loads and one that stores.
 #pragma once
 
 #include "cuda/gemm/wgmma_loader.cuh"
+#include "cuda/gemm/wgmma_mainloop.cuh"
 #include "cuda/gemm/wgmma_output.cuh"
+#include "cuda/gemm/wgmma_storer.cuh"
 
 namespace tw::gpu {
 
@@ -53,9 +55,15 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     const TileOutput<kTile, kType> output(p, shared, role, tile);
     Accumulators<kTile> acc{};
     pin(acc.sums);
-    visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      multiply_slabs<kTile, kType, decltype(variant)::kMath, decltype(variant)::kSpan>(p, shared, role, position, acc);
-    });
+    if constexpr (kTile.dense) {
+      multiply_dense<kTile, kType>(shared, role, position, acc);
+      output.restore_range(acc);
+    } else {
+      visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
+        multiply_slabs<kTile, kType, decltype(variant)::kMath, decltype(variant)::kSpan>(p, shared, role, position,
+                                                                                         acc);
+      });
+    }
     output.write(acc, position);
   }
 }

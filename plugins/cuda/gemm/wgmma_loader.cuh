@@ -13,8 +13,8 @@ class Loader {
       : p_(p),
         shared_(shared),
         range_(p.schedule.slabs(cluster_rank())),
-        weights_(p.schedule.token_tiles == 1),
-        x_{p.x} {}
+        weights_policy_(p.schedule.token_tiles == 1),
+        x_{p.x, p.x_shape} {}
 
   // Needs neither the other warps nor the preceding kernel.
   __device__ __forceinline__ void request_early_weights() const {
@@ -41,6 +41,7 @@ class Loader {
           load_weights(tile, done, position.stage);
         }
         load_x(tile, done, position.stage);
+        if (kTile.finishes_in_lines() && done == p_.residual_slab) prefetch_residual(tile);
         position.advance(schedule.stages);
       }
       early = 0;
@@ -59,49 +60,80 @@ class Loader {
   }
 
  private:
+  using XPanel = typename WgmmaShared<kTile>::XPanel;
+  using DenseSlab = typename WgmmaShared<kTile>::DenseSlab;
+
   // Announces the stage's x too. Row blocks past the last are left out: what the consumers make of those stale bytes
   // is never stored.
   __device__ __forceinline__ void load_weights(TileIndex tile, int done, int stage) const {
     const WgmmaSchedule& schedule = p_.schedule;
     const int first_block = tile.rows * schedule.row_blocks;
     const int blocks = max(0, min_of(schedule.row_blocks, p_.row_blocks - first_block));
-    const int bytes = min_of(schedule.k_groups(), range_.count - done) * p_.slab_bytes;
-    const uint8_t* from = p_.packed + first_block * p_.block_bytes + (range_.first + done) * p_.slab_bytes;
-    uint8_t* to = shared_.weights(stage);
+    const int slabs = min_of(schedule.k_groups(), range_.count - done);
     Mbarrier& full = shared_.barriers().pipeline.full(stage);
-    full.arrive_expecting(blocks * bytes + schedule.x_stage_bytes);
+    full.arrive_expecting(blocks * slabs * p_.slab_bytes + schedule.x_stage_bytes);
+    if constexpr (kTile.dense) {
+      load_dense({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
+    } else {
+      load_packed({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
+    }
+  }
+
+  __device__ __forceinline__ void load_packed(Range blocks, Range slabs, uint8_t* to, Mbarrier& full) const {
+    const uint8_t* from = p_.packed + blocks.first * p_.block_bytes + slabs.first * p_.slab_bytes;
 #pragma unroll
     for (int block = 0; block < kTile.groups; ++block) {
-      if (block < blocks) weights_.load(to, from, bytes, full);
+      if (block < blocks.count) BulkAtom::load(to, from, slabs.count * p_.slab_bytes, full, weights_policy_);
       from += p_.block_bytes;
-      to += p_.slab_bytes << schedule.k_shift;
+      to += p_.slab_bytes << p_.schedule.k_shift;
+    }
+  }
+
+  __device__ __forceinline__ void load_dense(Range blocks, Range slabs, uint8_t* to, Mbarrier& full) const {
+    const TmaAtom<DenseSlab> atom{p_.dense, p_.dense_shape};
+#pragma unroll
+    for (int group = 0; group < kTile.groups; ++group) {
+      const int block = group >> p_.schedule.k_shift;
+      const int slab = group & (p_.schedule.k_groups() - 1);
+      if (block >= blocks.count || slab >= slabs.count) continue;
+      atom.load({reinterpret_cast<uint16_t*>(to + group * DenseSlab::kBytes)},
+                {(blocks.first + block) * kSlabRows, (slabs.first + slab) * kPanelColumns}, full, weights_policy_);
     }
   }
 
   __device__ __forceinline__ void load_x(TileIndex tile, int done, int stage) const {
     const WgmmaSchedule& schedule = p_.schedule;
-    const auto from = [&](int panel) {
-      return Coord{tile.tokens * kTile.tokens, (range_.first + done) * kSlabColumns + panel * kPanelColumns - p_.lead};
-    };
+    const Coord origin{tile.tokens * kTile.tokens, (range_.first + done) * slab_columns(kTile.dense) - p_.lead};
     Mbarrier& full = shared_.barriers().pipeline.full(stage);
     if (kTile.can_share() && schedule.share > 1) {
-      // Each of the two blocks fetches one panel for both.
-      x_.multicast(shared_.x(stage, cluster_rank()), from(cluster_rank()), full, schedule.share);
+      // Each of the two blocks fetches half for both: one panel of two, or half the tokens of one.
+      const int rank = cluster_rank();
+      const Coord own = kTile.dense ? Coord{rank * kTile.tokens / 2, 0} : Coord{0, rank * kPanelColumns};
+      x_.multicast({shared_.x(stage, 0).data + rank * kTile.x_slab_bytes() / 4}, origin + own, full, schedule.share);
       return;
     }
+    const int copies = p_.x_shape.fold == Fold::kPanels ? 1 : kTile.panels() * schedule.k_groups();
     int panel = 0;
 #pragma unroll 1
     do {
-      x_.load(shared_.x(stage, panel), from(panel), p_.x_panels, full);
-      panel += p_.x_panels;
-    } while (panel < 2 * schedule.k_groups());
+      x_.load(shared_.x(stage, panel), origin + Coord{0, panel * kPanelColumns}, full);
+    } while (++panel < copies);
+  }
+
+  __device__ __forceinline__ void prefetch_residual(TileIndex tile) const {
+    const TileOrigin origin = origin_of<kTile>(p_, tile);
+#pragma unroll
+    for (int group = 0; group < kTile.groups; ++group) {
+      const int column = (origin.row + group * kSlabRows) >> (p_.epilogue.gated ? 1 : 0);
+      TmaAtom<XPanel>{p_.y, p_.y_shape}.prefetch({origin.token, column});
+    }
   }
 
   const WgmmaParams& p_;
   WgmmaShared<kTile> shared_;
-  SlabRange range_;
-  BulkAtom weights_;
-  TmaAtom<typename WgmmaShared<kTile>::XPanel> x_;
+  Range range_;
+  CachePolicy weights_policy_;
+  TmaAtom<XPanel> x_;
 };
 
 }  // namespace tw::gpu

@@ -1,35 +1,12 @@
-// Decodes and multiplies one tile. Only wgmma's A may come from registers, so the product is transposed: the decoded
-// weights are A, and the tokens are its N.
+// Multiplies one tile. Only wgmma's A may come from registers, where weights are decoded, so the product is
+// transposed: the weights are A, and the tokens are its N.
 #pragma once
 
-#include "cuda/gemm/wgmma_shared.cuh"
+#include "cuda/gemm/wgmma_sums.cuh"
 #include "cuda/mma/band_reader.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace tw::gpu {
-
-// A consumer warp's part of a tile.
-struct WarpRole {
-  int warp;
-  int k_group;
-  int band;  // In the tile.
-
-  __device__ __forceinline__ WarpRole(const WgmmaSchedule& schedule, int warp_in_block)
-      : warp(warp_in_block),
-        k_group(group() & (schedule.k_groups() - 1)),
-        band((group() >> schedule.k_shift) * kGroupWarps + band_in_slab()) {}
-
-  // Also the place of its slab in a stage.
-  [[nodiscard]] __device__ __forceinline__ int group() const { return quotient(warp, kGroupWarps); }
-  [[nodiscard]] __device__ __forceinline__ int band_in_slab() const { return warp & (kGroupWarps - 1); }
-};
-
-template <WgmmaTile kTile>
-struct Accumulators {
-  float sums[kTile.tokens / 2];
-
-  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int index) const { return chunk_from_mma(sums + 4 * index); }
-};
 
 using PanelFragments = uint32_t[kPanelSteps][4];
 
@@ -70,7 +47,7 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
     decode_panel(reader, 0, a[0]);
   };
 
-  int left = ((schedule.slabs(cluster_rank()).count - role.k_group - 1) >> schedule.k_shift) + 1;
+  int left = role.slabs(schedule);
   if constexpr (kTile.looks_ahead) start_stage(true);
 #pragma unroll 1
   do {
@@ -89,6 +66,39 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
     wgmma_wait<0>();
     releaser.release(stage);
   } while (left > 0);
+  pin(acc.sums);
+}
+
+// With no registers to fill, one stage's MMAs can stay in flight while the next are issued.
+template <WgmmaTile kTile, FloatType kType>
+__device__ __forceinline__ void multiply_dense(WgmmaShared<kTile> shared, WarpRole role, RingPosition& position,
+                                               Accumulators<kTile>& acc) {
+  const WgmmaSchedule& schedule = shared.schedule;
+  const Pipeline::Releaser releaser = shared.releaser();
+  const uint32_t first_weights =
+      warp_uniform(shared_address(shared.weights(0) + role.group() * WgmmaShared<kTile>::DenseSlab::kBytes) / 16);
+  const uint32_t first_x = warp_uniform(shared_address(shared.x(0, role.k_group).data) / 16);
+  const int slabs = role.slabs(schedule);
+  int previous = 0;
+#pragma unroll 1
+  for (int slab = 0; slab < slabs; ++slab) {
+    const uint64_t weights = wgmma_descriptor(first_weights + position.stage * (schedule.weight_stage_bytes >> 4));
+    const uint64_t x = wgmma_descriptor(first_x + position.stage * (schedule.x_stage_bytes >> 4));
+    shared.barriers().pipeline.wait_until_full(position);
+    wgmma_fence();
+#pragma unroll
+    for (int step = 0; step < kPanelSteps; ++step) {
+      const int offset = step * kStepColumns * 2 / 16;
+      wgmma<kType, kTile.tokens>(acc.sums, weights + offset, x + offset);
+    }
+    wgmma_commit();
+    wgmma_wait<1>();
+    releaser.release(previous, slab > 0);
+    previous = position.stage;
+    position.advance(schedule.stages);
+  }
+  wgmma_wait<0>();
+  releaser.release(previous);
   pin(acc.sums);
 }
 

@@ -2,19 +2,10 @@
 #pragma once
 
 #include "cuda/epilogue/chunk_output.cuh"
+#include "cuda/epilogue/line_output.cuh"
 #include "cuda/gemm/wgmma_reduce.cuh"
 
 namespace tw::gpu {
-
-struct TileOrigin {
-  int token;
-  int row;
-};
-
-template <WgmmaTile kTile>
-__device__ __forceinline__ TileOrigin origin_of(const WgmmaParams& p, TileIndex tile) {
-  return {p.first_token + tile.tokens * kTile.tokens, tile.rows * p.schedule.row_blocks * kSlabRows};
-}
 
 // A consumer warp's part.
 template <WgmmaTile kTile, FloatType kType>
@@ -23,15 +14,26 @@ class TileOutput {
   // Made before the tile is multiplied.
   __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role, TileIndex tile)
       : p_(p), shared_(shared), role_(role), origin_(origin_of<kTile>(p, tile)) {
-    prefetch_addends(p.epilogue, origin_.token, kTile.tokens, own_row());
+    prefetch_addends(p_.epilogue, origin_.token, p_.residual_slab < 0 ? kTile.tokens : 0, own_row());
   }
 
-  __device__ __forceinline__ void write(const Accumulators<kTile>& acc, RingPosition& position) const {
+  // For a dense weight whose rows were scaled.
+  __device__ __forceinline__ void restore_range(Accumulators<kTile>& acc) const {
+    if (p_.dense_factors.data == nullptr) return;
+    const int row = own_row() - p_.first_row + lane_index() / 4;
+    const float factors[2] = {p_.dense_factors.at(batch_index(), row), p_.dense_factors.at(batch_index(), row + 8)};
+#pragma unroll
+    for (int i = 0; i < kTile.tokens / 2; ++i) acc.sums[i] *= factors[i / 2 % 2];
+  }
+
+  __device__ __forceinline__ void write(Accumulators<kTile>& acc, RingPosition& position) const {
     const bool reduces = p_.schedule.reduces();
     if (reduces) exchange_partials(shared_, role_, acc);
     wait_for_predecessor();
     if (p_.path == OutputPath::kGeneral) {
       finish(acc, position);
+    } else if (kTile.finishes_in_lines() && p_.path == OutputPath::kRegular) {
+      finish_regular(acc, position);
     } else if (reduces) {
       for_each_run(owned_share(),
                    [&](const StoredChunks& chunks) { store_chunks<kType>(p_.epilogue, chunks, factor()); });
@@ -49,6 +51,9 @@ class TileOutput {
  private:
   using Panel = typename WgmmaShared<kTile>::XPanel;
   static constexpr int kChunks = kTile.token_chunks();  // In a band.
+  // A stage's x holds a warpgroup's sums in FP32 at once or, if it is one panel, in two halves.
+  static constexpr int kRounds = 2 / kTile.panels();
+  static constexpr int kRoundChunks = kChunks / kRounds;
 
   // Chunks in shared memory, by their numbers in the tile.
   struct Share {
@@ -57,7 +62,9 @@ class TileOutput {
     int end;
   };
 
-  [[nodiscard]] __device__ __forceinline__ float factor() const { return p_.decode.inverse_range_factor; }
+  [[nodiscard]] __device__ __forceinline__ float factor() const {
+    return kTile.dense ? 1 : p_.decode.inverse_range_factor;
+  }
   [[nodiscard]] __device__ __forceinline__ int own_row() const { return origin_.row + role_.band * kBandRows; }
 
   // This warp's part of what the block owns after `exchange_partials`.
@@ -105,14 +112,20 @@ class TileOutput {
   }
 
   __device__ __forceinline__ void stage_rounded(const Accumulators<kTile>& acc, RingPosition& position) const {
-    using Eight = SharedTile<uint16_t, kChunkTokens, Panel::kColumns, typename Panel::Swizzle>;
-    const PlainEpilogue<kType> epilogue(p_.epilogue, own_row(), factor());
-    const int index = role_.group() / 2;
+    // The swizzle repeats every eight tokens, so each chunk's address is the first one's plus a constant.
+    using Chunks = SharedTile<uint16_t, 2 * kChunkTokens, Panel::kColumns, typename Panel::Swizzle>;
+    const PlainEpilogue<kType, kTile.dense> epilogue(p_.epilogue, own_row(), factor());
+    const int index = role_.group() / kTile.panels();
     const int stage = take_stage(index, position);
-    const Panel panel = shared_.x(stage, role_.group() % 2);
+    const Panel panel = shared_.x(stage, role_.group() % kTile.panels());
 #pragma unroll
-    for (int i = 0; i < kChunks; ++i) {
-      epilogue.store(acc.chunk(i), Eight{panel.address({i * kChunkTokens, 0})}, {0, role_.band_in_slab() * kBandRows});
+    for (int i = 0; i < kChunks; i += kTile.dense ? 2 : 1) {
+      const Chunks to{panel.address({i * kChunkTokens, 0})};
+      if constexpr (kTile.dense) {
+        epilogue.store_apart(acc.sums + 4 * i, to, {0, role_.band_in_slab() * kBandRows});
+      } else {
+        epilogue.store(acc.chunk(i), to, {0, role_.band_in_slab() * kBandRows});
+      }
     }
     TmaAtom<Panel>::publish_writes();
     shared_.output_staged(role_.group()).sync();
@@ -120,27 +133,66 @@ class TileOutput {
     pass_stages(p_.output_stages - index - 1, position);
   }
 
+  // Ends this warp's use of the stage that it took for sums in FP32.
+  __device__ __forceinline__ void return_stage(int stage, RingPosition& position) const {
+    TmaAtom<Panel>::publish_writes();  // The copy engine writes here next.
+    __syncwarp();
+    shared_.releaser().release(stage);
+    pass_stages(kTile.groups - role_.group() - 1, position);
+  }
+
   // Both sources meet in one loop, so that the kernel holds the whole epilogue once.
-  __device__ __forceinline__ void finish(const Accumulators<kTile>& acc, RingPosition& position) const {
+  __device__ __forceinline__ void finish(Accumulators<kTile>& acc, RingPosition& position) const {
     const bool reduces = p_.schedule.reduces();
-    Share share = owned_share();
-    int stage = 0;
-    if (!reduces) {
-      stage = take_stage(role_.group(), position);
-      share = {reinterpret_cast<float*>(shared_.x(stage, 0).data) + role_.band_in_slab() * kChunks * kChunkFloats,
-               role_.band * kChunks, (role_.band + 1) * kChunks};
+    const int stage = reduces ? 0 : take_stage(role_.group(), position);
+#pragma unroll 1
+    for (int round = 0; round < (reduces ? 1 : kRounds); ++round) {
+      Share share = owned_share();
+      if (!reduces) {
+        const int number = role_.band * kChunks + round * kRoundChunks;
+        share = {
+            reinterpret_cast<float*>(shared_.x(stage, 0).data) + role_.band_in_slab() * kRoundChunks * kChunkFloats,
+            number, number + kRoundChunks};
+        __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kChunks; ++i)
-        ChunkCopy::store(ChunkTile{share.first + i * kChunkFloats}, lane_index(), {acc.chunk(i)});
-      __syncwarp();
+        for (int i = 0; i < kRoundChunks; ++i)
+          ChunkCopy::store(ChunkTile{share.first + i * kChunkFloats}, lane_index(), {acc.chunk(i)});
+        __syncwarp();
+      }
+      acc.advance_half();
+      for_each_run(share, [&](const StoredChunks& chunks) { finish_chunks(p_.epilogue, chunks, factor()); });
     }
-    for_each_run(share, [&](const StoredChunks& chunks) { finish_chunks(p_.epilogue, chunks, factor()); });
-    if (!reduces) {
-      TmaAtom<Panel>::publish_writes();  // The copy engine writes here next.
-      __syncwarp();
-      shared_.releaser().release(stage);
-      pass_stages(kTile.groups - role_.group() - 1, position);
+    if (!reduces) return_stage(stage, position);
+  }
+
+  __device__ __forceinline__ void store_lines(const Accumulators<kTile>& acc, int chunk,
+                                              LineTile<kChunkTokens> to) const {
+    const int column = role_.band_in_slab() * kBandRows;
+    if constexpr (kTile.dense) {
+      const float* sums = acc.sums + 4 * chunk;
+      LineStoreApart::store(to, lane_index(), {{{{sums[0]}}, {{sums[1]}}}}, {0, column});
+      LineStoreApart::store(to, lane_index(), {{{{sums[2]}}, {{sums[3]}}}}, {0, column + 8});
+    } else {
+      LineStore::store(to, lane_index(), bits_as<LineStore::Fragment>(acc.chunk(chunk)), {0, column});
     }
+  }
+
+  __device__ __forceinline__ void finish_regular(Accumulators<kTile>& acc, RingPosition& position) const {
+    constexpr int kTokens = kRoundChunks * kChunkTokens;
+    const int stage = take_stage(role_.group(), position);
+    const LineTile<kTokens> tile{reinterpret_cast<float*>(shared_.x(stage, 0).data)};
+    const NamedBarrier warpgroup = shared_.warpgroup(role_.group());
+#pragma unroll 1
+    for (int round = 0; round < kRounds; ++round) {
+      if (round > 0) warpgroup.sync();
+#pragma unroll
+      for (int i = 0; i < kRoundChunks; ++i) store_lines(acc, i, {tile.address({i * kChunkTokens, 0})});
+      acc.advance_half();
+      warpgroup.sync();
+      const Coord origin{origin_.token + round * kTokens, origin_.row + role_.group() * kSlabRows};
+      finish_lines(p_.epilogue, tile, origin, factor(), Dice<true>(p_.epilogue));
+    }
+    return_stage(stage, position);
   }
 
   const WgmmaParams& p_;
@@ -148,31 +200,5 @@ class TileOutput {
   WarpRole role_;
   TileOrigin origin_;
 };
-
-// The storing warp's part of the staged path.
-template <WgmmaTile kTile>
-__device__ __forceinline__ void store_staged(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  const WgmmaSchedule& schedule = p.schedule;
-  const TmaAtom<typename WgmmaShared<kTile>::XPanel> atom{p.y};
-  const bool leads = lane_index() == 0;
-  if (leads) atom.prefetch_map();
-  int stage = 0;
-  for (const TileIndex tile : BlockTiles(schedule)) {
-    const TileOrigin origin = origin_of<kTile>(p, tile);
-    stage += schedule.slabs_each;
-#pragma unroll
-    for (int first = 0; first < kTile.groups; first += 2, ++stage) {
-      const int end = min_of(first + 2, kTile.groups);
-      stage %= schedule.stages;
-      for (int group = first; group < end; ++group) {
-        shared.output_staged(group).sync();
-        if (leads) atom.store(shared.x(stage, group - first), {origin.token, origin.row + group * kSlabRows});
-      }
-      if (leads) atom.drain_stores();
-      __syncwarp();
-      for (int group = first; group < end; ++group) shared.releaser().release(stage);
-    }
-  }
-}
 
 }  // namespace tw::gpu

@@ -3,6 +3,8 @@
 #include <cuda.h>
 
 #include "common/epilogue.h"
+#include "cuda/copy/tensor_map.h"
+#include "cuda/gemm/row_factors.h"
 #include "cuda/gemm/wgmma_schedule.h"
 #include "cuda/mma/decode_plan.h"
 
@@ -10,28 +12,35 @@ namespace tw::gpu {
 
 // How sums reach y. The first two are for a plain epilogue: a bias per column at most, and y of the compute type.
 enum class OutputPath : uint8_t {
-  kDirect,  // Threads store them.
-  kStaged,  // Threads round them into a stage of the ring, which the copy engine stores during the next tile.
-  kGeneral  // They pass through shared memory, in FP32, to the whole epilogue.
+  kDirect,   // Threads store them.
+  kStaged,   // Threads round them into a stage of the ring, which the copy engine stores during the next tile.
+  kRegular,  // They pass through shared memory, in FP32, to an epilogue that `is_regular`: a line of y at a time.
+  kGeneral   // The same, to any epilogue, and each warp on its own.
 };
 
 // The parameter of a wgmma kernel. What its first instructions need stands together.
 struct WgmmaParams {
   CUtensorMap x;
-  CUtensorMap y;  // For the staged path.
+  CUtensorMap y;  // For the staged path. For the regular one it is the residual's, if that is prefetched.
+  CUtensorMap dense;
   const uint8_t* packed;
   int64_t block_bytes;
   int32_t slab_bytes;
   int32_t row_blocks;
   int32_t early_stages;  // Their weights are requested before the preceding kernel has ended.
   WgmmaSchedule schedule;
-  int32_t x_panels;       // In one copy.
+  MapShape x_shape;
+  MapShape y_shape;
+  MapShape dense_shape;
   int32_t lead;           // Packed column c multiplies column c - lead of the map.
   int32_t first_token;    // The row of y for row 0 of x's map.
+  int32_t first_row;      // The packed row for row 0 of the dense weight's.
   int32_t output_stages;  // Of the ring, which each tile's output takes after its last slab.
+  int32_t residual_slab;  // With which a tile's residual is asked of L2; -1 if not by the loader.
   OutputPath path;
   DecodePlan decode;
   Epilogue epilogue;
+  RowFactors dense_factors;
 };
 
 }  // namespace tw::gpu

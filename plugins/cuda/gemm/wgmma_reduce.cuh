@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/copy/async_atoms.cuh"
-#include "cuda/gemm/wgmma_mainloop.cuh"
+#include "cuda/gemm/wgmma_sums.cuh"
 
 namespace tw::gpu {
 
@@ -45,10 +45,11 @@ __device__ __forceinline__ void exchange_partials(WgmmaShared<kTile> shared, War
     const int number = role.band * kTile.token_chunks() + i;
     const int owner = schedule.owner_of_chunk(number);
     float* to = ChunkTile{shared.partials(number - owner * schedule.chunks_each) + part * kChunkFloats}.address(own);
+    const ChunkSums sums = acc.chunk(i);
     if (owner == rank) {
-      ChunkCopy::Atom::store(to, acc.chunk(i));
+      ChunkCopy::Atom::store(to, sums);
     } else {
-      ClusterStoreAtom::store(owner, to, acc.chunk(i).at, arrived);
+      ClusterStoreAtom::store(owner, to, sums.at, arrived);
     }
   }
   shared.consumers().sync();

@@ -1,7 +1,7 @@
 // What is chosen for each run of a wgmma kernel: how tiles, K and shared memory are divided.
 #pragma once
 
-#include "common/portable.h"
+#include "common/range.h"
 
 namespace tw::gpu {
 
@@ -15,12 +15,8 @@ struct TileIndex {
   int tokens;
 };
 
-struct SlabRange {
-  int first;
-  int count;
-};
-
-// The grid is (blocks of a cluster, clusters). A cluster either splits the K of one tile or shares one x between two.
+// The grid is (blocks of a cluster, clusters, batches). A cluster either splits the K of one tile or shares one x
+// between two.
 struct WgmmaSchedule {
   int split = 1;       // Blocks that divide a tile's K.
   int share = 1;       // Blocks with neighbouring rows and the same tokens, to which x is multicast.
@@ -66,7 +62,7 @@ struct WgmmaSchedule {
     return index;
   }
 
-  [[nodiscard]] TW_HOST_DEVICE SlabRange slabs(int rank) const {
+  [[nodiscard]] TW_HOST_DEVICE Range slabs(int rank) const {
     const int part = split > 1 ? rank : 0;
     return {part * slabs_each + min_of(part, slabs_left_over), slabs_each + (part < slabs_left_over ? 1 : 0)};
   }

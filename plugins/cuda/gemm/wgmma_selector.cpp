@@ -12,54 +12,56 @@ namespace {
 constexpr int kTabulatedRows = 1024;
 
 bool schedules_alike(const WeightLayout& a, const WeightLayout& b) {
-  return a.packed_k == b.packed_k && a.slab_bytes() == b.slab_bytes() && a.span == b.span &&
+  return a.n == b.n && a.packed_k == b.packed_k && a.slab_bytes() == b.slab_bytes() && a.span == b.span &&
          a.param_type == b.param_type && a.extra == b.extra;
 }
 
 }  // namespace
 
 WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits)
-    : weight_(spec.weight), compute_(spec.compute), limits_(limits) {
-  const int max_m = std::max(spec.max_m, 1);
+    : weight_(spec.weight), batches_(spec.batches), compute_(spec.compute), limits_(limits) {
+  const int max_m = std::max(spec.max_m / batches_, 1);
   for_each_choice(tiles, [&](const WgmmaChoice& choice) {
-    if (spec.batch_invariant && !choice.keeps_k_whole()) return;
-    if (spec.kernel != nullptr && (choice.name() != spec.kernel || !evaluate(choice, weight_, max_m))) return;
+    if (choice.tile.dense != weight_.dense || (spec.batch_invariant && !choice.keeps_k_whole())) return;
+    if (spec.kernel != nullptr && (choice.name() != spec.kernel || !evaluate(choice, weight_, max_m, 1))) return;
     choices_.push_back(choice);
   });
   if (choices_.empty()) refuse_named_kernel(spec.kernel);
   for (int m = kChunkTokens; m - kChunkTokens < std::min(max_m, kTabulatedRows); m += kChunkTokens) {
-    table_.push_back(search(weight_, m));
+    table_.push_back(search(weight_, m, batches_));
   }
 }
 
 // Every tile has a multiple of 8 tokens, so rounding M up to one changes no schedule.
-std::optional<WgmmaSelection> WgmmaSelector::evaluate(const WgmmaChoice& choice, const WeightLayout& weight,
-                                                      int m) const {
-  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens)};
+std::optional<WgmmaSelection> WgmmaSelector::evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
+                                                      int batches) const {
+  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens), batches};
   const std::optional<WgmmaSchedule> schedule = make_schedule(choice, problem, limits_);
   if (!schedule) return std::nullopt;
   return WgmmaSelection{choice, *schedule, estimate_time(choice, *schedule, problem, limits_)};
 }
 
-WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m) const {
+WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m, int batches) const {
   std::optional<WgmmaSelection> best;
   for (const WgmmaChoice& choice : choices_) {
-    const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m);
+    const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m, batches);
     if (candidate && (!best || candidate->rank_key() < best->rank_key())) best = candidate;
   }
   if (!best) refuse_unplanned_weight();
   return *best;
 }
 
-WgmmaSelection WgmmaSelector::best(const WeightLayout& weight, int m) const {
+WgmmaSelection WgmmaSelector::best(const WeightLayout& weight, int m, int batches) const {
   const int index = (m - 1) / kChunkTokens;
-  return index < std::ssize(table_) && schedules_alike(weight, weight_) ? table_[index] : search(weight, m);
+  const bool tabulated = index < std::ssize(table_) && batches == batches_ && schedules_alike(weight, weight_);
+  return tabulated ? table_[index] : search(weight, m, batches);
 }
 
 std::vector<WgmmaSelection> WgmmaSelector::ranked(int m) const {
   std::vector<WgmmaSelection> all;
   for (const WgmmaChoice& choice : choices_) {
-    if (const std::optional<WgmmaSelection> candidate = evaluate(choice, weight_, m)) all.push_back(*candidate);
+    if (const std::optional<WgmmaSelection> candidate = evaluate(choice, weight_, m, batches_))
+      all.push_back(*candidate);
   }
   std::ranges::sort(all, {}, &WgmmaSelection::rank_key);
   return all;

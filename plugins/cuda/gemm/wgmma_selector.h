@@ -26,16 +26,17 @@ class WgmmaSelector {
   WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits);
 
   // Allocates nothing. The weight need not be the planned one.
-  [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m) const;
-  // Every kernel that can serve, the best first.
+  [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches) const;
+  // Every kernel that can serve the planned weight and batches, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
 
  private:
-  [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight,
-                                                       int m) const;
-  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m) const;
+  [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
+                                                       int batches) const;
+  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches) const;
 
   WeightLayout weight_;
+  int batches_;
   FloatType compute_;
   GpuLimits limits_;
   std::vector<WgmmaChoice> choices_;

@@ -18,6 +18,7 @@ static_assert(sizeof(WgmmaBarriers) <= kBarrierBytes);
 template <WgmmaTile kTile>
 struct WgmmaShared {
   using XPanel = SharedTile<uint16_t, kTile.tokens, kPanelColumns, Swizzle128>;
+  using DenseSlab = SharedTile<uint16_t, kSlabRows, kPanelColumns, Swizzle128>;
 
   uint8_t* base;
   const WgmmaSchedule& schedule;
@@ -25,7 +26,7 @@ struct WgmmaShared {
   [[nodiscard]] __device__ __forceinline__ WgmmaBarriers& barriers() const {
     return *reinterpret_cast<WgmmaBarriers*>(base);
   }
-  // A stage has two panels for each warpgroup along K.
+  // A stage has a slab's panels for each warpgroup along K.
   [[nodiscard]] __device__ __forceinline__ XPanel x(int stage, int panel) const {
     return {
         reinterpret_cast<uint16_t*>(base + kBarrierBytes + stage * schedule.x_stage_bytes + panel * XPanel::kBytes)};
@@ -49,7 +50,19 @@ struct WgmmaShared {
   __device__ __forceinline__ static NamedBarrier output_staged(int group) {
     return {3 + group, kGroupThreads + kWarpThreads};
   }
+  __device__ __forceinline__ static NamedBarrier warpgroup(int group) { return {7 + group, kGroupThreads}; }
 };
+
+struct TileOrigin {
+  int token;
+  int row;
+};
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ TileOrigin origin_of(const WgmmaParams& p, TileIndex tile) {
+  return {p.first_token + tile.tokens * kTile.tokens,
+          (kTile.dense ? p.first_row : 0) + tile.rows * p.schedule.row_blocks * kSlabRows};
+}
 
 // This block's tiles, as a range. All its warps follow this order.
 class BlockTiles {

@@ -10,10 +10,11 @@ inline constexpr int kGroupThreads = 128;
 
 struct WgmmaTile {
   int tokens;                // The N of the MMA.
-  int groups;                // Warpgroups that decode and multiply, a slab each in every stage.
+  int groups;                // Warpgroups that multiply, a slab each in every stage.
   int resident = 1;          // Thread blocks whose registers fit on one SM.
   int registers = 0;         // What a consumer thread grows to, at the others' cost; 0 if the even share is enough.
   bool looks_ahead = false;  // Starts to decode the next stage before this one's MMAs have ended.
+  bool dense = false;        // Takes 16-bit weights, straight from shared memory.
 
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
   // A warp that loads and one that stores follow. Only whole warpgroups can give registers away.
@@ -21,12 +22,17 @@ struct WgmmaTile {
     return groups * kGroupThreads + (registers != 0 ? 128 : 64);
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int producer_registers() const { return groups == 2 ? 40 : 32; }
-  [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * kSlabColumns * 2; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int panels() const {
+    return slab_columns(dense) / kPanelColumns;
+  }  // Of a slab.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * slab_columns(dense) * 2; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
   // Whether x is enough of the traffic for multicast to be worth a try.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128; }
   // Whether an output is large enough for the copy engine to be quicker than stores from registers.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool stages_output() const { return tokens >= 64; }
+  // Whether it is large enough for a regular epilogue to be worth code of its own.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_lines() const { return tokens >= 128; }
 };
 
 // A tile's kernels, for FP16 and BF16.

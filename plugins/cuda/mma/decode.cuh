@@ -33,6 +33,12 @@ __device__ __forceinline__ PairType both(const PairType& pair, int row) {
   return row == 0 ? PairType(pair.x, pair.x) : PairType(pair.y, pair.y);
 }
 
+__device__ __forceinline__ float2 load_float_pair(const void* pairs, int index, FloatType type) {
+  if (type == FloatType::kF32) return static_cast<const float2*>(pairs)[index];
+  const uint32_t word = static_cast<const uint32_t*>(pairs)[index];
+  return {from_16_bits(word, type), from_16_bits(word >> 16, type)};
+}
+
 // Where the parameters of a thread's two rows lie in a slab's first span.
 struct ParamOffsets {
   int scales;
@@ -62,8 +68,8 @@ class Decoder {
       scale_ = __float22bfloat162_rn(exact);
       second_ = __floats2bfloat162_rn(exact.x - __low2float(scale_), exact.y - __high2float(scale_));
     } else {
-      const float2 scale = load_floats(scales, pairs, plan.param_type);
-      float2 addend = plan.extra != Extra::kNone ? load_floats(extras, pairs, plan.param_type) : float2{};
+      const float2 scale = load_float_pair(scales, pairs, plan.param_type);
+      float2 addend = plan.extra != Extra::kNone ? load_float_pair(extras, pairs, plan.param_type) : float2{};
       if (plan.extra == Extra::kFloatZero) addend = {-addend.x * scale.x, -addend.y * scale.y};
       scale_ = {scale.x * plan.range_factor, scale.y * plan.range_factor};
       second_ = {addend.x * plan.range_factor, addend.y * plan.range_factor};
@@ -87,12 +93,6 @@ class Decoder {
  private:
   static constexpr FloatType kStepType = kMath == DecodeMath::kFloat ? FloatType::kF16 : kType;
   using Param = std::conditional_t<kMath == DecodeMath::kFloat, float2, Pair<kType>>;
-
-  __device__ __forceinline__ static float2 load_floats(const uint8_t* plane, int index, FloatType type) {
-    if (type == FloatType::kF32) return reinterpret_cast<const float2*>(plane)[index];
-    const uint32_t word = reinterpret_cast<const uint32_t*>(plane)[index];
-    return {from_16_bits(word, type), from_16_bits(word >> 16, type)};
-  }
 
   // Code minus zero, which is exact.
   [[nodiscard]] __device__ __forceinline__ auto steps_of(uint32_t word, int row) const -> Pair<kStepType> {

@@ -50,6 +50,7 @@ inline bool can_decode(DecodeVariant variant, const WeightLayout& weight, FloatT
 }
 
 inline DecodePlan plan_decode(const WeightLayout& weight, FloatType compute) {
+  if (weight.dense) return {};
   constexpr uint32_t kTwice = 0x00010001;
   DecodePlan plan{.span_shift = __builtin_ctz(weight.span),
                   .zeros_offset = weight.has_zeros ? weight.zeros_offset() : kSlabCodeBytes,

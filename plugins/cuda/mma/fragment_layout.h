@@ -17,6 +17,13 @@ struct FragmentB {
   TW_HOST_DEVICE static constexpr Coord coord(int lane, int i) { return {lane / 4, lane % 4 * 2 + i * 8}; }
 };
 
+// B of one k16 step for two n8 blocks. A transposing store puts those blocks' rounded sums in the same places.
+struct FragmentWideB {
+  TW_HOST_DEVICE static constexpr Coord coord(int lane, int i) {
+    return {lane / 4 + i / 2 * 8, lane % 4 * 2 + i % 2 * 8};
+  }
+};
+
 // Each register is an 8 x 8 matrix. `ldmatrix` and `stmatrix` take the address of one of their rows from each lane.
 template <typename Fragment>
 TW_HOST_DEVICE constexpr Coord matrix_row(int lane) {

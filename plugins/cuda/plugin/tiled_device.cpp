@@ -35,7 +35,9 @@ FloatType TiledDevice::weight_rounding(FloatType compute) const noexcept {
 }
 
 tw_status TiledDevice::plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept {
-  return enter(error, [&] { *plan = make_linear_plan(*this, spec, make_gemm(spec, choose_family(spec))).release(); });
+  return enter(error, [&] {
+    *plan = make_linear_plan(*this, spec, make_gemm(as_read(*this, spec), choose_family(spec))).release();
+  });
 }
 
 std::unique_ptr<Gemm> TiledDevice::make_gemm(const LinearSpec& spec, int family) const {

@@ -15,17 +15,6 @@ __device__ __forceinline__ bool elect_one() {
   return elected != 0;
 }
 
-// A hardware barrier for some of a block's warps.
-struct NamedBarrier {
-  int id;
-  int threads;
-
-  __device__ __forceinline__ void sync() const { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
-  __device__ __forceinline__ void arrive() const {
-    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-  }
-};
-
 // Relaxed, since a release here would wait for every store in flight: data between blocks goes by mbarriers.
 __device__ __forceinline__ void cluster_arrive() { cuda::ptx::barrier_cluster_arrive(cuda::ptx::sem_relaxed); }
 __device__ __forceinline__ void cluster_wait() { cuda::ptx::barrier_cluster_wait(); }

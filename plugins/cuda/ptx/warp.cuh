@@ -28,6 +28,18 @@ __device__ __forceinline__ T warp_uniform(T value) {
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int warp_index() { return warp_uniform(static_cast<int>(threadIdx.x / kWarpThreads)); }
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
+__device__ __forceinline__ int batch_index() { return static_cast<int>(blockIdx.z); }
+
+// A hardware barrier for some of a block's warps.
+struct NamedBarrier {
+  int id;
+  int threads;
+
+  __device__ __forceinline__ void sync() const { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  }
+};
 
 // Returns once the preceding kernel has ended and its writes are visible; at once in a launch that does not overlap.
 // Older architectures' code cannot wait, so it must never be launched to overlap.

@@ -1,4 +1,4 @@
-// Hopper's warpgroup MMA with A in registers and B in shared memory: D[64, N] += A[64, 16] x B[N, 16]^T.
+// Hopper's warpgroup MMA with B in shared memory, and A there or in registers: D[64, N] += A[64, 16] x B[N, 16]^T.
 #pragma once
 
 #include "common/float_types.h"
@@ -33,7 +33,7 @@ __device__ __forceinline__ void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// Describes B: rows of 128 bytes under the 128-byte swizzle, so eight rows take 1024 bytes.
+// Describes an operand in shared memory: rows of 128 bytes under the 128-byte swizzle, so eight rows take 1024 bytes.
 __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address_in_16_bytes) {
   constexpr uint64_t kEightRows = uint64_t{1024 / 16} << 32;
   constexpr uint64_t kSwizzle128 = uint64_t{1} << 62;
@@ -42,6 +42,8 @@ __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address_in_16_byte
 
 template <FloatType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
+template <FloatType kType, int kN>
+__device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
 
 // An asm statement must spell out every register.
 // clang-format off
@@ -59,33 +61,36 @@ __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4]
 #define TW_SUMS_8(i) TW_SUMS_4(i), TW_SUMS_4((i) + 4)
 #define TW_SUMS_16(i) TW_SUMS_8(i), TW_SUMS_8((i) + 8)
 #define TW_SUMS_32(i) TW_SUMS_16(i), TW_SUMS_16((i) + 16)
-#define TW_SUMS_48(i) TW_SUMS_32(i), TW_SUMS_16((i) + 32)
 #define TW_SUMS_64(i) TW_SUMS_32(i), TW_SUMS_32((i) + 32)
-#define TW_SUMS_80(i) TW_SUMS_64(i), TW_SUMS_16((i) + 64)
 #define TW_SUMS_96(i) TW_SUMS_64(i), TW_SUMS_32((i) + 64)
 #define TW_SUMS_128(i) TW_SUMS_64(i), TW_SUMS_64((i) + 64)
 
-#define TW_WGMMA_OF_TYPE(type, suffix, n, sums, inputs)                                                          \
-  template <>                                                                                                    \
+#define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" suffix " {" TW_NAMES_##sums "}, "
+#define TW_WGMMA_OF_TYPE(type, suffix, n, sums, i0, i1, i2, i3, i4)                                                 \
+  template <>                                                                                                       \
   __device__ __forceinline__ void wgmma<FloatType::type, n>(float (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" suffix " {" TW_NAMES_##sums "}, " inputs       \
-                 ", 1, 1, 1, 0;"                                                                                 \
-                 : TW_SUMS_##sums(0)                                                                             \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                          \
+    asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 ", 1, 1, 1, 0;"     \
+                 : TW_SUMS_##sums(0)                                                                                \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                             \
+  }                                                                                                                 \
+  template <>                                                                                                       \
+  __device__ __forceinline__ void wgmma<FloatType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) {             \
+    asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0;"                               \
+                 : TW_SUMS_##sums(0)                                                                                \
+                 : "l"(a), "l"(b));                                                                                 \
   }
-#define TW_WGMMA(n, sums, inputs)                       \
-  TW_WGMMA_OF_TYPE(kF16, ".f16.f16", n, sums, inputs)   \
-  TW_WGMMA_OF_TYPE(kBf16, ".bf16.bf16", n, sums, inputs)
+// The last five arguments are the numbers of the operands that follow the sums.
+#define TW_WGMMA(...)                               \
+  TW_WGMMA_OF_TYPE(kF16, ".f16.f16", __VA_ARGS__)   \
+  TW_WGMMA_OF_TYPE(kBf16, ".bf16.bf16", __VA_ARGS__)
 
-TW_WGMMA(8, 4, "{%4,%5,%6,%7}, %8")
-TW_WGMMA(16, 8, "{%8,%9,%10,%11}, %12")
-TW_WGMMA(32, 16, "{%16,%17,%18,%19}, %20")
-TW_WGMMA(64, 32, "{%32,%33,%34,%35}, %36")
-TW_WGMMA(96, 48, "{%48,%49,%50,%51}, %52")
-TW_WGMMA(128, 64, "{%64,%65,%66,%67}, %68")
-TW_WGMMA(160, 80, "{%80,%81,%82,%83}, %84")
-TW_WGMMA(192, 96, "{%96,%97,%98,%99}, %100")
-TW_WGMMA(256, 128, "{%128,%129,%130,%131}, %132")
+TW_WGMMA(8, 4, 4, 5, 6, 7, 8)
+TW_WGMMA(16, 8, 8, 9, 10, 11, 12)
+TW_WGMMA(32, 16, 16, 17, 18, 19, 20)
+TW_WGMMA(64, 32, 32, 33, 34, 35, 36)
+TW_WGMMA(128, 64, 64, 65, 66, 67, 68)
+TW_WGMMA(192, 96, 96, 97, 98, 99, 100)
+TW_WGMMA(256, 128, 128, 129, 130, 131, 132)
 // clang-format on
 
 }  // namespace tw::gpu

@@ -17,7 +17,7 @@ CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribut
   }
   return {.gridDimX = static_cast<unsigned>(launch.grid_x),
           .gridDimY = static_cast<unsigned>(launch.grid_y),
-          .gridDimZ = 1,
+          .gridDimZ = static_cast<unsigned>(launch.grid_z),
           .blockDimX = static_cast<unsigned>(launch.threads),
           .blockDimY = 1,
           .blockDimZ = 1,

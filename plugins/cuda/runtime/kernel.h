@@ -8,6 +8,7 @@ namespace tw::gpu {
 struct Launch {
   int grid_x = 1;
   int grid_y = 1;
+  int grid_z = 1;
   int threads = 0;
   int shared_bytes = 0;
   int cluster = 1;       // Blocks along x.

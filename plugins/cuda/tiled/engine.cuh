@@ -1,31 +1,52 @@
-// An engine holds one warp's sums. It has `multiply<variant>(params, operands)` for a stage, and `chunk(band, index)`.
+// An engine holds one warp's sums. It has `multiply<variant>(params, operands, meanwhile)` for a stage, which calls
+// `meanwhile()` once on its way, and `chunk(band, index)`.
 #pragma once
 
+#include <utility>
+
+#include "cuda/copy/matrix_copy.cuh"
 #include "cuda/mma/band_reader.cuh"
-#include "cuda/tiled/stages.cuh"
+#include "cuda/tiled/dense_feed.cuh"
 
 namespace tw::gpu {
 
-// Decodes a warp's bands for tensor cores, and calls `multiply(first column, fragments[band][step])` for every two
-// steps.
-template <Tile kTile, FloatType kType, typename Variant, typename Multiply>
-__device__ __forceinline__ void decode_steps(const DecodePlan& plan, const WarpOperands<kTile>& in,
-                                             const Multiply& multiply) {
-  using Reader = BandReader<kType, Variant::kMath, Variant::kSpan>;
-  static_assert(kTile.bands <= 2);
-  Reader readers[2] = {{plan, in.first_band}, {plan, in.first_band + 1}};
-#pragma unroll
-  for (int band = 0; band < kTile.bands; ++band) readers[band].open(in.codes + band * BandTile::kBytes, in.slab);
-#pragma unroll
-  for (int step = 0; step < kSlabColumns / kStepColumns; step += 2) {
-    uint32_t a[kTile.bands][2][4];
-#pragma unroll
-    for (int band = 0; band < kTile.bands; ++band) {
-      readers[band].decode(step, a[band][0]);
-      readers[band].decode(step + 1, a[band][1]);
-    }
-    multiply(step * kStepColumns, a);
+template <Tile kTile, FloatType kType, typename Variant>
+class PackedFragments {
+ public:
+  __device__ __forceinline__ PackedFragments(const TiledParams& p, const WarpOperands<kTile>& in)
+      : PackedFragments(p, in, std::make_integer_sequence<int, kTile.bands>()) {}
+
+  // For each step in turn.
+  __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) { readers_[band].decode(step, a); }
+
+ private:
+  template <int... kBand>
+  __device__ __forceinline__ PackedFragments(const TiledParams& p, const WarpOperands<kTile>& in,
+                                             std::integer_sequence<int, kBand...> /*bands*/)
+      : readers_{{p.decode, in.first_band + kBand}...} {
+    (readers_[kBand].open(in.bands + kBand * BandTile::kBytes, in.slab), ...);
   }
-}
+
+  BandReader<kType, Variant::kMath, Variant::kSpan> readers_[kTile.bands];
+};
+
+template <Tile kTile, FloatType kType>
+class DenseFragments {
+ public:
+  __device__ __forceinline__ DenseFragments(const TiledParams& /*p*/, const WarpOperands<kTile>& in)
+      : bands_(in.bands) {}
+
+  __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) const {
+    MatrixCopy<FragmentA>::load(dense_band<kType>(bands_, band), {0, step * kStepColumns}, a);
+  }
+
+ private:
+  const uint8_t* bands_;
+};
+
+// A warp's weights in one stage, as an MMA's A fragments.
+template <Tile kTile, FloatType kType, typename Variant>
+using WeightFragments =
+    std::conditional_t<kTile.dense, DenseFragments<kTile, kType>, PackedFragments<kTile, kType, Variant>>;
 
 }  // namespace tw::gpu

@@ -1,9 +1,10 @@
-// The tiled kernel, for any architecture: a ring of stages that all warps fill and empty together, an engine, and
+// The tiled kernel, for any architecture: a ring of stages that its warps fill and empty, an engine, and
 // the epilogue. A block has all of its tile's K, which its warps may divide.
 #pragma once
 
 #include "cuda/epilogue/chunk_output.cuh"
 #include "cuda/tiled/mma_engine.cuh"
+#include "cuda/tiled/stages.cuh"
 #include "cuda/tiled/standard_engine.cuh"
 #include "cuda/tiled/wmma_engine.cuh"
 
@@ -11,41 +12,50 @@ namespace tw::gpu {
 
 template <Tile kTile, FloatType kType>
 using Engine = std::conditional_t<
-    kTile.family == TW_FAMILY_STANDARD, StandardEngine<kTile>,
+    kTile.family == TW_FAMILY_STANDARD, StandardEngine<kTile, kType>,
     std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile, kType>, MmaEngine<kTile, kType>>>;
 
-// Pass i multiplies while the copies for pass i + stages - 1 run, into the stage that pass i - 1 has left.
-template <Tile kTile, FloatType kType, typename Variant>
-__device__ __forceinline__ void multiply_passes(const TiledParams& p, Stages<kTile>& stages,
+template <Tile kTile, FloatType kType, typename Variant, bool kManyParams>
+__device__ __forceinline__ void multiply_passes(const TiledParams& p, Stages<kTile, kType>& stages,
                                                 Engine<kTile, kType>& engine) {
-  const int passes = quotient(p.slabs - 1, kTile.k_warps) + 1;
-  RingPosition filled;
-  RingPosition used;
-#pragma unroll 1
-  for (int pass = 1 - kTile.stages; pass < passes; ++pass) {
-    const int ahead = pass + kTile.stages - 1;
-    if (pass >= 0) {
-      stages.wait();
-      __syncthreads();
-    }
-    if (ahead < passes) stages.start(ahead, filled.stage);
-    stages.commit();
-    if (pass >= 0) {
-      if (stages.has_work(pass)) engine.template multiply<Variant>(p, stages.operands(used.stage));
-      used.advance(kTile.stages);
-    }
-    if (ahead < passes) stages.land(ahead, filled.stage);
-    filled.advance(kTile.stages);
-  }
+  stages.template for_each_pass<kManyParams>(
+      [&](const WarpOperands<kTile>& in, const auto& meanwhile)
+          TW_INLINE_LAMBDA { engine.template multiply<Variant>(p, in, meanwhile); });
 }
 
-__device__ __forceinline__ ChunkSums scale_rows(const TiledParams& p, ChunkSums sums, int first_token) {
-  if (p.row_factors == nullptr) return sums;
+// Undoes the scaling of the operands' rows. `origin` is the chunk's first token and weight row in them.
+template <Tile kTile>
+__device__ __forceinline__ ChunkSums restore_range(const TiledParams& p, ChunkSums sums, Coord origin) {
+  const Coord own = origin + RoundedCopy::coord(lane_index(), 0);
+  const bool of_x = kArchitecture < 80 && p.x.factors.data != nullptr;
+  const bool of_weight = kTile.dense && p.dense.factors.data != nullptr;
+  if (of_x || of_weight) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    sums.at[i] *= p.row_factors[min_of(first_token + lane_index() % 4 * 2 + i / 2, p.x_rows - 1)];
+    for (int i = 0; i < 4; ++i) {
+      const float x = of_x ? p.x.factors.at(batch_index(), own.row + i / 2) : 1;
+      const float weight = of_weight ? p.dense.factors.at(batch_index(), own.column + i % 2) : p.weight_factor;
+      sums.at[i] = sums.at[i] * fminf(x, weight) * fmaxf(x, weight);  // In this order nothing overflows on the way.
+    }
   }
   return sums;
+}
+
+// A plain epilogue, for a warp that has all of K.
+template <Tile kTile, FloatType kType>
+__device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<kTile> place,
+                                               const Engine<kTile, kType>& engine) {
+#pragma unroll
+  for (int band = 0; band < kTile.bands; ++band) {
+    const int row = (place.band + band) * kBandRows;
+    const int column = (kTile.dense ? p.dense.first : 0) + row;
+    const PlainEpilogue<kType> epilogue(p.epilogue, column, p.decode.inverse_range_factor);
+    const GlobalTile<uint16_t> window = output_window(p.epilogue, p.x.first + place.token, column);
+#pragma unroll
+    for (int i = 0; i < kTile.token_chunks(); ++i) {
+      const int token = i * kChunkTokens;
+      epilogue.store(restore_range<kTile>(p, engine.chunk(band, i), {place.token + token, row}), window, {token, 0});
+    }
+  }
 }
 
 // One band of each warp at a time goes through `memory`. The warps that divided its K then divide its tokens.
@@ -59,22 +69,22 @@ __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile
   const int first = place.k_warp * kEach;
 #pragma unroll 1
   for (int band = 0; band < kTile.bands; ++band) {
+    const int row = (place.band + band) * kBandRows;
     __syncthreads();
 #pragma unroll
     for (int which = 0; which < kTile.bands; ++which) {
       if (which != band) continue;  // Registers cannot be indexed.
 #pragma unroll
       for (int i = 0; i < kChunks; ++i) {
-        ChunkSums sums = engine.chunk(which, i);
-        if constexpr (kArchitecture < 80) sums = scale_rows(p, sums, place.token + i * kChunkTokens);
+        const ChunkSums sums = restore_range<kTile>(p, engine.chunk(which, i), {place.token + i * kChunkTokens, row});
         ChunkCopy::store(ChunkTile{chunks + i * kChunkStride + place.k_warp * kChunkFloats}, lane_index(), {sums});
       }
     }
     __syncthreads();
     const StoredChunks own{chunks + first * kChunkStride, min_of(kEach, kChunks - first), kTile.k_warps,
-                           p.first_token + place.token + first * kChunkTokens, (place.band + band) * kBandRows};
+                           p.x.first + place.token + first * kChunkTokens, (kTile.dense ? p.dense.first : 0) + row};
     if (own.count <= 0) continue;
-    if constexpr (kType != FloatType::kF32) {
+    if constexpr (kTile.family != TW_FAMILY_STANDARD && kTile.k_warps > 1) {
       if (p.plain) {
         store_chunks<kType>(p.epilogue, own, p.decode.inverse_range_factor);
         continue;
@@ -91,14 +101,23 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   extern __shared__ __align__(128) uint8_t tiled_memory[];
   const WarpPlace<kTile> place(p);
   uint8_t* ring = tiled_memory + kTile.warps() * kTile.scratch_bytes();
-  Stages<kTile> stages(p, place, ring);
+  Stages<kTile, kType> stages(p, place, ring);
+  stages.fill();
   Engine<kTile, kType> engine(tiled_memory + place.warp * kTile.scratch_bytes());
-  if constexpr (kTile.family == TW_FAMILY_STANDARD) {
-    multiply_passes<kTile, kType, void>(p, stages, engine);  // It has one way of decoding for every weight.
+  if constexpr (kTile.dense || kTile.family == TW_FAMILY_STANDARD) {
+    multiply_passes<kTile, kType, void, true>(p, stages, engine);  // They have one loop for every weight.
   } else {
     visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      multiply_passes<kTile, kType, decltype(variant)>(p, stages, engine);
+      using Variant = decltype(variant);
+      constexpr bool kManyParams = Variant::kSpan < kSlabColumns || Variant::kMath == DecodeMath::kFloat;
+      multiply_passes<kTile, kType, Variant, kManyParams>(p, stages, engine);
     });
+  }
+  if constexpr (kTile.family != TW_FAMILY_STANDARD && kTile.k_warps == 1) {
+    if (p.plain) {
+      store_directly<kTile, kType>(p, place, engine);
+      return;
+    }
   }
   write_sums<kTile, kType>(p, place, engine, reinterpret_cast<float*>(ring));
 }
@@ -110,11 +129,11 @@ TileEntry tiled_entry() {
   const auto add = [&]<FloatType kType>() {
     entry.kernels[static_cast<int>(kType)] = reinterpret_cast<const void*>(tiled_kernel<Config, kType>);
   };
-  if constexpr (Config::kTile.family == TW_FAMILY_STANDARD) {
-    add.template operator()<FloatType::kF32>();
-  } else {
+  constexpr bool kStandard = Config::kTile.family == TW_FAMILY_STANDARD;
+  if constexpr (kStandard) add.template operator()<FloatType::kF32>();
+  if constexpr (!kStandard || Config::kTile.dense) {
     add.template operator()<FloatType::kF16>();
-    if constexpr (Config::kBf16) add.template operator()<FloatType::kBf16>();
+    if constexpr (kStandard || Config::kBf16) add.template operator()<FloatType::kBf16>();
   }
   return entry;
 }

@@ -1,7 +1,6 @@
-// The tuned family below sm_90: decoded weights go from registers straight into mma.sync, as its A.
+// The tuned family below sm_90: weights go from registers straight into mma.sync, as its A.
 #pragma once
 
-#include "cuda/copy/matrix_copy.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "cuda/tiled/engine.cuh"
 
@@ -12,21 +11,26 @@ class MmaEngine {
  public:
   __device__ __forceinline__ explicit MmaEngine(uint8_t* /*scratch*/) {}
 
-  template <typename Variant>
-  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in) {
-    decode_steps<kTile, kType, Variant>(p.decode, in, [&](int column, const auto& a) TW_INLINE_LAMBDA {
+  template <typename Variant, typename Meanwhile>
+  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
+                                           const Meanwhile& meanwhile) {
+    WeightFragments<kTile, kType, Variant> weights(p, in);
+    uint32_t b[4];
+#pragma unroll
+    for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
+      uint32_t a[kTile.bands][4];
+#pragma unroll
+      for (int band = 0; band < kTile.bands; ++band) weights.load(band, step, a[band]);
 #pragma unroll
       for (int chunk = 0; chunk < kTile.token_chunks(); ++chunk) {
-        uint32_t b[4];
-        MatrixCopy<FragmentB>::load(in.x, {chunk * kChunkTokens, column}, b);
+        const int half = (kWide ? chunk : step) % 2;
+        if (half == 0) MatrixCopy<Tokens>::load(in.x, {chunk * kChunkTokens, step * kStepColumns}, b);
 #pragma unroll
-        for (int step = 0; step < 2; ++step) {
-#pragma unroll
-          for (int band = 0; band < kTile.bands; ++band)
-            mma<kType>(sums_[band][chunk], a[band][step], b[2 * step], b[2 * step + 1]);
-        }
+        for (int band = 0; band < kTile.bands; ++band)
+          mma<kType>(sums_[band][chunk], a[band], b[2 * half], b[2 * half + 1]);
       }
-    });
+      if (step == 0) meanwhile();
+    }
   }
 
   [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int band, int index) const {
@@ -34,6 +38,10 @@ class MmaEngine {
   }
 
  private:
+  // One load serves two chunks where it can. For two steps, ptxas would keep every chunk's in registers at once.
+  static constexpr bool kWide = kTile.token_chunks() > 1;
+  using Tokens = std::conditional_t<kWide, FragmentWideB, FragmentB>;
+
   float sums_[kTile.bands][kTile.token_chunks()][4] = {};
 };
 

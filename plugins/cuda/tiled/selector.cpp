@@ -6,40 +6,49 @@
 
 #include "common/error.h"
 #include "cuda/gemm/refusals.h"
+#include "cuda/gemm/soft_maximum.h"
 
 namespace tw::gpu {
 namespace {
 
-// A rough model in clocks of one SM. Its ratios differ little between architectures.
-constexpr double kDecodeClocks = 150;  // For a band of a slab, as are the next two, but for each token.
-constexpr double kMmaClocks = 7;
+// In clocks of one SM, fitted to the sm_80 plugin's tuned family on an H100. Other cards and families are estimates.
+constexpr double kDecodeClocks = 133;  // For a band of a packed slab.
+constexpr double kDenseClocks = 40;    // In its place.
+constexpr double kMmaClocks = 6;       // The same for each token, as is the next.
 constexpr double kFmaClocks = 80;
-constexpr double kPassClocks = 60;    // Of each warp, for its copies and the barrier.
-constexpr double kHiddenLatency = 2;  // Warps' worth.
-constexpr double kMemoryBytesPerClock = 13;
-constexpr double kCacheBytesPerClock = 32;
-constexpr double kFetchLatency = 1800;
-constexpr double kBlockClocks = 2500;  // To start and to finish.
+constexpr double kTokenClocks = 3.5;     // For a warp to load one token's slab.
+constexpr double kPassClocks = 50;       // Of each warp, for its copies and the barrier.
+constexpr double kHiddenLatency = 0.63;  // Warps' worth.
+constexpr double kMemoryBytesPerClock = 12.1;
+constexpr double kFetchBytesPerClock = 23.1;
+constexpr double kFetchLatency = 930;
+constexpr double kBlockClocks = 2300;  // To start and to finish.
 constexpr int kSystemSharedBytes = 1024;
 
-double estimate_clocks(const Tile& tile, const WeightLayout& weight, int m, const TiledLimits& limits) {
+// Of one warp for one slab.
+double pass_clocks(const Tile& tile) {
+  const bool standard = tile.family == TW_FAMILY_STANDARD;
+  const double weights = tile.dense ? kDenseClocks : kDecodeClocks * (standard ? 3 : 1);
+  const double token = tile.bands * (standard ? kFmaClocks : kMmaClocks) + kTokenClocks;
+  return kPassClocks + tile.bands * weights + tile.tokens * token * tile.columns() / kSlabColumns;
+}
+
+double estimate_clocks(const Tile& tile, const WeightLayout& weight, int m, int batches, const TiledLimits& limits) {
   const int resident = std::min(
       tile.resident, limits.shared_per_processor / (tile.shared_bytes(weight.slab_bytes()) + kSystemSharedBytes));
-  const double blocks = static_cast<double>(ceil_div(weight.n, tile.rows())) * ceil_div(m, tile.tokens);
+  const double blocks = static_cast<double>(ceil_div(weight.n, tile.rows())) * ceil_div(m, tile.tokens) * batches;
   const double own_blocks = std::ceil(blocks / limits.processors);
   const double together = std::min<double>(own_blocks, std::max(resident, 1));
   const double waves = std::ceil(own_blocks / together);
-  const double passes = ceil_div(weight.slabs(), tile.k_warps);
+  const double own_slabs = own_blocks * std::max(weight.slabs(), tile.k_warps);
 
-  const double band = tile.family == TW_FAMILY_STANDARD ? 3 * kDecodeClocks + kFmaClocks * tile.tokens
-                                                        : kDecodeClocks + kMmaClocks * tile.tokens;
-  const double issue = own_blocks * passes * tile.warps() / 4 * (kPassClocks + tile.bands * band + tile.tokens) *
-                       (1 + kHiddenLatency / (together * tile.warps()));
-  const double memory = static_cast<double>(weight.bytes()) / limits.processors / kMemoryBytesPerClock;
-  const double x_bytes = tile.x_bytes() * std::min(1.0, static_cast<double>(m) / tile.tokens);
-  const double cache = own_blocks * passes * (x_bytes + tile.code_bytes()) / kCacheBytesPerClock;
-  const double latency = waves * passes * kFetchLatency / (tile.stages - 1);
-  return waves * kBlockClocks + std::max({issue, memory, cache, latency}) + 0.1 * (issue + cache + latency);
+  const double issue =
+      own_slabs * tile.row_warps / 4 * pass_clocks(tile) * (1 + kHiddenLatency / (together * tile.warps()));
+  const double memory = static_cast<double>(weight.bytes()) * batches / limits.processors / kMemoryBytesPerClock;
+  const int slab_bytes = std::min(m, tile.tokens) * tile.columns() * tile.x_element_bytes() +
+                         tile.rows() * weight.slab_bytes() / kSlabRows;
+  const double latency = waves * ceil_div(weight.slabs(), tile.k_warps) * kFetchLatency / (tile.stages - 1);
+  return waves * kBlockClocks + soft_maximum({issue, memory, own_slabs * slab_bytes / kFetchBytesPerClock, latency});
 }
 
 auto rank_key(const TiledSelection& s) { return std::tuple(s.clocks, s.index); }
@@ -52,31 +61,33 @@ const char* kernel_prefix(int family) {
 }
 
 std::string TiledSelection::name() const {
-  return text(kernel_prefix(tile.family), "_m", tile.tokens, "_n", tile.rows(), "_w", tile.warps(), "_s", tile.stages);
+  return text(kernel_prefix(tile.family), tile.dense ? "_dense" : "", "_m", tile.tokens, "_n", tile.rows(), "_k",
+              tile.k_warps * tile.columns(), "_w", tile.warps(), "_s", tile.stages);
 }
 
 TiledSelector::TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits)
-    : weight_(spec.weight), limits_(limits) {
+    : weight_(spec.weight), batches_(spec.batches), limits_(limits) {
   for (int index = 0; index < std::ssize(tiles); ++index) {
     const Tile& tile = tiles[index];
-    if (tile.family != family || (spec.batch_invariant && tile.k_warps > 1)) continue;
+    if (tile.family != family || tile.dense != weight_.dense || (spec.batch_invariant && tile.k_warps > 1)) continue;
     const TiledSelection choice{index, tile};
-    if (spec.kernel == nullptr || (choice.name() == spec.kernel && evaluate(choice, weight_, 1)))
+    if (spec.kernel == nullptr || (choice.name() == spec.kernel && evaluate(choice, weight_, 1, 1)))
       choices_.push_back(choice);
   }
   if (choices_.empty()) refuse_named_kernel(spec.kernel);
 }
 
-std::optional<TiledSelection> TiledSelector::evaluate(TiledSelection choice, const WeightLayout& weight, int m) const {
+std::optional<TiledSelection> TiledSelector::evaluate(TiledSelection choice, const WeightLayout& weight, int m,
+                                                      int batches) const {
   if (choice.tile.shared_bytes(weight.slab_bytes()) > limits_.shared_per_block) return std::nullopt;
-  choice.clocks = estimate_clocks(choice.tile, weight, m, limits_);
+  choice.clocks = estimate_clocks(choice.tile, weight, m, batches, limits_);
   return choice;
 }
 
-TiledSelection TiledSelector::best(const WeightLayout& weight, int m) const {
+TiledSelection TiledSelector::best(const WeightLayout& weight, int m, int batches) const {
   std::optional<TiledSelection> found;
   for (const TiledSelection& choice : choices_) {
-    const std::optional<TiledSelection> candidate = evaluate(choice, weight, m);
+    const std::optional<TiledSelection> candidate = evaluate(choice, weight, m, batches);
     if (candidate && (!found || rank_key(*candidate) < rank_key(*found))) found = candidate;
   }
   if (!found) refuse_unplanned_weight();
@@ -86,7 +97,8 @@ TiledSelection TiledSelector::best(const WeightLayout& weight, int m) const {
 std::vector<TiledSelection> TiledSelector::ranked(int m) const {
   std::vector<TiledSelection> all;
   for (const TiledSelection& choice : choices_) {
-    if (const std::optional<TiledSelection> candidate = evaluate(choice, weight_, m)) all.push_back(*candidate);
+    if (const std::optional<TiledSelection> candidate = evaluate(choice, weight_, m, batches_))
+      all.push_back(*candidate);
   }
   std::ranges::sort(all, {}, rank_key);
   return all;

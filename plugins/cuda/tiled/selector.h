@@ -34,15 +34,17 @@ class TiledSelector {
   TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits);
 
   // Allocates nothing. The weight need not be the planned one.
-  [[nodiscard]] TiledSelection best(const WeightLayout& weight, int m) const;
+  [[nodiscard]] TiledSelection best(const WeightLayout& weight, int m, int batches) const;
   // Every kernel that can serve the planned weight, the best first.
   [[nodiscard]] std::vector<TiledSelection> ranked(int m) const;
   [[nodiscard]] const std::vector<TiledSelection>& choices() const { return choices_; }
 
  private:
-  [[nodiscard]] std::optional<TiledSelection> evaluate(TiledSelection choice, const WeightLayout& weight, int m) const;
+  [[nodiscard]] std::optional<TiledSelection> evaluate(TiledSelection choice, const WeightLayout& weight, int m,
+                                                       int batches) const;
 
   WeightLayout weight_;
+  int batches_;
   TiledLimits limits_;
   std::vector<TiledSelection> choices_;
 };

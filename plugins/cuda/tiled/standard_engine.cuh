@@ -1,25 +1,33 @@
-// The standard family: FP32 multiply-adds. A thread keeps the codes that an MMA would give it, so it sums a quarter
+// The standard family: FP32 multiply-adds. A thread keeps the weights that an MMA would give it, so it sums a quarter
 // of K for its rows, and four threads add up at the end.
 #pragma once
 
 #include "cuda/mma/decode.cuh"
 #include "cuda/mma/fragment_layout.h"
-#include "cuda/tiled/stages.cuh"
+#include "cuda/tiled/dense_feed.cuh"
 
 namespace tw::gpu {
 
-template <Tile kTile>
+template <Tile kTile, FloatType kType>
 class StandardEngine {
  public:
   __device__ __forceinline__ explicit StandardEngine(uint8_t* /*scratch*/) {}
 
-  template <typename Variant>
-  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in) {
+  template <typename Variant, typename Meanwhile>
+  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
+                                           const Meanwhile& meanwhile) {
+    meanwhile();
 #pragma unroll 1
-    for (int step = 0; step < kSlabColumns / kStepColumns; ++step) {
+    for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
       float2 weights[kTile.bands][4];
 #pragma unroll
-      for (int band = 0; band < kTile.bands; ++band) decode(p, in, band, step, weights[band]);
+      for (int band = 0; band < kTile.bands; ++band) {
+        if constexpr (kTile.dense) {
+          widen(dense_band<kType>(in.bands, band), step, weights[band]);
+        } else {
+          decode(p, in, band, step, weights[band]);
+        }
+      }
 #pragma unroll
       for (int i = 0; i < 2 * kTile.tokens; ++i) {
         const int half = i / kTile.tokens;
@@ -49,12 +57,20 @@ class StandardEngine {
   }
 
  private:
+  __device__ __forceinline__ static void widen(DenseBand<kType> band, int step, float2 (&weights)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const void* pair = band.address(FragmentA::coord(lane_index(), i), {0, step * kStepColumns});
+      weights[i] = load_float_pair(pair, 0, kType);
+    }
+  }
+
   __device__ __forceinline__ static void decode(const TiledParams& p, const WarpOperands<kTile>& in, int band, int step,
                                                 float2 (&weights)[4]) {
     Decoder<FloatType::kF16, DecodeMath::kFloat> decoder;
     decoder.load(p.decode, in.slab, {p.decode, (in.first_band + band) * kBandRows / 2 + lane_index() / 4},
                  (step * kStepColumns >> p.decode.span_shift) * (kSlabRows / 2));
-    const BandTile tile{reinterpret_cast<const uint32_t*>(in.codes + band * BandTile::kBytes)};
+    const BandTile tile{reinterpret_cast<const uint32_t*>(in.bands + band * BandTile::kBytes)};
     const uint32_t* words = tile.address(BandCopy::coord(lane_index(), 0, {step / kPanelSteps, 0}));
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

@@ -8,6 +8,9 @@
 
 namespace tw::gpu {
 
+// Bytes after each row in shared memory, which spread a column over the banks. WMMA cannot read a swizzled tile.
+inline constexpr int kRowPadding = 16;
+
 // A warp multiplies `bands` bands of one slab by all the tile's tokens, in each stage.
 struct Tile {
   int family;
@@ -17,24 +20,31 @@ struct Tile {
   int k_warps = 1;
   int stages = 2;
   int resident = 1;  // Thread blocks whose registers fit on one SM.
+  bool dense = false;
 
   [[nodiscard]] TW_HOST_DEVICE constexpr int warps() const { return row_warps * k_warps; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const { return warps() * 32; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int rows() const { return row_warps * bands * kBandRows; }
-  [[nodiscard]] TW_HOST_DEVICE constexpr int slabs() const {
-    return ceil_div(rows(), kSlabRows) * k_warps;
-  }  // Of a stage.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int columns() const { return slab_columns(dense); }
+  // The most that it touches.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int row_blocks() const {
+    const bool aligned = rows() % kSlabRows == 0 || kSlabRows % rows() == 0;
+    return ceil_div(rows() + (aligned ? 0 : kSlabRows - bands * kBandRows), kSlabRows);
+  }
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
+  // Whether it has enough MMAs to issue its copies between them, not before.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool interleaves() const { return tokens >= 64; }
 
-  // Shared memory holds the warps' scratch, then stages of x, codes and parameters. The sums reuse the stages.
+  // Shared memory holds the warps' scratch, then stages of x, bands and parameters. The sums reuse the stages.
   [[nodiscard]] TW_HOST_DEVICE constexpr int scratch_bytes() const { return family == TW_FAMILY_WMMA ? 1280 : 0; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_element_bytes() const { return family == TW_FAMILY_STANDARD ? 4 : 2; }
-  // 16 bytes of padding spread a column over the banks. WMMA cannot read a swizzled tile.
-  [[nodiscard]] TW_HOST_DEVICE constexpr int x_pitch() const { return k_warps * kSlabColumns + 16 / x_element_bytes(); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_pitch() const {
+    return k_warps * columns() + kRowPadding / x_element_bytes();
+  }
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_bytes() const { return tokens * x_pitch() * x_element_bytes(); }
-  [[nodiscard]] TW_HOST_DEVICE constexpr int code_bytes() const { return warps() * bands * BandTile::kBytes; }
-  [[nodiscard]] TW_HOST_DEVICE constexpr int stage_bytes(int slab_bytes) const {
-    return x_bytes() + code_bytes() + slabs() * (slab_bytes - kSlabCodeBytes);
+  [[nodiscard]] constexpr int stage_bytes(int slab_bytes) const {
+    if (dense) return x_bytes() + warps() * bands * kBandRows * (slab_bytes / kSlabRows + kRowPadding);
+    return x_bytes() + warps() * bands * BandTile::kBytes + k_warps * row_blocks() * (slab_bytes - kSlabCodeBytes);
   }
   [[nodiscard]] constexpr int shared_bytes(int slab_bytes) const {
     const int ring = stages * stage_bytes(slab_bytes);
@@ -43,7 +53,7 @@ struct Tile {
   }
 };
 
-// A tile's kernels, by the FloatType in which they read x; null where there is none.
+// A tile's kernels, by the FloatType in which they read a dense weight, or else x; null where there is none.
 struct TileEntry {
   Tile tile;
   const void* kernels[3];
@@ -63,16 +73,20 @@ struct Architecture {
 inline constexpr int kUsualSlabBytes = 4736;    // Groups of 32, with 16-bit scales and integer zeros.
 inline constexpr int kLargestSlabBytes = 8448;  // Groups of 16, with everything in FP32.
 
+constexpr int dense_slab_bytes(const Tile& tile) { return kSlabRows * kPanelColumns * tile.x_element_bytes(); }
+
 // Every tile fits for the usual weights. For any weight, each family has one that fits and keeps K whole.
 template <size_t kCount>
 constexpr bool fits(const Tile (&tiles)[kCount], const Architecture& architecture) {
   unsigned served = 0;
   unsigned wanted = 0;
   for (const Tile& tile : tiles) {
-    if (tile.shared_bytes(kUsualSlabBytes) > architecture.shared_per_block) return false;
-    wanted |= 1U << tile.family;
-    if (tile.k_warps == 1 && tile.shared_bytes(kLargestSlabBytes) <= architecture.least_shared_per_block)
-      served |= 1U << tile.family;
+    const int usual = tile.shared_bytes(tile.dense ? dense_slab_bytes(tile) : kUsualSlabBytes);
+    const int largest = tile.dense ? usual : tile.shared_bytes(kLargestSlabBytes);
+    if (usual > architecture.shared_per_block || (tile.dense && kPieceRows % tile.rows() != 0)) return false;
+    wanted |= 3U << 2 * tile.family;
+    if (tile.k_warps == 1 && largest <= architecture.least_shared_per_block)
+      served |= (tile.dense ? 2U : 1U) << 2 * tile.family;
   }
   return served == wanted;
 }

@@ -6,6 +6,16 @@
 namespace tw::gpu {
 namespace {
 
+TiledRows rows_of(const Operand& operand, int rows_in_a_step) {
+  return {.data = operand.matrix.data,
+          .batch_bytes = operand.matrix.batch_bytes,
+          .stride = static_cast<int32_t>(operand.matrix.row_stride * rows_in_a_step),
+          .rows = operand.rows,
+          .columns = operand.columns,
+          .first = operand.first,
+          .factors = operand.factors};
+}
+
 class TiledGemm final : public Gemm {
  public:
   TiledGemm(const GpuDevice& device, const TiledLimits& limits, std::span<const TileEntry> entries,
@@ -14,9 +24,10 @@ class TiledGemm final : public Gemm {
         rounding_(device.weight_rounding(spec.compute)),
         selector_(spec, family, tiles_of(entries), limits),
         kernels_(entries.size()) {
+    const FloatType type = spec.weight.dense ? spec.weight.param_type : x_type();
     for (const TiledSelection& choice : selector_.choices()) {
       kernels_[choice.index] =
-          Kernel(device, entries[choice.index].kernels[static_cast<int>(x_type())], limits.shared_per_block);
+          Kernel(device, entries[choice.index].kernels[static_cast<int>(type)], limits.shared_per_block);
     }
   }
 
@@ -26,10 +37,10 @@ class TiledGemm final : public Gemm {
   }
   [[nodiscard]] bool can_overlap() const override { return false; }
 
-  [[nodiscard]] bool reads_in_place(const Activations& x) const override {
-    constexpr int64_t kMaxStride = 1 << 23;  // A tile's offsets have 32 bits.
+  [[nodiscard]] bool reads_in_place(const Operand& x) const override {
+    constexpr int64_t kMaxStride = 1 << 22;  // A tile's offsets have 32 bits.
     return x.matrix.vectorizable && std::abs(x.matrix.row_stride) <= kMaxStride &&
-           x.columns * size_of(x_type()) % 16 == 0 && x.lead == 0;
+           x.columns * size_of(x.matrix.type) % 16 == 0 && x.lead == 0;
   }
 
   [[nodiscard]] std::vector<std::string> kernel_names(int m) const override {
@@ -38,33 +49,32 @@ class TiledGemm final : public Gemm {
     return names;
   }
 
-  void multiply(const LinearCall& call, const Activations& x, bool /*overlap*/) const override {
-    const WeightLayout& weight = call.weight;
-    const TiledSelection choice = selector_.best(weight, x.rows);
+  void multiply(const Piece& piece) const override {
+    const WeightLayout& weight = piece.weight;
+    const Operand& dense = piece.dense;
+    const TiledSelection choice = selector_.best(weight, piece.x.rows, piece.batches);
     const Tile& tile = choice.tile;
-    TiledParams params{.x = x.matrix.data,
-                       .x_row_stride = static_cast<int32_t>(x.matrix.row_stride),
-                       .x_rows = x.rows,
-                       .x_columns = x.columns,
-                       .packed = call.packed,
+    TiledParams params{.x = rows_of(piece.x, 1),
+                       .packed = piece.packed,
                        .block_bytes = weight.block_bytes(),
                        .slab_bytes = weight.slab_bytes(),
                        .slabs = weight.slabs(),
                        .row_blocks = weight.row_blocks(),
-                       .token_tiles = ceil_div(x.rows, tile.tokens),
+                       .token_tiles = ceil_div(piece.x.rows, tile.tokens),
                        .stage_bytes = tile.stage_bytes(weight.slab_bytes()),
-                       .first_token = x.first_token,
                        .rounding = rounding_,
-                       .plain = is_plain(call.epilogue, x_type()),
-                       .row_factors = x.row_factors,
+                       .plain = piece.epilogue.is_plain(x_type()),
                        .decode = plan_decode(weight, rounding_),
-                       .epilogue = call.epilogue};
-    params.epilogue.rows = x.first_token + x.rows;
+                       .dense = rows_of(dense, dense.in_halves ? 1 : 2),
+                       .second_row = dense.matrix.row_stride * (dense.in_halves ? dense.rows / 2 : 1),
+                       .epilogue = piece.epilogue};
+    if (piece.x.factors.data != nullptr) std::swap(params.weight_factor, params.decode.inverse_range_factor);
     // The limit on M x N keeps the grid below 2^31.
     kernels_[choice.index].launch({.grid_x = params.token_tiles * ceil_div(weight.n, tile.rows()),
+                                   .grid_z = piece.batches,
                                    .threads = tile.threads(),
                                    .shared_bytes = tile.shared_bytes(weight.slab_bytes()),
-                                   .stream = call.stream},
+                                   .stream = piece.stream},
                                   &params);
   }
 

@@ -1,9 +1,9 @@
-// The wmma family. Its fragments' layout is not public, so weights and sums pass through a warp's scratch memory.
+// The wmma family. Its fragments' layout is not public, so decoded weights and sums pass through a warp's scratch
+// memory.
 #pragma once
 
 #include <mma.h>
 
-#include "cuda/copy/matrix_copy.cuh"
 #include "cuda/tiled/engine.cuh"
 
 namespace tw::gpu {
@@ -19,12 +19,21 @@ class WmmaEngine {
     }
   }
 
-  template <typename Variant>
-  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in) {
-    decode_steps<kTile, kType, Variant>(p.decode, in, [&](int column, const auto& a) TW_INLINE_LAMBDA {
+  template <typename Variant, typename Meanwhile>
+  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
+                                           const Meanwhile& meanwhile) {
+    [[maybe_unused]] WeightFragments<kTile, kType, Variant> fragments(p, in);
+#pragma unroll
+    for (int column = 0; column < kTile.columns(); column += 2 * kSize) {
       Weights weights[kTile.bands][2];
 #pragma unroll
-      for (int band = 0; band < kTile.bands; ++band) convert(a[band], weights[band]);
+      for (int band = 0; band < kTile.bands; ++band) {
+        if constexpr (kTile.dense) {
+          load_weights(dense_band<kType>(in.bands, band), column, weights[band]);
+        } else {
+          load_weights(decode(fragments, band, column / kSize), 0, weights[band]);
+        }
+      }
 #pragma unroll
       for (int i = 0; i < 2 * kFragments; ++i) {
         const int step = i / kFragments;
@@ -37,7 +46,8 @@ class WmmaEngine {
           nvcuda::wmma::mma_sync(sums_[band][fragment], weights[band][step], tokens, sums_[band][fragment]);
         }
       }
-    });
+      if (column == 0) meanwhile();
+    }
   }
 
   // For each index in turn.
@@ -72,15 +82,26 @@ class WmmaEngine {
     return reinterpret_cast<const Element*>(bits);
   }
 
-  __device__ __forceinline__ void convert(const uint32_t (&a)[2][4], Weights (&weights)[2]) const {
+  // Two steps, into the scratch memory.
+  template <typename Fragments>
+  __device__ __forceinline__ WeightTile decode(Fragments& fragments, int band, int first_step) const {
     const WeightTile tile{reinterpret_cast<uint16_t*>(scratch_)};
+    uint32_t a[2][4];
+#pragma unroll
+    for (int step = 0; step < 2; ++step) fragments.load(band, first_step + step, a[step]);
     __syncwarp();
 #pragma unroll
     for (int step = 0; step < 2; ++step) MatrixCopy<FragmentA>::store(tile, {0, step * kSize}, a[step]);
     __syncwarp();
+    return tile;
+  }
+
+  template <typename Band>
+  __device__ __forceinline__ static void load_weights(Band band, int column, Weights (&weights)[2]) {
 #pragma unroll
     for (int step = 0; step < 2; ++step) {
-      nvcuda::wmma::load_matrix_sync(weights[step], as_elements(tile.address({0, step * kSize})), WeightTile::kColumns);
+      nvcuda::wmma::load_matrix_sync(weights[step], as_elements(band.address({0, column + step * kSize})),
+                                     Band::kColumns);
     }
   }
 

@@ -37,7 +37,7 @@ void run_bench(std::span<const std::string> arguments) {
       if (op.kind == Op::Kind::kImport) {
         time_import(*station, op, layer, report);
       } else {
-        time_linear(*station, op, layer, options, report);
+        time_linear(*station, op, options.cases(op, layer), options, report);
       }
     }
   }

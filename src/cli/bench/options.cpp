@@ -14,18 +14,32 @@ namespace tw::cli {
 namespace {
 
 constexpr Op kOps[] = {
-    {.name = "cublas_fp16", .summary = "the baseline: cuBLASLt on dense FP16 weights", .kind = Op::Kind::kBaseline},
+    {.name = "cublas_fp16",
+     .summary = "the baseline: cuBLASLt on dense FP16 weights",
+     .kind = Op::Kind::kBaseline,
+     .dense = true},
     {.name = "w4a16", .summary = "FP16, groups of 128, zero point 8"},
-    {.name = "w4a16_overlap", .summary = "the same with TW_LAUNCH_OVERLAP", .overlap = true},
+    {.name = "w4a16_overlap", .summary = "the same with TW_LAUNCH_OVERLAP", .usual_rows = "1,16", .overlap = true},
     {.name = "w4a16_general",
      .summary = "BF16, groups of 32, asymmetric zeros",
+     .usual_rows = "1,16,1024",
      .type = FloatType::kBf16,
      .group_size = 32,
      .asymmetric = true},
-    {.name = "w4a16_fused", .summary = "w4a16 with bias, GELU (tanh) and a residual", .fused = true},
-    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .plugin = "sm_80"},
-    {.name = "wmma", .summary = "w4a16 on the wmma family", .family = TW_FAMILY_WMMA},
-    {.name = "standard", .summary = "w4a16 without tensor cores", .family = TW_FAMILY_STANDARD},
+    {.name = "w4a16_fused",
+     .summary = "w4a16 with bias, GELU (tanh) and a residual",
+     .usual_rows = "1,4096",
+     .fused = true},
+    {.name = "dense", .summary = "dense FP16 weights", .dense = true},
+    {.name = "dense_fused",
+     .summary = "the same with bias, GELU (tanh), dropout 0.1 and a residual",
+     .usual_rows = "4096",
+     .dense = true,
+     .fused = true,
+     .dropout = 0.1F},
+    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .usual_rows = "1,16,1024", .plugin = "sm_80"},
+    {.name = "wmma", .summary = "w4a16 on the wmma family", .usual_rows = "1024", .family = TW_FAMILY_WMMA},
+    {.name = "standard", .summary = "w4a16 without tensor cores", .usual_rows = "1024", .family = TW_FAMILY_STANDARD},
     {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
 };
 
@@ -83,14 +97,17 @@ std::string take_value(std::span<const std::string> arguments, size_t& i) {
 }
 
 std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
-  if (!on_gpu && names.contains(kOps[0].name)) throw UsageError(text("--op ", kOps[0].name, " needs a GPU"));
-  const bool all = names.empty();
+  for (const char* name : {kOps[0].name, "all"}) {
+    if (!on_gpu && names.contains(name)) throw UsageError(text("--op ", name, " needs a GPU"));
+  }
+  const bool usual = names.empty();
+  const bool all = names.erase("all") != 0;
   std::vector<Op> ops;
   for (const Op& op : kOps) {
     const bool named = names.erase(op.name) != 0;
     const bool by_default = op.family == TW_FAMILY_DEFAULT && op.plugin == nullptr &&
                             (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
-    if (named || (all && by_default)) ops.push_back(op);
+    if (named || all || (usual && by_default)) ops.push_back(op);
   }
   if (!names.empty()) throw UsageError(text("there is no op \"", *names.begin(), "\""));
   if (on_gpu && ops.front().kind == Op::Kind::kLinear) ops.insert(ops.begin(), kOps[0]);
@@ -103,14 +120,22 @@ std::string bench_usage() {
   std::string usage =
       "Options of tw bench, which runs on the default device (TW_PLUGIN=cpu picks the CPU):\n"
       "  --shape LIST   cases such as 16x4096x4096 (MxNxK), or 16 for that M on the Llama-3 layers\n"
-      "                 (default: 1,16,64,128,256,1024,4096; on a CPU 1,16,256 and two layers)\n"
+      "                 (default: for each op some of 1,16,64,128,256,1024,4096; on a CPU 1,16,256, two layers)\n"
       "  --csv FILE     also writes the times there, as op,case,us\n"
       "  --kernels N    times the N best candidates of each case, by name\n"
       "  --idle FACTOR  scales the pause that lets a GPU cool before each case (default: 1)\n"
-      "  --op LIST      some of these (default: all on the default plugin and family); a GPU adds the baseline\n";
+      "  --op LIST      all, or some of these (default: those on the default plugin and family); a GPU adds the "
+      "first\n";
   for (const Op& op : kOps)
     usage += text("      ", op.name, std::string(15 - std::strlen(op.name), ' '), op.summary, "\n");
   return usage;
+}
+
+LayerShape BenchOptions::cases(const Op& op, LayerShape layer) const {
+  if (!usual_rows) return layer;
+  layer.rows.clear();
+  for (const std::string& m : split(op.usual_rows, ',')) layer.rows.push_back(std::stoll(m));
+  return layer;
 }
 
 BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) {
@@ -134,7 +159,8 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
     }
   }
   if (options.layers.empty()) {
-    for (const std::string& m : split(on_gpu ? "1,16,64,128,256,1024,4096" : "1,16,256", ',')) {
+    options.usual_rows = on_gpu;
+    for (const std::string& m : split(on_gpu ? Op{}.usual_rows : "1,16,256", ',')) {
       add_shape(options.layers, m, on_gpu);
     }
   }

@@ -15,14 +15,17 @@ struct Op {
 
   const char* name;
   const char* summary;
-  const char* plugin = nullptr;  // If not the default.
-  int32_t family = 0;            // TW_FAMILY_*
+  const char* usual_rows = "1,16,64,128,256,1024,4096";  // Each M that is timed on a GPU, unless shapes are given.
+  const char* plugin = nullptr;                          // If not the default.
+  int32_t family = 0;                                    // TW_FAMILY_*
   Kind kind = Kind::kLinear;
   FloatType type = FloatType::kF16;  // Of x, y and the scales.
   int16_t group_size = 128;
   bool asymmetric = false;
   bool overlap = false;
+  bool dense = false;
   bool fused = false;  // Bias, GELU (tanh) and a residual.
+  float dropout = 0;
 };
 
 struct LayerShape {
@@ -37,6 +40,10 @@ struct BenchOptions {
   std::string csv;
   int64_t kernels = 0;  // If above 0, so many of the best candidates are timed by name.
   double idle = 1;
+  bool usual_rows = false;
+
+  // The layer with those of its rows that this op is timed for.
+  [[nodiscard]] LayerShape cases(const Op& op, LayerShape layer) const;
 };
 
 // The defaults depend on the device.

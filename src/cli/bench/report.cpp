@@ -40,7 +40,8 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
     if (!existed) std::filesystem::remove(csv_path_);
   }
   for (const Op& op : options.ops) {
-    for (const LayerShape& layer : options.layers) cases_ += op.kind == Op::Kind::kImport ? 1 : layer.rows.size();
+    for (const LayerShape& layer : options.layers)
+      cases_ += op.kind == Op::Kind::kImport ? 1 : options.cases(op, layer).rows.size();
   }
   const tw_device_info device = tilewright::info(station.device());
   const tw_context_info context = tilewright::info(station.context());

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "common/error.h"
+#include "common/philox.h"
 
 namespace tw::cli {
 namespace {
@@ -14,6 +15,7 @@ using tilewright::sized;
 
 constexpr int kCheckedRows = 4;
 constexpr int kCheckedColumns = 16;
+constexpr uint64_t kRng[2] = {2024, 7};  // Dropout's seed and offset.
 
 // Heavy work makes a GPU lower its clock, which would carry into the next case.
 double idle_seconds(int64_t m) {
@@ -44,8 +46,12 @@ class Workload::LinearCase {
         x_(tensor(owner.x_.data(), {m, owner.k_})),
         y_(tensor(owner.y_.get(), {m, owner.n_})),
         bias_(tensor(owner.addends_ ? owner.addends_->data() : nullptr, {owner.n_})),
-        residual_(tensor(bias_.get()->data, {m, owner.n_})) {
-    const auto epilogue = sized<tw_epilogue_attrs>({.activation = TW_ACTIVATION_GELU_TANH});
+        residual_(tensor(bias_.get()->data, {m, owner.n_})),
+        rng_(kRng, tilewright::kCpu, tilewright::kInt64, {2}) {
+    for (int copy = 0; owner.op_.dense && copy < owner.copies_; ++copy)
+      dense_.push_back(tensor(owner.dense_copy(copy), {owner.n_, owner.k_}));
+    const auto epilogue =
+        sized<tw_epilogue_attrs>({.activation = TW_ACTIVATION_GELU_TANH, .dropout = owner.op_.dropout});
     const auto attrs = sized<tw_linear_attrs>({.family = owner.op_.family,
                                                .epilogue = owner.op_.fused ? &epilogue : nullptr,
                                                .kernel = kernel.empty() ? nullptr : kernel.c_str()});
@@ -72,10 +78,12 @@ class Workload::LinearCase {
   [[nodiscard]] tw_linear_tensors tensors(int copy) const {
     const bool fused = owner_.op_.fused;
     return sized<tw_linear_tensors>({.x = x_.get(),
-                                     .weight = owner_.weights_[copy].get(),
+                                     .weight = dense_.empty() ? owner_.weights_[copy].get() : nullptr,
+                                     .dense_weight = dense_.empty() ? nullptr : dense_[copy].get(),
                                      .y = y_.get(),
                                      .bias = fused ? bias_.get() : nullptr,
-                                     .residual = fused ? residual_.get() : nullptr});
+                                     .residual = fused ? residual_.get() : nullptr,
+                                     .rng = rng_.get()});
   }
 
   const Workload& owner_;
@@ -83,6 +91,8 @@ class Workload::LinearCase {
   tilewright::Tensor y_;
   tilewright::Tensor bias_;
   tilewright::Tensor residual_;
+  tilewright::Tensor rng_;
+  std::vector<tilewright::Tensor> dense_;
   tilewright::Plan plan_;
   tilewright::Memory workspace_;
 };
@@ -96,7 +106,7 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
       x_(station, layer.rows.back() * k_, op.type, 1),
       y_(tilewright::allocate(station.context(), layer.rows.back() * n_ * sizeof(uint16_t))) {
   if (op.fused) addends_.emplace(station, layer.rows.back() * n_, op.type, 1);
-  if (op.kind == Op::Kind::kBaseline) {
+  if (op.dense) {
     dense_pitch_ = round_up<int64_t>(n_ * k_, 128);
     copies_ = station.copies(dense_pitch_ * sizeof(uint16_t));
     dense_.emplace(station, copies_ * dense_pitch_, op.type, 1 / std::sqrt(k_));
@@ -104,7 +114,7 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
   }
   const RandomCheckpoint& checkpoint = checkpoint_.emplace(op, n_, k_);
   weights_.push_back(checkpoint.import(station));
-  copies_ = station.copies(tilewright::info(weights_.front().get()).memory_size);
+  copies_ = station.copies(weight_bytes());
   while (std::ssize(weights_) < copies_) weights_.push_back(checkpoint.import(station));
 }
 
@@ -123,7 +133,19 @@ double Workload::expected(int64_t row, int64_t column) const {
     if (dense_) sum += x_.at(row * k_ + i) * dense_->at((copies_ - 1) * dense_pitch_ + column * k_ + i);
     if (checkpoint_) sum += x_.at(row * k_ + i) * checkpoint_->at(column, i);
   }
-  return addends_ ? gelu_tanh(sum + addends_->at(column)) + addends_->at(row * n_ + column) : sum;
+  if (!addends_) return sum;
+  const int64_t index = row * n_ + column;
+  const auto threshold = static_cast<uint32_t>(std::lround(op_.dropout * 65536.0));
+  const bool kept = threshold == 0 || (keep_bits(kRng[0], kRng[1], index, threshold) & 1) != 0;
+  return (kept ? gelu_tanh(sum + addends_->at(column)) / (1 - op_.dropout) : 0) + addends_->at(index);
+}
+
+const void* Workload::dense_copy(int copy) const {
+  return dense_ ? static_cast<const uint16_t*>(dense_->data()) + copy * dense_pitch_ : nullptr;
+}
+
+uint64_t Workload::weight_bytes() const {
+  return op_.dense ? n_ * k_ * sizeof(uint16_t) : tilewright::info(weights_.front().get()).memory_size;
 }
 
 double Workload::time_and_check(int64_t m, const Call& call) {
@@ -149,20 +171,18 @@ double Workload::time_and_check(int64_t m, const Call& call) {
 }
 
 Measurement Workload::measure(int64_t m, const std::string& kernel) {
-  const auto floor = [&](uint64_t weight_bytes) {
-    return station_.floor(static_cast<double>(weight_bytes + m * (k_ + n_ * (op_.fused ? 2 : 1)) * sizeof(uint16_t)),
-                          2 * static_cast<double>(m * n_ * k_), op_.overlap);
-  };
-  if (dense_) {
+  const uint64_t bytes = weight_bytes() + m * (k_ + n_ * (op_.fused ? 2 : 1)) * sizeof(uint16_t);
+  const std::optional<double> floor =
+      station_.floor(static_cast<double>(bytes), 2 * static_cast<double>(m * n_ * k_), op_.overlap);
+  if (op_.kind == Op::Kind::kBaseline) {
     const auto baseline = station_.prepare_baseline({m, n_, k_, x_.data(), y_.get()});
-    const auto* weights = static_cast<const uint16_t*>(dense_->data());
-    const Call call = [&](int copy) { baseline(weights + copy * dense_pitch_); };
+    const Call call = [&](int copy) { baseline(dense_copy(copy)); };
     call(0);  // cuBLAS loads its kernel in the first call.
-    return {time_and_check(m, call), floor(n_ * k_ * sizeof(uint16_t)), ""};
+    return {time_and_check(m, call), floor, ""};
   }
   const LinearCase linear(*this, m, kernel);
-  return {time_and_check(m, [&](int copy) { linear.run(copy); }),
-          floor(tilewright::info(weights_.front().get()).memory_size), tilewright::kernel_info(linear.plan(), m).name};
+  return {time_and_check(m, [&](int copy) { linear.run(copy); }), floor,
+          tilewright::kernel_info(linear.plan(), m).name};
 }
 
 }  // namespace tw::cli

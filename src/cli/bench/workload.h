@@ -24,6 +24,8 @@ class Workload {
   class LinearCase;
 
   [[nodiscard]] double expected(int64_t row, int64_t column) const;
+  [[nodiscard]] const void* dense_copy(int copy) const;
+  [[nodiscard]] uint64_t weight_bytes() const;
   double time_and_check(int64_t m, const Call& call);
 
   Station& station_;
@@ -36,7 +38,7 @@ class Workload {
   std::optional<RandomArray> addends_;  // The residual, whose first row is the bias too.
   std::optional<RandomCheckpoint> checkpoint_;
   std::vector<tilewright::Weight> weights_;
-  std::optional<RandomArray> dense_;  // The baseline's copies, one after another.
+  std::optional<RandomArray> dense_;  // A dense weight's copies, one after another.
   int64_t dense_pitch_ = 0;
   int copies_ = 0;
 };

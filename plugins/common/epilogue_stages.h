@@ -1,0 +1,175 @@
+// The epilogue's stages, a functor each. They work on eight neighbouring columns.
+#pragma once
+
+#include "common/activations.h"
+#include "common/epilogue.h"
+#include "common/philox.h"
+
+namespace tw {
+
+struct Columns {
+  int first;
+  int count;  // Below 8 at the end of a row.
+};
+
+// What the stages work on at once. Each stage branches once for all its rows, and reads what every row shares once,
+// when it is made.
+template <int kRows>
+struct Strip {
+  int rows[kRows];
+  Octet values[kRows];
+
+  // Replaces each value by `function(value, its row in the strip, its column)`.
+  template <typename Function>
+  TW_HOST_DEVICE void transform(const Function& function) {
+    TW_UNROLL
+    for (int i = 0; i < kRows * kOctet; ++i) {
+      float& value = values[i / kOctet].at[i % kOctet];
+      value = function(value, i / kOctet, i % kOctet);
+    }
+  }
+};
+
+class AddBias {
+ public:
+  AddBias() = default;
+  TW_HOST_DEVICE AddBias(const Epilogue& e, Columns at) {
+    if (e.bias.data == nullptr || e.bias.row_stride != 0) return;
+    const auto of_head = [&](int i) {
+      return load_float(e.bias.data, (at.first + i) / e.head_size * e.bias.column_stride, e.bias.type);
+    };
+    bias_ = e.head_size > 1 ? gather_octet(at.count, of_head) : load_octet(e.bias, 0, at.first, at.count);
+  }
+
+  template <int kRows>
+  TW_HOST_DEVICE void operator()(const Epilogue& e, Strip<kRows>& v) const {
+    v.transform([&](float value, int /*row*/, int column) { return value + bias_.at[column]; });
+    if (e.bias.row_stride == 0) return;
+    v.transform([&](float value, int row, int /*column*/) {
+      return value + load_float(e.bias.data, v.rows[row] * e.bias.row_stride, e.bias.type);
+    });
+  }
+
+ private:
+  Octet bias_{};
+};
+
+struct Activate {
+  template <int kRows>
+  TW_HOST_DEVICE void operator()(const Epilogue& e, Strip<kRows>& v) const {
+    if (e.activation == TW_ACTIVATION_NONE) return;
+    visit_activation(e.activation, e.leaky_slope, [&](auto function) TW_INLINE_LAMBDA {
+      v.transform([&](float value, int /*row*/, int /*column*/) { return function(value); });
+    });
+  }
+};
+
+// Draws dropout's decisions. `kAligned` promises that each index is a multiple of 8.
+template <bool kAligned>
+class Dice {
+ public:
+  TW_HOST_DEVICE explicit Dice(const Epilogue& e) : seed_(e.seed.get()), offset_(e.offset.get()) {}
+
+  // Bit i tells whether `column` + i is kept.
+  [[nodiscard]] TW_HOST_DEVICE uint32_t draw(const Epilogue& e, int row, int column) const {
+    const uint64_t index = e.first_element + static_cast<uint64_t>(row) * e.columns + column;
+    return keep_bits(seed_, offset_, kAligned ? index / kOctet * kOctet : index, e.drop_threshold);
+  }
+
+  // A byte for each row.
+  template <int kRows>
+  TW_HOST_DEVICE uint32_t operator()(const Epilogue& e, const int (&rows)[kRows], int column) const {
+    uint32_t bits = 0;
+    TW_UNROLL
+    for (int i = 0; i < kRows; ++i) bits |= draw(e, rows[i], column) << (i * kOctet);
+    return bits;
+  }
+
+ private:
+  uint64_t seed_;
+  uint64_t offset_;
+};
+
+// Only zeroes: `Blend` scales what is kept.
+class Drop {
+ public:
+  template <int kRows, typename Keeps>
+  TW_HOST_DEVICE void operator()(const Epilogue& e, Columns at, const Keeps& keeps, Strip<kRows>& v) const {
+    static_assert(kRows <= 4);
+    uint32_t bits = ~0U;
+    if (e.drop_threshold != 0) {
+      bits = keeps(e, v.rows, at.first);
+      v.transform(
+          [&](float value, int row, int column) { return (bits & 1U << (row * kOctet + column)) != 0 ? value : 0.0F; });
+    }
+    if (e.mask.data == nullptr) return;
+    TW_UNROLL
+    for (int row = 0; row < kRows; ++row) write_mask(e.mask, v.rows[row], at, bits >> (row * kOctet));
+  }
+
+ private:
+  TW_HOST_DEVICE static void write_mask(const Mask& mask, int row, Columns at, uint32_t keep) {
+    uint8_t* bytes = mask.data + row * mask.row_stride;
+    if (mask.one_bit) {
+      bytes[at.first / kOctet * mask.column_stride] = static_cast<uint8_t>(keep & ((1U << at.count) - 1));
+      return;
+    }
+    TW_NO_UNROLL
+    for (int i = 0; i < at.count; ++i) bytes[(at.first + i) * mask.column_stride] = (keep >> i) & 1;
+  }
+};
+
+template <bool kRegular, int kRows>
+class Blend {
+ public:
+  TW_HOST_DEVICE Blend(const Epilogue& e, Columns at)
+      : alpha_(e.alpha.get() * e.keep_scale),
+        beta_(e.beta.get()),
+        fetches_(e.has_word_residual() && at.count == kOctet) {}
+
+  // Starts to load a row's residual, if it is the usual kind, so that the wait can be spent on other work.
+  TW_HOST_DEVICE void fetch(const Epilogue& e, int index, int row, Columns at) {
+    if (!fetches_) return;
+    fetched_[index] =
+        load_words(static_cast<const uint16_t*>(e.residual.data) + row * e.residual.row_stride + at.first);
+  }
+
+  TW_HOST_DEVICE void operator()(const Epilogue& e, Columns at, Strip<kRows>& v) const {
+    if (kRegular || fetches_) {
+      add_words(e.residual.type, v);
+    } else {
+      add(v, [&](int row) {
+        return e.residual.data != nullptr ? load_octet(e.residual, v.rows[row], at.first, at.count) : Octet{};
+      });
+    }
+    if (beta_ == 0.0F) return;
+    Octet old[kRows];
+    TW_UNROLL
+    for (int row = 0; row < kRows; ++row) old[row] = load_octet(e.y, v.rows[row], at.first, at.count);
+    v.transform([&](float value, int row, int column) { return multiply_add(beta_, old[row].at[column], value); });
+  }
+
+ private:
+  template <typename Addend>
+  TW_HOST_DEVICE void add(Strip<kRows>& v, const Addend& addend) const {
+    Octet addends[kRows];
+    TW_UNROLL
+    for (int row = 0; row < kRows; ++row) addends[row] = addend(row);
+    v.transform([&](float value, int row, int column) { return multiply_add(alpha_, value, addends[row].at[column]); });
+  }
+
+  TW_HOST_DEVICE void add_words(FloatType type, Strip<kRows>& v) const {
+    if (type == FloatType::kF16) {
+      add(v, [&](int row) { return unpack_octet<FloatType::kF16>(fetched_[row]); });
+    } else {
+      add(v, [&](int row) { return unpack_octet<FloatType::kBf16>(fetched_[row]); });
+    }
+  }
+
+  float alpha_;
+  float beta_;
+  bool fetches_;
+  Words4 fetched_[kRows] = {};
+};
+
+}  // namespace tw

@@ -1,0 +1,121 @@
+// Fills a strip: a piece of four weight rows in FP32, which stays in L1 while every token is multiplied against it.
+// It is written on the compiler's vectors, and inlined into one entry point for each instruction set.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/plugin.h"
+#include "common/range.h"
+
+namespace tw::cpu {
+
+inline constexpr int kLanes = 8;
+using Floats = float __attribute__((vector_size(kLanes * 4)));
+using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
+
+inline constexpr int kStripRows = 4;
+inline constexpr int kStripColumns = 1024;
+inline constexpr int kSlabVectors = kSlabColumns / kLanes;
+
+using WeightStrip = Floats[kStripColumns / kLanes][kStripRows];
+
+// One row's parameters for each lane of a panel's vectors.
+struct LaneParams {
+  Floats scale;
+  Ints zero;
+  Floats addend;
+};
+
+// Any eight aligned bytes of a panel hold the same steps in the same lanes, so one vector serves the whole panel.
+inline void load_lane_params(const WeightLayout& weight, const uint8_t* slab, int panel, int row, LaneParams& lanes) {
+  const int span_shift = __builtin_ctz(weight.span);
+  const Ints lane_steps = {0, 1, 0, 1, 2, 3, 2, 3};
+  static_assert(column_of_byte(5) / kStepColumns == 3 && column_of_byte(58) / kStepColumns == 0);
+  for (int column = 0; column < kPanelColumns; column += weight.span) {
+    const SpanParams params = weight.params(slab, (panel * kPanelColumns + column) >> span_shift, row);
+    const Ints from_here = lane_steps >= column / kStepColumns;
+    lanes.scale = from_here ? Floats{} + params.scale : lanes.scale;
+    lanes.zero = from_here ? Ints{} + params.zero : lanes.zero;
+    lanes.addend = from_here ? Floats{} + weight.addend(params) : lanes.addend;
+  }
+}
+
+inline void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, Floats (*out)[kStripRows]) {
+  for (int row = 0; row < kStripRows; row += 2) {
+    LaneParams even{};
+    LaneParams odd{};
+    for (int panel = 0; panel < 2; ++panel) {
+      if (panel == 0 || weight.span < kSlabColumns) {
+        load_lane_params(weight, slab, panel, first_row + row, even);
+        load_lane_params(weight, slab, panel, first_row + row + 1, odd);
+      }
+      const uint8_t* bytes = slab + pair_offset((first_row + row) / 2, panel);
+      Floats(*vectors)[kStripRows] = out + panel * kSlabVectors / 2;
+#pragma GCC unroll 8
+      for (int i = 0; i < kSlabVectors / 2; ++i, bytes += kLanes) {
+        const Ints pairs = {bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
+        vectors[i][row] = __builtin_convertvector((pairs & 15) - even.zero, Floats) * even.scale + even.addend;
+        vectors[i][row + 1] = __builtin_convertvector((pairs >> 4) - odd.zero, Floats) * odd.scale + odd.addend;
+      }
+    }
+  }
+}
+
+inline void decode_strip(const WeightLayout& weight, const uint8_t* packed, int first_row, Range columns,
+                         WeightStrip& strip) {
+  const int64_t slab_bytes = weight.slab_bytes();
+  const uint8_t* slab =
+      packed + first_row / kSlabRows * weight.block_bytes() + columns.first / kSlabColumns * slab_bytes;
+  for (int i = 0; i < columns.count / kLanes; i += kSlabVectors, slab += slab_bytes) {
+    decode_slab(weight, slab, first_row % kSlabRows, strip + i);
+  }
+}
+
+template <FloatType kType>
+Floats widen(const uint8_t* elements) {
+  if constexpr (kType == FloatType::kF32) {
+    Floats values;
+    std::memcpy(&values, elements, sizeof values);
+    return values;
+  }
+  uint16_t h[kLanes];
+  std::memcpy(h, elements, sizeof h);
+  const Ints bits = Ints{h[0], h[1], h[2], h[3], h[4], h[5], h[6], h[7]};
+  if constexpr (kType == FloatType::kBf16) return bits_as<Floats>(bits << 16);
+  // As `from_f16`.
+  const Ints magnitude = bits & 0x7FFF;
+  const Ints normal = (magnitude << 13) + (112 << 23) + ((magnitude >= 0x7C00) & (112 << 23));
+  const auto subnormal = bits_as<Ints>(__builtin_convertvector(magnitude, Floats) * 0x1p-24F);
+  return bits_as<Floats>((magnitude < 0x0400 ? subnormal : normal) | (bits ^ magnitude) << 16);
+}
+
+// Columns past K become zeros.
+template <FloatType kType>
+void load_strip_row(const Matrix& dense, int64_t source_row, int k, Range columns, WeightStrip& strip, int row) {
+  const int64_t first = source_row * dense.row_stride + columns.first * dense.column_stride;
+  const int existing = std::min(columns.count, k - columns.first);
+  int i = 0;
+  for (; dense.column_stride == 1 && i + kLanes <= existing; i += kLanes) {
+    strip[i / kLanes][row] = widen<kType>(static_cast<const uint8_t*>(dense.data) + (first + i) * size_of(kType));
+  }
+  for (; i < columns.count; ++i) {
+    strip[i / kLanes][row][i % kLanes] =
+        i < existing ? load_float(dense.data, first + i * dense.column_stride, kType) : 0;
+  }
+}
+
+// Rows past N repeat the last.
+inline void load_strip(const WeightLayout& weight, const Matrix& dense, int first_row, Range columns,
+                       WeightStrip& strip) {
+  for (int row = 0; row < kStripRows; ++row) {
+    const int source = weight.source_row(std::min(first_row + row, weight.n - 1));
+    switch (dense.type) {
+      case FloatType::kF16: load_strip_row<FloatType::kF16>(dense, source, weight.k, columns, strip, row); break;
+      case FloatType::kBf16: load_strip_row<FloatType::kBf16>(dense, source, weight.k, columns, strip, row); break;
+      case FloatType::kF32: load_strip_row<FloatType::kF32>(dense, source, weight.k, columns, strip, row); break;
+    }
+  }
+}
+
+}  // namespace tw::cpu

@@ -1,0 +1,46 @@
+// A weight on the device, 4-bit or dense, and its values.
+#pragma once
+
+#include <cmath>
+#include <optional>
+
+#include "support/array.h"
+#include "support/quantized.h"
+
+namespace test {
+
+struct DenseSpec {
+  int64_t n = 0;
+  int64_t k = 0;
+  Type type = Type::kF16;
+  std::optional<int64_t> batches;
+  Placement at;
+  double gain = 1;  // About the size of an output over that of an input.
+};
+
+struct Layer {
+  Layer(tilewright::Weight imported, Dense exact)
+      : weight(std::move(imported)), values(std::move(exact)), n(values.rows) {}
+  explicit Layer(const Quantized& q) : Layer(Checkpoint(q, TW_FORMAT_CODES).import(), q.weights()) {}
+  explicit Layer(const QuantizedSpec& spec) : Layer(Quantized(spec)) {}
+
+  tilewright::Weight weight;
+  Dense values;  // Batches lie one above the other.
+  int64_t n;
+  std::unique_ptr<Array> dense;
+};
+
+inline std::vector<int64_t> batched(std::optional<int64_t> batches, std::vector<int64_t> shape) {
+  if (batches) shape.insert(shape.begin(), *batches);
+  return shape;
+}
+
+inline Layer dense_layer(const DenseSpec& spec) {
+  Layer layer({}, random_dense(spec.batches.value_or(1) * spec.n, spec.k, spec.type, spec.gain / std::sqrt(spec.k)));
+  layer.n = spec.n;
+  layer.dense = std::make_unique<Array>(dtype_of(spec.type), batched(spec.batches, {spec.n, spec.k}), spec.at);
+  layer.dense->write(layer.values);
+  return layer;
+}
+
+}  // namespace test
