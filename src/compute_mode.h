@@ -1,17 +1,17 @@
 #pragma once
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 #include "structs.h"
 
 namespace tw {
 
 // The type that a TW_COMPUTE_* value multiplies in.
-inline FloatType read_compute(int32_t compute, FloatType by_default) {
+inline ValueType read_compute(int32_t compute, ValueType by_default) {
   switch (compute) {
     case TW_COMPUTE_DEFAULT: return by_default;
-    case TW_COMPUTE_A16_F16: return FloatType::kF16;
-    case TW_COMPUTE_A16_BF16: return FloatType::kBf16;
-    case TW_COMPUTE_F32: return FloatType::kF32;
+    case TW_COMPUTE_A16_F16: return ValueType::kF16;
+    case TW_COMPUTE_A16_BF16: return ValueType::kBf16;
+    case TW_COMPUTE_F32: return ValueType::kF32;
     default: refuse_enumerator(compute, "attrs.compute", "TW_COMPUTE_*");
   }
 }

@@ -14,8 +14,8 @@ struct tw_plan {
   int32_t max_batches = 0;
   int32_t merged_batches = 1;  // Of the planned tensors, which the plugin takes as one tall matrix.
   tw::WeightLayout weight;
-  tw::FloatType x_type{};
-  tw::FloatType y_type{};
+  tw::ValueType x_type{};
+  tw::ValueType y_type{};
   tw_epilogue_attrs epilogue{};
   std::unique_ptr<tw::LinearPlan> linear;
 

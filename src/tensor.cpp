@@ -140,10 +140,10 @@ void Tensor::refuse_type(const char* expected) const {
   invalid(name, " has type ", type_text(dtype), "; expected ", expected);
 }
 
-FloatType Tensor::float_type() const {
-  if (is(TW_TYPE_FLOAT, 16)) return FloatType::kF16;
-  if (is(TW_TYPE_BFLOAT, 16)) return FloatType::kBf16;
-  if (is(TW_TYPE_FLOAT, 32)) return FloatType::kF32;
+ValueType Tensor::float_type() const {
+  if (is(TW_TYPE_FLOAT, 16)) return ValueType::kF16;
+  if (is(TW_TYPE_BFLOAT, 16)) return ValueType::kBf16;
+  if (is(TW_TYPE_FLOAT, 32)) return ValueType::kF32;
   refuse_type("float16, bfloat16 or float32");
 }
 

@@ -37,7 +37,7 @@ struct Tensor {
   [[nodiscard]] int64_t columns() const { return shape[ndim - 1]; }
 
   [[noreturn]] void refuse_type(const char* expected) const;
-  [[nodiscard]] FloatType float_type() const;
+  [[nodiscard]] ValueType float_type() const;
   // `meaning` spells the extents out, such as "[M, K]".
   void expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const;
   // The same, after a first dimension of `batches` if there is one.

@@ -59,7 +59,7 @@ struct Epilogue {
   }
 
   // Whether it adds a bias per column at most, and y has this 16-bit type and can be stored in words.
-  [[nodiscard]] bool is_plain(FloatType type) const {
+  [[nodiscard]] bool is_plain(ValueType type) const {
     return y.type == type && y.vectorizable && columns % 2 == 0 && bias.row_stride == 0 && head_size == 1 && !gated &&
            activation == TW_ACTIVATION_NONE && drop_threshold == 0 && keep_scale == 1 && mask.data == nullptr &&
            residual.data == nullptr && alpha.is_constant(1) && beta.is_constant(0);
@@ -72,7 +72,7 @@ struct Epilogue {
   }
 
   [[nodiscard]] TW_HOST_DEVICE bool has_word_residual() const {
-    return residual.vectorizable && residual.type != FloatType::kF32;
+    return residual.vectorizable && residual.type != ValueType::kF32;
   }
 };
 

@@ -158,11 +158,11 @@ class Blend {
     v.transform([&](float value, int row, int column) { return multiply_add(alpha_, value, addends[row].at[column]); });
   }
 
-  TW_HOST_DEVICE void add_words(FloatType type, Strip<kRows>& v) const {
-    if (type == FloatType::kF16) {
-      add(v, [&](int row) { return unpack_octet<FloatType::kF16>(fetched_[row]); });
+  TW_HOST_DEVICE void add_words(ValueType type, Strip<kRows>& v) const {
+    if (type == ValueType::kF16) {
+      add(v, [&](int row) { return unpack_octet<ValueType::kF16>(fetched_[row]); });
     } else {
-      add(v, [&](int row) { return unpack_octet<FloatType::kBf16>(fetched_[row]); });
+      add(v, [&](int row) { return unpack_octet<ValueType::kBf16>(fetched_[row]); });
     }
   }
 

@@ -38,7 +38,7 @@ TW_HOST_DEVICE Strip<kRows> split_gates(Strip<kRows>& v, const Products& product
 
 template <int kRows>
 TW_HOST_DEVICE void store_strip(const Matrix& y, Columns at, const Strip<kRows>& v) {
-  const auto store_as = [&](FloatType type) TW_INLINE_LAMBDA {
+  const auto store_as = [&](ValueType type) TW_INLINE_LAMBDA {
     Matrix typed = y;
     typed.type = type;
     TW_UNROLL
@@ -48,12 +48,12 @@ TW_HOST_DEVICE void store_strip(const Matrix& y, Columns at, const Strip<kRows>&
   };
   if constexpr (kRows == 1) {
     store_as(y.type);
-  } else if (y.type == FloatType::kF16) {
-    store_as(FloatType::kF16);
-  } else if (y.type == FloatType::kBf16) {
-    store_as(FloatType::kBf16);
+  } else if (y.type == ValueType::kF16) {
+    store_as(ValueType::kF16);
+  } else if (y.type == ValueType::kBf16) {
+    store_as(ValueType::kBf16);
   } else {
-    store_as(FloatType::kF32);
+    store_as(ValueType::kF32);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 
 namespace tw {
 
@@ -11,7 +11,7 @@ struct Matrix {
   void* data = nullptr;
   int64_t row_stride = 0;  // In elements.
   int64_t column_stride = 0;
-  FloatType type = FloatType::kF32;
+  ValueType type = ValueType::kF32;
   bool vectorizable = false;  // Rows are contiguous and start at multiples of 16 bytes.
   int64_t batch_bytes = 0;    // From one matrix of a batch to the next; 0 if one serves them all.
 
@@ -52,7 +52,7 @@ TW_HOST_DEVICE void store_words(void* address, const Words4& words) {
 #endif
 }
 
-template <FloatType kType>
+template <ValueType kType>
 TW_HOST_DEVICE Words4 pack_octet(const Octet& values) {
   Words4 words;
   TW_UNROLL
@@ -60,7 +60,7 @@ TW_HOST_DEVICE Words4 pack_octet(const Octet& values) {
   return words;
 }
 
-template <FloatType kType>
+template <ValueType kType>
 TW_HOST_DEVICE Octet unpack_octet(const Words4& words) {
   Octet values;
   TW_UNROLL
@@ -68,12 +68,12 @@ TW_HOST_DEVICE Octet unpack_octet(const Words4& words) {
   return values;
 }
 
-TW_HOST_DEVICE Octet unpack_octet(const Words4& words, FloatType type) {
-  return type == FloatType::kF16 ? unpack_octet<FloatType::kF16>(words) : unpack_octet<FloatType::kBf16>(words);
+TW_HOST_DEVICE Octet unpack_octet(const Words4& words, ValueType type) {
+  return type == ValueType::kF16 ? unpack_octet<ValueType::kF16>(words) : unpack_octet<ValueType::kBf16>(words);
 }
 
-TW_HOST_DEVICE Words4 pack_octet(const Octet& values, FloatType type) {
-  return type == FloatType::kF16 ? pack_octet<FloatType::kF16>(values) : pack_octet<FloatType::kBf16>(values);
+TW_HOST_DEVICE Words4 pack_octet(const Octet& values, ValueType type) {
+  return type == ValueType::kF16 ? pack_octet<ValueType::kF16>(values) : pack_octet<ValueType::kBf16>(values);
 }
 
 // Moves every value down one place. A loop over single elements that shifts can stay rolled, where one that indexes
@@ -100,7 +100,7 @@ TW_HOST_DEVICE Octet load_octet(const Matrix& matrix, int64_t row, int column, i
       return load_float(matrix.data, start + (column + i) * matrix.column_stride, matrix.type);
     });
   }
-  if (matrix.type == FloatType::kF32) {
+  if (matrix.type == ValueType::kF32) {
     const float* first = static_cast<const float*>(matrix.data) + start + column;
     const Words4 halves[2] = {load_words(first), load_words(first + 4)};
     return bits_as<Octet>(halves);
@@ -117,7 +117,7 @@ TW_HOST_DEVICE void store_octet(const Matrix& matrix, int64_t row, int column, i
       store_float(matrix.data, start + (column + i) * matrix.column_stride, matrix.type, values.at[0]);
       shift_in(values, 0.0F);
     }
-  } else if (matrix.type == FloatType::kF32) {
+  } else if (matrix.type == ValueType::kF32) {
     struct Halves {
       Words4 at[2];
     };

@@ -17,7 +17,7 @@ extern const char kBuildId[];
 struct LinearSpec {
   WeightLayout weight;
   int32_t max_m = 0;  // Of all a run's batches together.
-  FloatType compute = FloatType::kF32;
+  ValueType compute = ValueType::kF32;
   int32_t family = TW_FAMILY_DEFAULT;
   bool batch_invariant = false;
   const char* kernel = nullptr;  // Valid while planning.
@@ -60,7 +60,7 @@ class LinearPlan : public Interface {
 class Device : public Interface {
  public:
   // The type to which a product in `compute` rounds the weights.
-  [[nodiscard]] virtual FloatType weight_rounding(FloatType compute) const noexcept = 0;
+  [[nodiscard]] virtual ValueType weight_rounding(ValueType compute) const noexcept = 0;
   virtual tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept = 0;
 
   virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;

@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 
 namespace tw {
 
@@ -56,7 +56,7 @@ struct WeightLayout {
   int32_t span = 0;                        // Packed columns that share a scale: 16, 32, 64 or 128.
   int32_t lead = 0;                        // Padding before column 0, if the columns are in order: a multiple of 8.
   float bound = 0;                         // No weight, padding included, is larger in magnitude.
-  FloatType param_type = FloatType::kF32;  // Of scales and extras, or of a dense weight.
+  ValueType param_type = ValueType::kF32;  // Of scales and extras, or of a dense weight.
   Extra extra = Extra::kNone;
   bool has_zeros = false;  // Else every zero is `common_zero`.
   uint8_t common_zero = 0;
@@ -64,7 +64,7 @@ struct WeightLayout {
   bool gathered = false;  // The slabs are followed by int32[packed_k]: each packed column's source, or -1.
   bool dense = false;
 
-  static WeightLayout of_dense(int32_t n, int32_t k, FloatType type) {
+  static WeightLayout of_dense(int32_t n, int32_t k, ValueType type) {
     return {.n = n, .k = k, .packed_k = round_up(k, kPanelColumns), .param_type = type, .dense = true};
   }
 
@@ -116,9 +116,9 @@ struct WeightLayout {
 
   // The power of two by which a kernel multiplies the weights before it rounds them to `type`, and divides the sums
   // after. It keeps weights inside FP16's range that their own scales would put outside it.
-  [[nodiscard]] float range_factor(FloatType type) const {
-    const bool fits = param_type == FloatType::kF16 && extra != Extra::kFloatZero && bound <= kF16Max;
-    if (type != FloatType::kF16 || fits || bound == 0) return 1.0F;
+  [[nodiscard]] float range_factor(ValueType type) const {
+    const bool fits = param_type == ValueType::kF16 && extra != Extra::kFloatZero && bound <= kF16Max;
+    if (type != ValueType::kF16 || fits || bound == 0) return 1.0F;
     return std::ldexp(1.0F, min_of(14 - std::ilogb(bound), 126));
   }
 };

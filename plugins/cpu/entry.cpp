@@ -18,7 +18,7 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) : pool_(threads) {}
 
-  [[nodiscard]] FloatType weight_rounding(FloatType /*compute*/) const noexcept override { return FloatType::kF32; }
+  [[nodiscard]] ValueType weight_rounding(ValueType /*compute*/) const noexcept override { return ValueType::kF32; }
 
   tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override {
     return guarded(error, [&] { *plan = make_linear_plan(spec, pool_).release(); });

@@ -17,11 +17,11 @@ constexpr int kStagedRows = 4 * kTileTokens;
 // One cache line more than the row, so that rows of a power-of-two length do not compete for the same cache sets.
 int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
-void stage_row(const LinearCall& call, FloatType compute, int batch, int64_t row, float* staged) {
+void stage_row(const LinearCall& call, ValueType compute, int batch, int64_t row, float* staged) {
   const WeightLayout& weight = call.weight;
   const Matrix x = call.x.of_batch(batch);
   const auto* column_map = weight.column_map(call.packed);
-  const FloatType rounding = compute == x.type ? FloatType::kF32 : compute;
+  const ValueType rounding = compute == x.type ? ValueType::kF32 : compute;
   for (int panel = 0; panel < weight.packed_k; panel += kPanelColumns) {
 #pragma GCC unroll 64
     for (int i = 0; i < kPanelColumns; ++i) {
@@ -82,7 +82,7 @@ class CpuLinearPlan final : public LinearPlan {
   }
 
   uint64_t workspace_size_;
-  FloatType compute_;
+  ValueType compute_;
   std::vector<TileKernel> kernels_;
   ThreadPool& pool_;
 };

@@ -72,9 +72,9 @@ inline void decode_strip(const WeightLayout& weight, const uint8_t* packed, int 
   }
 }
 
-template <FloatType kType>
+template <ValueType kType>
 Floats widen(const uint8_t* elements) {
-  if constexpr (kType == FloatType::kF32) {
+  if constexpr (kType == ValueType::kF32) {
     Floats values;
     std::memcpy(&values, elements, sizeof values);
     return values;
@@ -82,7 +82,7 @@ Floats widen(const uint8_t* elements) {
   uint16_t h[kLanes];
   std::memcpy(h, elements, sizeof h);
   const Ints bits = Ints{h[0], h[1], h[2], h[3], h[4], h[5], h[6], h[7]};
-  if constexpr (kType == FloatType::kBf16) return bits_as<Floats>(bits << 16);
+  if constexpr (kType == ValueType::kBf16) return bits_as<Floats>(bits << 16);
   // As `from_f16`.
   const Ints magnitude = bits & 0x7FFF;
   const Ints normal = (magnitude << 13) + (112 << 23) + ((magnitude >= 0x7C00) & (112 << 23));
@@ -91,7 +91,7 @@ Floats widen(const uint8_t* elements) {
 }
 
 // Columns past K become zeros.
-template <FloatType kType>
+template <ValueType kType>
 void load_strip_row(const Matrix& dense, int64_t source_row, int k, Range columns, WeightStrip& strip, int row) {
   const int64_t first = source_row * dense.row_stride + columns.first * dense.column_stride;
   const int existing = std::min(columns.count, k - columns.first);
@@ -111,9 +111,9 @@ inline void load_strip(const WeightLayout& weight, const Matrix& dense, int firs
   for (int row = 0; row < kStripRows; ++row) {
     const int source = weight.source_row(std::min(first_row + row, weight.n - 1));
     switch (dense.type) {
-      case FloatType::kF16: load_strip_row<FloatType::kF16>(dense, source, weight.k, columns, strip, row); break;
-      case FloatType::kBf16: load_strip_row<FloatType::kBf16>(dense, source, weight.k, columns, strip, row); break;
-      case FloatType::kF32: load_strip_row<FloatType::kF32>(dense, source, weight.k, columns, strip, row); break;
+      case ValueType::kF16: load_strip_row<ValueType::kF16>(dense, source, weight.k, columns, strip, row); break;
+      case ValueType::kBf16: load_strip_row<ValueType::kBf16>(dense, source, weight.k, columns, strip, row); break;
+      case ValueType::kF32: load_strip_row<ValueType::kF32>(dense, source, weight.k, columns, strip, row); break;
     }
   }
 }

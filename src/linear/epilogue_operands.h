@@ -24,7 +24,7 @@ class EpilogueOperands {
   EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_linear_tensors& tensors, const OutputShape& shape,
                    tw_device device);
 
-  [[nodiscard]] FloatType output_type() const { return y_.float_type(); }
+  [[nodiscard]] ValueType output_type() const { return y_.float_type(); }
   // Checks that the outputs stay clear of an input, and the workspace of everything.
   void expect_outputs_apart(const Tensor& input) const;
   void expect_all_apart(const Tensor& workspace) const;

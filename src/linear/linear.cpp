@@ -75,7 +75,7 @@ std::unique_ptr<tw_plan> make_plan(const tw_context& context, const tw_linear_at
   return plan;
 }
 
-void expect_planned_type(FloatType type, FloatType planned, const char* name) {
+void expect_planned_type(ValueType type, ValueType planned, const char* name) {
   if (type != planned) invalid(name, " has type ", name_of(type), ", but the plan is for ", name_of(planned));
 }
 

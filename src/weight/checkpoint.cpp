@@ -164,10 +164,10 @@ Checkpoint read_gguf(const tw_weight_source& source, const SourceTensors& tensor
   if (bytes.column_step != 1) invalid("codes has the last stride ", bytes.column_step, "; GGUF blocks need 1");
   const auto field = [&](int64_t offset) { return Grid{bytes.data + offset, bytes.row_step, header + 16}; };
   c.read_codes = [blocks = field(header)](const CodeWindow& window) { read_gguf_blocks(blocks, window); };
-  c.scales = {field(0), FloatType::kF16};
+  c.scales = {field(0), ValueType::kF16};
   if (has_offsets) {
     c.extra = Extra::kOffset;
-    c.extras = {field(2), FloatType::kF16};
+    c.extras = {field(2), ValueType::kF16};
     c.common_zero = 0;
   }
   return c;

@@ -15,7 +15,7 @@ struct Unpacker {
   std::vector<int32_t> column_map;
   Matrix out;
   bool exact;          // As the format defines it; else as kernels compute it.
-  FloatType rounding;  // What the kernels then round to.
+  ValueType rounding;  // What the kernels then round to.
   float range_factor;
 
   [[nodiscard]] float weight(int code, const SpanParams& p) const {
@@ -54,14 +54,14 @@ struct Unpacker {
 void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const Tensor& out) {
   const Context& context = *weight.context;
   const WeightLayout& layout = weight.layout;
-  const FloatType compute = read_compute(attrs.compute, FloatType::kF32);
+  const ValueType compute = read_compute(attrs.compute, ValueType::kF32);
   if (!out.is(TW_TYPE_FLOAT, 32)) out.refuse_type("float32");
   out.expect_shape({layout.n, layout.k}, "[N, K]");
   out.expect_device({TW_DEVICE_CPU, 0});
   out.expect_data();
   out.expect_distinct_elements();
 
-  const FloatType rounding = context.backend->weight_rounding(compute);
+  const ValueType rounding = context.backend->weight_rounding(compute);
   Unpacker unpacker{
       layout, {}, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding, layout.range_factor(rounding)};
   const PrivateStream stream(context);

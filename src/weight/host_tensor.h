@@ -29,10 +29,10 @@ struct Grid {
 
 struct FloatGrid {
   Grid grid;
-  FloatType type = FloatType::kF32;
+  ValueType type = ValueType::kF32;
 
   [[nodiscard]] float at(int64_t row, int64_t column) const {
-    if (type == FloatType::kF32) return grid.at<float>(row, column);
+    if (type == ValueType::kF32) return grid.at<float>(row, column);
     return from_16_bits(grid.at<uint16_t>(row, column), type);
   }
 };

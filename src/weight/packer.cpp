@@ -32,10 +32,10 @@ void Packer::choose_params() {
     }
     layout_.extra = shard->extra();
   }
-  if (all.fits_bf16 && (!all.fits_f16 || shards_.front()->scale_type() == FloatType::kBf16)) {
-    layout_.param_type = FloatType::kBf16;
+  if (all.fits_bf16 && (!all.fits_f16 || shards_.front()->scale_type() == ValueType::kBf16)) {
+    layout_.param_type = ValueType::kBf16;
   } else {
-    layout_.param_type = all.fits_f16 ? FloatType::kF16 : FloatType::kF32;
+    layout_.param_type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
   }
   layout_.has_zeros = !std::has_single_bit(all.zeros_seen);
   layout_.common_zero = layout_.has_zeros ? 0 : static_cast<uint8_t>(std::countr_zero(all.zeros_seen));

@@ -144,12 +144,12 @@ void Shard::inspect(int64_t row, int64_t group, ParamSummary& summary) const {
     invalid("the scale of row ", source_.n_begin + row, ", group ", group, " is ", p.scale, extra,
             "; weights must be finite in float32");
   }
-  const auto fits = [&](FloatType type) {
+  const auto fits = [&](ValueType type) {
     return (scale_type() == type || round_to(p.scale, type) == p.scale) &&
            (p.extra == 0 || round_to(p.extra, type) == p.extra);
   };
-  summary.fits_f16 = summary.fits_f16 && fits(FloatType::kF16);
-  summary.fits_bf16 = summary.fits_bf16 && fits(FloatType::kBf16);
+  summary.fits_f16 = summary.fits_f16 && fits(ValueType::kF16);
+  summary.fits_bf16 = summary.fits_bf16 && fits(ValueType::kBf16);
   summary.whole_extras =
       summary.whole_extras && p.extra >= 0 && p.extra <= 15 && static_cast<float>(static_cast<int>(p.extra)) == p.extra;
   summary.zeros_seen |= 1U << p.zero;

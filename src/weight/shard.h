@@ -33,7 +33,7 @@ class Shard {
   [[nodiscard]] int64_t rows() const { return source_.n_count; }
   [[nodiscard]] const std::vector<int32_t>& column_groups() const { return column_groups_; }
   [[nodiscard]] const ParamSummary& summary() const { return summary_; }
-  [[nodiscard]] FloatType scale_type() const { return checkpoint_.scales.type; }
+  [[nodiscard]] ValueType scale_type() const { return checkpoint_.scales.type; }
   [[nodiscard]] Extra extra() const { return checkpoint_.extra; }
 
   // Rows count from the shard's first.

@@ -3,14 +3,14 @@
 
 #include <cmath>
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 #include "support/numbers.h"
 
 namespace test {
 namespace {
 
 // Every value, and the floats at and around the midpoint to the next.
-int count_mismatches(Type type, tw::FloatType own) {
+int count_mismatches(Type type, tw::ValueType own) {
   const auto same = [](double a, double b) {
     return std::isnan(a) ? std::isnan(b) : a == b && std::signbit(a) == std::signbit(b);
   };
@@ -38,8 +38,8 @@ TEST_SUITE("floats") {
     CHECK(encode(0.1, Type::kF32) == 0x3DCCCCCD);
   }
 
-  TEST_CASE("FP16") { CHECK(count_mismatches(Type::kF16, tw::FloatType::kF16) == 0); }
-  TEST_CASE("BF16") { CHECK(count_mismatches(Type::kBf16, tw::FloatType::kBf16) == 0); }
+  TEST_CASE("FP16") { CHECK(count_mismatches(Type::kF16, tw::ValueType::kF16) == 0); }
+  TEST_CASE("BF16") { CHECK(count_mismatches(Type::kBf16, tw::ValueType::kBf16) == 0); }
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ constexpr GpuLimits kH100{132, 228 << 10, {{132, 66, 39, 30, 22, 17, 15, 15}, {2
 // A made-up partition that cannot run clusters of more than four.
 constexpr GpuLimits kSlice{16, 228 << 10, {{16, 8, 4, 4}, {32, 16, 10, 8}}};
 
-WeightLayout layout_of(int n, int k, int span = 128, FloatType type = FloatType::kF16) {
+WeightLayout layout_of(int n, int k, int span = 128, ValueType type = ValueType::kF16) {
   return {.n = n, .k = k, .packed_k = round_up(k, kSlabColumns), .span = span, .param_type = type};
 }
 
@@ -27,9 +27,9 @@ WeightLayout random_layout() {
   const auto extent = [](int bits) {
     return static_cast<int>(random_between(1, int64_t{1} << random_between(3, bits)));
   };
-  if (random_between(0, 2) == 0) return WeightLayout::of_dense(extent(14), extent(15), FloatType::kBf16);
+  if (random_between(0, 2) == 0) return WeightLayout::of_dense(extent(14), extent(15), ValueType::kBf16);
   WeightLayout layout =
-      layout_of(extent(14), extent(15), 16 << random_between(0, 3), static_cast<FloatType>(random_between(0, 2)));
+      layout_of(extent(14), extent(15), 16 << random_between(0, 3), static_cast<ValueType>(random_between(0, 2)));
   layout.extra = static_cast<Extra>(random_between(0, 2));
   layout.has_zeros = random_between(0, 1) == 1;
   return layout;
@@ -37,7 +37,7 @@ WeightLayout random_layout() {
 
 WgmmaSelection choose(int m, int n, int k, bool batch_invariant = false) {
   const WeightLayout weight = layout_of(n, k);
-  const LinearSpec spec{.weight = weight, .max_m = m, .compute = FloatType::kF16, .batch_invariant = batch_invariant};
+  const LinearSpec spec{.weight = weight, .max_m = m, .compute = ValueType::kF16, .batch_invariant = batch_invariant};
   return WgmmaSelector(spec, sm_90::kWgmmaTiles, kH100).best(weight, m, 1);
 }
 
@@ -96,7 +96,7 @@ TEST_SUITE("heuristics") {
       const WeightLayout weight = random_layout();
       const GpuLimits& limits = round % 3 == 0 ? kSlice : kH100;
       const auto m = static_cast<int>(random_between(1, int64_t{1} << random_between(1, 11)));
-      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = FloatType::kBf16}, sm_90::kWgmmaTiles,
+      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = ValueType::kBf16}, sm_90::kWgmmaTiles,
                                    limits);
       const std::vector<WgmmaSelection> ranked = selector.ranked(m);
       REQUIRE(!ranked.empty());

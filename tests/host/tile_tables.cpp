@@ -24,7 +24,7 @@ constexpr Card kCards[] = {
     {"RTX 5090", sm_80::kTiles, {170, 100 << 10, 99 << 10}}, {"RTX 3090", sm_86::kTiles, {82, 100 << 10, 99 << 10}},
     {"L40", sm_89::kTiles, {142, 100 << 10, 99 << 10}},      {"H100", sm_90::kTiles, {132, 228 << 10, 227 << 10}}};
 
-constexpr WeightLayout kUsual{.n = 5120, .k = 5120, .packed_k = 5120, .span = 128, .param_type = FloatType::kF16};
+constexpr WeightLayout kUsual{.n = 5120, .k = 5120, .packed_k = 5120, .span = 128, .param_type = ValueType::kF16};
 constexpr WeightLayout kLargest{
     .n = 5120, .k = 5120, .packed_k = 5120, .span = 16, .extra = Extra::kOffset, .has_zeros = true};
 
@@ -48,7 +48,7 @@ void check_family(const Card& card, int family, const WeightLayout& weight, bool
 TEST_SUITE("tile_tables") {
   TEST_CASE("the slab sizes that the tables are asserted with are the layout's") {
     CHECK(kLargest.slab_bytes() == kLargestSlabBytes);
-    CHECK(WeightLayout{.span = 32, .param_type = FloatType::kF16, .has_zeros = true}.slab_bytes() == kUsualSlabBytes);
+    CHECK(WeightLayout{.span = 32, .param_type = ValueType::kF16, .has_zeros = true}.slab_bytes() == kUsualSlabBytes);
   }
 
   TEST_CASE("every family serves every weight on every card, also with batch_invariant") {
@@ -58,7 +58,7 @@ TEST_SUITE("tile_tables") {
         for (const bool batch_invariant : {false, true}) {
           check_family(card, tile.family, kUsual, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant);
-          const FloatType widest = tile.family == TW_FAMILY_STANDARD ? FloatType::kF32 : FloatType::kF16;
+          const ValueType widest = tile.family == TW_FAMILY_STANDARD ? ValueType::kF32 : ValueType::kF16;
           check_family(card, tile.family, WeightLayout::of_dense(5120, 5120, widest), batch_invariant);
         }
       }

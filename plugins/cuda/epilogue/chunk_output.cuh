@@ -37,7 +37,7 @@ struct StoredChunks {
 
 // An epilogue that adds a bias per column at most, on sums as the accumulators hold them: a thread's two weight rows
 // are neighbours, or 8 apart.
-template <FloatType kType, bool kApart = false>
+template <ValueType kType, bool kApart = false>
 class PlainEpilogue {
  public:
   __device__ __forceinline__ PlainEpilogue(const Epilogue& e, int row, float factor) : factor_(factor) {
@@ -81,7 +81,7 @@ __device__ __forceinline__ GlobalTile<uint16_t> output_window(const Epilogue& e,
 }
 
 // A plain epilogue, by a whole warp.
-template <FloatType kType>
+template <ValueType kType>
 __device__ __forceinline__ void store_chunks(const Epilogue& e, const StoredChunks& chunks, float factor) {
   const PlainEpilogue<kType> epilogue(e, chunks.row, factor);
   const GlobalTile<uint16_t> window = output_window(e, chunks.token, chunks.row);

@@ -39,7 +39,7 @@ class Gemm : public Interface {
  public:
   [[nodiscard]] virtual int32_t family() const = 0;
   // The type in which its kernels read x.
-  [[nodiscard]] virtual FloatType x_type() const = 0;
+  [[nodiscard]] virtual ValueType x_type() const = 0;
   // Whether its kernels wait for their predecessor themselves.
   [[nodiscard]] virtual bool can_overlap() const = 0;
   // Given an operand of the type that they read, in the weight's order of columns.

@@ -14,8 +14,8 @@ constexpr int kMaxGridZ = 65535;
 
 // One operand's part of the workspace, and how its rows get there.
 struct StagingArea {
-  FloatType type{};
-  FloatType rounding{};
+  ValueType type{};
+  ValueType rounding{};
   bool scales_rows = false;
   int rows = 0;
   int64_t offset = 0;
@@ -52,13 +52,13 @@ class GpuLinearPlan final : public LinearPlan {
         x_area_{gemm_->x_type(), spec.compute},
         staging_(device, staging_kernel(), 0) {
     // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
-    x_area_.scales_rows = spec.compute == FloatType::kBf16 && device.weight_rounding(spec.compute) == FloatType::kF16;
+    x_area_.scales_rows = spec.compute == ValueType::kBf16 && device.weight_rounding(spec.compute) == ValueType::kF16;
     x_area_.reserve(spec.max_m, spec.weight.planned_k());
     dense_area_.offset = x_area_.end();
     if (!spec.weight.dense) return;
     dense_area_.type = as_read(device, spec).weight.param_type;
-    dense_area_.rounding = FloatType::kF32;  // The store rounds it, once it is in range.
-    dense_area_.scales_rows = dense_area_.type == FloatType::kF16 && spec.weight.param_type != FloatType::kF16;
+    dense_area_.rounding = ValueType::kF32;  // The store rounds it, once it is in range.
+    dense_area_.scales_rows = dense_area_.type == ValueType::kF16 && spec.weight.param_type != ValueType::kF16;
     dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k);
   }
 
@@ -154,8 +154,8 @@ class GpuLinearPlan final : public LinearPlan {
 }  // namespace
 
 LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
-  const FloatType rounding = device.weight_rounding(spec.compute);
-  if (spec.weight.dense && rounding != FloatType::kF32) spec.weight.param_type = rounding;
+  const ValueType rounding = device.weight_rounding(spec.compute);
+  if (spec.weight.dense && rounding != ValueType::kF32) spec.weight.param_type = rounding;
   return spec;
 }
 

@@ -19,7 +19,7 @@ struct StageParams {
   bool in_halves;
   WeightLayout weight;
   const int32_t* column_map;
-  FloatType rounding;
+  ValueType rounding;
   Matrix staged;       // [rows, packed_k]
   RowFactors factors;  // They need the whole row, so a row then has one block.
 };

@@ -104,7 +104,7 @@ double decode_effort(const WgmmaProblem& problem) {
   const DecodeVariant variant = kDecodeVariants[plan_decode(problem.weight, problem.compute).variant];
   const int further_spans = kSlabColumns / variant.span - 1;
   return kByMath[static_cast<int>(variant.math)] + 0.04 * further_spans +
-         (problem.compute == FloatType::kBf16 ? 0.08 : 0);
+         (problem.compute == ValueType::kBf16 ? 0.08 : 0);
 }
 
 double mma_clocks(const WgmmaTile& tile) { return kMmaClocksPerToken * tile.tokens * tile.panels() / 2; }

@@ -11,7 +11,7 @@
 namespace tw::gpu {
 namespace {
 
-OutputPath choose_path(const Epilogue& e, FloatType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+OutputPath choose_path(const Epilogue& e, ValueType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
   if (!e.is_plain(compute)) {
     return e.is_regular() && tile.finishes_in_lines() && !schedule.reduces() ? OutputPath::kRegular
                                                                              : OutputPath::kGeneral;
@@ -58,7 +58,7 @@ class WgmmaGemm final : public Gemm {
   }
 
   [[nodiscard]] int32_t family() const override { return TW_FAMILY_TUNED; }
-  [[nodiscard]] FloatType x_type() const override { return compute_; }
+  [[nodiscard]] ValueType x_type() const override { return compute_; }
   [[nodiscard]] bool can_overlap() const override { return true; }
   [[nodiscard]] bool reads_in_place(const Operand& operand) const override {
     return suits_tma(operand.matrix, operand.rows, operand.columns);
@@ -114,7 +114,7 @@ class WgmmaGemm final : public Gemm {
   }
 
  private:
-  FloatType compute_;
+  ValueType compute_;
   WgmmaSelector selector_;
   std::vector<Kernel> kernels_;
 };

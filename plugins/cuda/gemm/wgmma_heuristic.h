@@ -26,7 +26,7 @@ struct GpuLimits {
 
 struct WgmmaProblem {
   WeightLayout weight;
-  FloatType compute = FloatType::kF16;
+  ValueType compute = ValueType::kF16;
   int m = 0;
   int batches = 1;
 };

@@ -44,7 +44,7 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
   if (p.schedule.split > 1) cluster_wait();
 }
 
-template <WgmmaTile kTile, FloatType kType>
+template <WgmmaTile kTile, ValueType kType>
 __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role) {
   shared.started().sync();
   if (meets_at_start(p.schedule)) cluster_arrive();
@@ -69,7 +69,7 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
 }
 
 // The tile comes inside a type, since nvcc's host stubs cannot spell a struct as a template argument.
-template <typename Config, FloatType kType>
+template <typename Config, ValueType kType>
 __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident)
     wgmma_kernel(const __grid_constant__ WgmmaParams p) {
   constexpr WgmmaTile kTile = Config::kTile;
@@ -86,8 +86,8 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
 template <typename Config>
 WgmmaEntry wgmma_entry() {
   return {Config::kTile,
-          {reinterpret_cast<const void*>(wgmma_kernel<Config, FloatType::kF16>),
-           reinterpret_cast<const void*>(wgmma_kernel<Config, FloatType::kBf16>)}};
+          {reinterpret_cast<const void*>(wgmma_kernel<Config, ValueType::kF16>),
+           reinterpret_cast<const void*>(wgmma_kernel<Config, ValueType::kBf16>)}};
 }
 
 }  // namespace tw::gpu

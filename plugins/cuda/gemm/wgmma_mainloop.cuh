@@ -18,7 +18,7 @@ __device__ __forceinline__ void decode_panel(Reader& reader, int panel, PanelFra
 }
 
 // `x` describes the panel.
-template <WgmmaTile kTile, FloatType kType>
+template <WgmmaTile kTile, ValueType kType>
 __device__ __forceinline__ void multiply_panel(const PanelFragments& a, uint64_t x, Accumulators<kTile>& acc) {
   wgmma_fence();
 #pragma unroll
@@ -30,7 +30,7 @@ __device__ __forceinline__ void multiply_panel(const PanelFragments& a, uint64_t
 
 // While the tensor cores work on one panel, the next is decoded into other registers. No MMA stays in flight from one
 // pass of the loop to the next: ptxas would then serialise them all.
-template <WgmmaTile kTile, FloatType kType, DecodeMath kMath, int kSpan>
+template <WgmmaTile kTile, ValueType kType, DecodeMath kMath, int kSpan>
 __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
                                                RingPosition& position, Accumulators<kTile>& acc) {
   const WgmmaSchedule& schedule = p.schedule;
@@ -70,7 +70,7 @@ __device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared
 }
 
 // With no registers to fill, one stage's MMAs can stay in flight while the next are issued.
-template <WgmmaTile kTile, FloatType kType>
+template <WgmmaTile kTile, ValueType kType>
 __device__ __forceinline__ void multiply_dense(WgmmaShared<kTile> shared, WarpRole role, RingPosition& position,
                                                Accumulators<kTile>& acc) {
   const WgmmaSchedule& schedule = shared.schedule;

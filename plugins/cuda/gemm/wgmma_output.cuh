@@ -8,7 +8,7 @@
 namespace tw::gpu {
 
 // A consumer warp's part.
-template <WgmmaTile kTile, FloatType kType>
+template <WgmmaTile kTile, ValueType kType>
 class TileOutput {
  public:
   // Made before the tile is multiplied.

@@ -37,7 +37,7 @@ class WgmmaSelector {
 
   WeightLayout weight_;
   int batches_;
-  FloatType compute_;
+  ValueType compute_;
   GpuLimits limits_;
   std::vector<WgmmaChoice> choices_;
   std::vector<WgmmaSelection> table_;  // For the planned weight and each multiple of 8 rows, while runs are short.

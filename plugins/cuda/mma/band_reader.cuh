@@ -6,7 +6,7 @@
 
 namespace tw::gpu {
 
-template <FloatType kType, DecodeMath kMath, int kSpan>
+template <ValueType kType, DecodeMath kMath, int kSpan>
 class BandReader {
  public:
   // `band` counts within the slab.
@@ -42,10 +42,10 @@ struct VariantTag {
 
 // Calls `visit` with the tag of the plan's variant. Each is a loop of its own; all else in a kernel is shared.
 // `visit` must be inlined, since accumulators cannot pass through a call.
-template <FloatType kType, size_t kIndex = 0, typename Visit>
+template <ValueType kType, size_t kIndex = 0, typename Visit>
 __device__ __forceinline__ void visit_variant(const DecodePlan& plan, const Visit& visit) {
   constexpr bool kLast = kIndex + 1 == sizeof kDecodeVariants / sizeof(DecodeVariant);
-  if constexpr (VariantTag<kIndex>::kMath != DecodeMath::kTwoTerms || kType == FloatType::kBf16) {
+  if constexpr (VariantTag<kIndex>::kMath != DecodeMath::kTwoTerms || kType == ValueType::kBf16) {
     if (kLast || plan.variant == kIndex) {
       visit(VariantTag<kIndex>{});
       return;

@@ -11,14 +11,14 @@
 
 namespace tw::gpu {
 
-template <FloatType kType>
-using Pair = std::conditional_t<kType == FloatType::kF16, __half2, __nv_bfloat162>;
+template <ValueType kType>
+using Pair = std::conditional_t<kType == ValueType::kF16, __half2, __nv_bfloat162>;
 
 // A constant plus the code, for the two codes of `row` in bytes 0 and 2. The constant's exponent makes the mantissa
 // bits that the nibble lands in count whole numbers, so one logic instruction converts both.
-template <FloatType kType>
+template <ValueType kType>
 __device__ __forceinline__ Pair<kType> biased_codes(uint32_t word, int row) {
-  constexpr bool kF16 = kType == FloatType::kF16;
+  constexpr bool kF16 = kType == ValueType::kF16;
   // BF16's mantissa is too short to take the high nibble where it lies.
   const uint32_t bits = kF16 ? word : word >> (4 * row);
   const uint32_t mask = kF16 && row == 1 ? 0x00F000F0 : 0x000F000F;
@@ -33,8 +33,8 @@ __device__ __forceinline__ PairType both(const PairType& pair, int row) {
   return row == 0 ? PairType(pair.x, pair.x) : PairType(pair.y, pair.y);
 }
 
-__device__ __forceinline__ float2 load_float_pair(const void* pairs, int index, FloatType type) {
-  if (type == FloatType::kF32) return static_cast<const float2*>(pairs)[index];
+__device__ __forceinline__ float2 load_float_pair(const void* pairs, int index, ValueType type) {
+  if (type == ValueType::kF32) return static_cast<const float2*>(pairs)[index];
   const uint32_t word = static_cast<const uint32_t*>(pairs)[index];
   return {from_16_bits(word, type), from_16_bits(word >> 16, type)};
 }
@@ -49,7 +49,7 @@ struct ParamOffsets {
 };
 
 // The parameters of one span of a thread's two rows, and the arithmetic that applies them.
-template <FloatType kType, DecodeMath kMath>
+template <ValueType kType, DecodeMath kMath>
 class Decoder {
  public:
   // `pairs` leads from the thread's own pair in the first span to the one that is wanted.
@@ -91,7 +91,7 @@ class Decoder {
   }
 
  private:
-  static constexpr FloatType kStepType = kMath == DecodeMath::kFloat ? FloatType::kF16 : kType;
+  static constexpr ValueType kStepType = kMath == DecodeMath::kFloat ? ValueType::kF16 : kType;
   using Param = std::conditional_t<kMath == DecodeMath::kFloat, float2, Pair<kType>>;
 
   // Code minus zero, which is exact.

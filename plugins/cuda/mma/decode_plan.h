@@ -34,22 +34,22 @@ struct DecodePlan {
   uint32_t zeros_factor = 0;
   uint32_t zeros_addend = 0;
   int32_t extras_offset = 0;
-  FloatType param_type = FloatType::kF32;
+  ValueType param_type = ValueType::kF32;
   Extra extra = Extra::kNone;
   float range_factor = 1;
   float inverse_range_factor = 1;
 };
 
-inline bool can_decode(DecodeVariant variant, const WeightLayout& weight, FloatType compute) {
+inline bool can_decode(DecodeVariant variant, const WeightLayout& weight, ValueType compute) {
   if (weight.span < variant.span) return false;
   if (variant.math == DecodeMath::kFloat) return true;
   if (weight.range_factor(compute) != 1) return false;
-  const FloatType param_type = variant.math == DecodeMath::kTwoTerms ? FloatType::kF16 : compute;
+  const ValueType param_type = variant.math == DecodeMath::kTwoTerms ? ValueType::kF16 : compute;
   return weight.param_type == param_type &&
          weight.extra == (variant.math == DecodeMath::kNativeOffset ? Extra::kOffset : Extra::kNone);
 }
 
-inline DecodePlan plan_decode(const WeightLayout& weight, FloatType compute) {
+inline DecodePlan plan_decode(const WeightLayout& weight, ValueType compute) {
   if (weight.dense) return {};
   constexpr uint32_t kTwice = 0x00010001;
   DecodePlan plan{.span_shift = __builtin_ctz(weight.span),

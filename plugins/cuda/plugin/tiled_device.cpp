@@ -6,7 +6,7 @@ namespace tw::gpu {
 namespace {
 
 int choose_family(const LinearSpec& spec) {
-  if (spec.compute == FloatType::kF32) {
+  if (spec.compute == ValueType::kF32) {
     if (spec.family == TW_FAMILY_DEFAULT || spec.family == TW_FAMILY_STANDARD) return TW_FAMILY_STANDARD;
     unsupported(
         "attrs.family asks for tensor cores, which do not multiply in float32; set attrs.compute to "
@@ -30,8 +30,8 @@ TiledDevice::TiledDevice(int32_t id, const Architecture& architecture, std::span
               .shared_per_block = std::min(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
                                            architecture.shared_per_block)} {}
 
-FloatType TiledDevice::weight_rounding(FloatType compute) const noexcept {
-  return compute == FloatType::kBf16 && !architecture_.has_bf16() ? FloatType::kF16 : compute;
+ValueType TiledDevice::weight_rounding(ValueType compute) const noexcept {
+  return compute == ValueType::kBf16 && !architecture_.has_bf16() ? ValueType::kF16 : compute;
 }
 
 tw_status TiledDevice::plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept {

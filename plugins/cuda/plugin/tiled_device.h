@@ -9,7 +9,7 @@ class TiledDevice : public GpuDevice {
  public:
   TiledDevice(int32_t id, const Architecture& architecture, std::span<const TileEntry> entries);
 
-  [[nodiscard]] FloatType weight_rounding(FloatType compute) const noexcept override;
+  [[nodiscard]] ValueType weight_rounding(ValueType compute) const noexcept override;
   tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override;
 
  protected:

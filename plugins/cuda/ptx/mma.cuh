@@ -1,7 +1,7 @@
 // A warp's MMA: D[16, 8] += A[16, 16] x B[8, 16]^T.
 #pragma once
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 #include "cuda/ptx/warp.cuh"
 
 namespace tw::gpu {
@@ -20,9 +20,9 @@ __device__ __forceinline__ void mma_k8(float (&d)[4], uint32_t a0, uint32_t a1, 
                : "r"(a0), "r"(a1), "r"(b));
 }
 
-template <FloatType kType>
+template <ValueType kType>
 __device__ __forceinline__ void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (kType == FloatType::kBf16) {
+  if constexpr (kType == ValueType::kBf16) {
     TW_MMA_K16("bf16");
   } else if constexpr (kArchitecture >= 80) {
     TW_MMA_K16("f16");

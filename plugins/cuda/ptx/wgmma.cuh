@@ -1,7 +1,7 @@
 // Hopper's warpgroup MMA with B in shared memory, and A there or in registers: D[64, N] += A[64, 16] x B[N, 16]^T.
 #pragma once
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 #include "cuda/ptx/sync.cuh"
 
 namespace tw::gpu {
@@ -40,9 +40,9 @@ __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address_in_16_byte
   return kSwizzle128 | kEightRows | address_in_16_bytes;
 }
 
-template <FloatType kType, int kN>
+template <ValueType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
-template <FloatType kType, int kN>
+template <ValueType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
 
 // An asm statement must spell out every register.
@@ -68,13 +68,13 @@ __device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b
 #define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" suffix " {" TW_NAMES_##sums "}, "
 #define TW_WGMMA_OF_TYPE(type, suffix, n, sums, i0, i1, i2, i3, i4)                                                 \
   template <>                                                                                                       \
-  __device__ __forceinline__ void wgmma<FloatType::type, n>(float (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
+  __device__ __forceinline__ void wgmma<ValueType::type, n>(float (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
     asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 ", 1, 1, 1, 0;"     \
                  : TW_SUMS_##sums(0)                                                                                \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                             \
   }                                                                                                                 \
   template <>                                                                                                       \
-  __device__ __forceinline__ void wgmma<FloatType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) {             \
+  __device__ __forceinline__ void wgmma<ValueType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) {             \
     asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0;"                               \
                  : TW_SUMS_##sums(0)                                                                                \
                  : "l"(a), "l"(b));                                                                                 \

@@ -6,17 +6,17 @@
 
 namespace tw::gpu {
 
-template <FloatType kType>
-using DenseElement = std::conditional_t<kType == FloatType::kF32, float, uint16_t>;
-template <FloatType kType>
+template <ValueType kType>
+using DenseElement = std::conditional_t<kType == ValueType::kF32, float, uint16_t>;
+template <ValueType kType>
 using DenseBand = SharedTile<DenseElement<kType>, kBandRows, kPanelColumns + kRowPadding / size_of(kType)>;
 
-template <FloatType kType>
+template <ValueType kType>
 __device__ __forceinline__ DenseBand<kType> dense_band(const uint8_t* bands, int band) {
   return {reinterpret_cast<DenseElement<kType>*>(const_cast<uint8_t*>(bands) + band * DenseBand<kType>::kBytes)};
 }
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 class DenseFeed {
  public:
   __device__ __forceinline__ DenseFeed(const TiledParams& p, WarpPlace<kTile> place)

@@ -10,7 +10,7 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, FloatType kType, typename Variant>
+template <Tile kTile, ValueType kType, typename Variant>
 class PackedFragments {
  public:
   __device__ __forceinline__ PackedFragments(const TiledParams& p, const WarpOperands<kTile>& in)
@@ -30,7 +30,7 @@ class PackedFragments {
   BandReader<kType, Variant::kMath, Variant::kSpan> readers_[kTile.bands];
 };
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 class DenseFragments {
  public:
   __device__ __forceinline__ DenseFragments(const TiledParams& /*p*/, const WarpOperands<kTile>& in)
@@ -45,7 +45,7 @@ class DenseFragments {
 };
 
 // A warp's weights in one stage, as an MMA's A fragments.
-template <Tile kTile, FloatType kType, typename Variant>
+template <Tile kTile, ValueType kType, typename Variant>
 using WeightFragments =
     std::conditional_t<kTile.dense, DenseFragments<kTile, kType>, PackedFragments<kTile, kType, Variant>>;
 

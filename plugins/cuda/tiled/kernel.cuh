@@ -10,12 +10,12 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 using Engine = std::conditional_t<
     kTile.family == TW_FAMILY_STANDARD, StandardEngine<kTile, kType>,
     std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile, kType>, MmaEngine<kTile, kType>>>;
 
-template <Tile kTile, FloatType kType, typename Variant, bool kManyParams>
+template <Tile kTile, ValueType kType, typename Variant, bool kManyParams>
 __device__ __forceinline__ void multiply_passes(const TiledParams& p, Stages<kTile, kType>& stages,
                                                 Engine<kTile, kType>& engine) {
   stages.template for_each_pass<kManyParams>(
@@ -41,7 +41,7 @@ __device__ __forceinline__ ChunkSums restore_range(const TiledParams& p, ChunkSu
 }
 
 // A plain epilogue, for a warp that has all of K.
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 __device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<kTile> place,
                                                const Engine<kTile, kType>& engine) {
 #pragma unroll
@@ -59,7 +59,7 @@ __device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<k
 }
 
 // One band of each warp at a time goes through `memory`. The warps that divided its K then divide its tokens.
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile> place,
                                            const Engine<kTile, kType>& engine, float* memory) {
   constexpr int kChunks = kTile.token_chunks();
@@ -94,7 +94,7 @@ __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile
   }
 }
 
-template <typename Config, FloatType kType>
+template <typename Config, ValueType kType>
 __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident)
     tiled_kernel(const __grid_constant__ TiledParams p) {
   constexpr Tile kTile = Config::kTile;
@@ -126,14 +126,14 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
 template <typename Config>
 TileEntry tiled_entry() {
   TileEntry entry{Config::kTile, {}};
-  const auto add = [&]<FloatType kType>() {
+  const auto add = [&]<ValueType kType>() {
     entry.kernels[static_cast<int>(kType)] = reinterpret_cast<const void*>(tiled_kernel<Config, kType>);
   };
   constexpr bool kStandard = Config::kTile.family == TW_FAMILY_STANDARD;
-  if constexpr (kStandard) add.template operator()<FloatType::kF32>();
+  if constexpr (kStandard) add.template operator()<ValueType::kF32>();
   if constexpr (!kStandard || Config::kTile.dense) {
-    add.template operator()<FloatType::kF16>();
-    if constexpr (kStandard || Config::kBf16) add.template operator()<FloatType::kBf16>();
+    add.template operator()<ValueType::kF16>();
+    if constexpr (kStandard || Config::kBf16) add.template operator()<ValueType::kBf16>();
   }
   return entry;
 }

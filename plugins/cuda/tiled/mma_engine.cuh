@@ -6,7 +6,7 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 class MmaEngine {
  public:
   __device__ __forceinline__ explicit MmaEngine(uint8_t* /*scratch*/) {}

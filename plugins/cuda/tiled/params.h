@@ -31,7 +31,7 @@ struct TiledParams {
   int32_t row_blocks;
   int32_t token_tiles;
   int32_t stage_bytes;
-  FloatType rounding;  // Of the weights.
+  ValueType rounding;  // Of the weights.
   bool plain;          // As `Epilogue::is_plain` says for the type of x.
   DecodePlan decode;
   TiledRows dense;     // Its stride leads from one pair of packed rows to the next,

@@ -6,7 +6,7 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 class Stages {
  public:
   __device__ __forceinline__ Stages(const TiledParams& p, WarpPlace<kTile> place, uint8_t* ring)

@@ -8,7 +8,7 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 class StandardEngine {
  public:
   __device__ __forceinline__ explicit StandardEngine(uint8_t* /*scratch*/) {}
@@ -67,7 +67,7 @@ class StandardEngine {
 
   __device__ __forceinline__ static void decode(const TiledParams& p, const WarpOperands<kTile>& in, int band, int step,
                                                 float2 (&weights)[4]) {
-    Decoder<FloatType::kF16, DecodeMath::kFloat> decoder;
+    Decoder<ValueType::kF16, DecodeMath::kFloat> decoder;
     decoder.load(p.decode, in.slab, {p.decode, (in.first_band + band) * kBandRows / 2 + lane_index() / 4},
                  (step * kStepColumns >> p.decode.span_shift) * (kSlabRows / 2));
     const BandTile tile{reinterpret_cast<const uint32_t*>(in.bands + band * BandTile::kBytes)};
@@ -76,7 +76,7 @@ class StandardEngine {
     for (int i = 0; i < 4; ++i) {
       weights[i] = decoder.unrounded(words[fragment_word(step % kPanelSteps, i)] >> (8 * fragment_byte(step)), i % 2);
     }
-    if (p.rounding == FloatType::kF32) return;
+    if (p.rounding == ValueType::kF32) return;
 #pragma unroll
     for (float2& pair : weights) pair = {round_to(pair.x, p.rounding), round_to(pair.y, p.rounding)};
   }

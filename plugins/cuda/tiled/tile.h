@@ -53,7 +53,7 @@ struct Tile {
   }
 };
 
-// A tile's kernels, by the FloatType in which they read a dense weight, or else x; null where there is none.
+// A tile's kernels, by the ValueType in which they read a dense weight, or else x; null where there is none.
 struct TileEntry {
   Tile tile;
   const void* kernels[3];

@@ -24,7 +24,7 @@ class TiledGemm final : public Gemm {
         rounding_(device.weight_rounding(spec.compute)),
         selector_(spec, family, tiles_of(entries), limits),
         kernels_(entries.size()) {
-    const FloatType type = spec.weight.dense ? spec.weight.param_type : x_type();
+    const ValueType type = spec.weight.dense ? spec.weight.param_type : x_type();
     for (const TiledSelection& choice : selector_.choices()) {
       kernels_[choice.index] =
           Kernel(device, entries[choice.index].kernels[static_cast<int>(type)], limits.shared_per_block);
@@ -32,8 +32,8 @@ class TiledGemm final : public Gemm {
   }
 
   [[nodiscard]] int32_t family() const override { return family_; }
-  [[nodiscard]] FloatType x_type() const override {
-    return family_ == TW_FAMILY_STANDARD ? FloatType::kF32 : rounding_;
+  [[nodiscard]] ValueType x_type() const override {
+    return family_ == TW_FAMILY_STANDARD ? ValueType::kF32 : rounding_;
   }
   [[nodiscard]] bool can_overlap() const override { return false; }
 
@@ -80,7 +80,7 @@ class TiledGemm final : public Gemm {
 
  private:
   int family_;
-  FloatType rounding_;
+  ValueType rounding_;
   TiledSelector selector_;
   std::vector<Kernel> kernels_;
 };

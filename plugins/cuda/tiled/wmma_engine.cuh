@@ -8,7 +8,7 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, FloatType kType>
+template <Tile kTile, ValueType kType>
 class WmmaEngine {
  public:
   __device__ __forceinline__ explicit WmmaEngine(uint8_t* scratch) : scratch_(scratch) {
@@ -69,7 +69,7 @@ class WmmaEngine {
  private:
   static constexpr int kSize = 16;
   static constexpr int kFragments = kTile.tokens / kSize;
-  using Element = std::conditional_t<kType == FloatType::kF16, __half, __nv_bfloat16>;
+  using Element = std::conditional_t<kType == ValueType::kF16, __half, __nv_bfloat16>;
   using Weights = nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, kSize, kSize, kSize, Element, nvcuda::wmma::row_major>;
   using Tokens = nvcuda::wmma::fragment<nvcuda::wmma::matrix_b, kSize, kSize, kSize, Element, nvcuda::wmma::col_major>;
   using Sums = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSize, kSize, kSize, float>;

@@ -25,7 +25,7 @@ std::vector<uint32_t> random_words(int64_t count) {
 }
 
 template <typename Distribution>
-std::vector<uint16_t> random_floats(int64_t count, FloatType type, Distribution distribution) {
+std::vector<uint16_t> random_floats(int64_t count, ValueType type, Distribution distribution) {
   std::vector<uint16_t> values(count);
   for (int64_t i = 0; i < count; ++i)
     store_float(values.data(), i, type, static_cast<float>(distribution(generator())));
@@ -37,9 +37,9 @@ int nibble(uint32_t word, int64_t index) { return static_cast<int>(word >> (inde
 
 }  // namespace
 
-tw_dtype dtype_of(FloatType type) { return type == FloatType::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16; }
+tw_dtype dtype_of(ValueType type) { return type == ValueType::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16; }
 
-RandomArray::RandomArray(const Station& station, int64_t size, FloatType type, double deviation)
+RandomArray::RandomArray(const Station& station, int64_t size, ValueType type, double deviation)
     : type_(type), memory_(tilewright::allocate(station.context(), size * sizeof(uint16_t))) {
   pool_ = random_floats(std::min(size, kPoolSize), type, std::normal_distribution<double>(0, deviation));
   auto* elements = static_cast<uint16_t*>(memory_.get());

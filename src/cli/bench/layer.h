@@ -11,13 +11,13 @@ namespace tw::cli {
 // Normally distributed 16-bit values. A pool of prime length repeats, so that a gigabyte is drawn in no time.
 class RandomArray {
  public:
-  RandomArray(const Station& station, int64_t size, FloatType type, double deviation);
+  RandomArray(const Station& station, int64_t size, ValueType type, double deviation);
 
   [[nodiscard]] const void* data() const { return memory_.get(); }
   [[nodiscard]] double at(int64_t index) const { return from_16_bits(pool_[index % pool_.size()], type_); }
 
  private:
-  FloatType type_;
+  ValueType type_;
   std::vector<uint16_t> pool_;
   tilewright::Memory memory_;
 };
@@ -39,6 +39,6 @@ class RandomCheckpoint {
   std::vector<uint32_t> zeros_;
 };
 
-tw_dtype dtype_of(FloatType type);
+tw_dtype dtype_of(ValueType type);
 
 }  // namespace tw::cli

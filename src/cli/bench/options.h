@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/float_types.h"
+#include "common/value_types.h"
 
 namespace tw::cli {
 
@@ -19,7 +19,7 @@ struct Op {
   const char* plugin = nullptr;                          // If not the default.
   int32_t family = 0;                                    // TW_FAMILY_*
   Kind kind = Kind::kLinear;
-  FloatType type = FloatType::kF16;  // Of x, y and the scales.
+  ValueType type = ValueType::kF16;  // Of x, y and the scales.
   int16_t group_size = 128;
   bool asymmetric = false;
   bool overlap = false;

@@ -156,7 +156,7 @@ double Workload::time_and_check(int64_t m, const Call& call) {
 
   const double microseconds = station_.time(call, copies_, idle_ * idle_seconds(m));
 
-  const double tolerance = 4 * (op_.type == FloatType::kF16 ? 1e-3 : 6e-3);
+  const double tolerance = 4 * (op_.type == ValueType::kF16 ? 1e-3 : 6e-3);
   for (const int64_t row : rows) {
     station_.copy(values.data(), row_address(row), n_ * sizeof(uint16_t));
     for (const int64_t column : sample(n_, kCheckedColumns)) {

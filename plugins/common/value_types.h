@@ -13,13 +13,13 @@
 
 namespace tw {
 
-enum class FloatType : uint8_t { kF16, kBf16, kF32 };
+enum class ValueType : uint8_t { kF16, kBf16, kF32 };
 
 inline constexpr float kF16Max = 65504.0F;
 
-TW_HOST_DEVICE constexpr int size_of(FloatType type) { return type == FloatType::kF32 ? 4 : 2; }
+TW_HOST_DEVICE constexpr int size_of(ValueType type) { return type == ValueType::kF32 ? 4 : 2; }
 
-inline const char* name_of(FloatType type) {
+inline const char* name_of(ValueType type) {
   constexpr const char* kNames[] = {"float16", "bfloat16", "float32"};
   return kNames[static_cast<int>(type)];
 }
@@ -79,37 +79,37 @@ TW_HOST_DEVICE uint16_t to_f16(float value) {
 }
 
 // Two 16-bit values in one word, the first in its low half.
-template <FloatType kType>
+template <ValueType kType>
 TW_HOST_DEVICE uint32_t pack_pair(float low, float high) {
 #ifdef __CUDA_ARCH__
-  if constexpr (kType == FloatType::kF16) return bits_as<uint32_t>(__floats2half2_rn(low, high));
+  if constexpr (kType == ValueType::kF16) return bits_as<uint32_t>(__floats2half2_rn(low, high));
   return bits_as<uint32_t>(__floats2bfloat162_rn(low, high));
 #else
-  if constexpr (kType == FloatType::kF16) return to_f16(low) | (uint32_t{to_f16(high)} << 16);
+  if constexpr (kType == ValueType::kF16) return to_f16(low) | (uint32_t{to_f16(high)} << 16);
   return to_bf16(low) | (uint32_t{to_bf16(high)} << 16);
 #endif
 }
 
-TW_HOST_DEVICE float from_16_bits(uint32_t bits, FloatType type) {
+TW_HOST_DEVICE float from_16_bits(uint32_t bits, ValueType type) {
   const auto low = static_cast<uint16_t>(bits);
-  return type == FloatType::kF16 ? from_f16(low) : from_bf16(low);
+  return type == ValueType::kF16 ? from_f16(low) : from_bf16(low);
 }
 
-TW_HOST_DEVICE float round_to(float value, FloatType type) {
-  if (type == FloatType::kF32) return value;
-  return type == FloatType::kF16 ? from_f16(to_f16(value)) : from_bf16(to_bf16(value));
+TW_HOST_DEVICE float round_to(float value, ValueType type) {
+  if (type == ValueType::kF32) return value;
+  return type == ValueType::kF16 ? from_f16(to_f16(value)) : from_bf16(to_bf16(value));
 }
 
-TW_HOST_DEVICE float load_float(const void* base, int64_t index, FloatType type) {
-  if (type == FloatType::kF32) return static_cast<const float*>(base)[index];
+TW_HOST_DEVICE float load_float(const void* base, int64_t index, ValueType type) {
+  if (type == ValueType::kF32) return static_cast<const float*>(base)[index];
   return from_16_bits(static_cast<const uint16_t*>(base)[index], type);
 }
 
-TW_HOST_DEVICE void store_float(void* base, int64_t index, FloatType type, float value) {
-  if (type == FloatType::kF32) {
+TW_HOST_DEVICE void store_float(void* base, int64_t index, ValueType type, float value) {
+  if (type == ValueType::kF32) {
     static_cast<float*>(base)[index] = value;
   } else {
-    static_cast<uint16_t*>(base)[index] = type == FloatType::kF16 ? to_f16(value) : to_bf16(value);
+    static_cast<uint16_t*>(base)[index] = type == ValueType::kF16 ? to_f16(value) : to_bf16(value);
   }
 }
 
