@@ -11,8 +11,18 @@ add_library(
   version.cpp
   linear/batches.cpp
   linear/epilogue_operands.cpp
+  linear/input_rows.cpp
   linear/linear.cpp
   linear/product.cpp
+  linear/quantize_rows.cpp
+  ortho/cell_packer.cpp
+  ortho/csr.cpp
+  ortho/ortho.cpp
+  quantizer/calibration.cpp
+  quantizer/group_fit.cpp
+  quantizer/host_matrix.cpp
+  quantizer/quantize_weight.cpp
+  quantizer/weight_job.cpp
   weight/checkpoint.cpp
   weight/code_readers.cpp
   weight/column_order.cpp

@@ -78,6 +78,13 @@ void Context::expect_stream(const void* stream, const char* name) const {
   if (device.type == TW_DEVICE_CPU && stream != nullptr) invalid(name, " is set, but on the CPU it must be NULL");
 }
 
+void Context::expect_no_capture(void* stream, const char* name) const {
+  expect_stream(stream, name);
+  bool capturing = false;
+  checked([&](tw_error* error) { return backend->is_capturing(stream, &capturing, error); });
+  if (capturing) invalid(name, " is capturing a graph; make this call before the capture begins");
+}
+
 void Context::copy_now(void* to, const void* from, uint64_t size, void* stream) const {
   checked([&](tw_error* error) { return backend->copy(to, from, size, stream, error); });
   checked([&](tw_error* error) { return backend->synchronize(stream, error); });

@@ -17,6 +17,8 @@ struct Context {
   std::unique_ptr<Device> backend;
 
   void expect_stream(const void* stream, const char* name) const;
+  // For a call that waits for the stream.
+  void expect_no_capture(void* stream, const char* name) const;
   // Copies between any two of host and device memory, after the stream's work, and waits.
   void copy_now(void* to, const void* from, uint64_t size, void* stream) const;
 };

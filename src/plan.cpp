@@ -1,13 +1,44 @@
 #include "plan.h"
 
+const tw_plan& tw::read_plan(const tw_plan* given, std::string_view operation) {
+  const tw_plan& plan = read_handle(given, "plan");
+  if (plan.operation != operation)
+    invalid("plan comes from tw_", plan.operation, "_plan; expected one from tw_", operation, "_plan");
+  return plan;
+}
+
+void tw_plan::set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& planned, int64_t most_rows) {
+  const int64_t m = given_m != 0 ? given_m : planned.m;
+  tw::expect_size(m, 0, most_rows, given_m != 0 ? "attrs.max_m" : "M of x");
+  const int64_t batches = given_batches != 0 ? given_batches : planned.batches.value_or(1);
+  const char* name = given_batches != 0 ? "attrs.max_batches" : "B of x";
+  tw::expect_size(batches, 0, most_rows, name);
+  if (batches * m > most_rows) {
+    tw::unsupported(name, " is ", batches, " and max_m is ", m, "; the limit of their product is ", most_rows);
+  }
+  max_m = static_cast<int32_t>(m);
+  max_batches = static_cast<int32_t>(batches);
+  expect_bounds(planned);
+}
+
+void tw_plan::expect_bounds(const tw::RowCount& rows) const {
+  if (rows.m > max_m) {
+    tw::invalid("x has ", rows.m, " rows, but the plan's max_m is ", max_m, "; plan with a larger attrs.max_m");
+  }
+  if (rows.batches.value_or(1) > max_batches) {
+    tw::invalid("x has ", rows.batches.value_or(1), " batches, but the plan's max_batches is ", max_batches,
+                "; plan with a larger attrs.max_batches");
+  }
+}
+
 uint64_t tw_plan::workspace_size() const {
-  const uint64_t size = linear->workspace_size();
+  const uint64_t size = backend->workspace_size();
   return size == 0 ? 0 : size + tw::kWorkspaceAlignment - 1;
 }
 
 tw_kernel_info tw_plan::kernel(int32_t m, int64_t rank) const {
   tw_kernel_info info{};
-  tw::checked([&](tw_error* error) { return linear->describe(std::max(m, 1) * merged_batches, rank, &info, error); });
+  tw::checked([&](tw_error* error) { return backend->describe(std::max(m, 1) * merged_batches, rank, &info, error); });
   return info;
 }
 

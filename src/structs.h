@@ -62,12 +62,12 @@ inline void expect_flags(uint32_t flags, uint32_t known, const char* name) {
 }
 
 // A positive value may be one of a later version's, so that a caller can tell "do without" from a mistake.
-[[noreturn]] inline void refuse_enumerator(int32_t value, const char* name, const char* family) {
+[[noreturn]] inline void refuse_enumerator(int64_t value, const char* name, const char* family) {
   fail(value > 0 ? TW_ERROR_UNSUPPORTED : TW_ERROR_INVALID, name, " is ", value, "; expected a ", family,
        " value of this version");
 }
 
-inline void expect_enumerator(int32_t value, int32_t last, const char* name, const char* family) {
+inline void expect_enumerator(int64_t value, int32_t last, const char* name, const char* family) {
   if (value < 0 || value > last) refuse_enumerator(value, name, family);
 }
 
@@ -82,7 +82,7 @@ inline void expect_size(int64_t value, int64_t low, int64_t limit, const char* n
 }
 
 // Every handle starts with its kind, since a foreign-function interface passes them all as untyped pointers.
-enum class Kind : uint64_t { kContext = 0x7477'6374'7874'0001, kWeight, kPlan, kGraph };
+enum class Kind : uint64_t { kContext = 0x7477'6374'7874'0001, kWeight, kPlan, kGraph, kOrtho };
 
 template <typename Handle>
 const Handle& read_handle(const Handle* handle, const char* name) {

@@ -87,6 +87,13 @@ bool apart(const Tensor& first, const Tensor& second, int64_t distance) {  // NO
   return false;
 }
 
+Tensor repeated(Tensor vector, bool down) {
+  const int64_t stride = vector.ndim > 0 ? vector.strides[vector.ndim - 1] : 0;
+  vector.strides = {vector.ndim > 1 ? vector.strides[0] : 0, down ? stride : 0, down ? 0 : stride};
+  vector.ndim = 3;
+  return vector;
+}
+
 }  // namespace
 
 std::string device_text(tw_device device) {
@@ -145,6 +152,21 @@ ValueType Tensor::float_type() const {
   if (is(TW_TYPE_BFLOAT, 16)) return ValueType::kBf16;
   if (is(TW_TYPE_FLOAT, 32)) return ValueType::kF32;
   refuse_type("float16, bfloat16 or float32");
+}
+
+ValueType Tensor::value_type() const {
+  if (is(TW_TYPE_INT, 8)) return ValueType::kInt8;
+  if (is_integer()) refuse_type("float16, bfloat16, float32 or int8");
+  return float_type();
+}
+
+void Tensor::expect_indices() const {
+  if (!is_integer() || element_size() < 4) refuse_type("int32 or int64");
+}
+
+void Tensor::expect_one_float() const {
+  if (!is(TW_TYPE_FLOAT, 32)) refuse_type("float32");
+  if (elements != 1) invalid(name, " has shape ", shape_text(), "; expected one element");
 }
 
 void Tensor::expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const {
@@ -216,7 +238,10 @@ Matrix Tensor::matrix() const {
   const int64_t batch_bytes = ndim > 2 ? strides[0] * element_size() : 0;
   const bool aligned =
       reinterpret_cast<uintptr_t>(data) % 16 == 0 && row_stride * element_size() % 16 == 0 && batch_bytes % 16 == 0;
-  return {data, row_stride, column_stride, float_type(), aligned && column_stride == 1, batch_bytes};
+  return {data, row_stride, column_stride, value_type(), aligned && column_stride == 1, batch_bytes};
 }
+
+Matrix Tensor::as_row() const { return repeated(*this, false).matrix(); }
+Matrix Tensor::as_column() const { return repeated(*this, true).matrix(); }
 
 }  // namespace tw

@@ -38,6 +38,10 @@ struct Tensor {
 
   [[noreturn]] void refuse_type(const char* expected) const;
   [[nodiscard]] ValueType float_type() const;
+  // A float type, or INT8.
+  [[nodiscard]] ValueType value_type() const;
+  void expect_indices() const;
+  void expect_one_float() const;
   // `meaning` spells the extents out, such as "[M, K]".
   void expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const;
   // The same, after a first dimension of `batches` if there is one.
@@ -48,8 +52,18 @@ struct Tensor {
   void expect_distinct_elements() const;
   void expect_apart(const Tensor& other) const;
 
-  // A float tensor of two dimensions, or a batch of such.
+  // A tensor of two dimensions, or a batch of such.
   [[nodiscard]] Matrix matrix() const;
+  // The same for one of one dimension, as a row or a column that is repeated.
+  [[nodiscard]] Matrix as_row() const;
+  [[nodiscard]] Matrix as_column() const;
+
+  // An element of a vector, which is read now if it is in host memory.
+  template <typename T>
+  [[nodiscard]] Scalar<T> scalar(int64_t index = 0) const {
+    const T* address = reinterpret_cast<const T*>(data) + index * strides[0];
+    return on_host() ? Scalar<T>{*address} : Scalar<T>{T{}, address};
+  }
 };
 
 Tensor read_tensor(const tw_tensor* given, const char* name);

@@ -9,7 +9,7 @@
  *           to is kept after the call, unless a field says so.
  * Errors    A call returns TW_OK, or a status and a message in `error`, which may be NULL. A call that refuses its
  *           arguments writes nothing else. The library never exits, aborts or throws.
- * Threads   Contexts, weights and plans are immutable, so any number of threads and streams may use them at once.
+ * Threads   Every object is immutable, so any number of threads and streams may use it at once.
  *           Destroy an object once the work that uses it has finished; NULL is ignored. Objects may be destroyed in
  *           any order.
  * CUDA      Work runs in the device's primary context, the one that the CUDA runtime and PyTorch use. Every call
@@ -211,7 +211,9 @@ typedef struct tw_weight_source {
 enum {
   /* The first half of the rows is a gate, the second half its up projection. Such a weight is for, and is needed
    * by, an epilogue with TW_EPILOGUE_GATED. */
-  TW_WEIGHT_GATED = 1
+  TW_WEIGHT_GATED = 1,
+  /* Measures `a8_error`, which slows the import. Mode a8 works without. */
+  TW_WEIGHT_MEASURE_A8 = 2
 };
 
 typedef struct tw_weight_attrs {
@@ -238,19 +240,28 @@ typedef struct tw_weight_info {
   int64_t n;            /* Rows, after sharding and concatenation. */
   int64_t k;            /* Columns, after sharding. */
   uint64_t memory_size; /* Bytes of device memory that it takes. */
+  double a8_error;      /* With TW_WEIGHT_MEASURE_A8: the RMS of what mode a8 changes in the weights, over their RMS. */
 } tw_weight_info;
 
-/* The type in which activations and weights are multiplied. Sums are FP32 in every mode. */
+/* The type in which activations and weights are multiplied. Sums are FP32, or INT32 in mode a8. */
 enum {
-  TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32. */
+  TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32, mode a8 for int8. */
   TW_COMPUTE_A16_F16 = 1,  /* Mode a16: x is rounded to FP16, and the weights at most to FP16's precision. */
   TW_COMPUTE_A16_BF16 = 2, /* The same with BF16. */
-  TW_COMPUTE_F32 = 3       /* Neither is rounded. */
+  TW_COMPUTE_F32 = 3,      /* Neither is rounded. */
+  TW_COMPUTE_A8 = 4        /* Mode a8: x is quantized as by tw_quantize_rows_run, and each row of a 4-bit weight is
+                              rounded to an INT8 grid. K is at most 2^17. docs/a8.md gives the arithmetic. */
 };
+
+/* A sparse correction to a tw_weight, which is then called its Base. */
+typedef struct tw_ortho tw_ortho;
 
 typedef struct tw_dequantize_attrs {
   uint32_t struct_size;
-  int32_t compute; /* TW_COMPUTE_*: the weights that this mode really multiplies by. Default: the exact weights. */
+  int32_t compute;       /* TW_COMPUTE_*: the weights that this mode really multiplies by. Default: the exact weights.
+                            In mode a16, one that `ortho` corrects may differ from them in its last bit. */
+  const tw_ortho* ortho; /* Is added, times `ortho_alpha`. Optional. */
+  const tw_tensor* ortho_alpha; /* One finite FP32 element in host memory. Default: 1. */
 } tw_dequantize_attrs;
 
 /* The bytes that tw_weight_create needs for these sources; `memory` and `memory_size` are not looked at. */
@@ -264,6 +275,36 @@ tw_status tw_weight_get_info(const tw_weight* weight, tw_weight_info* info, tw_e
 tw_status tw_weight_dequantize(const tw_weight* weight, const tw_dequantize_attrs* attrs, const tw_tensor* out,
                                tw_error* error);
 void tw_weight_destroy(tw_weight* weight);
+
+/* ---- The Ortho stream: weight = Base + ortho_alpha x Ortho -------------------------------------------------- */
+
+/* CSR over the weight's own [N, K], after sharding and concatenation, with E entries: 0 to 2^30, in any pattern.
+ * Tensors are in host memory or on the weight's device. */
+typedef struct tw_ortho_attrs {
+  uint32_t struct_size;
+  uint32_t flags;              /* None is defined. */
+  const tw_tensor* row_starts; /* int32 or int64 [N + 1], which rise or stay from 0 to E. Required. */
+  const tw_tensor* columns;    /* int32 or int64 [E], in any order, but none twice in a row. Required. */
+  const tw_tensor* values;     /* [E] of a float type, finite. Required. */
+  void* memory;                /* These three are as in tw_weight_attrs. */
+  uint64_t memory_size;
+  void* stream;
+} tw_ortho_attrs;
+
+typedef struct tw_ortho_info {
+  uint32_t struct_size;
+  uint32_t flags;       /* None is defined. */
+  int64_t entries;      /* E. */
+  uint64_t memory_size; /* Bytes of device memory that it takes. */
+} tw_ortho_info;
+
+/* The bytes that tw_ortho_create needs; `memory` and `memory_size` are not looked at. */
+tw_status tw_ortho_memory_size(const tw_weight* weight, const tw_ortho_attrs* attrs, uint64_t* size, tw_error* error);
+/* Imports exactly, and leaves the weight as it is. The stream serves this weight, and others on its device with the
+ * same shape, groups, act-order and TW_WEIGHT_GATED. Its layout is private, as a weight's is. */
+tw_status tw_ortho_create(const tw_weight* weight, const tw_ortho_attrs* attrs, tw_ortho** ortho, tw_error* error);
+tw_status tw_ortho_get_info(const tw_ortho* ortho, tw_ortho_info* info, tw_error* error);
+void tw_ortho_destroy(tw_ortho* ortho);
 
 /* ---- Plans and launches ------------------------------------------------------------------------------------- */
 
@@ -300,9 +341,9 @@ void tw_plan_destroy(tw_plan* plan);
 
 enum {
   /* Lets the run start, and fetch its weight, before the preceding kernel of the stream has ended (programmatic
-   * dependent launch). The caller promises that this kernel does not write the weight, 4-bit or dense: leave it off
-   * where `dense_weight` is that kernel's output. Everything else stays in stream order. It is a permission: a device
-   * that cannot overlap runs in plain order. */
+   * dependent launch). The caller promises that this kernel writes neither the weight, 4-bit or dense, nor its Ortho
+   * stream: leave it off where `dense_weight` is that kernel's output. Everything else stays in stream order. It is a
+   * permission: a device that cannot overlap runs in plain order. */
   TW_LAUNCH_OVERLAP = 1
 };
 
@@ -379,19 +420,20 @@ typedef struct tw_linear_attrs {
   const char* kernel;                /* A name from tw_plan_get_kernel, to use for every M. Default: the best. */
 } tw_linear_attrs;
 
-/* Tensors are on the context's device. `alpha`, `beta` and `rng` may be in host memory too: then they are read
- * during the call. On a GPU they are read when the kernel runs, so a replayed graph sees new values.
+/* Tensors are on the context's device. `alpha`, `beta`, `rng`, `ortho_alpha` and `x_scales` of one element may be in
+ * host memory too: then they are read during the call. On a GPU they are read when the kernel runs, so a replayed
+ * graph sees new values.
  *
  * y and the mask overlap neither themselves nor any other tensor, except that the residual may be y itself.
  * x and a dense weight may be copied through the workspace. A GPU reads them in place if they have the type that is
- * multiplied, and strides as a compact, 16-byte-aligned matrix or a slice of one has, with K a multiple of 8.
+ * multiplied, and strides as a compact, 16-byte-aligned matrix or a slice of one has, with rows of whole 16 bytes.
  *
- * Batches: x, y, the residual and the mask may all have a first dimension B, which may be 0. A dense weight and the
- * bias may then have it too; without it, or with a stride of 0, they serve every batch. */
+ * Batches: x, y, the residual and the mask may all have a first dimension B, which may be 0. A dense weight, the
+ * bias and `x_scales` may then have it too; without it, or with a stride of 0, they serve every batch. */
 typedef struct tw_linear_tensors {
   uint32_t struct_size;
   uint32_t flags;                /* None is defined. */
-  const tw_tensor* x;            /* [M, K] of a float type. M may be 0. Required. */
+  const tw_tensor* x;            /* [M, K] of a float type, or int8 for mode a8. M may be 0. Required. */
   const tw_weight* weight;       /* [N, K]. This or `dense_weight` is required. */
   const tw_tensor* dense_weight; /* [N, K] of a float type, with the limits of a tw_weight_source's n and k. */
   const tw_tensor* y;            /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
@@ -402,6 +444,12 @@ typedef struct tw_linear_tensors {
   const tw_tensor* rng;          /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
   const tw_tensor* mask;         /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
                                     [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
+  const tw_ortho* ortho;         /* A correction to `weight`. Optional. */
+  const tw_tensor* ortho_alpha;  /* One FP32 element. Default: 1. At 0, y has the bits that it has without `ortho`; in
+                                     host memory, that costs no time either. */
+  const tw_tensor* x_scales;     /* For mode a8: FP32 [M], or one element. An int8 x needs them, and stands for itself
+                                        times its row's scale. For a float x they are as in tw_quantize_rows_tensors. */
+  const tw_tensor* smoothing;    /* [K] of a float type, by which a float x is divided first, in any mode. Optional. */
 } tw_linear_tensors;
 
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
@@ -414,6 +462,113 @@ tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs
                          tw_plan** plan, tw_error* error);
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
+
+/* ---- Activations to INT8, for one or several layers in mode a8 --------------------------------------------------
+ *
+ *   v = x / smoothing
+ *   scale = its row's x_scales, or else the larger of max |v| / 127 and 2^-126
+ *   y = v x (1 / scale), rounded to nearest even and clamped to -127 to 127     each step in FP32
+ *
+ * A row in which v has a NaN or an infinity gets zeros and a scale of NaN, which makes its outputs NaN. */
+
+typedef struct tw_quantize_rows_attrs {
+  uint32_t struct_size;
+  uint32_t flags;      /* None is defined. */
+  int64_t max_m;       /* The largest M that a run may have. Default: that of x. */
+  int64_t max_batches; /* The largest B. Default: that of x, or 1. The two multiply to at most 2^30. */
+} tw_quantize_rows_attrs;
+
+/* Tensors are on the context's device, and outputs overlap nothing. Batches are as in tw_linear_tensors. */
+typedef struct tw_quantize_rows_tensors {
+  uint32_t struct_size;
+  uint32_t flags;             /* None is defined. */
+  const tw_tensor* x;         /* [M, K] of a float type, with K from 1 to 2^20. M may be 0. Required. */
+  const tw_tensor* x_scales;  /* Static scales: FP32 [M], or one element, which may be in host memory. They are
+                                 finite, and 2^-126 or more. Default: each row gets its own. */
+  const tw_tensor* smoothing; /* [K] of a float type. Optional. */
+  const tw_tensor* y;         /* Output: int8, shaped like x. Required. */
+  const tw_tensor* y_scales;  /* Output: FP32 [M], or [B, M] for batches. Required. */
+} tw_quantize_rows_tensors;
+
+/* A run may bring any tensors, with M and B up to their bounds. `attrs` may be NULL for the defaults. */
+tw_status tw_quantize_rows_plan(const tw_context* context, const tw_quantize_rows_attrs* attrs,
+                                const tw_quantize_rows_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_quantize_rows_run(const tw_plan* plan, const tw_quantize_rows_tensors* tensors, const tw_launch* launch,
+                               tw_error* error);
+
+/* ---- The quantizer ---------------------------------------------------------------------------------------------
+ *
+ * These calls block, and work on the context's host threads. Matrices of a float type are finite, and in host memory
+ * or on the context's device, where they are read after the work queued on `stream`. All other tensors are in host
+ * memory, and outputs overlap nothing. Results do not depend on the threads, but may improve with any version. */
+
+typedef struct tw_statistics_args {
+  uint32_t struct_size;
+  uint32_t flags;              /* None is defined. */
+  const tw_tensor* matrix;     /* [M, K] or [B, M, K] of a float type. Required. */
+  const tw_tensor* statistics; /* FP64 [2, K], zeroed before the first call: each column's sum of squares, then its
+                                  largest magnitude. Updated. Required. */
+  void* stream;
+} tw_statistics_args;
+
+/* Takes a calibration batch, or a weight matrix, into its columns' statistics. */
+tw_status tw_statistics_add(const tw_context* context, const tw_statistics_args* args, tw_error* error);
+
+typedef struct tw_calibrate_args {
+  uint32_t struct_size;
+  uint32_t flags;                     /* None is defined. */
+  const tw_tensor* x_statistics;      /* Of the activations. Required. */
+  const tw_tensor* weight_statistics; /* Of every weight that takes them. Required for `smoothing`. */
+  double strength;                    /* Above 0 and up to 1, for `smoothing`. Default: 0.5. */
+  const tw_tensor* smoothing;         /* Output, [K] of a float type: max |x|^strength / max |w|^(1 - strength), scaled
+                                         to a geometric mean of 1 and kept within 2^-10 to 2^10. Optional. */
+  const tw_tensor* x_scale;           /* Output, one FP32 element: the static scale at which no x that was seen is
+                                         clamped, after `smoothing`. Optional. */
+} tw_calibrate_args;
+
+tw_status tw_calibrate(const tw_calibrate_args* args, tw_error* error);
+
+/* How entries of the Ortho stream are chosen. Errors are weighted by their column's sum of squares. */
+enum {
+  TW_SELECT_RESIDUALS = 0, /* The largest errors of Base, which is the same as without a stream. */
+  TW_SELECT_OUTLIERS = 1   /* Weights whose removal shrinks their group's scale, too. Better with the stream, and
+                              worse without. */
+};
+
+enum {
+  TW_QUANTIZE_NO_CLIPPING = 1 /* Each group's grid spans its weights. Default: the best of that and narrower ones. */
+};
+
+/* The outputs are a tw_weight_source of TW_FORMAT_CODES and a tw_ortho_attrs. */
+typedef struct tw_quantize_weight_args {
+  uint32_t struct_size;
+  uint32_t flags;                /* TW_QUANTIZE_* */
+  const tw_tensor* matrix;       /* [N, K] of a float type, with the limits of a tw_weight_source. Required. */
+  int64_t group_size;            /* 16 or more, or -1 for one group a row. The last may be short. Default: 128. */
+  int64_t selection;             /* TW_SELECT_* */
+  const tw_tensor* x_statistics; /* Of the activations. Default: all columns count alike. */
+  const tw_tensor* smoothing;    /* [K] of a float type, above 0, by which the matrix is multiplied first. Runs must
+                                    then divide x by it. Optional. */
+  const tw_tensor* codes;        /* Output: uint8 [N, K]. Required. */
+  const tw_tensor* scales;       /* Output: [N, G] of a float type, none negative. Required. */
+  const tw_tensor* zeros;        /* Output: uint8 [N, G]. Without it, every zero is 8. */
+  const tw_tensor* row_starts;   /* Outputs, all three or none. Their length E, up to N x K, sets how many entries */
+  const tw_tensor* columns;      /* are chosen. */
+  const tw_tensor* values;
+  void* stream;
+} tw_quantize_weight_args;
+
+/* Each is the RMS of the weighted errors over that of the weighted matrix. */
+typedef struct tw_quantize_weight_info {
+  uint32_t struct_size;
+  uint32_t flags;    /* None is defined. */
+  double error;      /* Of Base + Ortho. */
+  double base_error; /* Of Base alone. */
+} tw_quantize_weight_info;
+
+/* `info` may be NULL. */
+tw_status tw_quantize_weight(const tw_context* context, const tw_quantize_weight_args* args,
+                             tw_quantize_weight_info* info, tw_error* error);
 
 /* ---- Helpers for programs without the CUDA Toolkit ---------------------------------------------------------- */
 

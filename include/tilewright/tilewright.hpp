@@ -37,6 +37,8 @@ Struct sized(Struct value = {}) {
 inline constexpr tw_dtype kFloat16{TW_TYPE_FLOAT, 16, 1};
 inline constexpr tw_dtype kBfloat16{TW_TYPE_BFLOAT, 16, 1};
 inline constexpr tw_dtype kFloat32{TW_TYPE_FLOAT, 32, 1};
+inline constexpr tw_dtype kFloat64{TW_TYPE_FLOAT, 64, 1};
+inline constexpr tw_dtype kInt8{TW_TYPE_INT, 8, 1};
 inline constexpr tw_dtype kUint8{TW_TYPE_UINT, 8, 1};
 inline constexpr tw_dtype kInt32{TW_TYPE_INT, 32, 1};
 inline constexpr tw_dtype kInt64{TW_TYPE_INT, 64, 1};
@@ -77,6 +79,7 @@ namespace detail {
 struct Destroy {
   void operator()(tw_context* context) const noexcept { tw_context_destroy(context); }
   void operator()(tw_weight* weight) const noexcept { tw_weight_destroy(weight); }
+  void operator()(tw_ortho* ortho) const noexcept { tw_ortho_destroy(ortho); }
   void operator()(tw_plan* plan) const noexcept { tw_plan_destroy(plan); }
   void operator()(tw_graph* graph) const noexcept { tw_graph_destroy(graph); }
 };
@@ -102,6 +105,7 @@ Result* create(Function function, Args... args) {
 
 using Context = std::unique_ptr<tw_context, detail::Destroy>;
 using Weight = std::unique_ptr<tw_weight, detail::Destroy>;
+using Ortho = std::unique_ptr<tw_ortho, detail::Destroy>;
 using Plan = std::unique_ptr<tw_plan, detail::Destroy>;
 using Graph = std::unique_ptr<tw_graph, detail::Destroy>;
 // These two need their context for as long as they live.
@@ -124,8 +128,17 @@ inline Weight create_weight(const tw_context* context, const tw_weight_source& s
   return create_weight(context, attrs);
 }
 
+inline Ortho create_ortho(const tw_weight* weight, const tw_ortho_attrs& attrs) {
+  return Ortho(detail::create<tw_ortho>(tw_ortho_create, weight, &attrs));
+}
+
 inline Plan plan_linear(const tw_context* context, const tw_linear_attrs& attrs, const tw_linear_tensors& tensors) {
   return Plan(detail::create<tw_plan>(tw_linear_plan, context, &attrs, &tensors));
+}
+
+inline Plan plan_quantize_rows(const tw_context* context, const tw_quantize_rows_attrs& attrs,
+                               const tw_quantize_rows_tensors& tensors) {
+  return Plan(detail::create<tw_plan>(tw_quantize_rows_plan, context, &attrs, &tensors));
 }
 
 inline Memory allocate(const tw_context* context, uint64_t size) {
@@ -166,6 +179,12 @@ inline tw_context_info info(const tw_context* context) {
 inline tw_weight_info info(const tw_weight* weight) {
   auto result = sized<tw_weight_info>();
   call(tw_weight_get_info, weight, &result);
+  return result;
+}
+
+inline tw_ortho_info info(const tw_ortho* ortho) {
+  auto result = sized<tw_ortho_info>();
+  call(tw_ortho_get_info, ortho, &result);
   return result;
 }
 

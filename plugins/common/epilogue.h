@@ -9,16 +9,6 @@
 
 namespace tw {
 
-// A value that came with the call, or that the kernel reads from device memory.
-template <typename T>
-struct Scalar {
-  T value{};
-  const T* address = nullptr;
-
-  [[nodiscard]] TW_HOST_DEVICE T get() const { return address != nullptr ? *address : value; }
-  [[nodiscard]] bool is_constant(T wanted) const { return address == nullptr && value == wanted; }
-};
-
 struct Mask {
   uint8_t* data = nullptr;
   int64_t row_stride = 0;
@@ -58,9 +48,11 @@ struct Epilogue {
     return own;
   }
 
-  // Whether it adds a bias per column at most, and y has this 16-bit type and can be stored in words.
+  // Whether it adds a bias per column at most, and y can be stored in words and has this 16-bit type, or either for
+  // INT8.
   [[nodiscard]] bool is_plain(ValueType type) const {
-    return y.type == type && y.vectorizable && columns % 2 == 0 && bias.row_stride == 0 && head_size == 1 && !gated &&
+    const bool has_type = type == ValueType::kInt8 ? y.type != ValueType::kF32 : y.type == type;
+    return has_type && y.vectorizable && columns % 2 == 0 && bias.row_stride == 0 && head_size == 1 && !gated &&
            activation == TW_ACTIVATION_NONE && drop_threshold == 0 && keep_scale == 1 && mask.data == nullptr &&
            residual.data == nullptr && alpha.is_constant(1) && beta.is_constant(0);
   }

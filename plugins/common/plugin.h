@@ -7,7 +7,8 @@
 #include <cstdint>
 
 #include "common/epilogue.h"
-#include "common/weight_layout.h"
+#include "common/ortho_layout.h"
+#include "common/row_scales.h"
 
 namespace tw {
 
@@ -27,12 +28,29 @@ struct LinearSpec {
 // One run, of at least one row. The weight has the planned shape and at most its `planned_k` packed columns.
 struct LinearCall {
   Matrix x;
+  RowScales x_scales;
+  Matrix smoothing;  // One row, if it has data.
   WeightLayout weight;
   const uint8_t* packed = nullptr;
+  OrthoStream ortho;
   Matrix dense;
   int32_t batches = 1;
   Epilogue epilogue;
   void* workspace = nullptr;  // Aligned to kWorkspaceAlignment.
+  void* stream = nullptr;
+  bool overlap = false;
+};
+
+// Of at least one row.
+struct QuantizeRowsCall {
+  Matrix x;
+  RowScales x_scales;
+  Matrix smoothing;
+  Matrix y;
+  RowScales y_scales;
+  int32_t batches = 1;
+  int32_t rows = 0;
+  int32_t columns = 0;
   void* stream = nullptr;
   bool overlap = false;
 };
@@ -48,20 +66,28 @@ class Interface {
   virtual ~Interface() = default;
 };
 
-class LinearPlan : public Interface {
+class Plan : public Interface {
  public:
   [[nodiscard]] virtual uint64_t workspace_size() const noexcept = 0;
   // For `m` rows in each of the expected batches. Fills `info`, whose name stays empty if `rank` is not below its
   // candidates.
   virtual tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept = 0;
-  virtual tw_status run(const LinearCall& call, tw_error* error) const noexcept = 0;
 };
+
+template <typename Call>
+class PlanOf : public Plan {
+ public:
+  virtual tw_status run(const Call& call, tw_error* error) const noexcept = 0;
+};
+
+using LinearPlan = PlanOf<LinearCall>;
 
 class Device : public Interface {
  public:
   // The type to which a product in `compute` rounds the weights.
   [[nodiscard]] virtual ValueType weight_rounding(ValueType compute) const noexcept = 0;
   virtual tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept = 0;
+  virtual tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept = 0;
 
   virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;
   virtual tw_status release(void* memory, tw_error* error) noexcept = 0;

@@ -41,6 +41,16 @@ TW_HOST_DEVICE float multiply_add(float a, float b, float c) {
 #endif
 }
 
+// A value that came with the call, or that the kernel reads from device memory.
+template <typename T>
+struct Scalar {
+  T value{};
+  const T* address = nullptr;
+
+  [[nodiscard]] TW_HOST_DEVICE T get() const { return address != nullptr ? *address : value; }
+  [[nodiscard]] bool is_constant(T wanted) const { return address == nullptr && value == wanted; }
+};
+
 template <typename T>
 TW_HOST_DEVICE constexpr T min_of(T a, T b) {
   return b < a ? b : a;

@@ -1,4 +1,4 @@
-// The three float types, and conversions that round to nearest even on host and device alike.
+// The three float types and INT8, and conversions that round to nearest even on host and device alike.
 #pragma once
 
 #include <cstdint>
@@ -13,14 +13,16 @@
 
 namespace tw {
 
-enum class ValueType : uint8_t { kF16, kBf16, kF32 };
+// Only mode a8's operands are INT8. A function with "float" in its name takes the others alone.
+enum class ValueType : uint8_t { kF16, kBf16, kF32, kInt8 };
 
 inline constexpr float kF16Max = 65504.0F;
 
-TW_HOST_DEVICE constexpr int size_of(ValueType type) { return type == ValueType::kF32 ? 4 : 2; }
+TW_HOST_DEVICE constexpr int size_of_float(ValueType type) { return type == ValueType::kF32 ? 4 : 2; }
+TW_HOST_DEVICE constexpr int size_of(ValueType type) { return type == ValueType::kInt8 ? 1 : size_of_float(type); }
 
 inline const char* name_of(ValueType type) {
-  constexpr const char* kNames[] = {"float16", "bfloat16", "float32"};
+  constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "int8"};
   return kNames[static_cast<int>(type)];
 }
 
@@ -103,6 +105,11 @@ TW_HOST_DEVICE float round_to(float value, ValueType type) {
 TW_HOST_DEVICE float load_float(const void* base, int64_t index, ValueType type) {
   if (type == ValueType::kF32) return static_cast<const float*>(base)[index];
   return from_16_bits(static_cast<const uint16_t*>(base)[index], type);
+}
+
+TW_HOST_DEVICE float load_value(const void* base, int64_t index, ValueType type) {
+  if (type == ValueType::kInt8) return static_cast<const int8_t*>(base)[index];
+  return load_float(base, index, type);
 }
 
 TW_HOST_DEVICE void store_float(void* base, int64_t index, ValueType type, float value) {

@@ -2,6 +2,7 @@
 //
 // The matrix is cut into slabs of 64 rows x 128 columns, stored row block by row block. A slab is one contiguous
 // piece: its codes, then its scales, then, if the weight has them, its extras and its integer zeros.
+// After the slabs comes a float for each row, padding included, that bounds what its codes can stand for.
 // A dense weight stays where it is. Its slabs are only units of work, and half as wide.
 #pragma once
 
@@ -37,6 +38,12 @@ TW_HOST_DEVICE constexpr int column_of_byte(int byte) {
   return step * kStepColumns + word / 2 * 8 + thread * 2 + byte / 2 % 2;
 }
 
+// The inverse.
+TW_HOST_DEVICE constexpr int byte_of_column(int column) {
+  const int step = column / kStepColumns;
+  return column % 8 / 2 * 16 + (column / 8 % 2 * 2 + step / 2) * 4 + column % 2 * 2 + step % 2;
+}
+
 // A second float beside each scale.
 enum class Extra : uint8_t { kNone, kOffset, kFloatZero };
 
@@ -61,7 +68,7 @@ struct WeightLayout {
   bool has_zeros = false;  // Else every zero is `common_zero`.
   uint8_t common_zero = 0;
   bool gated = false;     // Rows alternate between gate and up.
-  bool gathered = false;  // The slabs are followed by int32[packed_k]: each packed column's source, or -1.
+  bool gathered = false;  // The bounds are followed by int32[packed_k]: each packed column's source, or -1.
   bool dense = false;
 
   static WeightLayout of_dense(int32_t n, int32_t k, ValueType type) {
@@ -69,20 +76,26 @@ struct WeightLayout {
   }
 
   [[nodiscard]] TW_HOST_DEVICE int spans() const { return kSlabColumns / span; }
-  [[nodiscard]] TW_HOST_DEVICE int plane_bytes() const { return spans() * kSlabRows * size_of(param_type); }
+  [[nodiscard]] TW_HOST_DEVICE int plane_bytes() const { return spans() * kSlabRows * size_of_float(param_type); }
   // Scales and extras are [span][row]; zeros are [span][pair of rows], a nibble each.
   [[nodiscard]] TW_HOST_DEVICE int extras_offset() const { return kSlabCodeBytes + plane_bytes(); }
   [[nodiscard]] TW_HOST_DEVICE int zeros_offset() const {
     return extras_offset() + (extra == Extra::kNone ? 0 : plane_bytes());
   }
   [[nodiscard]] TW_HOST_DEVICE int slab_bytes() const {
-    if (dense) return kSlabRows * kPanelColumns * size_of(param_type);
+    if (dense) return kSlabRows * kPanelColumns * size_of_float(param_type);
     return zeros_offset() + (has_zeros ? spans() * kSlabRows / 2 : 0);
   }
   [[nodiscard]] TW_HOST_DEVICE int slabs() const { return packed_k / slab_columns(dense); }  // In a row block.
   [[nodiscard]] TW_HOST_DEVICE int row_blocks() const { return ceil_div(n, kSlabRows); }
   [[nodiscard]] TW_HOST_DEVICE int64_t block_bytes() const { return int64_t{slabs()} * slab_bytes(); }
-  [[nodiscard]] TW_HOST_DEVICE int64_t column_map_offset() const { return row_blocks() * block_bytes(); }
+  [[nodiscard]] int64_t bounds_offset() const { return row_blocks() * block_bytes(); }
+  [[nodiscard]] const float* row_bounds(const uint8_t* packed) const {
+    return dense ? nullptr : reinterpret_cast<const float*>(packed + bounds_offset());
+  }
+  [[nodiscard]] int64_t column_map_offset() const {
+    return bounds_offset() + (dense ? 0 : row_blocks() * kSlabRows * 4);
+  }
   [[nodiscard]] const int32_t* column_map(const uint8_t* packed) const {
     return gathered ? reinterpret_cast<const int32_t*>(packed + column_map_offset()) : nullptr;
   }
@@ -114,12 +127,18 @@ struct WeightLayout {
     return extra == Extra::kFloatZero ? -p.extra * p.scale : p.extra;
   }
 
+  [[nodiscard]] float weight(int code, const SpanParams& p) const {
+    const auto steps = static_cast<float>(code - p.zero);
+    return extra == Extra::kNone ? steps * p.scale : std::fma(steps, p.scale, addend(p));
+  }
+
   // The power of two by which a kernel multiplies the weights before it rounds them to `type`, and divides the sums
-  // after. It keeps weights inside FP16's range that their own scales would put outside it.
+  // after. It keeps weights inside FP16's range that their own scales would put outside it, with room for a
+  // correction of 30 times the largest.
   [[nodiscard]] float range_factor(ValueType type) const {
     const bool fits = param_type == ValueType::kF16 && extra != Extra::kFloatZero && bound <= kF16Max;
     if (type != ValueType::kF16 || fits || bound == 0) return 1.0F;
-    return std::ldexp(1.0F, min_of(14 - std::ilogb(bound), 126));
+    return std::ldexp(1.0F, min_of(10 - std::ilogb(bound), 126));
   }
 };
 

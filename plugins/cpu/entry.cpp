@@ -4,8 +4,9 @@
 
 #include "common/error.h"
 #include "common/plugin.h"
-#include "common/thread_pool.h"
+#include "common/simple_plan.h"
 #include "cpu/linear.h"
+#include "cpu/rows.h"
 
 namespace tw::cpu {
 namespace {
@@ -18,10 +19,21 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) : pool_(threads) {}
 
-  [[nodiscard]] ValueType weight_rounding(ValueType /*compute*/) const noexcept override { return ValueType::kF32; }
+  [[nodiscard]] ValueType weight_rounding(ValueType compute) const noexcept override {
+    return compute == ValueType::kInt8 ? compute : ValueType::kF32;
+  }
 
   tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override {
     return guarded(error, [&] { *plan = make_linear_plan(spec, pool_).release(); });
+  }
+
+  tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept override {
+    return guarded(error, [&] {
+      *plan =
+          new_simple_plan<QuantizeRowsCall>("quantize_rows", [this](const QuantizeRowsCall& call, tw_error* failure) {
+            return guarded(failure, [&] { quantize_rows(call, pool_); });
+          });
+    });
   }
 
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override {

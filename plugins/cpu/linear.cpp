@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/range.h"
+#include "cpu/rows.h"
 #include "cpu/tile.h"
 
 namespace tw::cpu {
@@ -15,20 +16,34 @@ namespace {
 constexpr int kStagedRows = 4 * kTileTokens;
 
 // One cache line more than the row, so that rows of a power-of-two length do not compete for the same cache sets.
+// In mode a8 it holds the row's scale.
 int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
-void stage_row(const LinearCall& call, ValueType compute, int batch, int64_t row, float* staged) {
+template <typename Round>
+void stage_row(const LinearCall& call, const InputRow& input, float* staged, const Round& round) {
   const WeightLayout& weight = call.weight;
-  const Matrix x = call.x.of_batch(batch);
   const auto* column_map = weight.column_map(call.packed);
-  const ValueType rounding = compute == x.type ? ValueType::kF32 : compute;
   for (int panel = 0; panel < weight.packed_k; panel += kPanelColumns) {
-#pragma GCC unroll 64
+#pragma GCC unroll 8
     for (int i = 0; i < kPanelColumns; ++i) {
       const int column = weight.source_column(column_map, panel + (weight.dense ? i : column_of_byte(i)));
-      const int64_t index = row * x.row_stride + column * x.column_stride;
-      staged[panel + i] = column < 0 ? 0.0F : round_to(load_float(x.data, index, x.type), rounding);
+      staged[panel + i] = column < 0 ? 0.0F : round(input[column]);
     }
+  }
+}
+
+void stage_row(const LinearCall& call, ValueType compute, int batch, int64_t row, float* staged) {
+  const InputRow input{call.x.of_batch(batch), row, call.smoothing};
+  float& scale = staged[call.weight.packed_k];
+  if (compute == input.x.type && call.smoothing.data == nullptr) {
+    if (compute == ValueType::kInt8) scale = call.x_scales.at(batch, row);
+    stage_row(call, input, staged, [](float value) { return value; });
+  } else if (compute == ValueType::kInt8) {
+    scale = row_scale(input.largest(call.weight.k), call.x_scales, batch, row);
+    stage_row(call, input, staged,
+              [inverse = 1 / scale](float value) { return static_cast<float>(round_to_int8(value * inverse)); });
+  } else {
+    stage_row(call, input, staged, [&](float value) { return round_to(value, compute); });
   }
 }
 
@@ -77,7 +92,8 @@ class CpuLinearPlan final : public LinearPlan {
                                       .batch = batches.first + batch,
                                       .first_token = rows.first + token,
                                       .tokens = std::min(tokens, rows.count - token),
-                                      .row_block = static_cast<int>(index % blocks)});
+                                      .row_block = static_cast<int>(index % blocks),
+                                      .int8 = compute_ == ValueType::kInt8});
     });
   }
 

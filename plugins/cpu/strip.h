@@ -21,54 +21,81 @@ inline constexpr int kSlabVectors = kSlabColumns / kLanes;
 using WeightStrip = Floats[kStripColumns / kLanes][kStripRows];
 
 // One row's parameters for each lane of a panel's vectors.
-struct LaneParams {
+struct ExactLanes {
   Floats scale;
   Ints zero;
   Floats addend;
+
+  void set(Ints lanes, const SpanParams& params, float span_addend, const Int8Grid& /*grid*/) {
+    scale = lanes ? Floats{} + params.scale : scale;
+    zero = lanes ? Ints{} + params.zero : zero;
+    addend = lanes ? Floats{} + span_addend : addend;
+  }
+  [[nodiscard]] Floats decode(Ints codes) const {
+    return __builtin_convertvector(codes - zero, Floats) * scale + addend;
+  }
+};
+
+// The same for mode a8, which decodes to steps of the row's grid.
+struct Int8Lanes {
+  Ints slope;
+  Ints intercept;
+
+  void set(Ints lanes, const SpanParams& params, float span_addend, const Int8Grid& grid) {
+    const Int8Span span = grid.span(params.scale, params.zero, span_addend);
+    slope = lanes ? Ints{} + span.slope : slope;
+    intercept = lanes ? Ints{} + span.intercept : intercept;
+  }
+  [[nodiscard]] Floats decode(Ints codes) const {
+    return __builtin_convertvector((codes * slope + intercept) >> 4, Floats);
+  }
 };
 
 // Any eight aligned bytes of a panel hold the same steps in the same lanes, so one vector serves the whole panel.
-inline void load_lane_params(const WeightLayout& weight, const uint8_t* slab, int panel, int row, LaneParams& lanes) {
+template <typename Lanes>
+void load_lanes(const WeightLayout& weight, const uint8_t* slab, int panel, int row, const Int8Grid& grid,
+                Lanes& lanes) {
   const int span_shift = __builtin_ctz(weight.span);
   const Ints lane_steps = {0, 1, 0, 1, 2, 3, 2, 3};
   static_assert(column_of_byte(5) / kStepColumns == 3 && column_of_byte(58) / kStepColumns == 0);
   for (int column = 0; column < kPanelColumns; column += weight.span) {
     const SpanParams params = weight.params(slab, (panel * kPanelColumns + column) >> span_shift, row);
-    const Ints from_here = lane_steps >= column / kStepColumns;
-    lanes.scale = from_here ? Floats{} + params.scale : lanes.scale;
-    lanes.zero = from_here ? Ints{} + params.zero : lanes.zero;
-    lanes.addend = from_here ? Floats{} + weight.addend(params) : lanes.addend;
+    lanes.set(lane_steps >= column / kStepColumns, params, weight.addend(params), grid);
   }
 }
 
-inline void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, Floats (*out)[kStripRows]) {
+// `first_row` counts within the slab, as do the grids.
+template <typename Lanes>
+void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, const Int8Grid* grids,
+                 Floats (*out)[kStripRows]) {
   for (int row = 0; row < kStripRows; row += 2) {
-    LaneParams even{};
-    LaneParams odd{};
+    Lanes even{};
+    Lanes odd{};
     for (int panel = 0; panel < 2; ++panel) {
       if (panel == 0 || weight.span < kSlabColumns) {
-        load_lane_params(weight, slab, panel, first_row + row, even);
-        load_lane_params(weight, slab, panel, first_row + row + 1, odd);
+        load_lanes(weight, slab, panel, first_row + row, grids[first_row + row], even);
+        load_lanes(weight, slab, panel, first_row + row + 1, grids[first_row + row + 1], odd);
       }
       const uint8_t* bytes = slab + pair_offset((first_row + row) / 2, panel);
       Floats(*vectors)[kStripRows] = out + panel * kSlabVectors / 2;
 #pragma GCC unroll 8
       for (int i = 0; i < kSlabVectors / 2; ++i, bytes += kLanes) {
         const Ints pairs = {bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
-        vectors[i][row] = __builtin_convertvector((pairs & 15) - even.zero, Floats) * even.scale + even.addend;
-        vectors[i][row + 1] = __builtin_convertvector((pairs >> 4) - odd.zero, Floats) * odd.scale + odd.addend;
+        vectors[i][row] = even.decode(pairs & 15);
+        vectors[i][row + 1] = odd.decode(pairs >> 4);
       }
     }
   }
 }
 
-inline void decode_strip(const WeightLayout& weight, const uint8_t* packed, int first_row, Range columns,
-                         WeightStrip& strip) {
+template <typename Lanes>
+void decode_strip(const WeightLayout& weight, const uint8_t* packed, int first_row, Range columns,
+                  const Int8Grid* grids, WeightStrip& strip) {
   const int64_t slab_bytes = weight.slab_bytes();
   const uint8_t* slab =
       packed + first_row / kSlabRows * weight.block_bytes() + columns.first / kSlabColumns * slab_bytes;
   for (int i = 0; i < columns.count / kLanes; i += kSlabVectors, slab += slab_bytes) {
-    decode_slab(weight, slab, first_row % kSlabRows, strip + i);
+    decode_slab<Lanes>(weight, slab, first_row % kSlabRows, grids, strip + i);
   }
 }
 
@@ -113,7 +140,7 @@ inline void load_strip(const WeightLayout& weight, const Matrix& dense, int firs
     switch (dense.type) {
       case ValueType::kF16: load_strip_row<ValueType::kF16>(dense, source, weight.k, columns, strip, row); break;
       case ValueType::kBf16: load_strip_row<ValueType::kBf16>(dense, source, weight.k, columns, strip, row); break;
-      case ValueType::kF32: load_strip_row<ValueType::kF32>(dense, source, weight.k, columns, strip, row); break;
+      default: load_strip_row<ValueType::kF32>(dense, source, weight.k, columns, strip, row); break;
     }
   }
 }

@@ -10,6 +10,7 @@ namespace {
 constexpr int kStripTokens = 3;
 
 using Sums = float[kTileTokens][kSlabRows];
+using Grids = Int8Grid[kSlabRows];
 
 float lane_sum(const Floats& v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
 
@@ -33,7 +34,7 @@ void multiply_strip(const WeightStrip& strip, int vectors, const float* x, int64
   }
 }
 
-void accumulate(const LinearCall& call, const Tile& tile, Sums& sums) {
+void accumulate(const LinearCall& call, const Tile& tile, const Grids& grids, Sums& sums) {
   const WeightLayout weight = call.weight;
   const int first_row = tile.row_block * kSlabRows;
   WeightStrip strip;
@@ -43,8 +44,10 @@ void accumulate(const LinearCall& call, const Tile& tile, Sums& sums) {
     for (int row = 0; row < std::min(kSlabRows, weight.n - first_row); row += kStripRows) {
       if (weight.dense) {
         load_strip(weight, call.dense.of_batch(tile.batch), first_row + row, columns, strip);
+      } else if (tile.int8) {
+        decode_strip<Int8Lanes>(weight, call.packed, first_row + row, columns, grids, strip);
       } else {
-        decode_strip(weight, call.packed, first_row + row, columns, strip);
+        decode_strip<ExactLanes>(weight, call.packed, first_row + row, columns, grids, strip);
       }
       int token = 0;
       for (; token + kStripTokens <= tile.tokens; token += kStripTokens) {
@@ -57,10 +60,32 @@ void accumulate(const LinearCall& call, const Tile& tile, Sums& sums) {
   });
 }
 
+template <typename Factor>
+void scale(const Tile& tile, Sums& sums, const Factor& factor) {
+  for (int token = 0; token < tile.tokens; ++token) {
+    for (int row = 0; row < kSlabRows; ++row) sums[token][row] *= factor(token, row);
+  }
+}
+
+void add_ortho(const OrthoStream& stream, const Tile& tile, const Grids& grids, Sums& sums) {
+  stream.for_each_entry(tile.row_block, [&](int row, int column, float head, float value) {
+    const float weight = tile.int8 ? stream.on_grid(grids[row], head, value) : stream.alpha.get() * value;
+    const float* x = tile.x + column / kPanelColumns * kPanelColumns + byte_of_column(column % kPanelColumns);
+    for (int token = 0; token < tile.tokens; ++token) sums[token][row] += weight * x[token * tile.pitch];
+  });
+}
+
 void run_tile(const LinearCall& call, const Tile& tile) {
   Sums sums;
   std::memset(sums, 0, tile.tokens * sizeof sums[0]);
-  accumulate(call, tile, sums);
+  Grids grids;
+  for (int row = 0; tile.int8 && row < kSlabRows; ++row)
+    grids[row] = call.ortho.grid(call.weight.row_bounds(call.packed), tile.row_block * kSlabRows + row);
+  accumulate(call, tile, grids, sums);
+  if (tile.int8) scale(tile, sums, [&](int /*token*/, int row) { return grids[row].step; });
+  if (call.ortho.cells != nullptr) add_ortho(call.ortho, tile, grids, sums);
+  if (tile.int8)
+    scale(tile, sums, [&](int token, int /*row*/) { return tile.x[token * tile.pitch + call.weight.packed_k]; });
   const Epilogue epilogue = call.epilogue.of_batch(tile.batch);
   const int rows_per_output = epilogue.gated ? 2 : 1;
   for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {

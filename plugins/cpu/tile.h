@@ -16,6 +16,7 @@ struct Tile {
   int first_token;
   int tokens;
   int row_block;
+  bool int8;  // Mode a8: x and the weights are whole numbers, and each row of x is followed by its scale.
 };
 
 struct TileKernel {

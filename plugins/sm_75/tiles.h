@@ -20,6 +20,10 @@ inline constexpr gpu::Tile kTiles[] = {
     {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 4, .dense = true},
     {.family = TW_FAMILY_WMMA, .tokens = 32, .bands = 1, .row_warps = 4, .resident = 2, .dense = true},
     {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 4, .dense = true},
+    {.family = TW_FAMILY_TUNED, .tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2, .int8 = true},
+    {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 4, .resident = 2, .int8 = true},
+    {.family = TW_FAMILY_WMMA, .tokens = 32, .bands = 2, .row_warps = 4, .int8 = true},
+    {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 4, .resident = 2, .int8 = true},
 };
 static_assert(gpu::fits(kTiles, kArchitecture));
 

@@ -28,6 +28,20 @@ inline constexpr gpu::WgmmaTile kWgmmaTiles[] = {
     {.tokens = 128, .groups = 2, .dense = true},
     {.tokens = 192, .groups = 2, .registers = 232, .dense = true},
     {.tokens = 256, .groups = 2, .registers = 232, .dense = true},
+    {.tokens = 16, .groups = 2, .resident = 2, .int8 = true},
+    {.tokens = 16, .groups = 3, .int8 = true},
+    {.tokens = 16, .groups = 4, .int8 = true},
+    {.tokens = 32, .groups = 2, .resident = 2, .int8 = true},
+    {.tokens = 32, .groups = 3, .int8 = true},
+    {.tokens = 32, .groups = 4, .int8 = true},
+    {.tokens = 64, .groups = 2, .looks_ahead = true, .int8 = true},
+    {.tokens = 64, .groups = 3, .int8 = true},
+    {.tokens = 64, .groups = 4, .registers = 112, .int8 = true},
+    {.tokens = 128, .groups = 2, .looks_ahead = true, .int8 = true},
+    {.tokens = 128, .groups = 3, .registers = 160, .int8 = true},
+    {.tokens = 192, .groups = 2, .registers = 232, .int8 = true},
+    {.tokens = 192, .groups = 3, .registers = 160, .int8 = true},
+    {.tokens = 256, .groups = 2, .registers = 232, .int8 = true},
 };
 
 template <int kIndex>

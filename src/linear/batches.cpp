@@ -23,7 +23,7 @@ bool merge_batches(LinearCall& call) {
   if (call.dense.batch_bytes != 0 || (bias.batch_bytes != 0 && bias.column_stride != 0)) return false;
   LinearCall merged = call;
   Epilogue& e = merged.epilogue;
-  for (Matrix* matrix : {&merged.x, &e.y, &e.bias, &e.residual}) {
+  for (Matrix* matrix : {&merged.x, &merged.x_scales.column, &e.y, &e.bias, &e.residual}) {
     if (!stack(*matrix, e.rows, size_of(matrix->type))) return false;
   }
   if (!stack(e.mask, e.rows, 1)) return false;

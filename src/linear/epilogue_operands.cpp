@@ -24,12 +24,6 @@ void check_activation(tw_epilogue_attrs& attrs) {
   }
 }
 
-template <typename T>
-Scalar<T> bind_scalar(const Tensor& tensor, int64_t index) {
-  const T* address = reinterpret_cast<const T*>(tensor.data) + index * tensor.strides[0];
-  return tensor.on_host() ? Scalar<T>{*address} : Scalar<T>{T{}, address};
-}
-
 bool same_view(const Tensor& a, const Tensor& b) {
   return a.data == b.data && a.strides == b.strides && a.is(b.dtype.code, b.dtype.bits);
 }
@@ -110,10 +104,7 @@ void EpilogueOperands::check_mask() const {
 
 void EpilogueOperands::check_scalars() const {
   for (const auto* factor : {&alpha_, &beta_}) {
-    if (!*factor) continue;
-    const Tensor& tensor = **factor;
-    if (!tensor.is(TW_TYPE_FLOAT, 32)) tensor.refuse_type("float32");
-    if (tensor.elements != 1) invalid(tensor.name, " has shape ", tensor.shape_text(), "; expected one element");
+    if (*factor) (*factor)->expect_one_float();
   }
   if (!rng_) return;
   if (!rng_->is_integer() || rng_->element_size() != 8) rng_->refuse_type("int64 or uint64");
@@ -149,16 +140,6 @@ void EpilogueOperands::check_addresses() const {
   }
 }
 
-Matrix EpilogueOperands::bias_matrix() const {
-  if (!bias_) return {};
-  Tensor repeated = *bias_;
-  const int64_t stride = bias_->strides[bias_->ndim - 1];
-  const bool per_row = attrs_.bias_kind == TW_BIAS_PER_ROW;
-  repeated.ndim = 3;
-  repeated.strides = {bias_->ndim > 1 ? bias_->strides[0] : 0, per_row ? stride : 0, per_row ? 0 : stride};
-  return repeated.matrix();
-}
-
 Epilogue EpilogueOperands::without_scalars() const {
   Epilogue e;
   e.y = y_.matrix();
@@ -168,7 +149,7 @@ Epilogue EpilogueOperands::without_scalars() const {
   e.gated = (attrs_.flags & TW_EPILOGUE_GATED) != 0;
   e.activation = attrs_.activation;
   e.leaky_slope = attrs_.leaky_slope;
-  e.bias = bias_matrix();
+  if (bias_) e.bias = attrs_.bias_kind == TW_BIAS_PER_ROW ? bias_->as_column() : bias_->as_row();
   e.head_size = static_cast<int32_t>(attrs_.head_size);
   if (residual_) e.residual = residual_->matrix();
   if (mask_) {
@@ -184,14 +165,14 @@ Epilogue EpilogueOperands::without_scalars() const {
 Epilogue EpilogueOperands::bind() const {
   check_addresses();
   Epilogue e = without_scalars();
-  if (alpha_) e.alpha = bind_scalar<float>(*alpha_, 0);
-  if (beta_) e.beta = bind_scalar<float>(*beta_, 0);
+  if (alpha_) e.alpha = alpha_->scalar<float>();
+  if (beta_) e.beta = beta_->scalar<float>();
   if (attrs_.dropout > 0) {
     if (!rng_) invalid("rng is NULL, but epilogue.dropout is ", attrs_.dropout, "; give a seed and an offset");
     e.drop_threshold = static_cast<uint32_t>(std::lround(attrs_.dropout * 65536.0));
     e.keep_scale = attrs_.dropout < 1 ? 1 / (1 - attrs_.dropout) : 0;
-    e.seed = bind_scalar<uint64_t>(*rng_, 0);
-    e.offset = bind_scalar<uint64_t>(*rng_, 1);
+    e.seed = rng_->scalar<uint64_t>(0);
+    e.offset = rng_->scalar<uint64_t>(1);
   }
   return e;
 }

@@ -38,7 +38,6 @@ class EpilogueOperands {
   void check_mask() const;
   void check_scalars() const;
   void check_addresses() const;
-  [[nodiscard]] Matrix bias_matrix() const;
 
   tw_epilogue_attrs attrs_;
   OutputShape shape_;

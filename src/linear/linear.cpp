@@ -8,37 +8,15 @@
 namespace tw {
 namespace {
 
-void expect_bounds(const OutputShape& shape, const tw_plan& plan) {
-  if (shape.m > plan.max_m) {
-    invalid("x has ", shape.m, " rows, but the plan's max_m is ", plan.max_m, "; plan with a larger attrs.max_m");
-  }
-  if (shape.batches.value_or(1) > plan.max_batches) {
-    invalid("x has ", shape.batches.value_or(1), " batches, but the plan's max_batches is ", plan.max_batches,
-            "; plan with a larger attrs.max_batches");
-  }
-}
-
-void set_bounds(const tw_linear_attrs& attrs, const OutputShape& shape, tw_plan& plan) {
-  const int64_t most_rows = std::min(kMaxM, kMaxElements / shape.n);
-  const int64_t max_m = attrs.max_m != 0 ? attrs.max_m : shape.m;
-  expect_size(max_m, 0, most_rows, attrs.max_m != 0 ? "attrs.max_m" : "M of x");
-  const int64_t max_batches = attrs.max_batches != 0 ? attrs.max_batches : shape.batches.value_or(1);
-  const char* name = attrs.max_batches != 0 ? "attrs.max_batches" : "B of x";
-  expect_size(max_batches, 0, most_rows, name);
-  if (max_batches * max_m > most_rows) {
-    unsupported(name, " is ", max_batches, " and max_m is ", max_m, "; the limit of their product is ", most_rows);
-  }
-  plan.max_m = static_cast<int32_t>(max_m);
-  plan.max_batches = static_cast<int32_t>(max_batches);
-  expect_bounds(shape, plan);
-}
+constexpr std::string_view kOperation = "linear";
 
 void log_choices(const tw_plan& plan) {
   const Log& log = plan.context->log;
   if (!log.enabled(TW_LOG_DEBUG)) return;
   for (int64_t m = 1;; m *= 4) {
     const auto rows = static_cast<int32_t>(std::min<int64_t>(m, plan.max_m));
-    log.write(TW_LOG_DEBUG, "linear ", rows, "x", plan.weight.n, "x", plan.weight.k, ": ", plan.kernel(rows, 0).name);
+    log.write(TW_LOG_DEBUG, "linear ", rows, "x", plan.linear.weight.n, "x", plan.linear.weight.k, ": ",
+              plan.kernel(rows, 0).name);
     if (rows == plan.max_m) return;
   }
 }
@@ -47,30 +25,31 @@ std::unique_ptr<tw_plan> make_plan(const tw_context& context, const tw_linear_at
   expect_flags(attrs.flags, TW_LINEAR_BATCH_INVARIANT, "attrs.flags");
   expect_enumerator(attrs.family, TW_FAMILY_WMMA, "attrs.family", "TW_FAMILY_*");
   const OutputShape shape = product.shape();
-  auto plan = std::make_unique<tw_plan>();
-  plan->context = context.shared;
-  set_bounds(attrs, shape, *plan);
-  plan->epilogue = read_epilogue_attrs(attrs.epilogue, shape.n);
-  plan->weight = product.layout(plan->epilogue);
-  plan->x_type = product.x.float_type();
-  const EpilogueOperands operands(plan->epilogue, product.tensors, shape, context.shared->device);
-  plan->y_type = operands.output_type();
+  auto plan = std::make_unique<tw_plan>(context, kOperation);
+  plan->set_bounds(attrs.max_m, attrs.max_batches, product.input.count(), std::min(kMaxM, kMaxElements / shape.n));
+  PlannedLinear& planned = plan->linear;
+  planned.epilogue = read_epilogue_attrs(attrs.epilogue, shape.n);
+  planned.weight = product.layout(planned.epilogue);
+  planned.x_type = product.input.x.value_type();
+  planned.compute = read_compute(attrs.compute, planned.x_type);
+  product.expect_mode(planned.compute);
+  const EpilogueOperands operands(planned.epilogue, product.tensors, shape, context.shared->device);
+  planned.y_type = operands.output_type();
 
-  LinearCall sample = product.call(plan->weight, operands.without_scalars());
+  LinearCall sample = product.call(planned.weight, operands.without_scalars());
   const int32_t batches = std::max(plan->max_batches, 1);
   // One batch does not show that the weight will differ between several.
   const bool may_differ = product.weight.ndim == 3 && sample.batches <= 1;
   if (!may_differ && merge_batches(sample)) plan->merged_batches = batches;
-  const LinearSpec spec{.weight = plan->weight,
+  const LinearSpec spec{.weight = planned.weight,
                         .max_m = plan->max_m * batches,
-                        .compute = read_compute(attrs.compute, plan->x_type),
+                        .compute = planned.compute,
                         .family = attrs.family,
                         .batch_invariant = (attrs.flags & TW_LINEAR_BATCH_INVARIANT) != 0,
                         .kernel = attrs.kernel,
                         .batches = batches / plan->merged_batches};
-  LinearPlan* linear = nullptr;
-  checked([&](tw_error* error) { return context.shared->backend->plan_linear(spec, &linear, error); });
-  plan->linear.reset(linear);
+  plan->attach<LinearCall>(
+      [&](LinearPlan** made, tw_error* error) { return context.shared->backend->plan_linear(spec, made, error); });
   log_choices(*plan);
   return plan;
 }
@@ -95,30 +74,30 @@ void expect_planned_weight(const WeightLayout& weight, const WeightLayout& plann
 
 void run(const tw_plan& plan, const tw_linear_tensors* tensors, const tw_launch* given_launch) {
   const Product product(tensors, plan.context->device);
-  const WeightLayout weight = product.layout(plan.epilogue);
-  expect_planned_weight(weight, plan.weight);
-  expect_bounds(product.shape(), plan);
-  expect_planned_type(product.x.float_type(), plan.x_type, "x");
-  const EpilogueOperands operands(plan.epilogue, product.tensors, product.shape(), plan.context->device);
-  expect_planned_type(operands.output_type(), plan.y_type, "y");
+  const PlannedLinear& planned = plan.linear;
+  const WeightLayout weight = product.layout(planned.epilogue);
+  expect_planned_weight(weight, planned.weight);
+  plan.expect_bounds(product.input.count());
+  expect_planned_type(product.input.x.value_type(), planned.x_type, "x");
+  product.expect_mode(planned.compute);
+  const EpilogueOperands operands(planned.epilogue, product.tensors, product.shape(), plan.context->device);
+  expect_planned_type(operands.output_type(), planned.y_type, "y");
   const tw_launch launch = plan.read_launch(given_launch);
 
-  product.x.expect_data();
-  product.weight.expect_data();
   LinearCall call = product.call(weight, operands.bind());
   const Tensor workspace = byte_range(launch.workspace, plan.workspace_size(), "launch.workspace");
-  for (const Tensor* input : {&product.x, &product.weight}) {
-    operands.expect_outputs_apart(*input);
-    workspace.expect_apart(*input);
-  }
+  product.for_each_tensor([&](const Tensor& input) {
+    input.expect_data();
+    operands.expect_outputs_apart(input);
+    workspace.expect_apart(input);
+  });
   operands.expect_all_apart(workspace);
-  if (product.x.elements == 0) return;
+  product.bind(call);
+  if (product.input.x.elements == 0) return;
 
   merge_batches(call);
   call.workspace = workspace.data + (-reinterpret_cast<uintptr_t>(workspace.data) & (kWorkspaceAlignment - 1));
-  call.stream = launch.stream;
-  call.overlap = (launch.flags & TW_LAUNCH_OVERLAP) != 0;
-  checked([&](tw_error* error) { return plan.linear->run(call, error); });
+  plan.run(call, launch);
 }
 
 }  // namespace
@@ -136,5 +115,5 @@ tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs
 
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
                         tw_error* error) {
-  return tw::guarded(error, [&] { tw::run(tw::read_handle(plan, "plan"), tensors, launch); });
+  return tw::guarded(error, [&] { tw::run(tw::read_plan(plan, tw::kOperation), tensors, launch); });
 }

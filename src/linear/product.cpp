@@ -1,15 +1,15 @@
 #include "linear/product.h"
 
+#include "ortho/ortho.h"
 #include "size_limits.h"
-#include "weight/weight.h"
 
 namespace tw {
 
 Product::Product(const tw_linear_tensors* given, tw_device device)
-    : tensors(read_struct(given, "tensors")), x(read_tensor(tensors.x, "x")) {
+    : tensors(read_struct(given, "tensors")),
+      input(tensors.x, tensors.x_scales, tensors.smoothing, device),
+      ortho_alpha_(read_ortho_alpha(tensors.ortho_alpha, tensors.ortho, device)) {
   expect_flags(tensors.flags, 0, "tensors.flags");
-  if (x.ndim != 2 && x.ndim != 3) invalid("x has shape ", x.shape_text(), "; expected [M, K] or [B, M, K]");
-  if (x.ndim == 3) batches_ = x.shape[0];
   if ((tensors.weight == nullptr) == (tensors.dense_weight == nullptr)) {
     invalid("weight and dense_weight are both ", tensors.weight == nullptr ? "NULL" : "set", "; give one of them");
   }
@@ -18,8 +18,7 @@ Product::Product(const tw_linear_tensors* given, tw_device device)
   } else {
     read_dense(device);
   }
-  x.expect_shape(batches_, {x.rows(), layout_.k}, "[M, K of the weight]");
-  x.expect_device(device);
+  input.x.expect_shape(input.count().batches, {input.x.rows(), layout_.k}, "[M, K of the weight]");
 }
 
 void Product::read_packed(tw_device device) {
@@ -28,24 +27,28 @@ void Product::read_packed(tw_device device) {
     invalid("weight is on the device ", device_text(packed.context->device), "; expected ", device_text(device));
   }
   layout_ = packed.layout;
-  weight = byte_range(packed.packed, layout_.bytes(), "weight");
+  weight = byte_range(packed.memory.data(), layout_.bytes(), "weight");
+  if (tensors.ortho == nullptr) return;
+  const tw_ortho& ortho = read_ortho(tensors.ortho, packed);
+  ortho_ = byte_range(ortho.memory.data(), ortho.layout.bytes(), "ortho");
 }
 
 void Product::read_dense(tw_device device) {
+  if (tensors.ortho != nullptr) invalid("ortho is set, but it corrects only a 4-bit weight, not dense_weight");
   weight = read_tensor(tensors.dense_weight, "dense_weight");
-  if (weight.ndim < 2 || weight.ndim > x.ndim) {
+  if (weight.ndim < 2 || weight.ndim > input.x.ndim) {
     invalid("dense_weight has shape ", weight.shape_text(), "; expected [N, K], or [B, N, K] if x is [B, M, K]");
   }
   const int64_t n = weight.rows();
   const int64_t k = weight.columns();
-  if (weight.ndim == 3) weight.expect_shape(batches_, {n, k}, "[N, K]");
+  if (weight.ndim == 3) weight.expect_shape(input.count().batches, {n, k}, "[N, K]");
   expect_size(k, 1, kMaxK, "K of dense_weight");
   expect_size(n, 1, std::min(kMaxN, kMaxElements / k), "N of dense_weight");
   weight.expect_device(device);
   layout_ = WeightLayout::of_dense(static_cast<int32_t>(n), static_cast<int32_t>(k), weight.float_type());
 }
 
-OutputShape Product::shape() const { return {batches_, x.rows(), layout_.n}; }
+OutputShape Product::shape() const { return {input.count().batches, input.x.rows(), layout_.n}; }
 
 WeightLayout Product::layout(const tw_epilogue_attrs& epilogue) const {
   WeightLayout layout = layout_;
@@ -60,13 +63,30 @@ WeightLayout Product::layout(const tw_epilogue_attrs& epilogue) const {
   return layout;
 }
 
+void Product::expect_mode(ValueType compute) const {
+  input.expect_mode(compute);
+  if (compute != ValueType::kInt8) return;
+  if (layout_.dense) unsupported("dense_weight is set, but mode a8 takes only a 4-bit weight");
+  expect_size(layout_.k, 1, kMaxInt8K, "K in mode a8");
+}
+
 LinearCall Product::call(const WeightLayout& layout, const Epilogue& epilogue) const {
-  return {.x = x.matrix(),
+  return {.x = input.x.matrix(),
+          .x_scales = input.scales(false),
+          .smoothing = input.smoothing(),
           .weight = layout,
           .packed = layout.dense ? nullptr : weight.data,
           .dense = layout.dense ? weight.matrix() : Matrix{},
-          .batches = static_cast<int32_t>(batches_.value_or(1)),
+          .batches = static_cast<int32_t>(input.count().batches.value_or(1)),
           .epilogue = epilogue};
+}
+
+void Product::bind(LinearCall& call) const {
+  call.x_scales = input.scales(true);
+  if (!ortho_) return;
+  const Scalar<float> alpha = bind_ortho_alpha(ortho_alpha_);
+  const OrthoLayout& stream = tensors.ortho->layout;
+  if (!alpha.is_constant(0) && stream.largest != 0) call.ortho = stream.stream(ortho_->data, alpha);
 }
 
 }  // namespace tw

@@ -1,8 +1,8 @@
-// Validates x and the weight, 4-bit or dense, but for their addresses.
+// Validates x and the weight, 4-bit or dense, with all that goes with them, but for their addresses.
 #pragma once
 
-#include "common/plugin.h"
 #include "linear/epilogue_operands.h"
+#include "linear/input_rows.h"
 
 namespace tw {
 
@@ -13,19 +13,31 @@ class Product {
   [[nodiscard]] OutputShape shape() const;
   // Refuses a weight that is not gated as the epilogue is.
   [[nodiscard]] WeightLayout layout(const tw_epilogue_attrs& epilogue) const;
-  // All but the launch.
+  void expect_mode(ValueType compute) const;
+  // All but the launch, and what would have to be read at an address.
   [[nodiscard]] LinearCall call(const WeightLayout& layout, const Epilogue& epilogue) const;
+  // Adds the latter.
+  void bind(LinearCall& call) const;
+
+  template <typename Visit>
+  void for_each_tensor(const Visit& visit) const {
+    input.for_each_tensor(visit);
+    visit(weight);
+    if (ortho_) visit(*ortho_);
+    if (ortho_alpha_) visit(*ortho_alpha_);
+  }
 
   tw_linear_tensors tensors;
-  Tensor x;
+  InputRows input;
   Tensor weight;  // The dense one, or the bytes of the packed one.
 
  private:
   void read_packed(tw_device device);
   void read_dense(tw_device device);
 
-  std::optional<int64_t> batches_;
   WeightLayout layout_;
+  std::optional<Tensor> ortho_;  // Its bytes.
+  std::optional<Tensor> ortho_alpha_;
 };
 
 }  // namespace tw

@@ -3,84 +3,97 @@
 
 #include "common/thread_pool.h"
 #include "compute_mode.h"
-#include "tensor.h"
+#include "ortho/ortho.h"
 #include "weight/transfer.h"
-#include "weight/weight.h"
+#include "weight/unpacker.h"
 
 namespace tw {
 namespace {
 
-struct Unpacker {
-  WeightLayout layout;
-  std::vector<int32_t> column_map;
+// Writes the weights that one mode multiplies by.
+struct Writer {
+  Unpacker unpacker;
+  const float* row_bounds;
+  OrthoStream ortho;
   Matrix out;
-  bool exact;          // As the format defines it; else as kernels compute it.
+  bool exact;          // As the format defines them; else as kernels compute them.
   ValueType rounding;  // What the kernels then round to.
-  float range_factor;
+  float range_factor = unpacker.layout.range_factor(rounding);
 
-  [[nodiscard]] float weight(int code, const SpanParams& p) const {
-    const auto steps = static_cast<float>(code - p.zero);
-    if (layout.extra == Extra::kNone) return steps * p.scale;
-    if (exact && layout.extra == Extra::kFloatZero) return (steps - p.extra) * p.scale;
-    return std::fma(steps, p.scale, layout.addend(p));
+  [[nodiscard]] float& at(int row, int column) const {
+    return static_cast<float*>(out.data)[unpacker.layout.source_row(row) * out.row_stride + column * out.column_stride];
   }
 
-  void unpack_panel(const uint8_t* slab, int first_column, int row, int64_t out_row) const {
-    const int panel = first_column / kPanelColumns % 2;
-    SpanParams params[kPanelColumns / kStepColumns];
-    for (int step = 0; step < kPanelColumns / kStepColumns; ++step) {
-      params[step] = layout.params(slab, (panel * kPanelColumns + step * kStepColumns) / layout.span, row);
-    }
-    const uint8_t* bytes = slab + pair_offset(row / 2, panel);
-    for (int byte = 0; byte < kPanelColumns; ++byte) {
-      const int column = layout.source_column(column_map.data(), first_column + column_of_byte(byte));
-      if (column < 0) continue;
-      const float value = weight((bytes[byte] >> (row % 2 * 4)) & 15, params[column_of_byte(byte) / kStepColumns]);
-      static_cast<float*>(out.data)[out_row * out.row_stride + column * out.column_stride] =
-          round_to(value * range_factor, rounding) / range_factor;
-    }
+  [[nodiscard]] float scaled(const PackedCode& c) const {
+    return unpacker.layout.weight(c.code, c.params) * range_factor;
   }
 
-  void unpack_block(int block, const uint8_t* slabs) const {
-    for (int row = 0; row < std::min(kSlabRows, layout.n - block * kSlabRows); ++row) {
-      for (int column = 0; column < layout.packed_k; column += kPanelColumns) {
-        unpack_panel(slabs + int64_t{column / kSlabColumns} * layout.slab_bytes(), column, row,
-                     layout.source_row(block * kSlabRows + row));
-      }
+  [[nodiscard]] float base(int row, const PackedCode& c) const {
+    if (rounding == ValueType::kInt8) return unpacker.on_grid(c, ortho.grid(row_bounds, row));
+    return exact ? unpacker.exact(c) : round_to(scaled(c), rounding) / range_factor;
+  }
+
+  [[nodiscard]] float corrected(int row, const PackedCode& c, float head, float value) const {
+    if (rounding == ValueType::kInt8) return base(row, c) + ortho.on_grid(ortho.grid(row_bounds, row), head, value);
+    const float patch = head * (ortho.alpha.value * range_factor);
+    if (rounding == ValueType::kF32 || std::abs(patch) > patch_limit(unpacker.layout, rounding)) {
+      return std::fma(ortho.alpha.value, value, base(row, c));
     }
+    return round_to(scaled(c) + round_to(patch, rounding), rounding) / range_factor;
+  }
+
+  void write_block(int block, const uint8_t* slabs) const {
+    unpacker.for_each(block, slabs, [&](int row, int column, const PackedCode& c) { at(row, column) = base(row, c); });
+    if (ortho.cells == nullptr) return;
+    ortho.for_each_entry(block, [&](int own_row, int column, float head, float value) {
+      const int row = block * kSlabRows + own_row;
+      at(row, unpacker.column_map[column]) = corrected(row, unpacker.at(slabs, own_row, column), head, value);
+    });
   }
 };
 
+template <typename T>
+std::vector<T> download(const Context& context, const void* from, int64_t bytes, void* stream) {
+  std::vector<T> values(ceil_div<int64_t>(bytes, sizeof(T)));
+  context.copy_now(values.data(), from, bytes, stream);
+  return values;
+}
+
 void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const Tensor& out) {
+  constexpr tw_device kHost{TW_DEVICE_CPU, 0};
   const Context& context = *weight.context;
   const WeightLayout& layout = weight.layout;
-  const ValueType compute = read_compute(attrs.compute, ValueType::kF32);
+  const ValueType rounding = context.backend->weight_rounding(read_compute(attrs.compute, ValueType::kF32));
   if (!out.is(TW_TYPE_FLOAT, 32)) out.refuse_type("float32");
   out.expect_shape({layout.n, layout.k}, "[N, K]");
-  out.expect_device({TW_DEVICE_CPU, 0});
+  out.expect_device(kHost);
   out.expect_data();
   out.expect_distinct_elements();
+  const Scalar<float> alpha = bind_ortho_alpha(read_ortho_alpha(attrs.ortho_alpha, attrs.ortho, kHost));
 
-  const ValueType rounding = context.backend->weight_rounding(compute);
-  Unpacker unpacker{
-      layout, {}, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding, layout.range_factor(rounding)};
   const PrivateStream stream(context);
-  if (layout.gathered) {
-    unpacker.column_map.resize(layout.packed_k);
-    context.copy_now(unpacker.column_map.data(), weight.packed + layout.column_map_offset(),
-                     layout.bytes() - layout.column_map_offset(), stream.get());
+  const uint8_t* packed = weight.memory.data();
+  const std::vector<int32_t> column_map = weight.column_map(stream.get());
+  const auto bounds = download<float>(context, layout.row_bounds(packed),
+                                      layout.column_map_offset() - layout.bounds_offset(), stream.get());
+  Writer writer{{layout, column_map}, bounds.data(), {}, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding};
+  std::vector<uint32_t> entries;
+  if (attrs.ortho != nullptr) {
+    const tw_ortho& ortho = read_ortho(attrs.ortho, weight);
+    entries = download<uint32_t>(context, ortho.memory.data(), ortho.layout.bytes(), stream.get());
+    writer.ortho = ortho.layout.stream(entries.data(), alpha);
   }
+
   ThreadPool pool(transfer_threads(context.threads, layout.n));
   const int piece = blocks_per_piece(layout);
   const int64_t block_bytes = layout.block_bytes();
   std::vector<uint8_t> staging(piece * block_bytes);
-  for (int first = 0; first < layout.row_blocks(); first += piece) {
-    const int blocks = std::min(piece, layout.row_blocks() - first);
-    context.copy_now(staging.data(), weight.packed + first * block_bytes, blocks * block_bytes, stream.get());
-    pool.for_each(blocks, [&](int64_t i) {
-      unpacker.unpack_block(first + static_cast<int>(i), staging.data() + i * block_bytes);
+  for_each_range(layout.row_blocks(), piece, [&](Range blocks) {
+    context.copy_now(staging.data(), packed + blocks.first * block_bytes, blocks.count * block_bytes, stream.get());
+    pool.for_each(blocks.count, [&](int64_t i) {
+      writer.write_block(blocks.first + static_cast<int>(i), staging.data() + i * block_bytes);
     });
-  }
+  });
 }
 
 }  // namespace

@@ -48,6 +48,9 @@ class HostTensor : public Tensor {
   [[nodiscard]] Grid grid_or_flat(int64_t rows, int64_t columns, const char* meaning) const;
   // An element of any integer type, from a grid of this tensor.
   [[nodiscard]] int64_t integer(const Grid& from, int64_t row, int64_t column) const;
+  // Of a tensor of one dimension, as one row.
+  [[nodiscard]] Grid vector() const { return {data, 0, strides[0] * element_size()}; }
+  [[nodiscard]] int64_t integer(int64_t index) const { return integer(vector(), 0, index); }
 
   void expect_words() const;
   void expect_bytes() const;

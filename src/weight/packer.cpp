@@ -93,7 +93,7 @@ void Packer::pack_codes(int block, uint8_t* out) const {
   }
 }
 
-void Packer::pack_params(int block, uint8_t* out) const {
+void Packer::pack_params(int block, uint8_t* out, float* bounds) const {
   const WeightLayout layout = layout_;
   const int rows = std::min(kSlabRows, layout.n - block * kSlabRows);
   Origin origins[kSlabRows];
@@ -111,6 +111,7 @@ void Packer::pack_params(int block, uint8_t* out) const {
       const Shard& shard = *origins[row].shard;
       const SpanParams params = shard.params(origins[row].row, shard.column_groups()[column]);
       const int index = first + row;
+      for (const int code : {0, 15}) bounds[row] = std::max(bounds[row], std::abs(layout.weight(code, params)));
       store_float(slab + kSlabCodeBytes, index, layout.param_type, params.scale);
       if (layout.extra != Extra::kNone) store_float(slab + extras_offset, index, layout.param_type, params.extra);
       if (layout.has_zeros) slab[zeros_offset + index / 2] |= static_cast<uint8_t>(params.zero << (row % 2 * 4));
@@ -118,9 +119,9 @@ void Packer::pack_params(int block, uint8_t* out) const {
   }
 }
 
-void Packer::pack_block(int block, uint8_t* out) const {
+void Packer::pack_block(int block, uint8_t* out, float* bounds) const {
   pack_codes(block, out);
-  pack_params(block, out);
+  pack_params(block, out, bounds);
 }
 
 }  // namespace tw

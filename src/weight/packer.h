@@ -16,8 +16,8 @@ class Packer {
 
   [[nodiscard]] const WeightLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<int32_t>& column_map() const { return column_map_; }
-  // Writes one block of 64 rows: `layout().block_bytes()` bytes.
-  void pack_block(int block, uint8_t* out) const;
+  // Writes one block of 64 rows: `layout().block_bytes()` bytes, and raises their bounds from 0.
+  void pack_block(int block, uint8_t* out, float* bounds) const;
 
  private:
   struct Origin {
@@ -30,7 +30,7 @@ class Packer {
   [[nodiscard]] Origin origin(int64_t source_row) const;
   void read_rows(int64_t first, int64_t count, uint8_t* out, int64_t pitch) const;
   void pack_codes(int block, uint8_t* out) const;
-  void pack_params(int block, uint8_t* out) const;
+  void pack_params(int block, uint8_t* out, float* bounds) const;
 
   Shards shards_;
   std::vector<int64_t> shard_starts_;

@@ -101,7 +101,7 @@ Shard::Shard(const tw_weight_source& source, const Context& context, void* strea
 bool Shard::read_group_index() {
   if (!tensors_.group_index) return false;
   const HostTensor& index = *tensors_.group_index;
-  if (!index.is_integer() || index.element_size() < 4) index.refuse_type("int32 or int64");
+  index.expect_indices();
   index.expect_shape({source_.k}, "[K]");
   const Grid grid = index.grid_or_flat(1, source_.k, "[K]");
   bool unset = source_.format == TW_FORMAT_COMPRESSED_TENSORS;

@@ -4,11 +4,10 @@
 #include "size_limits.h"
 #include "weight/packer.h"
 #include "weight/transfer.h"
+#include "weight/unpacker.h"
 
 namespace tw {
 namespace {
-
-constexpr uintptr_t kMemoryAlignment = 16;
 
 // Runs `step`, and names the source in what it throws.
 template <typename Step>
@@ -33,24 +32,40 @@ class Import {
   [[nodiscard]] const tw_weight_attrs& attrs() const { return attrs_; }
   [[nodiscard]] const WeightLayout& layout() const { return packer_.layout(); }
 
-  void write(uint8_t* packed) {
+  [[nodiscard]] uint64_t order() const {
+    const std::vector<int32_t>& map = packer_.column_map();
+    const std::string_view bytes(reinterpret_cast<const char*>(map.data()), map.size() * sizeof(int32_t));
+    return std::hash<std::string_view>{}(bytes) ^ (static_cast<uint64_t>(layout().n) << 1 | (gated() ? 1 : 0));
+  }
+
+  // Returns the error of mode a8, if that is asked for.
+  double write(uint8_t* packed) {
     expect_apart_from_sources(byte_range(packed, packer_.layout().bytes(), "attrs.memory"));
     const WeightLayout& layout = packer_.layout();
     const int64_t block_bytes = layout.block_bytes();
     const bool direct = context_.device.type == TW_DEVICE_CPU;
     const int piece = direct ? layout.row_blocks() : blocks_per_piece(layout);
     const std::unique_ptr<uint8_t[]> staging(direct ? nullptr : new uint8_t[piece * block_bytes]);
+    std::vector<float> bounds(int64_t{layout.row_blocks()} * kSlabRows);
+    const bool measures = (attrs_.flags & TW_WEIGHT_MEASURE_A8) != 0;
+    const Unpacker unpacker{layout, packer_.column_map()};
+    std::vector<SquaredError> errors(layout.row_blocks());
     for (int first = 0; first < layout.row_blocks(); first += piece) {
       const int blocks = std::min(piece, layout.row_blocks() - first);
       uint8_t* out = direct ? packed : staging.get();
-      pool_.for_each(blocks,
-                     [&](int64_t i) { packer_.pack_block(first + static_cast<int>(i), out + i * block_bytes); });
+      pool_.for_each(blocks, [&](int64_t i) {
+        const int block = first + static_cast<int>(i);
+        packer_.pack_block(block, out + i * block_bytes, &bounds[int64_t{block} * kSlabRows]);
+        if (measures) errors[block] = unpacker.measure_a8(block, out + i * block_bytes, bounds.data());
+      });
       if (!direct) context_.copy_now(packed + first * block_bytes, out, blocks * block_bytes, attrs_.stream);
     }
+    context_.copy_now(packed + layout.bounds_offset(), bounds.data(), bounds.size() * sizeof(float), attrs_.stream);
     if (layout.gathered) {
       context_.copy_now(packed + layout.column_map_offset(), packer_.column_map().data(),
                         layout.bytes() - layout.column_map_offset(), attrs_.stream);
     }
+    return relative_error(errors);
   }
 
  private:
@@ -71,7 +86,7 @@ class Import {
   }
 
   [[nodiscard]] std::vector<tw_weight_source> read_sources() const {
-    expect_flags(attrs_.flags, TW_WEIGHT_GATED, "attrs.flags");
+    expect_flags(attrs_.flags, TW_WEIGHT_GATED | TW_WEIGHT_MEASURE_A8, "attrs.flags");
     expect_size(attrs_.source_count, 1, kMaxSources, "attrs.source_count");
     required(attrs_.sources, "attrs.sources");
     std::vector<tw_weight_source> sources(attrs_.source_count);
@@ -89,10 +104,7 @@ class Import {
   Shards read_shards() {
     expect_size(rows(), 1, std::min(kMaxN, kMaxElements / sources_[0].k_count), "the sum of the sources' rows");
     if (gated() && rows() % 2 != 0) invalid("TW_WEIGHT_GATED needs an even number of rows, but there are ", rows());
-    context_.expect_stream(attrs_.stream, "attrs.stream");
-    bool capturing = false;
-    checked([&](tw_error* error) { return context_.backend->is_capturing(attrs_.stream, &capturing, error); });
-    if (capturing) invalid("attrs.stream is capturing a graph; import weights before the capture begins");
+    context_.expect_no_capture(attrs_.stream, "attrs.stream");
     Shards shards;
     for (size_t i = 0; i < sources_.size(); ++i) {
       for_source(i, [&] { shards.push_back(std::make_unique<Shard>(sources_[i], context_, attrs_.stream, pool_)); });
@@ -107,21 +119,6 @@ class Import {
   Packer packer_;
 };
 
-void attach_memory(tw_weight& weight, const tw_weight_attrs& attrs) {
-  const auto needed = static_cast<uint64_t>(weight.layout.bytes());
-  void* memory = attrs.memory;
-  if (memory == nullptr) {
-    if (attrs.memory_size != 0) invalid("attrs.memory is NULL, but attrs.memory_size is ", attrs.memory_size);
-    checked([&](tw_error* error) { return weight.context->backend->allocate(needed, &memory, error); });
-    weight.owns_memory = true;
-  } else if (attrs.memory_size < needed) {
-    invalid("attrs.memory_size is ", attrs.memory_size, ", but this weight needs ", needed, " bytes");
-  } else if (reinterpret_cast<uintptr_t>(memory) % kMemoryAlignment != 0) {
-    invalid("attrs.memory is not aligned to ", kMemoryAlignment, " bytes");
-  }
-  weight.packed = static_cast<uint8_t*>(memory);
-}
-
 void log_layout(const Log& log, const WeightLayout& layout) {
   log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", layout.bytes(), " bytes, ",
             name_of(layout.param_type), " scales for every ", layout.span, " columns",
@@ -134,6 +131,16 @@ void log_layout(const Log& log, const WeightLayout& layout) {
 
 }  // namespace
 }  // namespace tw
+
+std::vector<int32_t> tw_weight::column_map(void* stream) const {
+  std::vector<int32_t> map(layout.packed_k);
+  if (layout.gathered) {
+    context->copy_now(map.data(), layout.column_map(memory.data()), map.size() * sizeof(int32_t), stream);
+  } else {
+    for (int column = 0; column < layout.packed_k; ++column) map[column] = layout.source_column(nullptr, column);
+  }
+  return map;
+}
 
 tw_status tw_weight_memory_size(const tw_context* context, const tw_weight_attrs* attrs, uint64_t* size,
                                 tw_error* error) {
@@ -151,8 +158,10 @@ tw_status tw_weight_create(const tw_context* context, const tw_weight_attrs* att
     made->context = tw::read_handle(context, "context").shared;
     tw::Import job(*made->context, attrs);
     made->layout = job.layout();
-    tw::attach_memory(*made, job.attrs());
-    job.write(made->packed);
+    made->order = job.order();
+    made->flags = job.attrs().flags;
+    made->memory.attach(*made->context, job.attrs().memory, job.attrs().memory_size, made->layout.bytes());
+    made->a8_error = job.write(made->memory.data());
     tw::log_layout(made->context->log, made->layout);
     result = made.release();
   });
@@ -161,11 +170,12 @@ tw_status tw_weight_create(const tw_context* context, const tw_weight_attrs* att
 tw_status tw_weight_get_info(const tw_weight* weight, tw_weight_info* info, tw_error* error) {
   return tw::guarded(error, [&] {
     const tw_weight& self = tw::read_handle(weight, "weight");
-    tw::write_info(info, tw_weight_info{.flags = self.layout.gated ? uint32_t{TW_WEIGHT_GATED} : 0,
+    tw::write_info(info, tw_weight_info{.flags = self.flags,
                                         .device = self.context->device,
                                         .n = self.layout.n,
                                         .k = self.layout.k,
-                                        .memory_size = static_cast<uint64_t>(self.layout.bytes())});
+                                        .memory_size = static_cast<uint64_t>(self.layout.bytes()),
+                                        .a8_error = self.a8_error});
   });
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
-#include "context.h"
+#include "weight/packed_memory.h"
 
 struct tw_weight {
   static constexpr tw::Kind kKind = tw::Kind::kWeight;
@@ -10,13 +11,11 @@ struct tw_weight {
   tw::Kind kind = kKind;
   std::shared_ptr<const tw::Context> context;
   tw::WeightLayout layout;
-  uint8_t* packed = nullptr;
-  bool owns_memory = false;
+  tw::PackedMemory memory;
+  uint64_t order = 0;  // A hash of where each row and column lies, which an Ortho stream must share.
+  uint32_t flags = 0;
+  double a8_error = 0;
 
-  tw_weight() = default;
-  tw_weight(const tw_weight&) = delete;
-  tw_weight& operator=(const tw_weight&) = delete;
-  ~tw_weight() {
-    if (owns_memory) context->backend->release(packed, nullptr);
-  }
+  // Each packed column's source, or -1. It may come from the device.
+  [[nodiscard]] std::vector<int32_t> column_map(void* stream) const;
 };

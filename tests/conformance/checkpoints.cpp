@@ -55,6 +55,19 @@ void check_slice(const tw_weight_source& source, const Dense& expected) {
   }
 }
 
+void check_a8_is_close(const tw_weight_source& source, const Dense& expected) {
+  const tw_weight_source given = sized(source);
+  const Layer layer(concatenate({&given}, TW_WEIGHT_MEASURE_A8), expected);
+  Linear linear(layer, {.m = 64});
+  const Dense a16 = linear.run();
+  linear.plan = tilewright::plan_linear(context(), sized<tw_linear_attrs>({.compute = TW_COMPUTE_A8}), linear.tensors);
+  linear.reset_outputs();
+  linear.enqueue();
+  const double error = relative_error(linear.y.read(), a16);
+  MESSAGE("a8 is ", error, " from a16, and its weights ", tilewright::info(layer.weight.get()).a8_error);
+  CHECK((error > 0.001 && error < 0.035));
+}
+
 void check_grouped_slice(const Slice& slice, int32_t format) {
   const bool gptq = format == TW_FORMAT_GPTQ_V1;
   const int64_t group_size = slice.fields[2];
@@ -64,15 +77,16 @@ void check_grouped_slice(const Slice& slice, int32_t format) {
   const Tensor scales(slice.blobs[1].data(), kCpu, tilewright::kFloat16, {k / group_size, n});
   const Tensor zeros(slice.blobs[2].data(), kCpu, tilewright::kInt32, {k / group_size, n / 8});
   const Tensor index(slice.blobs[3].data(), kCpu, tilewright::kInt32, {k});
-  check_slice({.format = format,
-               .n = n,
-               .k = k,
-               .group_size = group_size,
-               .codes = codes.get(),
-               .scales = scales.get(),
-               .zeros = zeros.get(),
-               .group_index = gptq && slice.fields[6] != 0 ? index.get() : nullptr},
-              transposed(slice.weights(k, n)));
+  const tw_weight_source source{.format = format,
+                                .n = n,
+                                .k = k,
+                                .group_size = group_size,
+                                .codes = codes.get(),
+                                .scales = scales.get(),
+                                .zeros = zeros.get(),
+                                .group_index = gptq && slice.fields[6] != 0 ? index.get() : nullptr};
+  check_slice(source, transposed(slice.weights(k, n)));
+  check_a8_is_close(source, transposed(slice.weights(k, n)));
 }
 
 TEST_SUITE("checkpoints") {
@@ -84,6 +98,8 @@ TEST_SUITE("checkpoints") {
     const Slice slice("smollm2_q4_0.bin", "AMNG", 3, 3);
     const Tensor blocks(slice.blobs[0].data(), kCpu, tilewright::kUint8, {std::ssize(slice.blobs[0])});
     check_slice({.format = TW_FORMAT_GGUF_Q4_0, .n = 128, .k = 512, .codes = blocks.get()}, slice.weights(128, 512));
+    check_a8_is_close({.format = TW_FORMAT_GGUF_Q4_0, .n = 256, .k = 256, .codes = blocks.get()},
+                      slice.weights(256, 256));
   }
 }
 

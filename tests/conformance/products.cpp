@@ -7,8 +7,6 @@
 namespace test {
 namespace {
 
-constexpr Zeros kAllZeros[] = {Zeros::kSymmetric, Zeros::kInteger, Zeros::kFloat, Zeros::kOffset};
-
 int32_t compute_of(Type type) { return type == Type::kF16 ? TW_COMPUTE_A16_F16 : TW_COMPUTE_A16_BF16; }
 
 // Each shard multiplies its own columns of one x, as a rank of a tensor-parallel layer does.
@@ -148,10 +146,8 @@ TEST_SUITE("products") {
   }
 
   TEST_CASE("any element-aligned pointer and stride") {
-    constexpr Placement kPlacements[] = {{.offset = 1}, {.padding = 3},       {.offset = 8, .padding = 24},
-                                         {.step = 3},   {.transposed = true}, {.rows_reversed = true}};
     const Layer layer({.n = 136, .k = 264});
-    for (const Placement& at : kPlacements) {
+    for (const Placement& at : kOddPlacements) {
       for (const int64_t m : {1, 45}) {
         check_linear(layer, {.m = m, .x_at = at});
         check_linear(layer, {.m = m, .y_at = at});

@@ -9,7 +9,6 @@
 
 #include "cuda/copy/ring.h"
 #include "cuda/epilogue/chunk_layout.h"
-#include "cuda/gemm/staging.h"
 #include "cuda/mma/band_layout.h"
 #include "cuda/mma/fragment_layout.h"
 
@@ -52,7 +51,7 @@ size_t bank_load(Coord origin = {}) {
 }
 
 TEST_SUITE("layouts") {
-  TEST_CASE_TEMPLATE("a copy covers its tile", Copy, BandCopy, ChunkCopy, OctetCopy, RoundedCopy, StagedCopy, LineStore,
+  TEST_CASE_TEMPLATE("a copy covers its tile", Copy, BandCopy, ChunkCopy, OctetCopy, RoundedCopy, LineStore,
                      LineStoreApart, RowsCopy<uint16_t, 96, 128, 128>, RowsCopy<float, 8, 128, 96>,
                      RowsCopy<uint16_t, 16, 64, 32>) {
     CHECK(covers_each_element_once<Copy>());

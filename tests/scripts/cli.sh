@@ -7,7 +7,7 @@ export TW_PLUGIN=cpu
 
 expect 0 "cpu.so" env CUDA_VISIBLE_DEVICES= "$tw" info
 expect 0 "w4a16_general" "$tw" --help
-expect 0 "[11/11]" "$tw" bench --shape 9x100x300,1x100x300 --csv "$scratch/times.csv"
+expect 0 "[23/23]" "$tw" bench --shape 9x100x300,1x100x300 --csv "$scratch/times.csv"
 expect 0 "op,case,us" cat "$scratch/times.csv"
 expect 0 "w4a16_fused,9x100x300," cat "$scratch/times.csv"
 expect 0 "portable" "$tw" bench --op=w4a16 --shape=2x64x128 --kernels 9

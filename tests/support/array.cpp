@@ -60,7 +60,8 @@ void Array::write(const Dense& values) {
   const std::optional<Type> type = float_type(tensor()->dtype);
   for (int64_t row = 0; row < geometry_.rows; ++row) {
     for (int64_t column = 0; column < geometry_.columns; ++column) {
-      const uint64_t bits = type ? encode(values(row, column), *type) : static_cast<uint64_t>(values(row, column));
+      const uint64_t bits =
+          type ? int64_t{encode(values(row, column), *type)} : static_cast<int64_t>(values(row, column));
       std::memcpy(&bytes_[geometry_.byte(row, column)], &bits, geometry_.element_size);
     }
   }
@@ -81,7 +82,9 @@ Dense Array::read() const {
     for (int64_t column = 0; column < values.columns; ++column) {
       uint64_t bits = 0;
       std::memcpy(&bits, &bytes[geometry_.byte(row, column)], geometry_.element_size);
-      values(row, column) = type ? decode(static_cast<uint32_t>(bits), *type) : static_cast<double>(bits);
+      const bool negative = tensor()->dtype.code == TW_TYPE_INT && geometry_.element_size == 1 && bits >= 128;
+      values(row, column) =
+          type ? decode(static_cast<uint32_t>(bits), *type) : static_cast<double>(bits) - (negative ? 256 : 0);
     }
   }
   check_guards(std::move(bytes));

@@ -19,6 +19,9 @@ struct Placement {
   bool batches_reversed = false;
 };
 
+inline constexpr Placement kOddPlacements[] = {{.offset = 1}, {.padding = 3},       {.offset = 8, .padding = 24},
+                                               {.step = 3},   {.transposed = true}, {.rows_reversed = true}};
+
 class Array {
  public:
   // The shape has one to three extents. A vector's values are one row, and batches' lie one above the other.

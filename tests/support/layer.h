@@ -4,8 +4,8 @@
 #include <cmath>
 #include <optional>
 
-#include "support/array.h"
 #include "support/quantized.h"
+#include "support/sparse.h"
 
 namespace test {
 
@@ -21,13 +21,29 @@ struct DenseSpec {
 struct Layer {
   Layer(tilewright::Weight imported, Dense exact)
       : weight(std::move(imported)), values(std::move(exact)), n(values.rows) {}
-  explicit Layer(const Quantized& q) : Layer(Checkpoint(q, TW_FORMAT_CODES).import(), q.weights()) {}
+  explicit Layer(const Quantized& q, uint32_t flags = 0)
+      : Layer(import(Checkpoint(q, TW_FORMAT_CODES), flags), q.weights()) {
+    base = std::make_unique<Quantized>(q);
+  }
   explicit Layer(const QuantizedSpec& spec) : Layer(Quantized(spec)) {}
+
+  void correct(const Sparse& sparse) {
+    ortho = tilewright::create_ortho(weight.get(), CsrTensors(sparse).attrs());
+    correction = sparse.values;
+  }
 
   tilewright::Weight weight;
   Dense values;  // Batches lie one above the other.
   int64_t n;
   std::unique_ptr<Array> dense;
+  std::unique_ptr<Quantized> base;  // Mode a8's reference needs it.
+  tilewright::Ortho ortho;
+  Dense correction;
+
+ private:
+  static tilewright::Weight import(const Checkpoint& checkpoint, uint32_t flags) {
+    return concatenate({&checkpoint.source}, flags);
+  }
 };
 
 inline std::vector<int64_t> batched(std::optional<int64_t> batches, std::vector<int64_t> shape) {

@@ -1,6 +1,9 @@
 #include "support/linear.h"
 
+#include <algorithm>
 #include <cstring>
+
+#include "support/a8_model.h"
 
 namespace test {
 namespace {
@@ -16,7 +19,11 @@ int64_t bias_size(const Layer& layer, const Problem& problem) {
   return layer.n / std::max<int64_t>(problem.epilogue.head_size, 1);
 }
 
+bool is_a8(const Problem& problem) { return problem.int8_x || problem.attrs.compute == TW_COMPUTE_A8; }
+
+// The reference of mode a8 rounds as it does, so nothing coarser than FP32 is left.
 Type compute_type(const Problem& problem) {
+  if (is_a8(problem)) return Type::kF32;
   switch (problem.attrs.compute) {
     case TW_COMPUTE_A16_F16: return Type::kF16;
     case TW_COMPUTE_A16_BF16: return Type::kBf16;
@@ -41,19 +48,27 @@ Linear::Linear(const Layer& layer, const Problem& given)
              .batch_rows = problem.m,
              .beta = problem.beta.value_or(0),
              .seed = random()()},
-      x(dtype_of(problem.x_type), batched(problem.batches, {problem.m, layer.values.columns}), problem.x_at),
+      x(problem.int8_x ? tilewright::kInt8 : dtype_of(problem.x_type),
+        batched(problem.batches, {problem.m, layer.values.columns}), problem.x_at),
       y(dtype_of(output_type(problem)), batched(problem.batches, {problem.m, output_columns(layer, problem)}),
         problem.y_at),
       tensors(sized<tw_linear_tensors>({.x = x.tensor(),
                                         .weight = layer.weight.get(),
                                         .dense_weight = layer.dense ? layer.dense->tensor() : nullptr,
-                                        .y = y.tensor()})),
+                                        .y = y.tensor(),
+                                        .ortho = layer.ortho.get()})),
       launch(sized<tw_launch>({.stream = stream()})),
       layer_(layer),
       device_scalars_(tilewright::kInt64, {std::ssize(host_scalars_)}) {
   const int64_t columns = output_columns(layer, problem);
   const int64_t rows = problem.batches.value_or(1) * problem.m;
-  set_x(random_dense(rows, layer.values.columns, problem.x_type, problem.x_deviation));
+  add_scales();
+  x_values = Dense(0, layer.values.columns);
+  if (problem.ortho_alpha) set_ortho_alpha(*problem.ortho_alpha);
+  Dense values = random_dense(rows, layer.values.columns, problem.x_type, problem.x_deviation);
+  if (problem.int8_x)
+    std::ranges::generate(values.values, [] { return static_cast<double>(random_between(-128, 127)); });
+  set_x(values);
   if (problem.bias) {
     const std::optional<int64_t> batches = problem.bias_per_batch ? problem.batches : std::nullopt;
     inputs.bias = random_dense(batches.value_or(1), bias_size(layer, problem), *problem.bias);
@@ -99,7 +114,51 @@ void Linear::set_scalars(float alpha, uint64_t offset) {
 void Linear::set_x(const Dense& values) {
   x_values = values;
   x.write(values);
-  products_ = multiply(values, layer_.values, layer_.values.rows / layer_.n);
+  update_products();
+}
+
+void Linear::set_ortho_alpha(float alpha) {
+  ortho_alpha_ = alpha;
+  tensors.ortho_alpha = place({alpha}, tilewright::kFloat32, 4);
+  update_products();
+}
+
+void Linear::add_scales() {
+  const auto draw = [](int64_t rows, int64_t columns, Type type, double typical) {
+    Dense values(rows, columns);
+    std::ranges::generate(values.values, [&] { return rounded(typical * random_real(0.5, 2), type); });
+    return values;
+  };
+  if (problem.smoothing) {
+    smoothing_values_ = draw(1, layer_.values.columns, *problem.smoothing, 1);
+    smoothing_.emplace(dtype_of(*problem.smoothing), std::vector{layer_.values.columns}, problem.others_at)
+        .write(smoothing_values_);
+    tensors.smoothing = smoothing_.value().tensor();
+  }
+  const double typical = problem.x_deviation / 64;  // Some static scales then clamp.
+  if (problem.x_scales == Scales::kOne) {
+    x_scale_values_ = draw(1, 1, Type::kF32, typical);
+    tensors.x_scales = place({static_cast<float>(x_scale_values_(0, 0))}, tilewright::kFloat32, 5);
+  } else if (problem.x_scales != Scales::kAbsent) {
+    const std::optional<int64_t> batches = problem.x_scales == Scales::kByRow ? std::nullopt : problem.batches;
+    x_scale_values_ = draw(batches.value_or(1), problem.m, Type::kF32, typical);
+    x_scales_.emplace(tilewright::kFloat32, batched(batches, {problem.m}), problem.others_at).write(x_scale_values_);
+    tensors.x_scales = x_scales_.value().tensor();
+  }
+}
+
+void Linear::update_products() {
+  if (problem.int8_x && problem.x_scales == Scales::kAbsent) return;  // The plan is refused.
+  const Dense rows = smoothed(x_values, smoothing_values_);
+  if (is_a8(problem)) {
+    const Int8Rows quantized = problem.int8_x ? Int8Rows{rows, x_scale_values_} : quantize_rows(rows, x_scale_values_);
+    products_ = multiply(quantized.dequantized(), a8_weights(*layer_.base, layer_.correction, ortho_alpha_));
+    return;
+  }
+  Dense weights = layer_.values;
+  for (size_t i = 0; i < layer_.correction.values.size(); ++i)
+    weights.values[i] += ortho_alpha_ * layer_.correction.values[i];
+  products_ = multiply(rows, weights, layer_.values.rows / layer_.n);
 }
 
 void Linear::make_plan(const char* kernel) {

@@ -8,6 +8,9 @@
 
 namespace test {
 
+// Which rows of x have an `x_scales` of their own.
+enum class Scales : uint8_t { kAbsent, kOne, kByRow, kByBatchAndRow };
+
 struct Problem {
   std::optional<int64_t> batches;
   int64_t m = 1;
@@ -26,6 +29,10 @@ struct Problem {
   Placement y_at;
   Placement others_at;
   double x_deviation = 1;
+  bool int8_x = false;  // Then `x_type` only sets the default of y.
+  Scales x_scales = int8_x ? Scales::kByRow : Scales::kAbsent;
+  std::optional<Type> smoothing;
+  std::optional<float> ortho_alpha;
 };
 
 class Linear {
@@ -38,6 +45,7 @@ class Linear {
   void make_plan(const char* kernel = nullptr);
   void set_x(const Dense& values);
   void set_scalars(float alpha, uint64_t offset);
+  void set_ortho_alpha(float alpha);
   // Poisons the outputs, or restores y if beta reads it.
   void reset_outputs();
   void enqueue() const { tilewright::call(tw_linear_run, plan.get(), &tensors, &launch); }
@@ -60,14 +68,22 @@ class Linear {
   template <typename T, size_t kCount>
   const tw_tensor* place(const T (&values)[kCount], tw_dtype dtype, size_t slot);
 
+  void add_scales();
+  void update_products();
+
   const Layer& layer_;
+  float ortho_alpha_ = 1;
+  Dense x_scale_values_;
+  Dense smoothing_values_;
+  std::optional<Array> x_scales_;
+  std::optional<Array> smoothing_;
   Dense products_;
   std::optional<Array> bias_;
   std::optional<Array> residual_;
   std::optional<Array> workspace_;
   Array device_scalars_;
-  uint64_t host_scalars_[4] = {};
-  std::optional<tilewright::Tensor> scalars_[3];
+  uint64_t host_scalars_[6] = {};
+  std::optional<tilewright::Tensor> scalars_[6];
 };
 
 // Runs every kernel that the plan could pick or, with a `stride`, a random share of them if they are many.

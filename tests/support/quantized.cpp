@@ -170,10 +170,12 @@ tilewright::Weight concatenate(const std::vector<const tw_weight_source*>& sourc
       sized<tw_weight_attrs>({.flags = flags, .sources = sources.data(), .source_count = std::ssize(sources)}));
 }
 
-Dense dequantize(const tw_weight* weight, int32_t compute) {
+Dense dequantize(const tw_weight* weight, int32_t compute, const tw_ortho* ortho, float alpha) {
   const tw_weight_info info = tilewright::info(weight);
   std::vector<float> values(info.n * info.k, NAN);
-  const auto attrs = sized<tw_dequantize_attrs>({.compute = compute});
+  const tilewright::Tensor factor(&alpha, tilewright::kCpu, tilewright::kFloat32, {});
+  const auto attrs = sized<tw_dequantize_attrs>(
+      {.compute = compute, .ortho = ortho, .ortho_alpha = ortho != nullptr ? factor.get() : nullptr});
   tilewright::call(tw_weight_dequantize, weight, &attrs,
                    tilewright::Tensor(values.data(), tilewright::kCpu, tilewright::kFloat32, {info.n, info.k}).get());
   Dense result(info.n, info.k);

@@ -10,6 +10,8 @@ namespace test {
 
 enum class Zeros : uint8_t { kSymmetric, kInteger, kFloat, kOffset };
 
+inline constexpr Zeros kAllZeros[] = {Zeros::kSymmetric, Zeros::kInteger, Zeros::kFloat, Zeros::kOffset};
+
 struct QuantizedSpec {
   int64_t n = 0;
   int64_t k = 0;
@@ -61,7 +63,8 @@ class Checkpoint {
 };
 
 tilewright::Weight concatenate(const std::vector<const tw_weight_source*>& sources, uint32_t flags = 0);
-Dense dequantize(const tw_weight* weight, int32_t compute = TW_COMPUTE_DEFAULT);
+Dense dequantize(const tw_weight* weight, int32_t compute = TW_COMPUTE_DEFAULT, const tw_ortho* ortho = nullptr,
+                 float alpha = 1);
 Dense transposed(const Dense& matrix);
 
 }  // namespace test

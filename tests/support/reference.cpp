@@ -84,6 +84,16 @@ EpilogueOutputs apply_epilogue(const Dense& products, const EpilogueInputs& in) 
   return out;
 }
 
+double relative_error(const Dense& got, const Dense& reference) {
+  double error = 0;
+  double signal = 0;
+  for (size_t i = 0; i < reference.values.size(); ++i) {
+    error += std::pow(got.values.at(i) - reference.values[i], 2);
+    signal += std::pow(reference.values[i], 2);
+  }
+  return std::sqrt(error / signal);
+}
+
 void check_close(const Dense& got, const Dense& reference, double tolerance) {
   REQUIRE(got.rows == reference.rows);
   REQUIRE(got.columns == reference.columns);

@@ -32,6 +32,7 @@ struct EpilogueOutputs {
 
 EpilogueOutputs apply_epilogue(const Dense& products, const EpilogueInputs& in);
 
+double relative_error(const Dense& got, const Dense& reference);
 // The relative error is at most `tolerance`, and each element is within 4 x that x (|reference| + its RMS).
 void check_close(const Dense& got, const Dense& reference, double tolerance);
 

@@ -6,14 +6,19 @@
 
 namespace tw::gpu {
 
+// Four 8 x 8 matrices. Each lane gives the address of one row.
+__device__ __forceinline__ void load_matrices(const void* row, uint32_t (&r)[4]) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
 template <typename Fragment>
 struct MatrixCopy {
   template <typename Tile>
   __device__ __forceinline__ static void load(const Tile& tile, Coord origin, uint32_t (&r)[4]) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                 : "r"(shared_address(tile.address(matrix_row<Fragment>(lane_index()), origin)))
-                 : "memory");
+    load_matrices(tile.address(matrix_row<Fragment>(lane_index()), origin), r);
   }
 
   template <typename Tile>

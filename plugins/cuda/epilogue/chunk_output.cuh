@@ -36,11 +36,12 @@ struct StoredChunks {
 };
 
 // An epilogue that adds a bias per column at most, on sums as the accumulators hold them: a thread's two weight rows
-// are neighbours, or 8 apart.
+// are neighbours, or 8 apart. y has the type that was multiplied or, after INT8, either 16-bit one.
 template <ValueType kType, bool kApart = false>
 class PlainEpilogue {
  public:
-  __device__ __forceinline__ PlainEpilogue(const Epilogue& e, int row, float factor) : factor_(factor) {
+  __device__ __forceinline__ PlainEpilogue(const Epilogue& e, int row, float factor)
+      : factor_(factor), bf16_(e.y.type == ValueType::kBf16) {
     if (e.bias.data == nullptr) return;
     const Matrix bias = e.bias.of_batch(batch_index());
 #pragma unroll
@@ -55,7 +56,7 @@ class PlainEpilogue {
   __device__ __forceinline__ void store_apart(const float* sums, const Tile& tile, Coord origin) const {
     uint32_t words[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) words[i] = pack_pair<kType>(sums[2 * i] + bias_[i % 2], sums[2 * i + 1] + bias_[i % 2]);
+    for (int i = 0; i < 4; ++i) words[i] = pack(sums[2 * i] + bias_[i % 2], sums[2 * i + 1] + bias_[i % 2]);
     MatrixCopy<FragmentWideB>::store_transposed(tile, origin, words);
   }
 
@@ -64,13 +65,19 @@ class PlainEpilogue {
     uint32_t words[2];
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      words[i] = pack_pair<kType>(sums.at[2 * i] * factor_ + bias_[0], sums.at[2 * i + 1] * factor_ + bias_[1]);
+      words[i] = pack(sums.at[2 * i] * factor_ + bias_[0], sums.at[2 * i + 1] * factor_ + bias_[1]);
     }
     RoundedCopy::store(tile, lane_index(), bits_as<RoundedCopy::Fragment>(words), origin);
   }
 
  private:
+  [[nodiscard]] __device__ __forceinline__ uint32_t pack(float low, float high) const {
+    const bool bf16 = kType == ValueType::kInt8 ? bf16_ : kType == ValueType::kBf16;
+    return bf16 ? pack_pair<ValueType::kBf16>(low, high) : pack_pair<ValueType::kF16>(low, high);
+  }
+
   float factor_;
+  bool bf16_;
   float bias_[2] = {};
 };
 
@@ -110,8 +117,8 @@ __device__ __forceinline__ void finish_chunks(const Epilogue& e, const StoredChu
 // A warp asks L2 for the bias of its band, and for the residual of `tokens` tokens: one sector each.
 __device__ __forceinline__ void prefetch_addends(const Epilogue& e, int token, int tokens, int row) {
   const auto prefetch = [](const Matrix& matrix, int64_t index) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<const uint8_t*>(matrix.of_batch(batch_index()).data) +
-                                                  index * size_of(matrix.type)));
+    prefetch_to_l2(static_cast<const uint8_t*>(matrix.of_batch(batch_index()).data) +
+                   index * size_of_float(matrix.type));
   };
   const int column = e.gated ? row / 2 : row;
   if (column >= e.columns) return;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cuda/gemm/row_factors.h"
+#include "cuda/ortho/correction.h"
 #include "cuda/runtime/device.h"
 
 namespace tw::gpu {
@@ -20,6 +21,17 @@ struct Operand {
   int lead = 0;            // Packed column c is its column c - lead.
   bool in_halves = false;  // The gate's rows, then the up projection's, which a kernel takes in turn.
   RowFactors factors;
+  RowScales scales;  // Of INT8 rows.
+
+  // As kernels copy it: INT8 in pairs, any other type as it is.
+  [[nodiscard]] Operand in_pairs() const {
+    Operand pairs = *this;
+    if (matrix.type != ValueType::kInt8) return pairs;
+    pairs.matrix.row_stride /= 2;
+    pairs.columns /= 2;
+    pairs.lead /= 2;
+    return pairs;
+  }
 };
 
 // What one launch multiplies.
@@ -28,10 +40,13 @@ struct Piece {
   Operand dense;
   WeightLayout weight;  // With this piece's rows.
   const uint8_t* packed = nullptr;
+  OrthoStream ortho;
   int batches = 1;
   Epilogue epilogue;  // Of its first batch, and ending with its last token.
   void* stream = nullptr;
   bool overlap = false;
+
+  [[nodiscard]] Correction correction(float limit) const { return {ortho, limit, x.matrix, x.rows, x.lead}; }
 };
 
 // All calls are made inside the device's context.

@@ -10,7 +10,6 @@ namespace tw::gpu {
 namespace {
 
 constexpr int64_t kStagedBytes = int64_t{32} << 20;  // Of an operand at once, about.
-constexpr int kMaxGridZ = 65535;
 
 // One operand's part of the workspace, and how its rows get there.
 struct StagingArea {
@@ -37,10 +36,14 @@ struct StagingArea {
 struct Source {
   Operand whole;
   const StagingArea* area;
+  Matrix smoothing;
 
+  [[nodiscard]] bool differs_by_batch() const {
+    return whole.matrix.batch_bytes != 0 || whole.scales.column.batch_bytes != 0;
+  }
   [[nodiscard]] int rows_at_once() const { return area != nullptr ? area->rows : std::max(whole.rows, 1); }
   [[nodiscard]] int batches_at_once() const {
-    return area != nullptr && whole.matrix.batch_bytes != 0 ? std::max(area->rows / whole.rows, 1) : kMaxGridZ;
+    return area != nullptr && differs_by_batch() ? std::max(area->rows / whole.rows, 1) : kMaxGridZ;
   }
 };
 
@@ -50,9 +53,10 @@ class GpuLinearPlan final : public LinearPlan {
       : device_(device),
         gemm_(std::move(gemm)),
         x_area_{gemm_->x_type(), spec.compute},
-        staging_(device, staging_kernel(), 0) {
+        staging_(device, spec.compute == ValueType::kInt8 ? quantize_kernel() : staging_kernel(), 0) {
     // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
     x_area_.scales_rows = spec.compute == ValueType::kBf16 && device.weight_rounding(spec.compute) == ValueType::kF16;
+    x_area_.scales_rows |= spec.compute == ValueType::kInt8;
     x_area_.reserve(spec.max_m, spec.weight.planned_k());
     dense_area_.offset = x_area_.end();
     if (!spec.weight.dense) return;
@@ -76,10 +80,17 @@ class GpuLinearPlan final : public LinearPlan {
   tw_status run(const LinearCall& call, tw_error* error) const noexcept override {
     return device_.enter(error, [&] {
       const WeightLayout& weight = call.weight;
-      Source x{{.matrix = call.x, .rows = call.epilogue.rows, .columns = weight.k, .lead = weight.lead}, &x_area_};
+      Source x{{.matrix = call.x,
+                .rows = call.epilogue.rows,
+                .columns = weight.k,
+                .lead = weight.lead,
+                .scales = call.x_scales},
+               &x_area_,
+               call.smoothing};
       Source dense{{.matrix = call.dense, .rows = weight.n, .columns = weight.k, .in_halves = weight.gated},
                    &dense_area_};
-      if (!weight.gathered && call.x.type == x_area_.rounding && is_ready(x)) x.area = nullptr;
+      if (!weight.gathered && call.smoothing.data == nullptr && call.x.type == x_area_.rounding && is_ready(x))
+        x.area = nullptr;
       if (!weight.dense || is_ready(dense)) dense.area = nullptr;
       for_each_range(call.batches, std::min({x.batches_at_once(), dense.batches_at_once(), kMaxGridZ}),
                      [&](Range batches) { run_batches(call, x, dense, batches); });
@@ -95,6 +106,7 @@ class GpuLinearPlan final : public LinearPlan {
     // A product may always overlap the staging of its x, which writes no weights.
     Piece piece{.weight = call.weight,
                 .packed = call.packed,
+                .ortho = call.ortho,
                 .batches = batches.count,
                 .epilogue = call.epilogue.of_batch(batches.first),
                 .stream = call.stream,
@@ -114,34 +126,39 @@ class GpuLinearPlan final : public LinearPlan {
   [[nodiscard]] Operand fetch(const LinearCall& call, const Source& source, Range batches, Range rows) const {
     Operand from = source.whole;
     from.matrix = from.matrix.of_batch(batches.first);
+    from.scales = from.scales.from(batches.first, 0);
     if (source.area == nullptr) return from;
 
     const StagingArea& area = *source.area;
     uint8_t* memory = static_cast<uint8_t*>(call.workspace) + area.offset;
     const int columns = call.weight.packed_k;
-    const int batch_rows = from.matrix.batch_bytes != 0 && batches.count > 1 ? rows.count : 0;
-    const StageParams params{
-        .from = from.matrix,
-        .first_row = rows.first,
-        .in_halves = from.in_halves,
-        .weight = call.weight,
-        .column_map = call.weight.column_map(call.packed),
-        .rounding = area.rounding,
-        .staged = {memory, columns, 1, area.type, true, int64_t{batch_rows} * columns * size_of(area.type)},
-        .factors = {area.scales_rows ? reinterpret_cast<float*>(memory + area.matrix_bytes) : nullptr, rows.count,
-                    batch_rows}};
+    const int copies = source.differs_by_batch() ? batches.count : 1;
+    const int batch_rows = copies > 1 ? rows.count : 0;
+    const bool overlap = call.overlap && gemm_->can_overlap();
+    const RowSource rows_from{
+        from.matrix, rows.first, from.in_halves, call.weight, call.weight.column_map(call.packed), source.smoothing};
+    auto* by_row = area.scales_rows ? reinterpret_cast<float*>(memory + area.matrix_bytes) : nullptr;
+    Operand staged{.matrix = {memory, columns, 1, area.type, true, int64_t{batch_rows} * columns * size_of(area.type)},
+                   .first = rows.first,
+                   .rows = rows.count,
+                   .columns = columns};
+    if (area.type == ValueType::kInt8) {
+      const RowScales made{{.data = by_row, .row_stride = 1, .batch_bytes = batch_rows * int64_t{sizeof(float)}}};
+      staged.scales = from.matrix.type == ValueType::kInt8 ? from.scales.from(0, rows.first) : made;
+      const QuantizeParams params{rows_from, from.scales, staged.matrix, made};
+      staging_.launch(quantize_launch(rows.count, columns, copies, overlap, call.stream), &params);
+      return staged;
+    }
+    staged.factors = {by_row, rows.count, batch_rows};
+    const StageParams params{rows_from, area.rounding, staged.matrix, staged.factors};
     staging_.launch({.grid_x = rows.count,
-                     .grid_y = area.scales_rows ? 1 : ceil_div(columns, StagedCopy::kColumns),
-                     .grid_z = batch_rows != 0 ? batches.count : 1,
-                     .threads = StagedCopy::kThreads,
-                     .overlap = call.overlap && gemm_->can_overlap(),
+                     .grid_y = area.scales_rows ? 1 : ceil_div(columns, kStagingThreads * kOctet),
+                     .grid_z = copies,
+                     .threads = kStagingThreads,
+                     .overlap = overlap,
                      .stream = call.stream},
                     &params);
-    return {.matrix = params.staged,
-            .first = rows.first,
-            .rows = rows.count,
-            .columns = columns,
-            .factors = params.factors};
+    return staged;
   }
 
   const GpuDevice& device_;

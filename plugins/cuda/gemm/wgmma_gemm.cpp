@@ -21,10 +21,10 @@ OutputPath choose_path(const Epilogue& e, ValueType compute, const WgmmaTile& ti
   return e.columns % kOctet == 0 && suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
 }
 
-// A warpgroup's output fills one panel of x in 16 bits, and takes a stage in FP32. Partial sums have their own place.
+// A warpgroup's output takes a stage in FP32. Partial sums have their own place.
 int output_stages(OutputPath path, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
   if (schedule.reduces() || path == OutputPath::kDirect) return 0;
-  return path == OutputPath::kStaged ? ceil_div(tile.groups, tile.panels()) : tile.groups;
+  return path == OutputPath::kStaged ? tile.staged_stages() : tile.groups;
 }
 
 // Early enough to arrive, and late enough to outlast the stream of weights in L2.
@@ -34,9 +34,8 @@ int residual_slab(const WeightLayout& weight) {
 }
 
 // A stage's x comes in one copy where it can, or in two halves if blocks share it.
-TiledMatrix tile_x(const Piece& piece, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
-  const Operand& x = piece.x;
-  TiledMatrix tiled{x.matrix, x.rows, x.columns, piece.batches, tile.tokens};
+TiledMatrix tile_x(const Operand& x, int batches, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+  TiledMatrix tiled{x.matrix, x.rows, x.columns, batches, tile.tokens};
   if (schedule.share > 1) {
     tiled.tile_rows = tile.tokens * tile.panels() / 2;
   } else if (x.columns % kTmaTileColumns == 0 && x.lead % kTmaTileColumns == 0) {
@@ -52,8 +51,8 @@ class WgmmaGemm final : public Gemm {
       : compute_(spec.compute), selector_(spec, tiles_of(entries), limits) {
     for (const WgmmaEntry& entry : entries) {
       const void* kernel = entry.kernels[static_cast<int>(compute_)];
-      kernels_.push_back(entry.tile.dense == spec.weight.dense ? Kernel(device, kernel, limits.shared_per_block(1))
-                                                               : Kernel());
+      kernels_.push_back(entry.tile.serves(spec.weight, compute_) ? Kernel(device, kernel, limits.shared_per_block(1))
+                                                                  : Kernel());
     }
   }
 
@@ -61,7 +60,8 @@ class WgmmaGemm final : public Gemm {
   [[nodiscard]] ValueType x_type() const override { return compute_; }
   [[nodiscard]] bool can_overlap() const override { return true; }
   [[nodiscard]] bool reads_in_place(const Operand& operand) const override {
-    return suits_tma(operand.matrix, operand.rows, operand.columns);
+    if (operand.matrix.type == ValueType::kInt8 && (operand.columns % 2 != 0 || operand.lead % 16 != 0)) return false;
+    return suits_tma(operand.in_pairs().matrix, operand.rows, operand.in_pairs().columns);
   }
 
   [[nodiscard]] std::vector<std::string> kernel_names(int m) const override {
@@ -73,10 +73,12 @@ class WgmmaGemm final : public Gemm {
   void multiply(const Piece& piece) const override {
     const WeightLayout& weight = piece.weight;
     const Epilogue& e = piece.epilogue;
-    const auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches);
+    auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches);
+    const bool patched = piece.ortho.cells != nullptr;
+    if (patched) schedule = with_cells(choice, schedule, weight, piece.ortho.cell_words * 4, selector_.limits());
     const WgmmaTile& tile = choice.tile;
     const OutputPath path = choose_path(e, compute_, tile, schedule);
-    const TiledMatrix x = tile_x(piece, tile, schedule);
+    const TiledMatrix x = tile_x(piece.x.in_pairs(), piece.batches, tile, schedule);
     const bool prefetches = path == OutputPath::kRegular && suits_tma(e.residual, e.rows, e.columns);
     const TiledMatrix y{prefetches ? e.residual : e.y, e.rows, e.columns, piece.batches, tile.tokens};
     const TiledMatrix dense{piece.dense.matrix, weight.n, piece.dense.columns,  piece.batches,
@@ -85,6 +87,7 @@ class WgmmaGemm final : public Gemm {
                              .y = path == OutputPath::kStaged || prefetches ? y.map() : CUtensorMap{},
                              .dense = weight.dense ? dense.map() : CUtensorMap{},
                              .packed = piece.packed,
+                             .row_bounds = weight.row_bounds(piece.packed),
                              .block_bytes = weight.block_bytes(),
                              .slab_bytes = weight.slab_bytes(),
                              .row_blocks = weight.row_blocks(),
@@ -93,13 +96,15 @@ class WgmmaGemm final : public Gemm {
                              .x_shape = x.shape(),
                              .y_shape = y.shape(),
                              .dense_shape = dense.shape(),
-                             .lead = piece.x.lead,
+                             .lead = piece.x.in_pairs().lead,
                              .first_token = piece.x.first,
                              .first_row = piece.dense.first,
                              .output_stages = output_stages(path, tile, schedule),
                              .residual_slab = prefetches ? residual_slab(weight) : -1,
                              .path = path,
-                             .decode = plan_decode(weight, compute_),
+                             .decode = plan_decode(weight, compute_, patched),
+                             .correction = piece.correction(patch_limit(weight, compute_)),
+                             .x_scales = piece.x.scales,
                              .epilogue = e,
                              .dense_factors = piece.dense.factors};
     kernels_[choice.tile_index].launch({.grid_x = schedule.cluster(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/error.h"
+#include "common/ortho_layout.h"
 #include "cuda/copy/ring.h"
 
 namespace tw::gpu {
@@ -14,7 +15,7 @@ constexpr int kOwnPartialsBytes = 20 << 10;
 // Of one SM. This fills the memory bus; with more, some SMs get ahead and the last ones finish alone.
 constexpr int kWeightsInFlight = 66 << 10;
 constexpr int kFewestWantedStages = 4;
-constexpr int kDenseStages = 6;  // They are half as deep.
+constexpr int kDenseStages = 6;  // They are half as large, as are those of many INT8 tokens.
 // A token has four times the bytes of a weight row, so the tiles of a wave read least if they are about this wide.
 constexpr int kStripeTokens = 1024;
 constexpr int kDenseStripeTokens = 2048;
@@ -22,16 +23,17 @@ constexpr int kDenseStripeTokens = 2048;
 bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight, int budget, WgmmaSchedule& s) {
   const WgmmaTile& tile = choice.tile;
   s.x_stage_bytes = tile.x_slab_bytes() << s.k_shift;
-  s.weight_stage_bytes = tile.groups * weight.slab_bytes();
+  s.weight_stage_bytes = tile.groups * (weight.slab_bytes() + s.cell_bytes);
   const int stage_bytes = s.x_stage_bytes + s.weight_stage_bytes;
   const int partials_bytes = s.reduces() ? s.chunks_each * s.partial_sums() * ChunkTile::kBytes : 0;
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
 
-  int wanted = std::max(ceil_div(kWeightsInFlight / choice.resident, s.weight_stage_bytes), kFewestWantedStages);
-  if (tile.dense) wanted = kDenseStages;
+  int wanted =
+      std::max(ceil_div(kWeightsInFlight / choice.resident, tile.groups * weight.slab_bytes()), kFewestWantedStages);
+  if (tile.dense || (tile.int8 && tile.stages_output())) wanted = kDenseStages;
   s.stages = std::min({(budget - kBarrierBytes - own_partials) / stage_bytes, wanted, kMaxStages});
-  if (s.stages < 2) return false;
+  if (s.stages < std::max(2, tile.stages_output() && !s.reduces() ? tile.staged_stages() : 0)) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
   s.partials_offset = kBarrierBytes + (s.partials_reuse_ring ? 0 : s.stages * stage_bytes);
   s.shared_bytes = std::max(kBarrierBytes + s.stages * stage_bytes, s.partials_offset + partials_bytes);
@@ -41,9 +43,9 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
 }  // namespace
 
 std::string WgmmaChoice::name() const {
-  return text(tile.dense ? "wgmma_dense_m" : "wgmma_m", tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w",
-              tile.groups, split > 1 ? text("_split", split) : "", share > 1 ? "_multicast" : "",
-              resident > 1 ? text("_x", resident) : "");
+  return text("wgmma", tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens, "_n",
+              (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups, split > 1 ? text("_split", split) : "",
+              share > 1 ? "_multicast" : "", resident > 1 ? text("_x", resident) : "");
 }
 
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
@@ -64,7 +66,19 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   if (resident == 0 || (s.reduces() && s.units() > kMaxGridY)) return std::nullopt;
   // The blocks of several batches are left to the hardware to deal out.
   s.clusters = std::min(s.units(), s.reduces() || problem.batches > 1 ? kMaxGridY : resident);
-  if (!divide_shared_memory(choice, weight, limits.shared_per_block(choice.resident), s)) return std::nullopt;
+  const int budget = limits.shared_per_block(choice.resident);
+  // A run may bring any Ortho stream.
+  WgmmaSchedule patched = s;
+  patched.cell_bytes = weight.dense ? 0 : kMaxCellWords * 4;
+  if (!divide_shared_memory(choice, weight, budget, patched) || !divide_shared_memory(choice, weight, budget, s))
+    return std::nullopt;
+  return s;
+}
+
+WgmmaSchedule with_cells(const WgmmaChoice& choice, WgmmaSchedule s, const WeightLayout& weight, int cell_bytes,
+                         const GpuLimits& limits) {
+  s.cell_bytes = cell_bytes;
+  divide_shared_memory(choice, weight, limits.shared_per_block(choice.resident), s);
   return s;
 }
 

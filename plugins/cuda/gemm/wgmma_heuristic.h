@@ -49,6 +49,11 @@ struct WgmmaChoice {
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
                                            const GpuLimits& limits);
 
+// Makes room in the ring for an Ortho stream's cells. The division of the work stays as it is, and so
+// do the bits where the stream adds nothing.
+WgmmaSchedule with_cells(const WgmmaChoice& choice, WgmmaSchedule s, const WeightLayout& weight, int cell_bytes,
+                         const GpuLimits& limits);
+
 template <typename Visit>
 void for_each_choice(std::span<const WgmmaTile> tiles, const Visit& visit) {
   for (int index = 0; index < std::ssize(tiles); ++index) {

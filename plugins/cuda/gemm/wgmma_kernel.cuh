@@ -46,6 +46,13 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
 
 template <WgmmaTile kTile, ValueType kType>
 __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role) {
+  // Mode a8 decodes nothing without them, so they are asked for ahead of the weights, and then a tile ahead.
+  const auto prefetch_bounds = [&](const BlockTiles& next) {
+    if (kTile.int8 && next != BlockTiles::end())
+      RowBounds::prefetch(p.row_bounds, p.correction.stream, role.band_in_weight(p.schedule, *next), p.row_blocks);
+  };
+  BlockTiles ahead(p.schedule);
+  prefetch_bounds(ahead);
   shared.started().sync();
   if (meets_at_start(p.schedule)) cluster_arrive();
   if constexpr (kTile.registers != 0) grow_registers<kTile.registers>();
@@ -54,15 +61,13 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
   for (const TileIndex tile : BlockTiles(p.schedule)) {
     const TileOutput<kTile, kType> output(p, shared, role, tile);
     Accumulators<kTile> acc{};
-    pin(acc.sums);
     if constexpr (kTile.dense) {
       multiply_dense<kTile, kType>(shared, role, position, acc);
       output.restore_range(acc);
     } else {
-      visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-        multiply_slabs<kTile, kType, decltype(variant)::kMath, decltype(variant)::kSpan>(p, shared, role, position,
-                                                                                         acc);
-      });
+      multiply_packed<kTile, kType>(p, shared, role, tile, position, acc);
+      ++ahead;
+      prefetch_bounds(ahead);
     }
     output.write(acc, position);
   }
@@ -85,9 +90,17 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
 
 template <typename Config>
 WgmmaEntry wgmma_entry() {
-  return {Config::kTile,
-          {reinterpret_cast<const void*>(wgmma_kernel<Config, ValueType::kF16>),
-           reinterpret_cast<const void*>(wgmma_kernel<Config, ValueType::kBf16>)}};
+  WgmmaEntry entry{Config::kTile, {}};
+  const auto add = [&]<ValueType kType>() {
+    entry.kernels[static_cast<int>(kType)] = reinterpret_cast<const void*>(wgmma_kernel<Config, kType>);
+  };
+  if constexpr (Config::kTile.int8) {
+    add.template operator()<ValueType::kInt8>();
+  } else {
+    add.template operator()<ValueType::kF16>();
+    add.template operator()<ValueType::kBf16>();
+  }
+  return entry;
 }
 
 }  // namespace tw::gpu

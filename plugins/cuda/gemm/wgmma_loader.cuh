@@ -38,6 +38,7 @@ class Loader {
       for (int done = 0; done < range_.count; done += schedule.k_groups()) {
         if (early-- <= 0) {
           pipeline.wait_until_free(position);
+          if (!kTile.dense && schedule.cell_bytes != 0) TmaAtom<XPanel>::publish_writes();  // The patches'.
           load_weights(tile, done, position.stage);
         }
         load_x(tile, done, position.stage);
@@ -71,11 +72,16 @@ class Loader {
     const int blocks = max(0, min_of(schedule.row_blocks, p_.row_blocks - first_block));
     const int slabs = min_of(schedule.k_groups(), range_.count - done);
     Mbarrier& full = shared_.barriers().pipeline.full(stage);
-    full.arrive_expecting(blocks * slabs * p_.slab_bytes + schedule.x_stage_bytes);
+    full.arrive_expecting(slabs *
+                              (blocks * p_.slab_bytes + (kTile.dense ? 0 : schedule.row_blocks * schedule.cell_bytes)) +
+                          schedule.x_stage_bytes);
     if constexpr (kTile.dense) {
       load_dense({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
     } else {
       load_packed({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
+      if (schedule.cell_bytes == 0) return;
+      load_cells(first_block, {range_.first + done, slabs}, shared_.weights(stage) + kTile.groups * p_.slab_bytes,
+                 full);
     }
   }
 
@@ -86,6 +92,16 @@ class Loader {
       if (block < blocks.count) BulkAtom::load(to, from, slabs.count * p_.slab_bytes, full, weights_policy_);
       from += p_.block_bytes;
       to += p_.slab_bytes << p_.schedule.k_shift;
+    }
+  }
+
+  // A stale cell could lead anywhere, so row blocks past the last get that one's.
+  __device__ __forceinline__ void load_cells(int first_block, Range slabs, uint8_t* to, Mbarrier& full) const {
+    const WgmmaSchedule& schedule = p_.schedule;
+#pragma unroll 1
+    for (int block = 0; block < schedule.row_blocks; ++block, to += schedule.cell_bytes << schedule.k_shift) {
+      const uint32_t* from = p_.correction.stream.cell(min_of(first_block + block, p_.row_blocks - 1), slabs.first);
+      BulkAtom::load(to, from, slabs.count * schedule.cell_bytes, full, weights_policy_);
     }
   }
 
@@ -103,12 +119,12 @@ class Loader {
 
   __device__ __forceinline__ void load_x(TileIndex tile, int done, int stage) const {
     const WgmmaSchedule& schedule = p_.schedule;
-    const Coord origin{tile.tokens * kTile.tokens, (range_.first + done) * slab_columns(kTile.dense) - p_.lead};
+    const Coord origin{tile.tokens * kTile.tokens, (range_.first + done) * kTile.x_columns() - p_.lead};
     Mbarrier& full = shared_.barriers().pipeline.full(stage);
     if (kTile.can_share() && schedule.share > 1) {
       // Each of the two blocks fetches half for both: one panel of two, or half the tokens of one.
       const int rank = cluster_rank();
-      const Coord own = kTile.dense ? Coord{rank * kTile.tokens / 2, 0} : Coord{0, rank * kPanelColumns};
+      const Coord own = kTile.panels() == 1 ? Coord{rank * kTile.tokens / 2, 0} : Coord{0, rank * kPanelColumns};
       x_.multicast({shared_.x(stage, 0).data + rank * kTile.x_slab_bytes() / 4}, origin + own, full, schedule.share);
       return;
     }

@@ -54,6 +54,7 @@ class TileOutput {
   // A stage's x holds a warpgroup's sums in FP32 at once or, if it is one panel, in two halves.
   static constexpr int kRounds = 2 / kTile.panels();
   static constexpr int kRoundChunks = kChunks / kRounds;
+  static_assert(kRoundChunks > 0);
 
   // Chunks in shared memory, by their numbers in the tile.
   struct Share {
@@ -63,7 +64,7 @@ class TileOutput {
   };
 
   [[nodiscard]] __device__ __forceinline__ float factor() const {
-    return kTile.dense ? 1 : p_.decode.inverse_range_factor;
+    return kTile.dense || kTile.int8 ? 1 : p_.decode.inverse_range_factor;
   }
   [[nodiscard]] __device__ __forceinline__ int own_row() const { return origin_.row + role_.band * kBandRows; }
 

@@ -3,10 +3,12 @@
 #include <cuda.h>
 
 #include "common/epilogue.h"
+#include "common/row_scales.h"
 #include "cuda/copy/tensor_map.h"
 #include "cuda/gemm/row_factors.h"
 #include "cuda/gemm/wgmma_schedule.h"
 #include "cuda/mma/decode_plan.h"
+#include "cuda/ortho/correction.h"
 
 namespace tw::gpu {
 
@@ -24,6 +26,7 @@ struct WgmmaParams {
   CUtensorMap y;  // For the staged path. For the regular one it is the residual's, if that is prefetched.
   CUtensorMap dense;
   const uint8_t* packed;
+  const float* row_bounds;
   int64_t block_bytes;
   int32_t slab_bytes;
   int32_t row_blocks;
@@ -39,6 +42,8 @@ struct WgmmaParams {
   int32_t residual_slab;  // With which a tile's residual is asked of L2; -1 if not by the loader.
   OutputPath path;
   DecodePlan decode;
+  Correction correction;
+  RowScales x_scales;  // Of the rows of the map.
   Epilogue epilogue;
   RowFactors dense_factors;
 };

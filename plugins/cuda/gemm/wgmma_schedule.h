@@ -34,6 +34,7 @@ struct WgmmaSchedule {
   int stages = 0;
   int x_stage_bytes = 0;
   int weight_stage_bytes = 0;
+  int cell_bytes = 0;      // Of an Ortho stream's, which follow a stage's slabs.
   int weights_offset = 0;  // In shared memory, as is the next.
   int partials_offset = 0;
   bool partials_reuse_ring = false;

@@ -22,7 +22,7 @@ WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> 
     : weight_(spec.weight), batches_(spec.batches), compute_(spec.compute), limits_(limits) {
   const int max_m = std::max(spec.max_m / batches_, 1);
   for_each_choice(tiles, [&](const WgmmaChoice& choice) {
-    if (choice.tile.dense != weight_.dense || (spec.batch_invariant && !choice.keeps_k_whole())) return;
+    if (!choice.tile.serves(weight_, compute_) || (spec.batch_invariant && !choice.keeps_k_whole())) return;
     if (spec.kernel != nullptr && (choice.name() != spec.kernel || !evaluate(choice, weight_, max_m, 1))) return;
     choices_.push_back(choice);
   });

@@ -29,6 +29,7 @@ class WgmmaSelector {
   [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches) const;
   // Every kernel that can serve the planned weight and batches, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
+  [[nodiscard]] const GpuLimits& limits() const { return limits_; }
 
  private:
   [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,

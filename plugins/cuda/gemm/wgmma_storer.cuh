@@ -9,8 +9,7 @@ namespace tw::gpu {
 // It starts all of a tile's stores before it waits for any, since each warpgroup waits for it.
 template <WgmmaTile kTile>
 __device__ __forceinline__ void store_staged(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  constexpr int kStages = ceil_div(kTile.groups, kTile.panels());
-  static_assert(kStages <= 2);
+  constexpr int kStages = kTile.staged_stages();
   const WgmmaSchedule& schedule = p.schedule;
   const TmaAtom<typename WgmmaShared<kTile>::XPanel> atom{p.y, p.y_shape};
   const bool leads = lane_index() == 0;
@@ -18,8 +17,9 @@ __device__ __forceinline__ void store_staged(const WgmmaParams& p, WgmmaShared<k
   int next = 0;
   for (const TileIndex tile : BlockTiles(schedule)) {
     const TileOrigin origin = origin_of<kTile>(p, tile);
-    const int stages[2] = {(next + schedule.slabs_each) % schedule.stages,
-                           (next + schedule.slabs_each + 1) % schedule.stages};
+    int stages[kStages];
+#pragma unroll
+    for (int i = 0; i < kStages; ++i) stages[i] = (next + schedule.slabs_each + i) % schedule.stages;
     next = stages[0] + kStages;
 #pragma unroll
     for (int group = 0; group < kTile.groups; ++group) {

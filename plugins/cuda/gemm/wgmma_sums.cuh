@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/gemm/wgmma_shared.cuh"
+#include "cuda/ortho/gather.cuh"
 
 namespace tw::gpu {
 
@@ -22,6 +23,15 @@ struct WarpRole {
   // Of each tile.
   [[nodiscard]] __device__ __forceinline__ int slabs(const WgmmaSchedule& schedule) const {
     return ((schedule.slabs(cluster_rank()).count - k_group - 1) >> schedule.k_shift) + 1;
+  }
+  [[nodiscard]] __device__ __forceinline__ int band_in_weight(const WgmmaSchedule& schedule, TileIndex tile) const {
+    return tile.rows * schedule.row_blocks * kGroupWarps + band;
+  }
+  template <WgmmaTile kTile>
+  [[nodiscard]] __device__ __forceinline__ BandWork work(const WgmmaSchedule& schedule, TileIndex tile) const {
+    const Range range = schedule.slabs(cluster_rank());
+    return {band_in_weight(schedule, tile), tile.tokens * kTile.tokens, range.first + k_group, schedule.k_groups(),
+            range.first + range.count};
   }
 };
 

@@ -15,6 +15,7 @@ struct WgmmaTile {
   int registers = 0;         // What a consumer thread grows to, at the others' cost; 0 if the even share is enough.
   bool looks_ahead = false;  // Starts to decode the next stage before this one's MMAs have ended.
   bool dense = false;        // Takes 16-bit weights, straight from shared memory.
+  bool int8 = false;         // For mode a8.
 
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
   // A warp that loads and one that stores follow. Only whole warpgroups can give registers away.
@@ -22,10 +23,15 @@ struct WgmmaTile {
     return groups * kGroupThreads + (registers != 0 ? 128 : 64);
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int producer_registers() const { return groups == 2 ? 40 : 32; }
-  [[nodiscard]] TW_HOST_DEVICE constexpr int panels() const {
-    return slab_columns(dense) / kPanelColumns;
-  }  // Of a slab.
-  [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * slab_columns(dense) * 2; }
+  // A slab's x, in 16-bit elements or pairs of INT8.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_columns() const { return slab_columns(dense || int8); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int panels() const { return x_columns() / kPanelColumns; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * x_columns() * 2; }
+  // Of the ring, for a tile's 16-bit output: each warpgroup's fills one panel of x.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int staged_stages() const { return ceil_div(groups, panels()); }
+  [[nodiscard]] constexpr bool serves(const WeightLayout& weight, ValueType compute) const {
+    return dense == weight.dense && int8 == (compute == ValueType::kInt8);
+  }
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
   // Whether x is enough of the traffic for multicast to be worth a try.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128; }
@@ -35,10 +41,10 @@ struct WgmmaTile {
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_lines() const { return tokens >= 128; }
 };
 
-// A tile's kernels, for FP16 and BF16.
+// A tile's kernels, by the ValueType that they multiply; null where there is none.
 struct WgmmaEntry {
   WgmmaTile tile;
-  const void* kernels[2];
+  const void* kernels[4];
 };
 
 }  // namespace tw::gpu

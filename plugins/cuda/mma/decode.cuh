@@ -39,47 +39,64 @@ __device__ __forceinline__ float2 load_float_pair(const void* pairs, int index, 
   return {from_16_bits(word, type), from_16_bits(word >> 16, type)};
 }
 
-// Where the parameters of a thread's two rows lie in a slab's first span.
+// Where the parameters of a thread's two rows lie in a slab's first span. `pairs` leads on to the span that is wanted.
 struct ParamOffsets {
   int scales;
   int zeros;
 
   __device__ __forceinline__ ParamOffsets(const DecodePlan& plan, int pair)
-      : scales(kSlabCodeBytes + pair * 2 * size_of(plan.param_type)), zeros(plan.zeros_offset + pair) {}
+      : scales(kSlabCodeBytes + pair * 2 * size_of_float(plan.param_type)), zeros(plan.zeros_offset + pair) {}
+
+  // A nibble each, in bytes 0 and 2.
+  [[nodiscard]] __device__ __forceinline__ uint32_t load_zeros(const DecodePlan& plan, const uint8_t* slab,
+                                                               int pairs) const {
+    return slab[zeros + pairs] * plan.zeros_factor + plan.zeros_addend;
+  }
+  [[nodiscard]] __device__ __forceinline__ const uint8_t* extras(const DecodePlan& plan, const uint8_t* slab) const {
+    return slab + scales + (plan.extras_offset - kSlabCodeBytes);
+  }
+  // As WeightLayout::addend.
+  [[nodiscard]] __device__ __forceinline__ float2 load_addends(const DecodePlan& plan, const uint8_t* slab, int pairs,
+                                                               float2 scale) const {
+    const float2 extra =
+        plan.extra != Extra::kNone ? load_float_pair(extras(plan, slab), pairs, plan.param_type) : float2{};
+    return plan.extra == Extra::kFloatZero ? float2{-extra.x * scale.x, -extra.y * scale.y} : extra;
+  }
 };
 
 // The parameters of one span of a thread's two rows, and the arithmetic that applies them.
-template <ValueType kType, DecodeMath kMath>
+template <ValueType kType, DecodeMath kMath, bool kPatched = false>
 class Decoder {
  public:
-  // `pairs` leads from the thread's own pair in the first span to the one that is wanted.
   __device__ __forceinline__ void load(const DecodePlan& plan, const uint8_t* slab, ParamOffsets own, int pairs) {
-    const uint32_t zeros = slab[own.zeros + pairs] * plan.zeros_factor + plan.zeros_addend;
+    const uint32_t zeros = own.load_zeros(plan, slab, pairs);
 #pragma unroll
     for (int row = 0; row < 2; ++row) zeros_[row] = biased_codes<kStepType>(zeros, row);
 
     const uint8_t* scales = slab + own.scales;
-    const uint8_t* extras = scales + (plan.extras_offset - kSlabCodeBytes);
     if constexpr (kMath == DecodeMath::kNative || kMath == DecodeMath::kNativeOffset) {
       scale_ = reinterpret_cast<const Param*>(scales)[pairs];
-      if constexpr (kMath == DecodeMath::kNativeOffset) second_ = reinterpret_cast<const Param*>(extras)[pairs];
+      const bool has_offsets = kMath == DecodeMath::kNativeOffset && (!kPatched || plan.extra != Extra::kNone);
+      second_ = has_offsets ? reinterpret_cast<const Param*>(own.extras(plan, slab))[pairs] : bits_as<Param>(0);
     } else if constexpr (kMath == DecodeMath::kTwoTerms) {
       const float2 exact = __half22float2(reinterpret_cast<const __half2*>(scales)[pairs]);
       scale_ = __float22bfloat162_rn(exact);
       second_ = __floats2bfloat162_rn(exact.x - __low2float(scale_), exact.y - __high2float(scale_));
     } else {
       const float2 scale = load_float_pair(scales, pairs, plan.param_type);
-      float2 addend = plan.extra != Extra::kNone ? load_float_pair(extras, pairs, plan.param_type) : float2{};
-      if (plan.extra == Extra::kFloatZero) addend = {-addend.x * scale.x, -addend.y * scale.y};
+      const float2 addend = own.load_addends(plan, slab, pairs, scale);
       scale_ = {scale.x * plan.range_factor, scale.y * plan.range_factor};
       second_ = {addend.x * plan.range_factor, addend.y * plan.range_factor};
     }
   }
 
-  // `step` counts within the panel.
+  // `step` counts within the panel. If patched, `a` comes with what is to be added.
   __device__ __forceinline__ void decode(const PanelCodes& codes, int step, uint32_t (&a)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[i] = weights(codes.at[fragment_word(step, i)] >> (8 * fragment_byte(step)), i % 2);
+    for (int i = 0; i < 4; ++i) {
+      const uint32_t word = codes.at[fragment_word(step, i)] >> (8 * fragment_byte(step));
+      a[i] = kPatched ? patched_weights(word, i % 2, a[i]) : weights(word, i % 2);
+    }
   }
 
   // For DecodeMath::kFloat: the two weights of `row` in bytes 0 and 2.
@@ -111,6 +128,19 @@ class Decoder {
     } else {
       const float2 pair = unrounded(word, row);
       return pack_pair<kType>(pair.x, pair.y);
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t patched_weights(uint32_t word, int row, uint32_t patch) const {
+    if constexpr (kMath == DecodeMath::kFloat) {
+      const float2 pair = unrounded(word, row);
+      return pack_pair<kType>(pair.x + from_16_bits(patch, kType), pair.y + from_16_bits(patch >> 16, kType));
+    } else {
+      const Pair<kType> steps = steps_of(word, row);
+      auto addend = bits_as<Pair<kType>>(patch);
+      if constexpr (kMath == DecodeMath::kNativeOffset) addend = __hadd2_rn(addend, both(second_, row));
+      if constexpr (kMath == DecodeMath::kTwoTerms) addend = __hfma2(steps, both(second_, row), addend);
+      return bits_as<uint32_t>(__hfma2(steps, both(scale_, row), addend));
     }
   }
 

@@ -11,6 +11,7 @@ class TiledDevice : public GpuDevice {
 
   [[nodiscard]] ValueType weight_rounding(ValueType compute) const noexcept override;
   tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override;
+  tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept override;
 
  protected:
   [[nodiscard]] virtual std::unique_ptr<Gemm> make_gemm(const LinearSpec& spec, int family) const;

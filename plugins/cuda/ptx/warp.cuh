@@ -30,6 +30,23 @@ __device__ __forceinline__ int warp_index() { return warp_uniform(static_cast<in
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }
 __device__ __forceinline__ int batch_index() { return static_cast<int>(blockIdx.z); }
 
+// Unlike `__byte_perm`, it spends no instruction on masking a selector that is not a constant.
+__device__ __forceinline__ uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t result = 0;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+  return result;
+}
+
+// Makes a thread keep a value in a register. ptxas would rather work it out again in every pass of a loop.
+template <typename T>
+__device__ __forceinline__ T kept(T value) {
+  return __shfl_xor_sync(kWholeWarp, value, 0);
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // A hardware barrier for some of a block's warps.
 struct NamedBarrier {
   int id;

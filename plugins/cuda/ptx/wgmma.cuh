@@ -1,4 +1,5 @@
 // Hopper's warpgroup MMA with B in shared memory, and A there or in registers: D[64, N] += A[64, 16] x B[N, 16]^T.
+// For INT8, K is 32.
 #pragma once
 
 #include "common/value_types.h"
@@ -18,6 +19,7 @@ __device__ __forceinline__ void wgmma_wait() {
 // Stops the compiler from moving the use of a register across the fences and waits, which do not name it.
 __device__ __forceinline__ void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 __device__ __forceinline__ void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+__device__ __forceinline__ void pin(int32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 template <typename T, int kCount>
 __device__ __forceinline__ void pin(T (&values)[kCount]) {
 #pragma unroll
@@ -44,6 +46,8 @@ template <ValueType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
 template <ValueType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
+template <ValueType kType, int kN>
+__device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
 
 // An asm statement must spell out every register.
 // clang-format off
@@ -57,32 +61,35 @@ __device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b
 #define TW_NAMES_96 TW_NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define TW_NAMES_128 TW_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
                                  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define TW_SUMS_4(i) "+f"(d[(i)]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
-#define TW_SUMS_8(i) TW_SUMS_4(i), TW_SUMS_4((i) + 4)
-#define TW_SUMS_16(i) TW_SUMS_8(i), TW_SUMS_8((i) + 8)
-#define TW_SUMS_32(i) TW_SUMS_16(i), TW_SUMS_16((i) + 16)
-#define TW_SUMS_64(i) TW_SUMS_32(i), TW_SUMS_32((i) + 32)
-#define TW_SUMS_96(i) TW_SUMS_64(i), TW_SUMS_32((i) + 64)
-#define TW_SUMS_128(i) TW_SUMS_64(i), TW_SUMS_64((i) + 64)
+#define TW_SUMS_4(c, i) c(d[(i)]), c(d[(i) + 1]), c(d[(i) + 2]), c(d[(i) + 3])
+#define TW_SUMS_8(c, i) TW_SUMS_4(c, i), TW_SUMS_4(c, (i) + 4)
+#define TW_SUMS_16(c, i) TW_SUMS_8(c, i), TW_SUMS_8(c, (i) + 8)
+#define TW_SUMS_32(c, i) TW_SUMS_16(c, i), TW_SUMS_16(c, (i) + 16)
+#define TW_SUMS_64(c, i) TW_SUMS_32(c, i), TW_SUMS_32(c, (i) + 32)
+#define TW_SUMS_96(c, i) TW_SUMS_64(c, i), TW_SUMS_32(c, (i) + 64)
+#define TW_SUMS_128(c, i) TW_SUMS_64(c, i), TW_SUMS_64(c, (i) + 64)
 
-#define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32" suffix " {" TW_NAMES_##sums "}, "
-#define TW_WGMMA_OF_TYPE(type, suffix, n, sums, i0, i1, i2, i3, i4)                                                 \
-  template <>                                                                                                       \
-  __device__ __forceinline__ void wgmma<ValueType::type, n>(float (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
-    asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 ", 1, 1, 1, 0;"     \
-                 : TW_SUMS_##sums(0)                                                                                \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                             \
-  }                                                                                                                 \
-  template <>                                                                                                       \
-  __device__ __forceinline__ void wgmma<ValueType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) {             \
-    asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0;"                               \
-                 : TW_SUMS_##sums(0)                                                                                \
-                 : "l"(a), "l"(b));                                                                                 \
+#define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n suffix " {" TW_NAMES_##sums "}, "
+#define TW_WGMMA_FROM_REGISTERS(type, Sum, c, suffix, last, n, sums, i0, i1, i2, i3, i4)                          \
+  template <>                                                                                                     \
+  __device__ __forceinline__ void wgmma<ValueType::type, n>(Sum (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
+    asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 last              \
+                 : TW_SUMS_##sums(c, 0)                                                                           \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                           \
+  }
+#define TW_WGMMA_OF_FLOATS(type, suffix, n, sums, i0, i1, ...)                                        \
+  TW_WGMMA_FROM_REGISTERS(type, float, "+f", suffix, ", 1, 1, 1, 0;", n, sums, i0, i1, __VA_ARGS__)   \
+  template <>                                                                                         \
+  __device__ __forceinline__ void wgmma<ValueType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) { \
+    asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0;"                 \
+                 : TW_SUMS_##sums("+f", 0)                                                            \
+                 : "l"(a), "l"(b));                                                                   \
   }
 // The last five arguments are the numbers of the operands that follow the sums.
-#define TW_WGMMA(...)                               \
-  TW_WGMMA_OF_TYPE(kF16, ".f16.f16", __VA_ARGS__)   \
-  TW_WGMMA_OF_TYPE(kBf16, ".bf16.bf16", __VA_ARGS__)
+#define TW_WGMMA(...)                                        \
+  TW_WGMMA_OF_FLOATS(kF16, "k16.f32.f16.f16", __VA_ARGS__)    \
+  TW_WGMMA_OF_FLOATS(kBf16, "k16.f32.bf16.bf16", __VA_ARGS__) \
+  TW_WGMMA_FROM_REGISTERS(kInt8, int32_t, "+r", "k32.s32.s8.s8", ", 1;", __VA_ARGS__)
 
 TW_WGMMA(8, 4, 4, 5, 6, 7, 8)
 TW_WGMMA(16, 8, 8, 9, 10, 11, 12)

@@ -5,6 +5,8 @@
 
 namespace tw::gpu {
 
+inline constexpr int kMaxGridZ = 65535;
+
 struct Launch {
   int grid_x = 1;
   int grid_y = 1;

@@ -47,7 +47,7 @@ class DenseFeed {
     for (int i = 0; i < 2 * kTile.bands; ++i) transfers_[i].land(half(stage, i), lane_index());
   }
 
-  [[nodiscard]] __device__ __forceinline__ WarpOperands<kTile> operands(const uint8_t* stage, XTile<kTile> x) const {
+  [[nodiscard]] __device__ __forceinline__ WarpOperands<kTile> operands(uint8_t* stage, XTile<kTile> x) const {
     return {x, stage + offset_};
   }
 

@@ -1,52 +1,67 @@
-// An engine holds one warp's sums. It has `multiply<variant>(params, operands, meanwhile)` for a stage, which calls
-// `meanwhile()` once on its way, and `chunk(band, index)`.
+// An engine holds one warp's sums. It has `multiply(weights, operands, meanwhile)` for a stage, which calls
+// `meanwhile()` once on its way, and `take(band, sums)`, which gives them in an MMA's order.
 #pragma once
 
 #include <utility>
 
-#include "cuda/copy/matrix_copy.cuh"
 #include "cuda/mma/band_reader.cuh"
 #include "cuda/tiled/dense_feed.cuh"
 
 namespace tw::gpu {
 
+template <Tile kTile, ValueType kType>
+using BandSums = Sum<kType>[kTile.tokens / 2];
+
+// A warp's weights in each pass, as an MMA's A fragments.
 template <Tile kTile, ValueType kType, typename Variant>
 class PackedFragments {
  public:
-  __device__ __forceinline__ PackedFragments(const TiledParams& p, const WarpOperands<kTile>& in)
-      : PackedFragments(p, in, std::make_integer_sequence<int, kTile.bands>()) {}
+  __device__ __forceinline__ PackedFragments(const TiledParams& p, WarpPlace<kTile> place,
+                                             const BandUnits<kType> (&units)[kTile.bands])
+      : PackedFragments(p, place, units, std::make_integer_sequence<int, kTile.bands>()) {}
+
+  // For each pass in turn. Ortho cells are not staged, but asked of the cache as many passes ahead as the codes are.
+  __device__ __forceinline__ void open(const WarpOperands<kTile>& in) {
+#pragma unroll
+    for (int band = 0; band < kTile.bands; ++band)
+      readers_[band].open(in.bands + band * BandTile::kBytes, in.slab, cell_);
+    if constexpr (Variant::kPatched) {
+      const OrthoStream& stream = p_.correction.stream;
+      const int step = kTile.k_warps * stream.cell_words;
+      const uint32_t* ahead = cell_ + kTile.stages * step + lane_index() * 8;
+      if (lane_index() * 8 < stream.cell_words && ahead < stream.overflow) prefetch_to_l2(ahead);
+      cell_ += step;
+    }
+  }
 
   // For each step in turn.
   __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) { readers_[band].decode(step, a); }
 
  private:
   template <int... kBand>
-  __device__ __forceinline__ PackedFragments(const TiledParams& p, const WarpOperands<kTile>& in,
+  __device__ __forceinline__ PackedFragments(const TiledParams& p, WarpPlace<kTile> place,
+                                             const BandUnits<kType> (&units)[kTile.bands],
                                              std::integer_sequence<int, kBand...> /*bands*/)
-      : readers_{{p.decode, in.first_band + kBand}...} {
-    (readers_[kBand].open(in.bands + kBand * BandTile::kBytes, in.slab), ...);
-  }
+      : p_(p),
+        cell_(p.correction.stream.cell(min_of(quotient(place.band, kSlabBands), p.row_blocks - 1), place.k_warp)),
+        readers_{{p.decode, p.correction, units[kBand], (place.band & (kSlabBands - 1)) + kBand}...} {}
 
-  BandReader<kType, Variant::kMath, Variant::kSpan> readers_[kTile.bands];
+  const TiledParams& p_;
+  const uint32_t* cell_;
+  BandReader<kType, Variant> readers_[kTile.bands];
 };
 
 template <Tile kTile, ValueType kType>
 class DenseFragments {
  public:
-  __device__ __forceinline__ DenseFragments(const TiledParams& /*p*/, const WarpOperands<kTile>& in)
-      : bands_(in.bands) {}
+  __device__ __forceinline__ void open(const WarpOperands<kTile>& in) { bands_ = in.bands; }
 
   __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) const {
     MatrixCopy<FragmentA>::load(dense_band<kType>(bands_, band), {0, step * kStepColumns}, a);
   }
 
  private:
-  const uint8_t* bands_;
+  const uint8_t* bands_ = nullptr;
 };
-
-// A warp's weights in one stage, as an MMA's A fragments.
-template <Tile kTile, ValueType kType, typename Variant>
-using WeightFragments =
-    std::conditional_t<kTile.dense, DenseFragments<kTile, kType>, PackedFragments<kTile, kType, Variant>>;
 
 }  // namespace tw::gpu

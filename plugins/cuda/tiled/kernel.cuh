@@ -3,25 +3,9 @@
 #pragma once
 
 #include "cuda/epilogue/chunk_output.cuh"
-#include "cuda/tiled/mma_engine.cuh"
-#include "cuda/tiled/stages.cuh"
-#include "cuda/tiled/standard_engine.cuh"
-#include "cuda/tiled/wmma_engine.cuh"
+#include "cuda/tiled/multiply.cuh"
 
 namespace tw::gpu {
-
-template <Tile kTile, ValueType kType>
-using Engine = std::conditional_t<
-    kTile.family == TW_FAMILY_STANDARD, StandardEngine<kTile, kType>,
-    std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile, kType>, MmaEngine<kTile, kType>>>;
-
-template <Tile kTile, ValueType kType, typename Variant, bool kManyParams>
-__device__ __forceinline__ void multiply_passes(const TiledParams& p, Stages<kTile, kType>& stages,
-                                                Engine<kTile, kType>& engine) {
-  stages.template for_each_pass<kManyParams>(
-      [&](const WarpOperands<kTile>& in, const auto& meanwhile)
-          TW_INLINE_LAMBDA { engine.template multiply<Variant>(p, in, meanwhile); });
-}
 
 // Undoes the scaling of the operands' rows. `origin` is the chunk's first token and weight row in them.
 template <Tile kTile>
@@ -43,7 +27,7 @@ __device__ __forceinline__ ChunkSums restore_range(const TiledParams& p, ChunkSu
 // A plain epilogue, for a warp that has all of K.
 template <Tile kTile, ValueType kType>
 __device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<kTile> place,
-                                               const Engine<kTile, kType>& engine) {
+                                               const WarpSums<kTile>& all) {
 #pragma unroll
   for (int band = 0; band < kTile.bands; ++band) {
     const int row = (place.band + band) * kBandRows;
@@ -53,15 +37,15 @@ __device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<k
 #pragma unroll
     for (int i = 0; i < kTile.token_chunks(); ++i) {
       const int token = i * kChunkTokens;
-      epilogue.store(restore_range<kTile>(p, engine.chunk(band, i), {place.token + token, row}), window, {token, 0});
+      epilogue.store(restore_range<kTile>(p, all.chunk(band, i), {place.token + token, row}), window, {token, 0});
     }
   }
 }
 
 // One band of each warp at a time goes through `memory`. The warps that divided its K then divide its tokens.
 template <Tile kTile, ValueType kType>
-__device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile> place,
-                                           const Engine<kTile, kType>& engine, float* memory) {
+__device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile> place, const WarpSums<kTile>& all,
+                                           float* memory) {
   constexpr int kChunks = kTile.token_chunks();
   constexpr int kEach = ceil_div(kChunks, kTile.k_warps);
   constexpr int kChunkStride = kTile.k_warps * kChunkFloats;
@@ -76,7 +60,7 @@ __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile
       if (which != band) continue;  // Registers cannot be indexed.
 #pragma unroll
       for (int i = 0; i < kChunks; ++i) {
-        const ChunkSums sums = restore_range<kTile>(p, engine.chunk(which, i), {place.token + i * kChunkTokens, row});
+        const ChunkSums sums = restore_range<kTile>(p, all.chunk(which, i), {place.token + i * kChunkTokens, row});
         ChunkCopy::store(ChunkTile{chunks + i * kChunkStride + place.k_warp * kChunkFloats}, lane_index(), {sums});
       }
     }
@@ -84,7 +68,7 @@ __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile
     const StoredChunks own{chunks + first * kChunkStride, min_of(kEach, kChunks - first), kTile.k_warps,
                            p.x.first + place.token + first * kChunkTokens, (kTile.dense ? p.dense.first : 0) + row};
     if (own.count <= 0) continue;
-    if constexpr (kTile.family != TW_FAMILY_STANDARD && kTile.k_warps > 1) {
+    if constexpr (!kTile.in_f32() && kTile.k_warps > 1) {
       if (p.plain) {
         store_chunks<kType>(p.epilogue, own, p.decode.inverse_range_factor);
         continue;
@@ -101,25 +85,15 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   extern __shared__ __align__(128) uint8_t tiled_memory[];
   const WarpPlace<kTile> place(p);
   uint8_t* ring = tiled_memory + kTile.warps() * kTile.scratch_bytes();
-  Stages<kTile, kType> stages(p, place, ring);
-  stages.fill();
-  Engine<kTile, kType> engine(tiled_memory + place.warp * kTile.scratch_bytes());
-  if constexpr (kTile.dense || kTile.family == TW_FAMILY_STANDARD) {
-    multiply_passes<kTile, kType, void, true>(p, stages, engine);  // They have one loop for every weight.
-  } else {
-    visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      using Variant = decltype(variant);
-      constexpr bool kManyParams = Variant::kSpan < kSlabColumns || Variant::kMath == DecodeMath::kFloat;
-      multiply_passes<kTile, kType, Variant, kManyParams>(p, stages, engine);
-    });
-  }
-  if constexpr (kTile.family != TW_FAMILY_STANDARD && kTile.k_warps == 1) {
+  WarpSums<kTile> sums;
+  multiply_tile<kTile, kType>(p, place, tiled_memory + place.warp * kTile.scratch_bytes(), ring, sums);
+  if constexpr (!kTile.in_f32() && kTile.k_warps == 1) {
     if (p.plain) {
-      store_directly<kTile, kType>(p, place, engine);
+      store_directly<kTile, kType>(p, place, sums);
       return;
     }
   }
-  write_sums<kTile, kType>(p, place, engine, reinterpret_cast<float*>(ring));
+  write_sums<kTile, kType>(p, place, sums, reinterpret_cast<float*>(ring));
 }
 
 // `Config` has `kTile`, and `kBf16` if its architecture multiplies that type.
@@ -129,9 +103,11 @@ TileEntry tiled_entry() {
   const auto add = [&]<ValueType kType>() {
     entry.kernels[static_cast<int>(kType)] = reinterpret_cast<const void*>(tiled_kernel<Config, kType>);
   };
-  constexpr bool kStandard = Config::kTile.family == TW_FAMILY_STANDARD;
+  constexpr bool kStandard = Config::kTile.in_f32();
   if constexpr (kStandard) add.template operator()<ValueType::kF32>();
-  if constexpr (!kStandard || Config::kTile.dense) {
+  if constexpr (Config::kTile.int8) {
+    add.template operator()<ValueType::kInt8>();
+  } else if constexpr (!kStandard || Config::kTile.dense) {
     add.template operator()<ValueType::kF16>();
     if constexpr (kStandard || Config::kBf16) add.template operator()<ValueType::kBf16>();
   }

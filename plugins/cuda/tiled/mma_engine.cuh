@@ -11,10 +11,10 @@ class MmaEngine {
  public:
   __device__ __forceinline__ explicit MmaEngine(uint8_t* /*scratch*/) {}
 
-  template <typename Variant, typename Meanwhile>
-  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
+  template <typename Fragments, typename Meanwhile>
+  __device__ __forceinline__ void multiply(Fragments& weights, const WarpOperands<kTile>& in,
                                            const Meanwhile& meanwhile) {
-    WeightFragments<kTile, kType, Variant> weights(p, in);
+    weights.open(in);
     uint32_t b[4];
 #pragma unroll
     for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
@@ -33,8 +33,9 @@ class MmaEngine {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int band, int index) const {
-    return chunk_from_mma(sums_[band][index]);
+  __device__ __forceinline__ void take(int band, BandSums<kTile, kType>& sums) const {
+#pragma unroll
+    for (int i = 0; i < kTile.tokens / 2; ++i) sums[i] = sums_[band][i / 4][i % 4];
   }
 
  private:
@@ -42,7 +43,7 @@ class MmaEngine {
   static constexpr bool kWide = kTile.token_chunks() > 1;
   using Tokens = std::conditional_t<kWide, FragmentWideB, FragmentB>;
 
-  float sums_[kTile.bands][kTile.token_chunks()][4] = {};
+  Sum<kType> sums_[kTile.bands][kTile.token_chunks()][4] = {};
 };
 
 }  // namespace tw::gpu

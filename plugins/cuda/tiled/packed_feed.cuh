@@ -51,12 +51,11 @@ class PackedFeed {
     if (first_param_ < param_bytes()) param_transfer_.land(param_tile(stage, 0), 0);
   }
 
-  [[nodiscard]] __device__ __forceinline__ WarpOperands<kTile> operands(const uint8_t* stage, XTile<kTile> x) const {
+  [[nodiscard]] __device__ __forceinline__ WarpOperands<kTile> operands(uint8_t* stage, XTile<kTile> x) const {
     return {x, stage + codes_offset_, stage + params_offset_ - kSlabCodeBytes, band_};
   }
 
  private:
-  static constexpr int kSlabBands = kSlabRows / kBandRows;
   static_assert(kSlabBands % kTile.bands == 0);
 
   using CodeTile = SharedTile<uint8_t, kTile.bands * BandTile::kRows, kPanelBytes>;

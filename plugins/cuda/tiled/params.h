@@ -1,8 +1,10 @@
 #pragma once
 
 #include "common/epilogue.h"
+#include "common/row_scales.h"
 #include "cuda/gemm/row_factors.h"
 #include "cuda/mma/decode_plan.h"
+#include "cuda/ortho/correction.h"
 
 namespace tw::gpu {
 
@@ -34,6 +36,9 @@ struct TiledParams {
   ValueType rounding;  // Of the weights.
   bool plain;          // As `Epilogue::is_plain` says for the type of x.
   DecodePlan decode;
+  Correction correction;
+  const float* row_bounds;
+  RowScales x_scales;
   TiledRows dense;     // Its stride leads from one pair of packed rows to the next,
   int64_t second_row;  // and this from a pair's first row to its second.
   Epilogue epilogue;

@@ -8,7 +8,7 @@
 namespace tw::gpu {
 
 template <Tile kTile>
-using XElement = std::conditional_t<kTile.family == TW_FAMILY_STANDARD, float, uint16_t>;
+using XElement = std::conditional_t<kTile.in_f32(), float, uint16_t>;
 template <Tile kTile>
 using XTile = SharedTile<XElement<kTile>, kTile.tokens, kTile.x_pitch()>;
 
@@ -16,7 +16,7 @@ using XTile = SharedTile<XElement<kTile>, kTile.tokens, kTile.x_pitch()>;
 template <Tile kTile>
 struct WarpOperands {
   XTile<kTile> x;  // From its own first column on.
-  const uint8_t* bands;
+  uint8_t* bands;
   // For a packed weight.
   const uint8_t* slab = nullptr;  // Where the slab would start that its parameters belong to.
   int first_band = 0;             // Within that slab.

@@ -28,7 +28,7 @@ constexpr int kSystemSharedBytes = 1024;
 // Of one warp for one slab.
 double pass_clocks(const Tile& tile) {
   const bool standard = tile.family == TW_FAMILY_STANDARD;
-  const double weights = tile.dense ? kDenseClocks : kDecodeClocks * (standard ? 3 : 1);
+  const double weights = tile.dense ? kDenseClocks : kDecodeClocks * (tile.in_f32() ? 3 : 1);
   const double token = tile.bands * (standard ? kFmaClocks : kMmaClocks) + kTokenClocks;
   return kPassClocks + tile.bands * weights + tile.tokens * token * tile.columns() / kSlabColumns;
 }
@@ -61,15 +61,16 @@ const char* kernel_prefix(int family) {
 }
 
 std::string TiledSelection::name() const {
-  return text(kernel_prefix(tile.family), tile.dense ? "_dense" : "", "_m", tile.tokens, "_n", tile.rows(), "_k",
-              tile.k_warps * tile.columns(), "_w", tile.warps(), "_s", tile.stages);
+  return text(kernel_prefix(tile.family), tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens, "_n",
+              tile.rows(), "_k", tile.k_warps * slab_columns(tile.dense), "_w", tile.warps(), "_s", tile.stages);
 }
 
 TiledSelector::TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits)
     : weight_(spec.weight), batches_(spec.batches), limits_(limits) {
   for (int index = 0; index < std::ssize(tiles); ++index) {
     const Tile& tile = tiles[index];
-    if (tile.family != family || tile.dense != weight_.dense || (spec.batch_invariant && tile.k_warps > 1)) continue;
+    if (tile.family != family || !tile.serves(weight_, spec.compute) || (spec.batch_invariant && tile.k_warps > 1))
+      continue;
     const TiledSelection choice{index, tile};
     if (spec.kernel == nullptr || (choice.name() == spec.kernel && evaluate(choice, weight_, 1, 1)))
       choices_.push_back(choice);
@@ -84,14 +85,21 @@ std::optional<TiledSelection> TiledSelector::evaluate(TiledSelection choice, con
   return choice;
 }
 
-TiledSelection TiledSelector::best(const WeightLayout& weight, int m, int batches) const {
-  std::optional<TiledSelection> found;
-  for (const TiledSelection& choice : choices_) {
-    const std::optional<TiledSelection> candidate = evaluate(choice, weight, m, batches);
-    if (candidate && (!found || rank_key(*candidate) < rank_key(*found))) found = candidate;
-  }
-  if (!found) refuse_unplanned_weight();
-  return *found;
+TiledSelection TiledSelector::best(const WeightLayout& weight, int m, int batches, bool ortho) const {
+  const auto search = [&](const auto& wanted) {
+    std::optional<TiledSelection> found;
+    for (const TiledSelection& choice : choices_) {
+      const std::optional<TiledSelection> candidate =
+          wanted(choice.tile) ? evaluate(choice, weight, m, batches) : std::nullopt;
+      if (candidate && (!found || rank_key(*candidate) < rank_key(*found))) found = candidate;
+    }
+    return found;
+  };
+  const std::optional<TiledSelection> plain = search([](const Tile& /*tile*/) { return true; });
+  if (!plain) refuse_unplanned_weight();
+  if (!ortho || plain->tile.patches()) return *plain;
+  return search([&](const Tile& tile) { return tile.patches() && tile.k_warps == plain->tile.k_warps; })
+      .value_or(*plain);
 }
 
 std::vector<TiledSelection> TiledSelector::ranked(int m) const {

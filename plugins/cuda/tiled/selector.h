@@ -33,8 +33,8 @@ class TiledSelector {
   // Fails if no kernel of the family meets the spec.
   TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits);
 
-  // Allocates nothing. The weight need not be the planned one.
-  [[nodiscard]] TiledSelection best(const WeightLayout& weight, int m, int batches) const;
+  // Allocates nothing. The weight need not be the planned one. With an Ortho stream, K is divided as it is without.
+  [[nodiscard]] TiledSelection best(const WeightLayout& weight, int m, int batches, bool ortho = false) const;
   // Every kernel that can serve the planned weight, the best first.
   [[nodiscard]] std::vector<TiledSelection> ranked(int m) const;
   [[nodiscard]] const std::vector<TiledSelection>& choices() const { return choices_; }

@@ -1,19 +1,32 @@
-// The standard family: FP32 multiply-adds. A thread keeps the weights that an MMA would give it, so it sums a quarter
-// of K for its rows, and four threads add up at the end.
+// The standard family: FP32 multiply-adds, or `dp4a` for INT8. A thread keeps the weights that an MMA would give it, so
+// it sums a quarter of K for its rows, and four threads add up at the end.
 #pragma once
 
-#include "cuda/mma/decode.cuh"
-#include "cuda/mma/fragment_layout.h"
-#include "cuda/tiled/dense_feed.cuh"
+#include "cuda/tiled/engine.cuh"
 
 namespace tw::gpu {
+
+// Adds up the four threads' parts, and leaves each its own in an MMA's order.
+template <typename T, int kTokens>
+__device__ __forceinline__ void add_quarters(const T (&parts)[kTokens][2], T (&sums)[kTokens / 2]) {
+#pragma unroll
+  for (int i = 0; i < 2 * kTokens; ++i) {
+    const int token = i / 2;
+    T sum = parts[token][i % 2];
+    sum += __shfl_xor_sync(kWholeWarp, sum, 1);
+    sum += __shfl_xor_sync(kWholeWarp, sum, 2);
+    T& own = sums[token / kChunkTokens * 4 + i % 2 * 2 + token % 2];
+    if (token / 2 % 4 == 0 || token / 2 % 4 == lane_index() % 4) own = sum;
+  }
+}
 
 template <Tile kTile, ValueType kType>
 class StandardEngine {
  public:
   __device__ __forceinline__ explicit StandardEngine(uint8_t* /*scratch*/) {}
 
-  template <typename Variant, typename Meanwhile>
+  // It decodes its weights itself.
+  template <typename Meanwhile>
   __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
                                            const Meanwhile& meanwhile) {
     meanwhile();
@@ -44,16 +57,8 @@ class StandardEngine {
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int band, int index) const {
-    ChunkSums own{};
-#pragma unroll
-    for (int i = 0; i < 2 * kChunkTokens; ++i) {
-      float sum = sums_[band][index * kChunkTokens + i / 2][i % 2];
-      sum += __shfl_xor_sync(kWholeWarp, sum, 1);
-      sum += __shfl_xor_sync(kWholeWarp, sum, 2);
-      if (i / 4 == lane_index() % 4) own.at[i % 4] = sum;
-    }
-    return own;
+  __device__ __forceinline__ void take(int band, BandSums<kTile, kType>& sums) const {
+    add_quarters(sums_[band], sums);
   }
 
  private:
@@ -82,6 +87,43 @@ class StandardEngine {
   }
 
   float sums_[kTile.bands][kTile.tokens][2] = {};
+};
+
+template <Tile kTile>
+class StandardEngine<kTile, ValueType::kInt8> {
+ public:
+  __device__ __forceinline__ explicit StandardEngine(uint8_t* /*scratch*/) {}
+
+  template <typename Fragments, typename Meanwhile>
+  __device__ __forceinline__ void multiply(Fragments& weights, const WarpOperands<kTile>& in,
+                                           const Meanwhile& meanwhile) {
+    weights.open(in);
+    meanwhile();
+#pragma unroll
+    for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
+      uint32_t a[kTile.bands][4];
+#pragma unroll
+      for (int band = 0; band < kTile.bands; ++band) weights.load(band, step, a[band]);
+#pragma unroll
+      for (int i = 0; i < 2 * kTile.tokens; ++i) {
+        const int half = i % 2;
+        const Coord at{i / 2, step * kStepColumns + FragmentA::coord(lane_index(), 2 * half).column};
+        const int x = *reinterpret_cast<const int*>(in.x.address(at));
+#pragma unroll
+        for (int j = 0; j < 2 * kTile.bands; ++j) {
+          int32_t& sum = sums_[j / 2][i / 2][j % 2];
+          sum = __dp4a(static_cast<int>(a[j / 2][2 * half + j % 2]), x, sum);
+        }
+      }
+    }
+  }
+
+  __device__ __forceinline__ void take(int band, BandSums<kTile, ValueType::kInt8>& sums) const {
+    add_quarters(sums_[band], sums);
+  }
+
+ private:
+  int32_t sums_[kTile.bands][kTile.tokens][2] = {};
 };
 
 }  // namespace tw::gpu

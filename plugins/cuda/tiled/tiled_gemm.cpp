@@ -33,7 +33,7 @@ class TiledGemm final : public Gemm {
 
   [[nodiscard]] int32_t family() const override { return family_; }
   [[nodiscard]] ValueType x_type() const override {
-    return family_ == TW_FAMILY_STANDARD ? ValueType::kF32 : rounding_;
+    return family_ == TW_FAMILY_STANDARD && rounding_ != ValueType::kInt8 ? ValueType::kF32 : rounding_;
   }
   [[nodiscard]] bool can_overlap() const override { return false; }
 
@@ -52,9 +52,10 @@ class TiledGemm final : public Gemm {
   void multiply(const Piece& piece) const override {
     const WeightLayout& weight = piece.weight;
     const Operand& dense = piece.dense;
-    const TiledSelection choice = selector_.best(weight, piece.x.rows, piece.batches);
+    const TiledSelection choice = selector_.best(weight, piece.x.rows, piece.batches, piece.ortho.cells != nullptr);
     const Tile& tile = choice.tile;
-    TiledParams params{.x = rows_of(piece.x, 1),
+    const bool patched = piece.ortho.cells != nullptr && tile.patches();
+    TiledParams params{.x = rows_of(piece.x.in_pairs(), 1),
                        .packed = piece.packed,
                        .block_bytes = weight.block_bytes(),
                        .slab_bytes = weight.slab_bytes(),
@@ -64,7 +65,10 @@ class TiledGemm final : public Gemm {
                        .stage_bytes = tile.stage_bytes(weight.slab_bytes()),
                        .rounding = rounding_,
                        .plain = piece.epilogue.is_plain(x_type()),
-                       .decode = plan_decode(weight, rounding_),
+                       .decode = plan_decode(weight, rounding_, patched),
+                       .correction = piece.correction(patched ? patch_limit(weight, rounding_) : 0),
+                       .row_bounds = weight.row_bounds(piece.packed),
+                       .x_scales = piece.x.scales,
                        .dense = rows_of(dense, dense.in_halves ? 1 : 2),
                        .second_row = dense.matrix.row_stride * (dense.in_halves ? dense.rows / 2 : 1),
                        .epilogue = piece.epilogue};

@@ -15,17 +15,17 @@ class WmmaEngine {
 #pragma unroll
     for (int band = 0; band < kTile.bands; ++band) {
 #pragma unroll
-      for (Sums& sums : sums_[band]) nvcuda::wmma::fill_fragment(sums, 0.0F);
+      for (Sums& sums : sums_[band]) nvcuda::wmma::fill_fragment(sums, Sum<kType>{});
     }
   }
 
-  template <typename Variant, typename Meanwhile>
-  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
+  template <typename Fragments, typename Meanwhile>
+  __device__ __forceinline__ void multiply(Fragments& fragments, const WarpOperands<kTile>& in,
                                            const Meanwhile& meanwhile) {
-    [[maybe_unused]] WeightFragments<kTile, kType, Variant> fragments(p, in);
+    fragments.open(in);
 #pragma unroll
     for (int column = 0; column < kTile.columns(); column += 2 * kSize) {
-      Weights weights[kTile.bands][2];
+      Weights weights[kTile.bands][kSteps];
 #pragma unroll
       for (int band = 0; band < kTile.bands; ++band) {
         if constexpr (kTile.dense) {
@@ -35,12 +35,12 @@ class WmmaEngine {
         }
       }
 #pragma unroll
-      for (int i = 0; i < 2 * kFragments; ++i) {
+      for (int i = 0; i < kSteps * kFragments; ++i) {
         const int step = i / kFragments;
         const int fragment = i % kFragments;
         Tokens tokens;
-        nvcuda::wmma::load_matrix_sync(tokens, as_elements(in.x.address({fragment * kSize, column + step * kSize})),
-                                       kTile.x_pitch());
+        nvcuda::wmma::load_matrix_sync(tokens, as_elements(in.x.address({fragment * kSize, column + step * kStep})),
+                                       kTile.x_pitch() * kPacking);
 #pragma unroll
         for (int band = 0; band < kTile.bands; ++band) {
           nvcuda::wmma::mma_sync(sums_[band][fragment], weights[band][step], tokens, sums_[band][fragment]);
@@ -50,31 +50,32 @@ class WmmaEngine {
     }
   }
 
-  // For each index in turn.
-  [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int band, int index) const {
-    const SumTile tile{reinterpret_cast<float*>(scratch_)};
-    if (index % 2 == 0) {
+  __device__ __forceinline__ void take(int band, BandSums<kTile, kType>& sums) const {
+    const SumTile tile{reinterpret_cast<Sum<kType>*>(scratch_)};
+#pragma unroll
+    for (int fragment = 0; fragment < kFragments; ++fragment) {
       __syncwarp();
-      nvcuda::wmma::store_matrix_sync(tile.data, sums_[band][index / 2], SumTile::kColumns,
-                                      nvcuda::wmma::mem_row_major);
+      nvcuda::wmma::store_matrix_sync(tile.data, sums_[band][fragment], SumTile::kColumns, nvcuda::wmma::mem_row_major);
       __syncwarp();
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sums[8 * fragment + i] = tile.address(FragmentA::coord(lane_index(), i / 2))[i % 2];
     }
-    const Coord own = FragmentA::coord(lane_index(), index % 2 * 2);
-    const float* upper = tile.address(own);
-    const float* lower = tile.address(own + Coord{8, 0});
-    const float sums[4] = {upper[0], upper[1], lower[0], lower[1]};
-    return chunk_from_mma(sums);
   }
 
  private:
   static constexpr int kSize = 16;
   static constexpr int kFragments = kTile.tokens / kSize;
-  using Element = std::conditional_t<kType == ValueType::kF16, __half, __nv_bfloat16>;
+  // Columns count INT8 in pairs, so the 32 that are decoded at once take twice the steps.
+  static constexpr int kPacking = kType == ValueType::kInt8 ? 2 : 1;
+  static constexpr int kStep = kSize / kPacking;
+  static constexpr int kSteps = 2 * kPacking;
+  using Element = std::conditional_t<kType == ValueType::kInt8, signed char,
+                                     std::conditional_t<kType == ValueType::kF16, __half, __nv_bfloat16>>;
   using Weights = nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, kSize, kSize, kSize, Element, nvcuda::wmma::row_major>;
   using Tokens = nvcuda::wmma::fragment<nvcuda::wmma::matrix_b, kSize, kSize, kSize, Element, nvcuda::wmma::col_major>;
-  using Sums = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSize, kSize, kSize, float>;
+  using Sums = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSize, kSize, kSize, Sum<kType>>;
   using WeightTile = SharedTile<uint16_t, kSize, 2 * kSize + 8>;
-  using SumTile = SharedTile<float, kSize, kSize + 4>;
+  using SumTile = SharedTile<Sum<kType>, kSize, kSize + 4>;
   static_assert(kTile.tokens % kSize == 0 && WeightTile::kBytes == kTile.scratch_bytes() &&
                 SumTile::kBytes == WeightTile::kBytes);
 
@@ -97,11 +98,11 @@ class WmmaEngine {
   }
 
   template <typename Band>
-  __device__ __forceinline__ static void load_weights(Band band, int column, Weights (&weights)[2]) {
+  __device__ __forceinline__ static void load_weights(Band band, int column, Weights (&weights)[kSteps]) {
 #pragma unroll
-    for (int step = 0; step < 2; ++step) {
-      nvcuda::wmma::load_matrix_sync(weights[step], as_elements(band.address({0, column + step * kSize})),
-                                     Band::kColumns);
+    for (int step = 0; step < kSteps; ++step) {
+      nvcuda::wmma::load_matrix_sync(weights[step], as_elements(band.address({0, column + step * kStep})),
+                                     Band::kColumns * kPacking);
     }
   }
 

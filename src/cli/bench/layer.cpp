@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 
+#include "common/row_scales.h"
+
 namespace tw::cli {
 namespace {
 
@@ -25,11 +27,23 @@ std::vector<uint32_t> random_words(int64_t count) {
 }
 
 template <typename Distribution>
-std::vector<uint16_t> random_floats(int64_t count, ValueType type, Distribution distribution) {
+std::vector<uint16_t> random_values(int64_t count, ValueType type, Distribution distribution) {
   std::vector<uint16_t> values(count);
-  for (int64_t i = 0; i < count; ++i)
-    store_float(values.data(), i, type, static_cast<float>(distribution(generator())));
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = static_cast<float>(distribution(generator()));
+    if (type == ValueType::kInt8) {
+      reinterpret_cast<int8_t*>(values.data())[i] = static_cast<int8_t>(round_to_int8(value));
+    } else {
+      store_float(values.data(), i, type, value);
+    }
+  }
   return values;
+}
+
+// Appends each index below `count` with the given probability.
+void draw_indices(int64_t count, double probability, std::vector<int32_t>& indices) {
+  std::geometric_distribution<int64_t> gap(probability);
+  for (int64_t i = gap(generator()); i < count; i += 1 + gap(generator())) indices.push_back(static_cast<int32_t>(i));
 }
 
 int64_t words_for(int64_t nibbles) { return ceil_div<int64_t>(nibbles, 8); }
@@ -37,23 +51,28 @@ int nibble(uint32_t word, int64_t index) { return static_cast<int>(word >> (inde
 
 }  // namespace
 
-tw_dtype dtype_of(ValueType type) { return type == ValueType::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16; }
+tw_dtype dtype_of(ValueType type) {
+  if (type == ValueType::kInt8) return tilewright::kInt8;
+  return type == ValueType::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16;
+}
 
 RandomArray::RandomArray(const Station& station, int64_t size, ValueType type, double deviation)
-    : type_(type), memory_(tilewright::allocate(station.context(), size * sizeof(uint16_t))) {
-  pool_ = random_floats(std::min(size, kPoolSize), type, std::normal_distribution<double>(0, deviation));
-  auto* elements = static_cast<uint16_t*>(memory_.get());
-  station.copy(elements, pool_.data(), pool_.size() * sizeof(uint16_t));
-  for (int64_t done = std::ssize(pool_); done < size; done *= 2) {
-    station.copy(elements + done, elements, std::min(done, size - done) * sizeof(uint16_t));
-  }
+    : type_(type),
+      period_(std::min(size, kPoolSize)),
+      memory_(tilewright::allocate(station.context(), size * size_of(type))) {
+  pool_ = random_values(period_, type, std::normal_distribution<double>(0, deviation));
+  auto* bytes = static_cast<uint8_t*>(memory_.get());
+  const int64_t total = size * size_of(type);
+  station.copy(bytes, pool_.data(), period_ * size_of(type));
+  for (int64_t done = period_ * size_of(type); done < total; done *= 2)
+    station.copy(bytes + done, bytes, std::min(done, total - done));
 }
 
 RandomCheckpoint::RandomCheckpoint(const Op& op, int64_t n, int64_t k)
     : op_(op), n_(n), k_(k), codes_(random_words(words_for(k) * n)) {
   const auto groups = ceil_div<int64_t>(k, op.group_size);
   const double typical = 0.2 / std::sqrt(k);  // Outputs then have about the size of the inputs.
-  scales_ = random_floats(groups * n, op.type, std::uniform_real_distribution<double>(typical / 2, typical * 3 / 2));
+  scales_ = random_values(groups * n, op.type, std::uniform_real_distribution<double>(typical / 2, typical * 3 / 2));
   if (op.asymmetric) zeros_ = random_words(groups * words_for(n));
 }
 
@@ -76,8 +95,52 @@ tilewright::Weight RandomCheckpoint::import(const Station& station) const {
 double RandomCheckpoint::at(int64_t row, int64_t column) const {
   const int64_t group = column / op_.group_size;
   const int zero = op_.asymmetric ? nibble(zeros_[group * words_for(n_) + row / 8], row) : 8;
-  return from_16_bits(scales_[group * n_ + row], op_.type) *
-         static_cast<double>(nibble(codes_[column / 8 * n_ + row], column) - zero);
+  return scale(row, column) * static_cast<double>(nibble(codes_[column / 8 * n_ + row], column) - zero);
+}
+
+float RandomCheckpoint::scale(int64_t row, int64_t column) const {
+  return from_16_bits(scales_[column / op_.group_size * n_ + row], op_.type);
+}
+
+// Skewed, half the entries lie in 2% of the rows, and a quarter in 16 columns, as far as those have room.
+RandomOrtho::RandomOrtho(const RandomCheckpoint& base, int64_t n, int64_t k, bool skewed) {
+  constexpr double kDensity = 0.005;
+  constexpr double kCrowdedRows = 0.02;
+  std::vector<int32_t> crowded_columns(skewed ? 16 : 0);
+  for (int32_t& column : crowded_columns) column = static_cast<int32_t>(generator()() % k);
+  const double in_crowded_column = std::min(kDensity / 4 * static_cast<double>(k) / 16, 1.0);
+  const double elsewhere = skewed ? kDensity / 2 - in_crowded_column * 16 / static_cast<double>(k) : kDensity;
+  std::uniform_real_distribution<float> steps(skewed ? -50 : -1, skewed ? 50 : 1);
+  for (int64_t row = 0; row < n; ++row) {
+    std::vector<int32_t> own;
+    const bool crowded = skewed && std::bernoulli_distribution(kCrowdedRows)(generator());
+    draw_indices(k, elsewhere + (crowded ? kDensity / 2 / kCrowdedRows : 0), own);
+    std::ranges::copy_if(crowded_columns, std::back_inserter(own), [&](int32_t /*column*/) {
+      return std::bernoulli_distribution(in_crowded_column)(generator());
+    });
+    std::ranges::sort(own);
+    std::ranges::unique_copy(own, std::back_inserter(columns_));
+    for (size_t i = values_.size(); i < columns_.size(); ++i)
+      values_.push_back(to_f16(steps(generator()) * base.scale(row, columns_[i])));
+    row_starts_.push_back(std::ssize(columns_));
+  }
+}
+
+tilewright::Ortho RandomOrtho::import(const tw_weight* weight) const {
+  using tilewright::kCpu;
+  const tilewright::Tensor row_starts(row_starts_.data(), kCpu, tilewright::kInt64, {std::ssize(row_starts_)});
+  const tilewright::Tensor columns(columns_.data(), kCpu, tilewright::kInt32, {std::ssize(columns_)});
+  const tilewright::Tensor values(values_.data(), kCpu, tilewright::kFloat16, {std::ssize(values_)});
+  return tilewright::create_ortho(
+      weight, tilewright::sized<tw_ortho_attrs>(
+                  {.row_starts = row_starts.get(), .columns = columns.get(), .values = values.get()}));
+}
+
+double RandomOrtho::dot(int64_t row, const RandomArray& x, int64_t first) const {
+  double sum = 0;
+  for (int64_t i = row_starts_[row]; i < row_starts_[row + 1]; ++i)
+    sum += from_f16(values_[i]) * x.at(first + columns_[i]);
+  return sum;
 }
 
 }  // namespace tw::cli

@@ -8,16 +8,17 @@
 
 namespace tw::cli {
 
-// Normally distributed 16-bit values. A pool of prime length repeats, so that a gigabyte is drawn in no time.
+// Normally distributed 16-bit or INT8 values. A pool of prime length repeats, so that a gigabyte is drawn in no time.
 class RandomArray {
  public:
   RandomArray(const Station& station, int64_t size, ValueType type, double deviation);
 
   [[nodiscard]] const void* data() const { return memory_.get(); }
-  [[nodiscard]] double at(int64_t index) const { return from_16_bits(pool_[index % pool_.size()], type_); }
+  [[nodiscard]] double at(int64_t index) const { return load_value(pool_.data(), index % period_, type_); }
 
  private:
   ValueType type_;
+  int64_t period_;
   std::vector<uint16_t> pool_;
   tilewright::Memory memory_;
 };
@@ -29,6 +30,7 @@ class RandomCheckpoint {
 
   [[nodiscard]] tilewright::Weight import(const Station& station) const;
   [[nodiscard]] double at(int64_t row, int64_t column) const;
+  [[nodiscard]] float scale(int64_t row, int64_t column) const;
 
  private:
   Op op_;
@@ -37,6 +39,20 @@ class RandomCheckpoint {
   std::vector<uint32_t> codes_;
   std::vector<uint16_t> scales_;
   std::vector<uint32_t> zeros_;
+};
+
+// 0.5% of a checkpoint's places, as CSR in host memory.
+class RandomOrtho {
+ public:
+  RandomOrtho(const RandomCheckpoint& base, int64_t n, int64_t k, bool skewed);
+
+  [[nodiscard]] tilewright::Ortho import(const tw_weight* weight) const;
+  [[nodiscard]] double dot(int64_t row, const RandomArray& x, int64_t first) const;
+
+ private:
+  std::vector<int64_t> row_starts_{0};
+  std::vector<int32_t> columns_;
+  std::vector<uint16_t> values_;  // FP16.
 };
 
 tw_dtype dtype_of(ValueType type);

@@ -30,6 +30,28 @@ constexpr Op kOps[] = {
      .summary = "w4a16 with bias, GELU (tanh) and a residual",
      .usual_rows = "1,4096",
      .fused = true},
+    {.name = "w4a8", .summary = "the weights of w4a16 in mode a8, from INT8 activations", .mode = Op::Mode::kA8},
+    {.name = "w4a8_from_fp16",
+     .summary = "the same from FP16, quantized in each call",
+     .usual_rows = "1,1024",
+     .mode = Op::Mode::kA8FromFloats},
+    {.name = "w4a16_ortho",
+     .summary = "w4a16 with a 0.5% Ortho stream",
+     .usual_rows = "1,16,128,1024,4096",
+     .ortho = Op::Ortho::kEven},
+    {.name = "w4a16_ortho_skewed",
+     .summary = "the same, crowded into a few rows and columns",
+     .usual_rows = "1,1024",
+     .ortho = Op::Ortho::kSkewed},
+    {.name = "w4a16_ortho_off",
+     .summary = "w4a16_ortho at ortho_alpha = 0",
+     .usual_rows = "1",
+     .ortho = Op::Ortho::kOff},
+    {.name = "w4a8_ortho",
+     .summary = "w4a8 with a 0.5% Ortho stream",
+     .usual_rows = "1,16,1024,4096",
+     .mode = Op::Mode::kA8,
+     .ortho = Op::Ortho::kEven},
     {.name = "dense", .summary = "dense FP16 weights", .dense = true},
     {.name = "dense_fused",
      .summary = "the same with bias, GELU (tanh), dropout 0.1 and a residual",
@@ -39,6 +61,11 @@ constexpr Op kOps[] = {
      .dropout = 0.1F},
     {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .usual_rows = "1,16,1024", .plugin = "sm_80"},
     {.name = "wmma", .summary = "w4a16 on the wmma family", .usual_rows = "1024", .family = TW_FAMILY_WMMA},
+    {.name = "wmma_a8",
+     .summary = "w4a8 on the wmma family",
+     .usual_rows = "1024",
+     .family = TW_FAMILY_WMMA,
+     .mode = Op::Mode::kA8},
     {.name = "standard", .summary = "w4a16 without tensor cores", .usual_rows = "1024", .family = TW_FAMILY_STANDARD},
     {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
 };
@@ -127,7 +154,7 @@ std::string bench_usage() {
       "  --op LIST      all, or some of these (default: those on the default plugin and family); a GPU adds the "
       "first\n";
   for (const Op& op : kOps)
-    usage += text("      ", op.name, std::string(15 - std::strlen(op.name), ' '), op.summary, "\n");
+    usage += text("      ", op.name, std::string(20 - std::strlen(op.name), ' '), op.summary, "\n");
   return usage;
 }
 

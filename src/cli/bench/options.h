@@ -12,6 +12,8 @@ namespace tw::cli {
 
 struct Op {
   enum class Kind : uint8_t { kBaseline, kLinear, kImport };
+  enum class Mode : uint8_t { kA16, kA8, kA8FromFloats };
+  enum class Ortho : uint8_t { kNone, kEven, kSkewed, kOff };
 
   const char* name;
   const char* summary;
@@ -19,7 +21,9 @@ struct Op {
   const char* plugin = nullptr;                          // If not the default.
   int32_t family = 0;                                    // TW_FAMILY_*
   Kind kind = Kind::kLinear;
-  ValueType type = ValueType::kF16;  // Of x, y and the scales.
+  Mode mode = Mode::kA16;
+  Ortho ortho = Ortho::kNone;
+  ValueType type = ValueType::kF16;  // Of y, the scales and an x of floats.
   int16_t group_size = 128;
   bool asymmetric = false;
   bool overlap = false;

@@ -57,7 +57,7 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
 
 void Report::start_row(const std::string& op, const std::string& shape, double microseconds) {
   csv_ += text(op, ",", shape, ",", fixed(microseconds, 2), "\n");
-  std::cout << padded(text("[", case_, "/", cases_, "]"), 10) << padded(op.substr(0, op.find('/')), 14)
+  std::cout << padded(text("[", case_, "/", cases_, "]"), 10) << padded(op.substr(0, op.find('/')), 19)
             << padded(shape, 17) << fixed(microseconds, 2, 10) << " us";
 }
 
@@ -90,7 +90,7 @@ void Report::add_import(const Op& op, const LayerShape& layer, double microsecon
 void Report::finish() const {
   if (!means_.empty()) std::cout << "\nGeometric means over the layers:\n";
   for (const auto& [key, mean] : means_) {
-    std::cout << padded(key.first, 14) << padded(text("M = ", key.second), 9)
+    std::cout << padded(key.first, 19) << padded(text("M = ", key.second), 9)
               << fixed(std::exp(mean.log_speed_up / mean.cases), 2, 6) << "x cuBLAS";
     const double share = std::exp(mean.log_share / mean.cases);
     if (share > 0) std::cout << fixed(100 * share, 0, 5) << "% of floor";

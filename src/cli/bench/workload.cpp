@@ -16,6 +16,10 @@ using tilewright::sized;
 constexpr int kCheckedRows = 4;
 constexpr int kCheckedColumns = 16;
 constexpr uint64_t kRng[2] = {2024, 7};  // Dropout's seed and offset.
+constexpr float kZero = 0;
+constexpr float kInt8Deviation = 32;  // About what quantizing a normally distributed row gives.
+
+ValueType x_type(const Op& op) { return op.mode == Op::Mode::kA8 ? ValueType::kInt8 : op.type; }
 
 // Heavy work makes a GPU lower its clock, which would carry into the next case.
 double idle_seconds(int64_t m) {
@@ -43,7 +47,8 @@ class Workload::LinearCase {
  public:
   LinearCase(const Workload& owner, int64_t m, const std::string& kernel)
       : owner_(owner),
-        x_(tensor(owner.x_.data(), {m, owner.k_})),
+        x_(owner.x_.data(), owner.station_.device(), dtype_of(x_type(owner.op_)), {m, owner.k_}),
+        x_scales_(owner.device_scales_.get(), owner.station_.device(), tilewright::kFloat32, {m}),
         y_(tensor(owner.y_.get(), {m, owner.n_})),
         bias_(tensor(owner.addends_ ? owner.addends_->data() : nullptr, {owner.n_})),
         residual_(tensor(bias_.get()->data, {m, owner.n_})),
@@ -52,9 +57,11 @@ class Workload::LinearCase {
       dense_.push_back(tensor(owner.dense_copy(copy), {owner.n_, owner.k_}));
     const auto epilogue =
         sized<tw_epilogue_attrs>({.activation = TW_ACTIVATION_GELU_TANH, .dropout = owner.op_.dropout});
-    const auto attrs = sized<tw_linear_attrs>({.family = owner.op_.family,
-                                               .epilogue = owner.op_.fused ? &epilogue : nullptr,
-                                               .kernel = kernel.empty() ? nullptr : kernel.c_str()});
+    const auto attrs =
+        sized<tw_linear_attrs>({.compute = owner.op_.mode == Op::Mode::kA16 ? TW_COMPUTE_DEFAULT : TW_COMPUTE_A8,
+                                .family = owner.op_.family,
+                                .epilogue = owner.op_.fused ? &epilogue : nullptr,
+                                .kernel = kernel.empty() ? nullptr : kernel.c_str()});
     plan_ = tilewright::plan_linear(owner.station_.context(owner.op_.plugin), attrs, tensors(0));
     workspace_ = tilewright::allocate(owner.station_.context(), tilewright::info(plan()).workspace_size);
   }
@@ -83,15 +90,20 @@ class Workload::LinearCase {
                                      .y = y_.get(),
                                      .bias = fused ? bias_.get() : nullptr,
                                      .residual = fused ? residual_.get() : nullptr,
-                                     .rng = rng_.get()});
+                                     .rng = rng_.get(),
+                                     .ortho = owner_.streams_.empty() ? nullptr : owner_.streams_[copy].get(),
+                                     .ortho_alpha = owner_.op_.ortho == Op::Ortho::kOff ? zero_.get() : nullptr,
+                                     .x_scales = owner_.device_scales_ ? x_scales_.get() : nullptr});
   }
 
   const Workload& owner_;
   tilewright::Tensor x_;
+  tilewright::Tensor x_scales_;
   tilewright::Tensor y_;
   tilewright::Tensor bias_;
   tilewright::Tensor residual_;
   tilewright::Tensor rng_;
+  tilewright::Tensor zero_{&kZero, tilewright::kCpu, tilewright::kFloat32, {1}};
   std::vector<tilewright::Tensor> dense_;
   tilewright::Plan plan_;
   tilewright::Memory workspace_;
@@ -103,9 +115,16 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
       n_(layer.n),
       k_(layer.k),
       idle_(idle),
-      x_(station, layer.rows.back() * k_, op.type, 1),
+      x_(station, layer.rows.back() * k_, x_type(op), op.mode == Op::Mode::kA8 ? kInt8Deviation : 1),
       y_(tilewright::allocate(station.context(), layer.rows.back() * n_ * sizeof(uint16_t))) {
   if (op.fused) addends_.emplace(station, layer.rows.back() * n_, op.type, 1);
+  if (op.mode == Op::Mode::kA8) {
+    std::mt19937 random(std::random_device{}());
+    x_scales_.resize(layer.rows.back());
+    for (float& scale : x_scales_) scale = std::uniform_real_distribution<float>(0.8F, 1.2F)(random) / kInt8Deviation;
+    device_scales_ = tilewright::allocate(station.context(), x_scales_.size() * sizeof(float));
+    station.copy(device_scales_.get(), x_scales_.data(), x_scales_.size() * sizeof(float));
+  }
   if (op.dense) {
     dense_pitch_ = round_up<int64_t>(n_ * k_, 128);
     copies_ = station.copies(dense_pitch_ * sizeof(uint16_t));
@@ -116,6 +135,9 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
   weights_.push_back(checkpoint.import(station));
   copies_ = station.copies(weight_bytes());
   while (std::ssize(weights_) < copies_) weights_.push_back(checkpoint.import(station));
+  if (op.ortho == Op::Ortho::kNone) return;
+  const RandomOrtho& correction = correction_.emplace(checkpoint, n_, k_, op.ortho == Op::Ortho::kSkewed);
+  for (const tilewright::Weight& weight : weights_) streams_.push_back(correction.import(weight.get()));
 }
 
 std::vector<std::string> Workload::candidates(int64_t m, int64_t count) const {
@@ -133,6 +155,8 @@ double Workload::expected(int64_t row, int64_t column) const {
     if (dense_) sum += x_.at(row * k_ + i) * dense_->at((copies_ - 1) * dense_pitch_ + column * k_ + i);
     if (checkpoint_) sum += x_.at(row * k_ + i) * checkpoint_->at(column, i);
   }
+  if (correction_ && op_.ortho != Op::Ortho::kOff) sum += correction_->dot(column, x_, row * k_);
+  if (!x_scales_.empty()) sum *= x_scales_[row];
   if (!addends_) return sum;
   const int64_t index = row * n_ + column;
   const auto threshold = static_cast<uint32_t>(std::lround(op_.dropout * 65536.0));
@@ -144,8 +168,17 @@ const void* Workload::dense_copy(int copy) const {
   return dense_ ? static_cast<const uint16_t*>(dense_->data()) + copy * dense_pitch_ : nullptr;
 }
 
+// Against the unrounded operands, so mode a8's includes its quantization.
+double Workload::tolerance() const {
+  if (op_.mode != Op::Mode::kA16) return 0.08;
+  return (op_.ortho == Op::Ortho::kSkewed ? 8 : 4) * (op_.type == ValueType::kF16 ? 1e-3 : 6e-3);
+}
+
 uint64_t Workload::weight_bytes() const {
-  return op_.dense ? n_ * k_ * sizeof(uint16_t) : tilewright::info(weights_.front().get()).memory_size;
+  if (op_.dense) return n_ * k_ * sizeof(uint16_t);
+  const bool corrects = !streams_.empty() && op_.ortho != Op::Ortho::kOff;
+  return tilewright::info(weights_.front().get()).memory_size +
+         (corrects ? tilewright::info(streams_.front().get()).memory_size : 0);
 }
 
 double Workload::time_and_check(int64_t m, const Call& call) {
@@ -156,13 +189,12 @@ double Workload::time_and_check(int64_t m, const Call& call) {
 
   const double microseconds = station_.time(call, copies_, idle_ * idle_seconds(m));
 
-  const double tolerance = 4 * (op_.type == ValueType::kF16 ? 1e-3 : 6e-3);
   for (const int64_t row : rows) {
     station_.copy(values.data(), row_address(row), n_ * sizeof(uint16_t));
     for (const int64_t column : sample(n_, kCheckedColumns)) {
       const double got = from_16_bits(values[column], op_.type);
       const double wanted = expected(row, column);
-      if (std::abs(got - wanted) <= tolerance * (std::abs(wanted) + 1)) continue;  // The outputs' RMS is about 1.
+      if (std::abs(got - wanted) <= tolerance() * (std::abs(wanted) + 1)) continue;  // The outputs' RMS is about 1.
       throw std::runtime_error(
           text(op_.name, " ", m, "x", n_, "x", k_, " is wrong: y[", row, ", ", column, "] is ", got, ", not ", wanted));
     }
@@ -171,9 +203,10 @@ double Workload::time_and_check(int64_t m, const Call& call) {
 }
 
 Measurement Workload::measure(int64_t m, const std::string& kernel) {
-  const uint64_t bytes = weight_bytes() + m * (k_ + n_ * (op_.fused ? 2 : 1)) * sizeof(uint16_t);
-  const std::optional<double> floor =
-      station_.floor(static_cast<double>(bytes), 2 * static_cast<double>(m * n_ * k_), op_.overlap);
+  const uint64_t bytes = weight_bytes() + m * (k_ * size_of(x_type(op_)) + n_ * (op_.fused ? 2 : 1) * sizeof(uint16_t));
+  // Tensor cores multiply INT8 at twice the rate.
+  const double operations = (op_.mode == Op::Mode::kA16 ? 2 : 1) * static_cast<double>(m * n_ * k_);
+  const std::optional<double> floor = station_.floor(static_cast<double>(bytes), operations, op_.overlap);
   if (op_.kind == Op::Kind::kBaseline) {
     const auto baseline = station_.prepare_baseline({m, n_, k_, x_.data(), y_.get()});
     const Call call = [&](int copy) { baseline(dense_copy(copy)); };

@@ -25,6 +25,7 @@ class Workload {
 
   [[nodiscard]] double expected(int64_t row, int64_t column) const;
   [[nodiscard]] const void* dense_copy(int copy) const;
+  [[nodiscard]] double tolerance() const;
   [[nodiscard]] uint64_t weight_bytes() const;
   double time_and_check(int64_t m, const Call& call);
 
@@ -38,6 +39,10 @@ class Workload {
   std::optional<RandomArray> addends_;  // The residual, whose first row is the bias too.
   std::optional<RandomCheckpoint> checkpoint_;
   std::vector<tilewright::Weight> weights_;
+  std::optional<RandomOrtho> correction_;
+  std::vector<tilewright::Ortho> streams_;
+  std::vector<float> x_scales_;  // Of an INT8 x, with a copy on the device.
+  tilewright::Memory device_scales_;
   std::optional<RandomArray> dense_;  // A dense weight's copies, one after another.
   int64_t dense_pitch_ = 0;
   int copies_ = 0;
