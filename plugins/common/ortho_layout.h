@@ -15,15 +15,16 @@ inline constexpr int kSlabBands = kSlabRows / kBandRows;
 
 // Indices count a cell's words, and go on past its end into the overflow.
 struct CellHeader {
-  // What a warp takes at once: up to 32 of a band's first entries, as byte offsets in the cell; else `nothing`.
-  struct alignas(4) Round {
-    static constexpr uint16_t kHasMore = 0x8000;
+  // The byte offsets of a band's first and last entry, if there are up to 32 and the cell holds them all. Else the last
+  // is that of `nothing`, and so is the first if there are none, or it is `kCrowded`.
+  struct alignas(4) Band {
+    static constexpr uint16_t kCrowded = 0x8000;
 
     uint16_t first;
-    uint16_t last;  // With `kHasMore` if the band has further entries.
+    uint16_t last;
   };
 
-  Round rounds[kSlabBands];
+  Band bands[kSlabBands];
   uint16_t ends[kSlabBands];  // Of each band's indices, which start where the last band's end.
   uint32_t overflow;          // Turns an index into one of the overflow.
   uint32_t nothing;           // An entry of 0.
@@ -76,7 +77,7 @@ struct OrthoStream {
   [[nodiscard]] TW_HOST_DEVICE const uint32_t* cell(int block, int slab) const {
     return cells + (int64_t{block} * slabs + slab) * cell_words;
   }
-  // `cell` may be a copy, here and in the next two.
+  // `cell` may be a copy, here and in the next three.
   TW_HOST_DEVICE static const CellHeader& header(const uint32_t* cell) {
     return *reinterpret_cast<const CellHeader*>(cell);
   }
@@ -84,8 +85,11 @@ struct OrthoStream {
     const int first = band == 0 ? kCellHeaderWords : header(cell).ends[band - 1];
     return {first, header(cell).ends[band] - first};
   }
+  [[nodiscard]] TW_HOST_DEVICE const uint32_t* spilled(const uint32_t* cell, int index) const {
+    return overflow + (header(cell).overflow + index);
+  }
   [[nodiscard]] TW_HOST_DEVICE const uint32_t* entry(const uint32_t* cell, int index) const {
-    return index < cell_words ? cell + index : overflow + (header(cell).overflow + index);
+    return index < cell_words ? cell + index : spilled(cell, index);
   }
   [[nodiscard]] TW_HOST_DEVICE float value(const uint32_t* entry) const {
     return bits_as<float>((*entry & ~OrthoEntry::kPositionMask) | (tails != nullptr ? tails[entry - cells] : 0));

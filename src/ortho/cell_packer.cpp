@@ -8,14 +8,12 @@
 namespace tw {
 namespace {
 
-constexpr int kRoundEntries = 32;
-
-CellHeader::Round first_round(int first, int end, int cell_words) {
-  const int taken = std::clamp(std::min(end, cell_words) - first, 0, kRoundEntries);
-  const int from = taken > 0 ? first : static_cast<int>(offsetof(CellHeader, nothing) / 4);
-  const int last = from + std::max(taken - 1, 0);
-  return {static_cast<uint16_t>(4 * from),
-          static_cast<uint16_t>(4 * last | (first + taken < end ? CellHeader::Round::kHasMore : 0))};
+CellHeader::Band describe_band(int first, int end, int cell_words) {
+  constexpr int kLanes = 32;
+  constexpr uint16_t kNothing = offsetof(CellHeader, nothing);
+  if (end == first) return {kNothing, kNothing};
+  if (end - first > kLanes || end > cell_words) return {CellHeader::Band::kCrowded, kNothing};
+  return {static_cast<uint16_t>(4 * first), static_cast<uint16_t>(4 * (end - 1))};
 }
 
 }  // namespace
@@ -98,7 +96,7 @@ void CellPacker::pack_block(int block, uint32_t* words) const {
         float& largest = maxima[band * kBandRows + OrthoEntry{entry->place}.row()];
         largest = std::max(largest, std::abs(entry->value));
       }
-      header.rounds[band] = first_round(first, index, layout_.cell_words);
+      header.bands[band] = describe_band(first, index, layout_.cell_words);
       header.ends[band] = static_cast<uint16_t>(index);
     }
     std::memcpy(words + cell, &header, sizeof header);

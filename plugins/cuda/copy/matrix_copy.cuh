@@ -14,6 +14,19 @@ __device__ __forceinline__ void load_matrices(const void* row, uint32_t (&r)[4])
                : "memory");
 }
 
+// The inverse. Below sm_90 each lane's row must follow the last lane's.
+__device__ __forceinline__ void store_matrices(void* row, const uint32_t (&r)[4]) {
+  if constexpr (kArchitecture >= 90) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
+                 :
+                 : "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]), "r"(shared_address(row))
+                 : "memory");
+  } else {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) static_cast<uint32_t*>(row)[i * kWarpThreads - 3 * lane_index()] = r[i];
+  }
+}
+
 template <typename Fragment>
 struct MatrixCopy {
   template <typename Tile>
@@ -24,11 +37,7 @@ struct MatrixCopy {
   template <typename Tile>
   __device__ __forceinline__ static void store(const Tile& tile, Coord origin, const uint32_t (&r)[4]) {
     if constexpr (kArchitecture >= 90) {
-      asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
-                   :
-                   : "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]),
-                     "r"(shared_address(tile.address(matrix_row<Fragment>(lane_index()), origin)))
-                   : "memory");
+      store_matrices(tile.address(matrix_row<Fragment>(lane_index()), origin), r);
     } else {
 #pragma unroll
       for (int i = 0; i < 4; ++i)

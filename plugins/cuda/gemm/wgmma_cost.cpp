@@ -114,7 +114,7 @@ double stage_time(const WgmmaTile& tile, const WgmmaProblem& problem, const Load
     return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
   }
   const int groups = load.together * tile.groups;
-  const double issue = kDecodeClocks * decode_effort(problem) + kIssueClocksPerToken * tile.tokens +
+  const double issue = kDecodeClocks * decode_effort(problem) + kIssueClocksPerToken * tile.tokens * tile.panels() / 2 +
                        kLoneGroupClocks / (groups * groups);
   return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
 }

@@ -28,15 +28,17 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
   const int partials_bytes = s.reduces() ? s.chunks_each * s.partial_sums() * ChunkTile::kBytes : 0;
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
+  const int patches = s.cell_bytes != 0 ? tile.consumer_warps() * tile.patch_bytes() : 0;
 
   int wanted =
       std::max(ceil_div(kWeightsInFlight / choice.resident, tile.groups * weight.slab_bytes()), kFewestWantedStages);
   if (tile.dense || (tile.int8 && tile.stages_output())) wanted = kDenseStages;
-  s.stages = std::min({(budget - kBarrierBytes - own_partials) / stage_bytes, wanted, kMaxStages});
+  s.stages = std::min({(budget - kBarrierBytes - patches - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < std::max(2, tile.stages_output() && !s.reduces() ? tile.staged_stages() : 0)) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
-  s.partials_offset = kBarrierBytes + (s.partials_reuse_ring ? 0 : s.stages * stage_bytes);
-  s.shared_bytes = std::max(kBarrierBytes + s.stages * stage_bytes, s.partials_offset + partials_bytes);
+  s.patches_offset = kBarrierBytes + s.stages * stage_bytes;
+  s.partials_offset = s.partials_reuse_ring ? kBarrierBytes : s.patches_offset + patches;
+  s.shared_bytes = std::max(s.patches_offset + patches, s.partials_offset + partials_bytes);
   return s.shared_bytes <= budget;
 }
 

@@ -38,7 +38,7 @@ class Loader {
       for (int done = 0; done < range_.count; done += schedule.k_groups()) {
         if (early-- <= 0) {
           pipeline.wait_until_free(position);
-          if (!kTile.dense && schedule.cell_bytes != 0) TmaAtom<XPanel>::publish_writes();  // The patches'.
+          if (kPatchesInRing && schedule.cell_bytes != 0) TmaAtom<XPanel>::publish_writes();
           load_weights(tile, done, position.stage);
         }
         load_x(tile, done, position.stage);
@@ -63,6 +63,7 @@ class Loader {
  private:
   using XPanel = typename WgmmaShared<kTile>::XPanel;
   using DenseSlab = typename WgmmaShared<kTile>::DenseSlab;
+  static constexpr bool kPatchesInRing = !kTile.dense && kTile.patch_bytes() == 0;
 
   // Announces the stage's x too. Row blocks past the last are left out: what the consumers make of those stale bytes
   // is never stored.

@@ -3,9 +3,7 @@
 #pragma once
 
 #include "cuda/epilogue/int8_sums.cuh"
-#include "cuda/gemm/wgmma_sums.cuh"
-#include "cuda/mma/band_reader.cuh"
-#include "cuda/ptx/wgmma.cuh"
+#include "cuda/gemm/wgmma_feed.cuh"
 
 namespace tw::gpu {
 
@@ -20,6 +18,13 @@ struct HalfSlab {
   __device__ __forceinline__ void decode(Reader& reader, int half) {
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) reader.decode(half * kSteps + step, a[step]);
+    pin(a);
+  }
+
+  template <typename Reader>
+  __device__ __forceinline__ void take(Reader& reader, int half) {
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) reader.take(half * kSteps + step, a[step]);
     pin(a);
   }
 
@@ -41,49 +46,53 @@ struct HalfSlab {
 // While the tensor cores work on one half of a slab, the next is decoded into other registers. No MMA stays in flight
 // from one pass of the loop to the next: ptxas would then serialise them all.
 template <WgmmaTile kTile, ValueType kType, typename Variant>
-__device__ __forceinline__ void multiply_slabs(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
-                                               const BandUnits<kType>& units, RingPosition& position,
-                                               Sum<kType> (&sums)[kTile.tokens / 2]) {
-  constexpr bool kLooksAhead = kTile.looks_ahead && !Variant::kPatched;  // A patch writes to its stage.
-  const WgmmaSchedule& schedule = p.schedule;
-  const Pipeline::Releaser releaser = shared.releaser();
-  const int slab_offset = warp_uniform(schedule.weights_offset + role.group() * p.slab_bytes);
-  const uint32_t first_x = warp_uniform(shared_address(shared.x(0, kTile.panels() * role.k_group).data) / 16);
-  const int x_step = warp_uniform(schedule.x_stage_bytes / 16);
-  BandReader<kType, Variant> reader(p.decode, p.correction, units, role.band_in_slab());
-  const int cell_offset =
-      Variant::kPatched
-          ? warp_uniform(schedule.weights_offset + kTile.groups * p.slab_bytes + role.group() * schedule.cell_bytes)
-          : 0;
+__device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Variant>& feed,
+                                                   Sum<kType> (&sums)[kTile.tokens / 2]) {
   HalfSlab<kType> halves[2];
   const auto start_stage = [&](bool exists) {
-    if (exists) shared.barriers().pipeline.wait_until_full(position);
-    uint8_t* stage = shared.base + position.stage * schedule.weight_stage_bytes;
-    reader.open(stage + slab_offset + role.band_in_slab() * BandTile::kBytes, stage + slab_offset,
-                reinterpret_cast<const uint32_t*>(stage + cell_offset));
-    halves[0].decode(reader, 0);
+    if (Variant::kPatched && !exists) return;  // A stale cell could lead anywhere.
+    feed.open(exists);
+    halves[0].decode(feed.reader(), 0);
   };
 
-  int left = role.slabs(schedule);
-  if constexpr (kLooksAhead) start_stage(true);
+  if constexpr (kTile.looks_ahead) start_stage(true);
 #pragma unroll 1
   do {
-    if constexpr (!kLooksAhead) start_stage(true);
-    const int stage = position.stage;
-    const uint64_t x = wgmma_descriptor(first_x + stage * x_step);
-    position.advance(schedule.stages);
-    --left;
-    halves[0].template multiply<kTile>(x, 0, sums);
-    halves[1].decode(reader, 1);
-    halves[1].template multiply<kTile>(x, 1, sums);
-    if constexpr (kLooksAhead) {
+    if constexpr (!kTile.looks_ahead) start_stage(true);
+    const auto taken = feed.take();
+    halves[0].template multiply<kTile>(taken.x, 0, sums);
+    halves[1].decode(feed.reader(), 1);
+    halves[1].template multiply<kTile>(taken.x, 1, sums);
+    if constexpr (kTile.looks_ahead) {
       wgmma_wait<1>();
-      start_stage(left > 0);  // After the last stage, what this decodes is never used.
+      start_stage(feed.has_more());  // After the last stage, what this decodes is never used.
     }
     wgmma_wait<0>();
-    releaser.release(stage);
-  } while (left > 0);
-  pin(sums);
+    feed.release(taken);
+  } while (feed.has_more());
+}
+
+// Corrected INT8 weights wait in shared memory, so the whole next slab is made while the tensor cores work on this one.
+template <WgmmaTile kTile, ValueType kType, typename Variant>
+__device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Variant>& feed,
+                                                   Sum<kType> (&sums)[kTile.tokens / 2]) {
+  const auto prepare = [&] {
+    feed.open();
+    feed.reader().prepare(0);
+  };
+  prepare();
+#pragma unroll 1
+  do {
+    const auto taken = feed.take();
+    HalfSlab<kType> halves[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) halves[half].take(feed.reader(), half);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) halves[half].template multiply<kTile>(taken.x, half, sums);
+    if (feed.has_more()) prepare();
+    wgmma_wait<0>();
+    feed.release(taken);
+  } while (feed.has_more());
 }
 
 // Leaves the products of a 4-bit weight in `acc`, in mode a16 still times the range factor.
@@ -99,7 +108,13 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
   const auto multiply = [&](auto& sums) TW_INLINE_LAMBDA {
     pin(sums);
     visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      multiply_slabs<kTile, kType, decltype(variant)>(p, shared, role, units, position, sums);
+      SlabFeed<kTile, kType, decltype(variant)> feed(p, shared, role, units, position);
+      if constexpr (kTile.int8 && decltype(variant)::kPatched) {
+        multiply_corrected(feed, sums);
+      } else {
+        multiply_by_halves(feed, sums);
+      }
+      pin(sums);
     });
   };
   if constexpr (kTile.int8) {

@@ -35,7 +35,8 @@ struct WgmmaSchedule {
   int x_stage_bytes = 0;
   int weight_stage_bytes = 0;
   int cell_bytes = 0;      // Of an Ortho stream's, which follow a stage's slabs.
-  int weights_offset = 0;  // In shared memory, as is the next.
+  int weights_offset = 0;  // In shared memory, as are the next two.
+  int patches_offset = 0;
   int partials_offset = 0;
   bool partials_reuse_ring = false;
   int shared_bytes = 0;

@@ -35,6 +35,9 @@ struct WgmmaShared {
   [[nodiscard]] __device__ __forceinline__ uint8_t* weights(int stage) const {
     return base + schedule.weights_offset + stage * schedule.weight_stage_bytes;
   }
+  [[nodiscard]] __device__ __forceinline__ uint8_t* patch_scratch(int warp) const {
+    return base + schedule.patches_offset + warp * kTile.patch_bytes();
+  }
   // The parts of K's sums for the `index`th chunk that this block finishes.
   [[nodiscard]] __device__ __forceinline__ float* partials(int index) const {
     return reinterpret_cast<float*>(base + schedule.partials_offset) + index * schedule.partial_sums() * kChunkFloats;

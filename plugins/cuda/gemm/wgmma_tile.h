@@ -27,6 +27,12 @@ struct WgmmaTile {
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_columns() const { return slab_columns(dense || int8); }
   [[nodiscard]] TW_HOST_DEVICE constexpr int panels() const { return x_columns() / kPanelColumns; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * x_columns() * 2; }
+  // Of each warp's scratch for Ortho patches. The largest x leaves no room: those patches use the ring.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int patch_bytes() const {
+    return dense || x_slab_bytes() >= 64 << 10 ? 0 : 2048;
+  }
+  // Whether a slab's 16-bit patches are all made before its first MMA: later they would keep the next ones waiting.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool patches_at_once() const { return tokens >= 64 && !looks_ahead; }
   // Of the ring, for a tile's 16-bit output: each warpgroup's fills one panel of x.
   [[nodiscard]] TW_HOST_DEVICE constexpr int staged_stages() const { return ceil_div(groups, panels()); }
   [[nodiscard]] constexpr bool serves(const WeightLayout& weight, ValueType compute) const {

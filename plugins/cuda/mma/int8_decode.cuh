@@ -13,10 +13,7 @@ struct Int8Codes {
   uint2 pieces[2];
 };
 
-// A patch has this added to each byte, and so have the weights until they meet it: then no sum borrows or carries.
-inline constexpr uint32_t kInt8Bias = 0x80808080;
-
-template <DecodeMath kMath, bool kPatched>
+template <DecodeMath kMath>
 class Int8Decoder {
  public:
   __device__ __forceinline__ void load(const DecodePlan& plan, const uint8_t* slab, ParamOffsets own, int pairs,
@@ -25,7 +22,7 @@ class Int8Decoder {
     const float2 scale =
         load_float_pair(slab + own.scales, pairs, kMath == DecodeMath::kNative ? ValueType::kF16 : plan.param_type);
     const float2 addend = kMath == DecodeMath::kNative ? float2{} : own.load_addends(plan, slab, pairs, scale);
-    constexpr uint32_t kSpare = kPatched ? 0x8008 : 8;  // A negative low half borrows from the high one's 8.
+    constexpr uint32_t kSpare = 8;  // A negative low half borrows from the high one's 8.
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       const Int8Span span = grids[row].span(row == 0 ? scale.x : scale.y, static_cast<int>(zeros >> 4 * row & 15),
@@ -38,7 +35,7 @@ class Int8Decoder {
     }
   }
 
-  // For one of the panel's four runs of 16 columns. If patched, the rows come with what is to be added.
+  // For one of the panel's four runs of 16 columns.
   __device__ __forceinline__ void decode(const Int8Codes& codes, int run, uint32_t* rows) const {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -48,8 +45,7 @@ class Int8Decoder {
         const uint32_t word = (run < 2 ? codes.pieces[i].x : codes.pieces[i].y) >> (8 * fragment_byte(run));
         halves[i] = (word & mask(row)) * slopes_[row] + intercepts_[row];
       }
-      const uint32_t weights = permute_bytes(halves[0], halves[1], high_bytes_);
-      rows[row] = kPatched ? (weights + rows[row] - kInt8Bias) ^ kInt8Bias : weights;
+      rows[row] = permute_bytes(halves[0], halves[1], high_bytes_);
     }
   }
 

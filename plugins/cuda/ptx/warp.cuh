@@ -25,6 +25,11 @@ template <typename T>
 __device__ __forceinline__ T warp_uniform(T value) {
   return __shfl_sync(kWholeWarp, value, 0);
 }
+// The same for an address in shared memory, which ptxas would else build anew from a slow special register.
+template <typename T>
+__device__ __forceinline__ T* uniform_shared(T* pointer) {
+  return static_cast<T*>(__cvta_shared_to_generic(warp_uniform(shared_address(pointer))));
+}
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int warp_index() { return warp_uniform(static_cast<int>(threadIdx.x / kWarpThreads)); }
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarpThreads); }

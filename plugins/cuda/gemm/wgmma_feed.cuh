@@ -1,0 +1,72 @@
+// A consumer warp's way through the stages of one tile of a 4-bit weight.
+#pragma once
+
+#include "cuda/gemm/wgmma_sums.cuh"
+#include "cuda/mma/band_reader.cuh"
+#include "cuda/ptx/wgmma.cuh"
+
+namespace tw::gpu {
+
+template <WgmmaTile kTile, ValueType kType, typename Variant>
+class SlabFeed {
+ public:
+  using Reader = BandReader<kType, Variant, kTile.patch_bytes(), kTile.patches_at_once()>;
+
+  // The stage whose MMAs are about to be issued.
+  struct Taken {
+    int stage;
+    uint64_t x;
+  };
+
+  __device__ __forceinline__ SlabFeed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
+                                      const BandUnits<kType>& units, RingPosition& position)
+      : reader_(p.decode, p.correction, units, role.band_in_slab(), if_patched(shared.patch_scratch(role.warp))),
+        schedule_(p.schedule),
+        position_(position),
+        releaser_(shared.releaser()),
+        pipeline_(*uniform_shared(&shared.barriers().pipeline)),
+        slab_(uniform_shared(shared.weights(0) + role.group() * p.slab_bytes)),
+        codes_(uniform_shared(slab_ + role.band_in_slab() * BandTile::kBytes)),
+        cell_(if_patched(shared.weights(0) + kTile.groups * p.slab_bytes + role.group() * p.schedule.cell_bytes)),
+        first_x_(warp_uniform(shared_address(shared.x(0, kTile.panels() * role.k_group).data) / 16)),
+        x_step_(warp_uniform(p.schedule.x_stage_bytes / 16)),
+        left_(role.slabs(p.schedule)) {}
+
+  __device__ __forceinline__ Reader& reader() { return reader_; }
+  [[nodiscard]] __device__ __forceinline__ bool has_more() const { return left_ > 0; }
+
+  // Without a stage to wait for, the reader finds stale bytes.
+  __device__ __forceinline__ void open(bool waits = true) {
+    if (waits) pipeline_.wait_until_full(position_);
+    const int offset = position_.stage * schedule_.weight_stage_bytes;
+    reader_.open(codes_ + offset, slab_ + offset, reinterpret_cast<const uint32_t*>(cell_ + offset));
+  }
+
+  __device__ __forceinline__ Taken take() {
+    const int stage = position_.stage;
+    position_.advance(schedule_.stages);
+    --left_;
+    return {stage, wgmma_descriptor(first_x_ + stage * x_step_)};
+  }
+
+  __device__ __forceinline__ void release(Taken taken) const { releaser_.release(taken.stage); }
+
+ private:
+  __device__ __forceinline__ static uint8_t* if_patched(uint8_t* address) {
+    return Variant::kPatched ? uniform_shared(address) : address;
+  }
+
+  Reader reader_;
+  const WgmmaSchedule& schedule_;
+  RingPosition& position_;
+  Pipeline::Releaser releaser_;
+  Pipeline& pipeline_;
+  uint8_t* slab_;
+  uint8_t* codes_;
+  uint8_t* cell_;
+  uint32_t first_x_;
+  int x_step_;
+  int left_;
+};
+
+}  // namespace tw::gpu
