@@ -37,7 +37,8 @@ function(tw_add_gpu_plugin architecture)
     set(test_capability ${TW_TEST_ON})
   endif()
 
-  tw_add_plugin(${plugin} cuda/plugin/entry.cpp cuda/gemm/quantize_rows.cu cuda/gemm/staging.cu ${device})
+  tw_add_plugin(${plugin} cuda/plugin/entry.cpp ${device} cuda/cache/kv_write.cu cuda/copy/strided_copy.cu
+                cuda/epilogue/alone.cu cuda/epilogue/backward.cu cuda/gemm/quantize_rows.cu cuda/gemm/staging.cu)
   target_link_libraries(plugin_${plugin} PRIVATE tw_gpu)
   target_compile_options(plugin_${plugin} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${code}>")
   target_compile_definitions(plugin_${plugin} PRIVATE TW_PLUGIN=${plugin} TW_TILES_HEADER="${plugin}/tiles.h"

@@ -9,8 +9,15 @@ add_library(
   plugin_file.cpp
   tensor.cpp
   version.cpp
-  linear/batches.cpp
-  linear/epilogue_operands.cpp
+  cache/cache_tensor.cpp
+  cache/kv_copy.cpp
+  cache/kv_write.cpp
+  copy/copy.cpp
+  copy/normal_form.cpp
+  epilogue/backward.cpp
+  epilogue/batches.cpp
+  epilogue/epilogue.cpp
+  epilogue/operands.cpp
   linear/input_rows.cpp
   linear/linear.cpp
   linear/product.cpp

@@ -7,10 +7,10 @@ const tw_plan& tw::read_plan(const tw_plan* given, std::string_view operation) {
   return plan;
 }
 
-void tw_plan::set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& planned, int64_t most_rows) {
-  const int64_t m = given_m != 0 ? given_m : planned.m;
+void tw_plan::set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& sample, int64_t most_rows) {
+  const int64_t m = given_m != 0 ? given_m : sample.m;
   tw::expect_size(m, 0, most_rows, given_m != 0 ? "attrs.max_m" : "M of x");
-  const int64_t batches = given_batches != 0 ? given_batches : planned.batches.value_or(1);
+  const int64_t batches = given_batches != 0 ? given_batches : sample.batches.value_or(1);
   const char* name = given_batches != 0 ? "attrs.max_batches" : "B of x";
   tw::expect_size(batches, 0, most_rows, name);
   if (batches * m > most_rows) {
@@ -18,7 +18,7 @@ void tw_plan::set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCo
   }
   max_m = static_cast<int32_t>(m);
   max_batches = static_cast<int32_t>(batches);
-  expect_bounds(planned);
+  expect_bounds(sample);
 }
 
 void tw_plan::expect_bounds(const tw::RowCount& rows) const {

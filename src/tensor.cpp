@@ -26,6 +26,8 @@ std::string type_text(tw_dtype dtype) {
     case TW_TYPE_FLOAT: return text("float", dtype.bits);
     case TW_TYPE_BFLOAT: return text("bfloat", dtype.bits);
     case TW_TYPE_BOOL: return text("bool", dtype.bits);
+    case TW_TYPE_FLOAT8_E4M3: return text("float", dtype.bits, "_e4m3fn");
+    case TW_TYPE_FLOAT8_E5M2: return text("float", dtype.bits, "_e5m2");
     default: return text("code ", dtype.code, " of ", dtype.bits, " bits");
   }
 }
@@ -104,8 +106,8 @@ std::string device_text(tw_device device) {
 
 Tensor read_tensor(const tw_tensor* given, const char* name) {
   const tw_tensor& from = required(given, name);
-  if (from.ndim < 0 || from.ndim > Tensor::kMaxDims) {
-    invalid(name, ".ndim is ", from.ndim, "; expected 0 to ", Tensor::kMaxDims);
+  if (from.ndim < 0 || from.ndim > kMaxDims) {
+    invalid(name, ".ndim is ", from.ndim, "; expected 0 to ", kMaxDims);
   }
   if (from.ndim > 0 && from.shape == nullptr) invalid(name, ".shape is NULL, but ndim is ", from.ndim);
   if (from.dtype.lanes != 1) invalid(name, ".dtype.lanes is ", from.dtype.lanes, "; expected 1");
@@ -160,6 +162,11 @@ ValueType Tensor::value_type() const {
   return float_type();
 }
 
+void Tensor::expect_type(tw_dtype expected, const char* whose) const {
+  if (!is(expected.code, expected.bits))
+    invalid(name, " has type ", type_text(dtype), ", but ", whose, " ", type_text(expected));
+}
+
 void Tensor::expect_indices() const {
   if (!is_integer() || element_size() < 4) refuse_type("int32 or int64");
 }
@@ -185,6 +192,11 @@ void Tensor::expect_shape(std::optional<int64_t> batches, std::initializer_list<
   if (std::ranges::equal(expected, std::span(shape).first(ndim))) return;
   invalid(name, " has shape ", shape_text(), "; expected [B, ", std::string_view(meaning).substr(1), " = ",
           list_text(expected));
+}
+
+void Tensor::expect_shape_of(const Tensor& other) const {
+  if (ndim == other.ndim && shape == other.shape) return;
+  invalid(name, " has shape ", shape_text(), "; expected that of ", other.name, ", ", other.shape_text());
 }
 
 void Tensor::expect_device(tw_device expected) const {
@@ -232,6 +244,13 @@ void Tensor::expect_apart(const Tensor& other) const {
   invalid(name, " overlaps ", other.name, " in memory; what is written needs memory of its own");
 }
 
+void Tensor::expect_apart_or_same(const Tensor& other) const {
+  bool same = data == other.data && ndim == other.ndim && is(other.dtype.code, other.dtype.bits);
+  for (int dim = 0; dim < ndim; ++dim)
+    same = same && (strides[dim] == other.strides[dim] || std::min(shape[dim], other.shape[dim]) < 2);
+  if (!same) expect_apart(other);
+}
+
 Matrix Tensor::matrix() const {
   const int64_t row_stride = strides[ndim - 2];
   const int64_t column_stride = strides[ndim - 1];
@@ -243,5 +262,16 @@ Matrix Tensor::matrix() const {
 
 Matrix Tensor::as_row() const { return repeated(*this, false).matrix(); }
 Matrix Tensor::as_column() const { return repeated(*this, true).matrix(); }
+
+Indices Tensor::indices() const {
+  if (dtype.code != TW_TYPE_INT || element_size() < 4) refuse_type("int32 or int64");
+  return {data, strides[0], element_size() == 8};
+}
+
+Counter Tensor::counter() const {
+  expect_indices();
+  if (elements != 1) invalid(name, " has shape ", shape_text(), "; expected one element");
+  return {data, element_size() == 8};
+}
 
 }  // namespace tw

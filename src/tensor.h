@@ -9,12 +9,11 @@
 #include <string>
 
 #include "common/matrix.h"
+#include "common/strided_copy.h"
 
 namespace tw {
 
 struct Tensor {
-  static constexpr int kMaxDims = 4;
-
   const char* name = "";
   uint8_t* data = nullptr;  // The first element.
   tw_device device{};
@@ -28,6 +27,9 @@ struct Tensor {
 
   [[nodiscard]] int element_size() const { return dtype.bits / 8; }
   [[nodiscard]] bool is(int code, int bits) const { return dtype.code == code && dtype.bits == bits; }
+  [[nodiscard]] bool is_float() const {
+    return is(TW_TYPE_FLOAT, 16) || is(TW_TYPE_BFLOAT, 16) || is(TW_TYPE_FLOAT, 32);
+  }
   [[nodiscard]] bool is_integer() const { return dtype.code == TW_TYPE_INT || dtype.code == TW_TYPE_UINT; }
   [[nodiscard]] bool on_host() const { return device.type == TW_DEVICE_CPU; }
   [[nodiscard]] bool has_shape(std::initializer_list<int64_t> extents) const;
@@ -40,23 +42,31 @@ struct Tensor {
   [[nodiscard]] ValueType float_type() const;
   // A float type, or INT8.
   [[nodiscard]] ValueType value_type() const;
+  // `whose` tells where the type comes from, such as "the plan is for".
+  void expect_type(tw_dtype expected, const char* whose) const;
   void expect_indices() const;
   void expect_one_float() const;
   // `meaning` spells the extents out, such as "[M, K]".
   void expect_shape(std::initializer_list<int64_t> extents, const char* meaning) const;
   // The same, after a first dimension of `batches` if there is one.
   void expect_shape(std::optional<int64_t> batches, std::initializer_list<int64_t> extents, const char* meaning) const;
+  void expect_shape_of(const Tensor& other) const;
   void expect_device(tw_device expected) const;
   void expect_host_or_device(tw_device expected) const;
   void expect_data() const;
   void expect_distinct_elements() const;
   void expect_apart(const Tensor& other) const;
+  // Or that both are one view, which may be read and written in place.
+  void expect_apart_or_same(const Tensor& other) const;
 
   // A tensor of two dimensions, or a batch of such.
   [[nodiscard]] Matrix matrix() const;
   // The same for one of one dimension, as a row or a column that is repeated.
   [[nodiscard]] Matrix as_row() const;
   [[nodiscard]] Matrix as_column() const;
+  // Signed, of 32 or 64 bits. They count along the first dimension.
+  [[nodiscard]] Indices indices() const;
+  [[nodiscard]] Counter counter() const;
 
   // An element of a vector, which is read now if it is in host memory.
   template <typename T>

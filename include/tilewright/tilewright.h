@@ -66,7 +66,15 @@ typedef struct tw_device {
   int32_t id;   /* The CUDA device ordinal; 0 for the CPU. */
 } tw_device;
 
-enum { TW_TYPE_INT = 0, TW_TYPE_UINT = 1, TW_TYPE_FLOAT = 2, TW_TYPE_BFLOAT = 4, TW_TYPE_BOOL = 6 };
+enum {
+  TW_TYPE_INT = 0,
+  TW_TYPE_UINT = 1,
+  TW_TYPE_FLOAT = 2,
+  TW_TYPE_BFLOAT = 4,
+  TW_TYPE_BOOL = 6,
+  TW_TYPE_FLOAT8_E4M3 = 10, /* DLPack's e4m3fn: up to 448, with no infinity. */
+  TW_TYPE_FLOAT8_E5M2 = 12
+};
 
 /* "A float type" below means FP16 {TW_TYPE_FLOAT, 16, 1}, BF16 {TW_TYPE_BFLOAT, 16, 1} or FP32. */
 typedef struct tw_dtype {
@@ -80,7 +88,7 @@ typedef struct tw_dtype {
 typedef struct tw_tensor {
   void* data;             /* May be NULL if the tensor has no elements. */
   tw_device device;       /* Where `data` lives. */
-  int32_t ndim;           /* The number of dimensions; 0 for a scalar. */
+  int32_t ndim;           /* The number of dimensions, at most 8; 0 for a scalar. */
   tw_dtype dtype;         /* The element type. */
   const int64_t* shape;   /* `ndim` extents, in host memory. */
   const int64_t* strides; /* `ndim` strides in elements, in host memory. NULL: compact and row-major. */
@@ -400,6 +408,60 @@ typedef struct tw_epilogue_attrs {
   int64_t head_size;  /* Columns a head, for TW_BIAS_PER_HEAD. It divides N. */
 } tw_epilogue_attrs;
 
+/* Tensors are on the context's device. `alpha`, `beta` and `rng` may be in host memory too: then they are read during
+ * the call. On a GPU they are read when the kernel runs, so a replayed graph sees new values.
+ *
+ * y and the mask overlap neither themselves nor any other tensor, except that y may be the residual, x or, if gated,
+ * the first half of x's columns.
+ *
+ * Batches: x, y, the residual and the mask may all have a first dimension B, which may be 0. The bias may then have it
+ * too; without it, or with a stride of 0, it serves every batch. B x M is at most 2^30, and B x M x N at most 2^38. */
+typedef struct tw_epilogue_tensors {
+  uint32_t struct_size;
+  uint32_t flags;            /* None is defined. */
+  const tw_tensor* x;        /* [M, N] of a float type, with N from 1 to 2^30. M may be 0. Required. */
+  const tw_tensor* y;        /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
+  const tw_tensor* bias;     /* Of a float type; see TW_BIAS_*. Optional. */
+  const tw_tensor* residual; /* Shaped like y, of a float type. Optional. */
+  const tw_tensor* alpha;    /* One FP32 element. Default: 1. */
+  const tw_tensor* beta;     /* One FP32 element. Default: 0. At 0, y is not read. */
+  const tw_tensor* rng;      /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
+  const tw_tensor* mask;     /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
+                                [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
+} tw_epilogue_tensors;
+
+/* The epilogue alone, on v = x. Plans for tensors like these, whose `data` is not looked at. A run may bring any M and
+ * B, any addresses and strides, and other optional tensors. N and the types of x and y stay as planned. `attrs` may be
+ * NULL for the defaults. */
+tw_status tw_epilogue_plan(const tw_context* context, const tw_epilogue_attrs* attrs,
+                           const tw_epilogue_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_epilogue_run(const tw_plan* plan, const tw_epilogue_tensors* tensors, const tw_launch* launch,
+                          tw_error* error);
+
+/* Inputs are shaped, placed and limited as in tw_epilogue_tensors, and are those of the forward run. The outputs, of
+ * which one at least is required, overlap nothing, except that `x_gradient` may be `x` or `y_gradient`. */
+typedef struct tw_epilogue_backward_tensors {
+  uint32_t struct_size;
+  uint32_t flags;                 /* None is defined. */
+  const tw_tensor* y_gradient;    /* Shaped like y, of a float type. Required. */
+  const tw_tensor* x;             /* Required if there is an activation or a gate. */
+  const tw_tensor* bias;          /* Optional. */
+  const tw_tensor* alpha;         /* Default: 1. */
+  const tw_tensor* rng;           /* This or `mask` is required if dropout is above 0. Not both. */
+  const tw_tensor* mask;          /* As the forward run wrote it. */
+  const tw_tensor* x_gradient;    /* Output: shaped like x, of a float type. */
+  const tw_tensor* bias_gradient; /* Output: shaped like the bias, of a float type. It is the sum of the unrounded
+                                     x_gradient over all that each element was added to, in a fixed order. */
+} tw_epilogue_backward_tensors;
+
+/* With the attrs of the forward plan. The residual's gradient is `y_gradient` itself, and the old y's is beta times
+ * that. At 0, the slope of a ReLU, leaky or not, is that of its negative side. N and the type of `y_gradient` stay as
+ * planned. */
+tw_status tw_epilogue_backward_plan(const tw_context* context, const tw_epilogue_attrs* attrs,
+                                    const tw_epilogue_backward_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_epilogue_backward_run(const tw_plan* plan, const tw_epilogue_backward_tensors* tensors,
+                                   const tw_launch* launch, tw_error* error);
+
 /* ---- Linear: y = epilogue(x . weight^T) --------------------------------------------------------------------- */
 
 enum {
@@ -437,19 +499,18 @@ typedef struct tw_linear_tensors {
   const tw_weight* weight;       /* [N, K]. This or `dense_weight` is required. */
   const tw_tensor* dense_weight; /* [N, K] of a float type, with the limits of a tw_weight_source's n and k. */
   const tw_tensor* y;            /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
-  const tw_tensor* bias;         /* Of a float type; see TW_BIAS_*. Optional. */
-  const tw_tensor* residual;     /* Shaped like y, of a float type. Optional. */
-  const tw_tensor* alpha;        /* One FP32 element. Default: 1. */
-  const tw_tensor* beta;         /* One FP32 element. Default: 0. At 0, y is not read. */
-  const tw_tensor* rng;          /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
-  const tw_tensor* mask;         /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
-                                    [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
-  const tw_ortho* ortho;         /* A correction to `weight`. Optional. */
-  const tw_tensor* ortho_alpha;  /* One FP32 element. Default: 1. At 0, y has the bits that it has without `ortho`; in
-                                     host memory, that costs no time either. */
-  const tw_tensor* x_scales;     /* For mode a8: FP32 [M], or one element. An int8 x needs them, and stands for itself
-                                        times its row's scale. For a float x they are as in tw_quantize_rows_tensors. */
-  const tw_tensor* smoothing;    /* [K] of a float type, by which a float x is divided first, in any mode. Optional. */
+  const tw_tensor* bias;         /* This and the next five are as in tw_epilogue_tensors. */
+  const tw_tensor* residual;
+  const tw_tensor* alpha;
+  const tw_tensor* beta;
+  const tw_tensor* rng;
+  const tw_tensor* mask;
+  const tw_ortho* ortho;        /* A correction to `weight`. Optional. */
+  const tw_tensor* ortho_alpha; /* One FP32 element. Default: 1. At 0, y has the bits that it has without `ortho`; in
+                                    host memory, that costs no time either. */
+  const tw_tensor* x_scales;    /* For mode a8: FP32 [M], or one element. An int8 x needs them, and stands for itself
+                                       times its row's scale. For a float x they are as in tw_quantize_rows_tensors. */
+  const tw_tensor* smoothing;   /* [K] of a float type, by which a float x is divided first, in any mode. Optional. */
 } tw_linear_tensors;
 
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
@@ -495,6 +556,94 @@ tw_status tw_quantize_rows_plan(const tw_context* context, const tw_quantize_row
                                 const tw_quantize_rows_tensors* tensors, tw_plan** plan, tw_error* error);
 tw_status tw_quantize_rows_run(const tw_plan* plan, const tw_quantize_rows_tensors* tensors, const tw_launch* launch,
                                tw_error* error);
+
+/* ---- Strided copies: y = x ---------------------------------------------------------------------------------- */
+
+typedef struct tw_copy_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_copy_attrs;
+
+/* Both are on the context's device. To transpose or permute, give x the strides of that view; a stride of 0 repeats
+ * it. Float types convert into each other, rounded to nearest even. Tensors of one type, which may be any of 8, 16, 32
+ * or 64 bits, keep their bits. */
+typedef struct tw_copy_tensors {
+  uint32_t struct_size;
+  uint32_t flags;     /* None is defined. */
+  const tw_tensor* x; /* Of any shape, with 0 to 2^38 elements. Required. */
+  const tw_tensor* y; /* Output: shaped like x. It overlaps neither itself nor x. Required. */
+} tw_copy_tensors;
+
+/* A run may bring any tensors of the planned types. `attrs` may be NULL for the defaults. */
+tw_status tw_copy_plan(const tw_context* context, const tw_copy_attrs* attrs, const tw_copy_tensors* tensors,
+                       tw_plan** plan, tw_error* error);
+tw_status tw_copy_run(const tw_plan* plan, const tw_copy_tensors* tensors, const tw_launch* launch, tw_error* error);
+
+/* ---- The paged KV cache ----------------------------------------------------------------------------------------
+ *
+ * A cache has blocks of B tokens, H heads of D elements and any strides, so keys and values may be views of one
+ * allocation. Slot s is position s mod B of block s / B. Its type is a float type, or FP8. B is 1 to 2^30, and H x D
+ * 1 to 2^24. Keys and values have one type, and may differ in D. */
+
+enum {
+  TW_KV_NHD = 0,  /* [blocks, B, H, D] */
+  TW_KV_HND = 1,  /* [blocks, H, B, D] */
+  TW_KV_SPLIT = 2 /* Keys [blocks, H, D / x, B, x], where x elements are 16 bytes; values [blocks, H, D, B]. */
+};
+
+typedef struct tw_kv_write_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  int64_t layout; /* TW_KV_* */
+} tw_kv_write_attrs;
+
+/* Tensors are on the context's device. The caches and `skipped` overlap neither themselves nor any other tensor. */
+typedef struct tw_kv_write_tensors {
+  uint32_t struct_size;
+  uint32_t flags;               /* None is defined. */
+  const tw_tensor* key;         /* [T or more, H, D] of a float type. Required, as are the next four. */
+  const tw_tensor* value;       /* The same, of that type. */
+  const tw_tensor* key_cache;   /* Updated. */
+  const tw_tensor* value_cache; /* Updated. */
+  const tw_tensor* slots;       /* int32 or int64 [T], with T from 0 to 2^30. One that is negative or past the cache
+                                   writes nothing. A slot that is given twice gets either token's elements. */
+  const tw_tensor* key_scale;   /* For an FP8 cache, which stores element / scale, saturated and rounded to nearest
+                                   even: FP32 [H], or one element, which may be in host memory. Scales are finite and
+                                   above 0. Default: 1. */
+  const tw_tensor* value_scale; /* The same. */
+  const tw_tensor* skipped;     /* One int32 or int64, to which the number of slots past the cache is added. Runs
+                                   that execute at the same time may share it. Optional. */
+} tw_kv_write_tensors;
+
+/* A run may bring any tensors of the planned layout and types. `attrs` may be NULL for the defaults. */
+tw_status tw_kv_write_plan(const tw_context* context, const tw_kv_write_attrs* attrs,
+                           const tw_kv_write_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_kv_write_run(const tw_plan* plan, const tw_kv_write_tensors* tensors, const tw_launch* launch,
+                          tw_error* error);
+
+typedef struct tw_kv_copy_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_kv_copy_attrs;
+
+/* Copies whole blocks within each cache, bit for bit. A cache is here any tensor whose first dimension counts blocks,
+ * so one view may hold every layer's keys and values. Tensors are placed as in tw_kv_write_tensors. */
+typedef struct tw_kv_copy_tensors {
+  uint32_t struct_size;
+  uint32_t flags;               /* None is defined. */
+  const tw_tensor* key_cache;   /* Updated. Required. */
+  const tw_tensor* value_cache; /* Updated, with as many blocks. Optional. */
+  const tw_tensor* pairs;       /* int32 or int64 [P, 2]: source and destination, for 0 to 2^38 elements of each cache
+                                   in all. A pair with a block that is negative or past the cache copies nothing. A
+                                   destination that is in another pair too leaves what they write unspecified. Required. */
+  const tw_tensor* skipped;     /* As in tw_kv_write_tensors, for the pairs that have no negative block. Optional. */
+} tw_kv_copy_tensors;
+
+/* A run may bring any tensors. `attrs` may be NULL for the defaults. */
+tw_status tw_kv_copy_plan(const tw_context* context, const tw_kv_copy_attrs* attrs, const tw_kv_copy_tensors* tensors,
+                          tw_plan** plan, tw_error* error);
+tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors, const tw_launch* launch,
+                         tw_error* error);
 
 /* ---- The quantizer ---------------------------------------------------------------------------------------------
  *

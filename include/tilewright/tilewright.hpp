@@ -38,6 +38,8 @@ inline constexpr tw_dtype kFloat16{TW_TYPE_FLOAT, 16, 1};
 inline constexpr tw_dtype kBfloat16{TW_TYPE_BFLOAT, 16, 1};
 inline constexpr tw_dtype kFloat32{TW_TYPE_FLOAT, 32, 1};
 inline constexpr tw_dtype kFloat64{TW_TYPE_FLOAT, 64, 1};
+inline constexpr tw_dtype kFloat8E4m3{TW_TYPE_FLOAT8_E4M3, 8, 1};
+inline constexpr tw_dtype kFloat8E5m2{TW_TYPE_FLOAT8_E5M2, 8, 1};
 inline constexpr tw_dtype kInt8{TW_TYPE_INT, 8, 1};
 inline constexpr tw_dtype kUint8{TW_TYPE_UINT, 8, 1};
 inline constexpr tw_dtype kInt32{TW_TYPE_INT, 32, 1};
@@ -132,13 +134,11 @@ inline Ortho create_ortho(const tw_weight* weight, const tw_ortho_attrs& attrs) 
   return Ortho(detail::create<tw_ortho>(tw_ortho_create, weight, &attrs));
 }
 
-inline Plan plan_linear(const tw_context* context, const tw_linear_attrs& attrs, const tw_linear_tensors& tensors) {
-  return Plan(detail::create<tw_plan>(tw_linear_plan, context, &attrs, &tensors));
-}
-
-inline Plan plan_quantize_rows(const tw_context* context, const tw_quantize_rows_attrs& attrs,
-                               const tw_quantize_rows_tensors& tensors) {
-  return Plan(detail::create<tw_plan>(tw_quantize_rows_plan, context, &attrs, &tensors));
+// With any operation's tw_*_plan.
+template <typename Attrs, typename Tensors>
+Plan plan(tw_status (*function)(const tw_context*, const Attrs*, const Tensors*, tw_plan**, tw_error*),
+          const tw_context* context, const Attrs& attrs, const Tensors& tensors) {
+  return Plan(detail::create<tw_plan>(function, context, &attrs, &tensors));
 }
 
 inline Memory allocate(const tw_context* context, uint64_t size) {

@@ -1,4 +1,4 @@
-// The activations: one functor and one row of `visit_activation` each.
+// The activations: one functor, with its derivative, and one row of `visit_activation` each.
 #pragma once
 
 #include <tilewright/tilewright.h>
@@ -26,32 +26,51 @@ TW_HOST_DEVICE float times_sigmoid(float value, float exponent) {
 #endif
 }
 
+// The derivative of v x sigmoid(u), from the `exponent` that stands for u, and v times u's derivative.
+TW_HOST_DEVICE float times_sigmoid_slope(float exponent, float inner) {
+  const float sigmoid = times_sigmoid(1.0F, exponent);
+  const float bell = sigmoid * times_sigmoid(1.0F, -exponent);
+  return bell == 0.0F ? sigmoid : multiply_add(inner, bell, sigmoid);  // There `inner` may be infinite.
+}
+
 struct Identity {
   TW_HOST_DEVICE float operator()(float v) const { return v; }
+  TW_HOST_DEVICE static float derivative(float /*v*/) { return 1.0F; }
 };
 
 struct Relu {
   TW_HOST_DEVICE float operator()(float v) const { return v < 0.0F ? 0.0F : v; }
+  TW_HOST_DEVICE static float derivative(float v) { return v <= 0.0F ? 0.0F : 1.0F; }
 };
 
 struct LeakyRelu {
   float slope;
   TW_HOST_DEVICE float operator()(float v) const { return v < 0.0F ? slope * v : v; }
+  [[nodiscard]] TW_HOST_DEVICE float derivative(float v) const { return v <= 0.0F ? slope : 1.0F; }
 };
 
 struct Gelu {
   TW_HOST_DEVICE float operator()(float v) const { return 0.5F * v * (1.0F + erff(v * 0.70710678F)); }
+  TW_HOST_DEVICE static float derivative(float v) {
+    return multiply_add(v * 0.39894228F, exp2f(v * v * (-0.5F * kLog2E)), 0.5F * (1.0F + erff(v * 0.70710678F)));
+  }
 };
 
+// (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) x (v + 0.044715 v^3).
 struct GeluTanh {
-  // (1 + tanh(u)) / 2 is sigmoid(2u), with u = sqrt(2 / pi) x (v + 0.044715 v^3).
-  TW_HOST_DEVICE float operator()(float v) const {
-    return times_sigmoid(v, v * multiply_add(v * v, -0.07135482F * kLog2E, -1.59576912F * kLog2E));
+  static constexpr float kLinear = 1.59576912F;
+  static constexpr float kCubic = 0.07135482F;
+
+  TW_HOST_DEVICE static float exponent(float v) { return v * multiply_add(v * v, -kCubic * kLog2E, -kLinear * kLog2E); }
+  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, exponent(v)); }
+  TW_HOST_DEVICE static float derivative(float v) {
+    return times_sigmoid_slope(exponent(v), v * multiply_add(v * v, 3 * kCubic, kLinear));
   }
 };
 
 struct Silu {
   TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, v * -kLog2E); }
+  TW_HOST_DEVICE static float derivative(float v) { return times_sigmoid_slope(v * -kLog2E, v); }
 };
 
 // Calls `visit` with the functor of a TW_ACTIVATION_*; false if there is none.

@@ -15,6 +15,12 @@ struct Mask {
   int64_t column_stride = 0;
   int64_t batch_bytes = 0;
   bool one_bit = false;
+
+  // Whether these columns' bytes are one aligned word of eight.
+  [[nodiscard]] TW_HOST_DEVICE bool has_word(int row, int column, int count) const {
+    return count == kOctet && column_stride == 1 &&
+           reinterpret_cast<uintptr_t>(data + row * row_stride + column) % 8 == 0;
+  }
 };
 
 // An absent matrix has no data.

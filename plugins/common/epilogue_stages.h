@@ -38,7 +38,8 @@ class AddBias {
     const auto of_head = [&](int i) {
       return load_float(e.bias.data, (at.first + i) / e.head_size * e.bias.column_stride, e.bias.type);
     };
-    bias_ = e.head_size > 1 ? gather_octet(at.count, of_head) : load_octet(e.bias, 0, at.first, at.count);
+    bias_ = e.head_size > 1 ? gather_octet(at.count, of_head)
+                            : load_octet(e.bias.at_octet(0, at.first), 0, at.first, at.count);
   }
 
   template <int kRows>
@@ -112,6 +113,12 @@ class Drop {
     uint8_t* bytes = mask.data + row * mask.row_stride;
     if (mask.one_bit) {
       bytes[at.first / kOctet * mask.column_stride] = static_cast<uint8_t>(keep & ((1U << at.count) - 1));
+      return;
+    }
+    if (mask.has_word(row, at.first, at.count)) {
+      // Each product spreads four bits over four bytes.
+      const auto spread = [](uint32_t four) { return uint64_t{(four & 15) * 0x204081 & 0x1010101}; };
+      *reinterpret_cast<uint64_t*>(bytes + at.first) = spread(keep) | spread(keep >> 4) << 32;
       return;
     }
     TW_NO_UNROLL

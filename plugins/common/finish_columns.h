@@ -57,6 +57,25 @@ TW_HOST_DEVICE void store_strip(const Matrix& y, Columns at, const Strip<kRows>&
   }
 }
 
+struct Biases {
+  AddBias gate;
+  AddBias up;
+
+  TW_HOST_DEVICE Biases(const Epilogue& e, Columns at)
+      : gate(e, at), up(e.gated ? AddBias(e, {e.columns + at.first, at.count}) : AddBias()) {}
+};
+
+// All that lies between the sums and y. `up` has its bias already.
+template <int kRows, typename Keeps, typename BlendType>
+TW_HOST_DEVICE void apply_stages(const Epilogue& e, Columns at, const AddBias& add_bias, const Keeps& keeps,
+                                 const BlendType& blend, const Strip<kRows>& up, Strip<kRows>& v) {
+  add_bias(e, v);
+  Activate{}(e, v);
+  if (e.gated) v.transform([&](float value, int row, int i) { return value * up.values[row].at[i]; });
+  Drop{}(e, at, keeps, v);
+  blend(e, at, v);
+}
+
 // Finishes eight columns from `column` on, a multiple of 8, in those of `rows` that lie inside y. `products(row, j)`
 // gives eight sums from the packed weight row j on, counted from the first that these columns need; a gated weight's
 // rows alternate between gate and up. `keeps` answers as `Dice` do. Only an epilogue that `is_regular` may take several
@@ -79,8 +98,7 @@ TW_HOST_DEVICE void finish_columns(const Epilogue& given, RowRange rows, int col
     for (int i = 0; i < kRows; ++i) blend.fetch(e, i, row_of(first, i), at);
   };
   fetch(rows.first);
-  const AddBias add_bias(e, at);
-  const AddBias add_up_bias = e.gated ? AddBias(e, {e.columns + column, at.count}) : AddBias();
+  const Biases biases(e, at);
   Strip<kRows> up{};
 
   TW_NO_UNROLL
@@ -93,13 +111,9 @@ TW_HOST_DEVICE void finish_columns(const Epilogue& given, RowRange rows, int col
     }
     if (e.gated) {
       up = split_gates(v, products);
-      add_up_bias(e, up);
+      biases.up(e, up);
     }
-    add_bias(e, v);
-    Activate{}(e, v);
-    if (e.gated) v.transform([&](float value, int row, int i) { return value * up.values[row].at[i]; });
-    Drop{}(e, at, keeps, v);
-    blend(e, at, v);
+    apply_stages(e, at, biases.gate, keeps, blend, up, v);
     if (first + kRows * rows.step < end) fetch(first + kRows * rows.step);
     store_strip(e.y, at, v);
   }

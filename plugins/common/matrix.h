@@ -20,6 +20,17 @@ struct Matrix {
     own.data = static_cast<uint8_t*>(data) + batch * batch_bytes;
     return own;
   }
+
+  [[nodiscard]] TW_HOST_DEVICE uintptr_t address(int64_t row, int column) const {
+    return reinterpret_cast<uintptr_t>(data) + (row * row_stride + column * column_stride) * size_of(type);
+  }
+
+  // For the octets at one column, which need be no multiple of 8, in this row and every eighth.
+  [[nodiscard]] TW_HOST_DEVICE Matrix at_octet(int64_t row, int column) const {
+    Matrix own = *this;
+    own.vectorizable = column_stride == 1 && address(row, column) % 16 == 0;
+    return own;
+  }
 };
 
 inline constexpr int kOctet = 8;
@@ -93,9 +104,10 @@ TW_HOST_DEVICE Octet gather_octet(int count, const Element& element) {
   return values;
 }
 
+// Here and in the next, `column` is a multiple of 8 unless the matrix is `at_octet`.
 TW_HOST_DEVICE Octet load_octet(const Matrix& matrix, int64_t row, int column, int count) {
   const int64_t start = row * matrix.row_stride;
-  if (!matrix.vectorizable || count < kOctet || column % kOctet != 0) {
+  if (!matrix.vectorizable || count < kOctet) {
     return gather_octet(count, [&](int i) {
       return load_float(matrix.data, start + (column + i) * matrix.column_stride, matrix.type);
     });
@@ -108,7 +120,6 @@ TW_HOST_DEVICE Octet load_octet(const Matrix& matrix, int64_t row, int column, i
   return unpack_octet(load_words(static_cast<const uint16_t*>(matrix.data) + start + column), matrix.type);
 }
 
-// `column` is a multiple of 8.
 TW_HOST_DEVICE void store_octet(const Matrix& matrix, int64_t row, int column, int count, Octet values) {
   const int64_t start = row * matrix.row_stride;
   if (!matrix.vectorizable || count < kOctet) {

@@ -55,6 +55,12 @@ struct QuantizeRowsCall {
   bool overlap = false;
 };
 
+// Each has a header of its own.
+struct CopyCall;
+struct EpilogueBackwardCall;
+struct EpilogueCall;
+struct KvWriteCall;
+
 inline constexpr uint64_t kWorkspaceAlignment = 128;
 
 // Interfaces are owned through pointers, and never copied.
@@ -88,6 +94,12 @@ class Device : public Interface {
   [[nodiscard]] virtual ValueType weight_rounding(ValueType compute) const noexcept = 0;
   virtual tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept = 0;
   virtual tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept = 0;
+  virtual tw_status plan_epilogue(PlanOf<EpilogueCall>** plan, tw_error* error) noexcept = 0;
+  // For a bias gradient that sums so many columns; 0 if it is by row.
+  virtual tw_status plan_epilogue_backward(int32_t summed_columns, PlanOf<EpilogueBackwardCall>** plan,
+                                           tw_error* error) noexcept = 0;
+  virtual tw_status plan_copy(PlanOf<CopyCall>** plan, tw_error* error) noexcept = 0;
+  virtual tw_status plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept = 0;
 
   virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;
   virtual tw_status release(void* memory, tw_error* error) noexcept = 0;

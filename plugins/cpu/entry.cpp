@@ -5,6 +5,8 @@
 #include "common/error.h"
 #include "common/plugin.h"
 #include "common/simple_plan.h"
+#include "cpu/copies.h"
+#include "cpu/epilogue.h"
 #include "cpu/linear.h"
 #include "cpu/rows.h"
 
@@ -28,12 +30,20 @@ class CpuDevice final : public Device {
   }
 
   tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept override {
-    return guarded(error, [&] {
-      *plan =
-          new_simple_plan<QuantizeRowsCall>("quantize_rows", [this](const QuantizeRowsCall& call, tw_error* failure) {
-            return guarded(failure, [&] { quantize_rows(call, pool_); });
-          });
-    });
+    return plan_simply("quantize_rows", quantize_rows, plan, error);
+  }
+  tw_status plan_epilogue(PlanOf<EpilogueCall>** plan, tw_error* error) noexcept override {
+    return plan_simply("epilogue", run_epilogue, plan, error);
+  }
+  tw_status plan_epilogue_backward(int32_t summed_columns, PlanOf<EpilogueBackwardCall>** plan,
+                                   tw_error* error) noexcept override {
+    return plan_simply("epilogue_backward", run_epilogue_backward, plan, error, summed_columns * sizeof(float));
+  }
+  tw_status plan_copy(PlanOf<CopyCall>** plan, tw_error* error) noexcept override {
+    return plan_simply("copy", run_copy, plan, error);
+  }
+  tw_status plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept override {
+    return plan_simply("kv_write", run_kv_write, plan, error);
   }
 
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override {
@@ -75,6 +85,15 @@ class CpuDevice final : public Device {
   void destroy_graph(void* /*graph*/) noexcept override {}
 
  private:
+  template <typename Call>
+  tw_status plan_simply(const char* name, void (*run)(const Call&, ThreadPool&), PlanOf<Call>** plan, tw_error* error,
+                        uint64_t workspace_size = 0) noexcept {
+    const auto guarded_run = [this, run](const Call& call, tw_error* failure) {
+      return guarded(failure, [&] { run(call, pool_); });
+    };
+    return guarded(error, [&] { *plan = new_simple_plan<Call>(name, guarded_run, workspace_size); });
+  }
+
   ThreadPool pool_;
 };
 

@@ -4,6 +4,7 @@ add_executable(
   info.cpp
   bench/bench.cpp
   bench/layer.cpp
+  bench/memory_ops.cpp
   bench/options.cpp
   bench/report.cpp
   bench/station.cpp

@@ -1,6 +1,6 @@
 // tw_linear_plan and tw_linear_run: all validation, then the plugin.
 #include "compute_mode.h"
-#include "linear/batches.h"
+#include "epilogue/batches.h"
 #include "linear/product.h"
 #include "plan.h"
 #include "size_limits.h"
@@ -10,52 +10,51 @@ namespace {
 
 constexpr std::string_view kOperation = "linear";
 
+// Batches that share their weight become one tall product, which reads it once.
+bool merge_batches(LinearCall& call) {
+  return call.dense.batch_bytes == 0 &&
+         tw::merge_batches(call.batches, call.epilogue, {&call.x, &call.x_scales.column});
+}
+
 void log_choices(const tw_plan& plan) {
   const Log& log = plan.context->log;
   if (!log.enabled(TW_LOG_DEBUG)) return;
   for (int64_t m = 1;; m *= 4) {
     const auto rows = static_cast<int32_t>(std::min<int64_t>(m, plan.max_m));
-    log.write(TW_LOG_DEBUG, "linear ", rows, "x", plan.linear.weight.n, "x", plan.linear.weight.k, ": ",
+    log.write(TW_LOG_DEBUG, "linear ", rows, "x", plan.planned.weight.n, "x", plan.planned.weight.k, ": ",
               plan.kernel(rows, 0).name);
     if (rows == plan.max_m) return;
   }
 }
 
-std::unique_ptr<tw_plan> make_plan(const tw_context& context, const tw_linear_attrs& attrs, const Product& product) {
+void plan_linear(tw_plan& plan, const tw_linear_attrs& attrs, const Product& product) {
   expect_flags(attrs.flags, TW_LINEAR_BATCH_INVARIANT, "attrs.flags");
   expect_enumerator(attrs.family, TW_FAMILY_WMMA, "attrs.family", "TW_FAMILY_*");
   const OutputShape shape = product.shape();
-  auto plan = std::make_unique<tw_plan>(context, kOperation);
-  plan->set_bounds(attrs.max_m, attrs.max_batches, product.input.count(), std::min(kMaxM, kMaxElements / shape.n));
-  PlannedLinear& planned = plan->linear;
+  plan.set_bounds(attrs.max_m, attrs.max_batches, product.input.count(), std::min(kMaxM, kMaxElements / shape.n));
+  Planned& planned = plan.planned;
   planned.epilogue = read_epilogue_attrs(attrs.epilogue, shape.n);
   planned.weight = product.layout(planned.epilogue);
-  planned.x_type = product.input.x.value_type();
-  planned.compute = read_compute(attrs.compute, planned.x_type);
+  planned.x_type = product.input.x.dtype;
+  planned.compute = read_compute(attrs.compute, product.input.x.value_type());
   product.expect_mode(planned.compute);
-  const EpilogueOperands operands(planned.epilogue, product.tensors, shape, context.shared->device);
-  planned.y_type = operands.output_type();
+  const EpilogueOperands operands(planned.epilogue, epilogue_tensors(product.tensors), shape, plan.context->device);
+  planned.y_type = operands.y().dtype;
 
   LinearCall sample = product.call(planned.weight, operands.without_scalars());
-  const int32_t batches = std::max(plan->max_batches, 1);
+  const int32_t batches = std::max(plan.max_batches, 1);
   // One batch does not show that the weight will differ between several.
   const bool may_differ = product.weight.ndim == 3 && sample.batches <= 1;
-  if (!may_differ && merge_batches(sample)) plan->merged_batches = batches;
+  if (!may_differ && merge_batches(sample)) plan.merged_batches = batches;
   const LinearSpec spec{.weight = planned.weight,
-                        .max_m = plan->max_m * batches,
+                        .max_m = plan.max_m * batches,
                         .compute = planned.compute,
                         .family = attrs.family,
                         .batch_invariant = (attrs.flags & TW_LINEAR_BATCH_INVARIANT) != 0,
                         .kernel = attrs.kernel,
-                        .batches = batches / plan->merged_batches};
-  plan->attach<LinearCall>(
-      [&](LinearPlan** made, tw_error* error) { return context.shared->backend->plan_linear(spec, made, error); });
-  log_choices(*plan);
-  return plan;
-}
-
-void expect_planned_type(ValueType type, ValueType planned, const char* name) {
-  if (type != planned) invalid(name, " has type ", name_of(type), ", but the plan is for ", name_of(planned));
+                        .batches = batches / plan.merged_batches};
+  plan.attach<LinearCall>(&Device::plan_linear, spec);
+  log_choices(plan);
 }
 
 void expect_planned_weight(const WeightLayout& weight, const WeightLayout& planned) {
@@ -65,7 +64,10 @@ void expect_planned_weight(const WeightLayout& weight, const WeightLayout& plann
     invalid(name(weight), " has shape [", weight.n, ", ", weight.k, "], but the plan is for [", planned.n, ", ",
             planned.k, "]");
   }
-  if (weight.dense) expect_planned_type(weight.param_type, planned.param_type, name(weight));
+  if (weight.dense && weight.param_type != planned.param_type) {
+    invalid("dense_weight has type ", name_of(weight.param_type), ", but the plan is for ",
+            name_of(planned.param_type));
+  }
   if (weight.packed_k > planned.planned_k()) {
     invalid("weight has uneven groups that pad it to ", weight.packed_k, " columns, but the plan has room for ",
             planned.planned_k(), "; plan with this weight");
@@ -74,18 +76,19 @@ void expect_planned_weight(const WeightLayout& weight, const WeightLayout& plann
 
 void run(const tw_plan& plan, const tw_linear_tensors* tensors, const tw_launch* given_launch) {
   const Product product(tensors, plan.context->device);
-  const PlannedLinear& planned = plan.linear;
+  const Planned& planned = plan.planned;
   const WeightLayout weight = product.layout(planned.epilogue);
   expect_planned_weight(weight, planned.weight);
   plan.expect_bounds(product.input.count());
-  expect_planned_type(product.input.x.value_type(), planned.x_type, "x");
+  expect_planned_type(product.input.x, planned.x_type);
   product.expect_mode(planned.compute);
-  const EpilogueOperands operands(planned.epilogue, product.tensors, product.shape(), plan.context->device);
-  expect_planned_type(operands.output_type(), planned.y_type, "y");
+  const EpilogueOperands operands(planned.epilogue, epilogue_tensors(product.tensors), product.shape(),
+                                  plan.context->device);
+  expect_planned_type(operands.y(), planned.y_type);
   const tw_launch launch = plan.read_launch(given_launch);
 
   LinearCall call = product.call(weight, operands.bind());
-  const Tensor workspace = byte_range(launch.workspace, plan.workspace_size(), "launch.workspace");
+  const Tensor workspace = plan.workspace(launch);
   product.for_each_tensor([&](const Tensor& input) {
     input.expect_data();
     operands.expect_outputs_apart(input);
@@ -96,7 +99,6 @@ void run(const tw_plan& plan, const tw_linear_tensors* tensors, const tw_launch*
   if (product.input.x.elements == 0) return;
 
   merge_batches(call);
-  call.workspace = workspace.data + (-reinterpret_cast<uintptr_t>(workspace.data) & (kWorkspaceAlignment - 1));
   plan.run(call, launch);
 }
 
@@ -105,11 +107,9 @@ void run(const tw_plan& plan, const tw_linear_tensors* tensors, const tw_launch*
 
 tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
                          tw_plan** plan, tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_context& owner = tw::read_handle(context, "context");
-    tw_plan*& result = tw::required(plan, "plan");
+  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
     const tw_linear_attrs options = tw::read_optional_struct(attrs, "attrs");
-    result = tw::make_plan(owner, options, tw::Product(tensors, owner.shared->device)).release();
+    tw::plan_linear(made, options, tw::Product(tensors, made.context->device));
   });
 }
 

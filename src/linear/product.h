@@ -1,7 +1,7 @@
 // Validates x and the weight, 4-bit or dense, with all that goes with them, but for their addresses.
 #pragma once
 
-#include "linear/epilogue_operands.h"
+#include "epilogue/operands.h"
 #include "linear/input_rows.h"
 
 namespace tw {

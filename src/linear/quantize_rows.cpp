@@ -55,16 +55,12 @@ struct Operands {
 
 tw_status tw_quantize_rows_plan(const tw_context* context, const tw_quantize_rows_attrs* attrs,
                                 const tw_quantize_rows_tensors* tensors, tw_plan** plan, tw_error* error) {
-  return tw::guarded(error, [&] {
-    auto made = std::make_unique<tw_plan>(tw::read_handle(context, "context"), tw::kOperation);
-    tw_plan*& result = tw::required(plan, "plan");
+  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
     const tw_quantize_rows_attrs options = tw::read_optional_struct(attrs, "attrs");
     tw::expect_flags(options.flags, 0, "attrs.flags");
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), made->context->device);
-    made->set_bounds(options.max_m, options.max_batches, operands.input.count(), tw::kMaxM);
-    made->attach<tw::QuantizeRowsCall>(
-        [&](auto** out, tw_error* failure) { return made->context->backend->plan_quantize_rows(out, failure); });
-    result = made.release();
+    const tw::Operands operands(tw::read_struct(tensors, "tensors"), made.context->device);
+    made.set_bounds(options.max_m, options.max_batches, operands.input.count(), tw::kMaxM);
+    made.attach<tw::QuantizeRowsCall>(&tw::Device::plan_quantize_rows);
   });
 }
 

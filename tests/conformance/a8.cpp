@@ -207,7 +207,7 @@ TEST_SUITE("a8") {
     const Layer dense = dense_layer({.n = 64, .k = 256});
     const Linear linear(dense, {.m = 2});
     check_refused(TW_ERROR_UNSUPPORTED, "only a 4-bit weight",
-                  [&] { tilewright::plan_linear(context(), sized(kA8), linear.tensors); });
+                  [&] { tilewright::plan(tw_linear_plan, context(), sized(kA8), linear.tensors); });
   }
 }
 

@@ -34,7 +34,7 @@ struct Rows {
   tw_quantize_rows_tensors tensors =
       sized<tw_quantize_rows_tensors>({.x = x.tensor(), .y = y.tensor(), .y_scales = y_scales.tensor()});
   tw_launch launch = sized<tw_launch>({.stream = stream()});
-  tilewright::Plan plan = tilewright::plan_quantize_rows(context(), sized<tw_quantize_rows_attrs>(), tensors);
+  tilewright::Plan plan = tilewright::plan(tw_quantize_rows_plan, context(), sized<tw_quantize_rows_attrs>(), tensors);
 };
 
 TEST_SUITE("activations") {

@@ -60,7 +60,8 @@ void check_a8_is_close(const tw_weight_source& source, const Dense& expected) {
   const Layer layer(concatenate({&given}, TW_WEIGHT_MEASURE_A8), expected);
   Linear linear(layer, {.m = 64});
   const Dense a16 = linear.run();
-  linear.plan = tilewright::plan_linear(context(), sized<tw_linear_attrs>({.compute = TW_COMPUTE_A8}), linear.tensors);
+  linear.plan =
+      tilewright::plan(tw_linear_plan, context(), sized<tw_linear_attrs>({.compute = TW_COMPUTE_A8}), linear.tensors);
   linear.reset_outputs();
   linear.enqueue();
   const double error = relative_error(linear.y.read(), a16);

@@ -172,8 +172,8 @@ TEST_SUITE("launches") {
         tilewright::create_context(sized<tw_context_attrs>({.device = own.device, .plugin = own.plugin, .threads = 3}));
     const Layer layer(tilewright::create_weight(passing.get(), Checkpoint(q, TW_FORMAT_CODES).source), q.weights());
     Linear linear(layer, {.m = 70});
-    linear.plan =
-        tilewright::plan_linear(passing.get(), sized<tw_linear_attrs>({.family = backend().family}), linear.tensors);
+    linear.plan = tilewright::plan(tw_linear_plan, passing.get(), sized<tw_linear_attrs>({.family = backend().family}),
+                                   linear.tensors);
     passing.reset();
     linear.run();
   }

@@ -206,7 +206,7 @@ TEST_SUITE("quantizer") {
     linear.tensors.x_scales = x_scale.tensor.get();
     linear.x.write(x);
     linear.plan =
-        tilewright::plan_linear(context(), sized<tw_linear_attrs>({.compute = TW_COMPUTE_A8}), linear.tensors);
+        tilewright::plan(tw_linear_plan, context(), sized<tw_linear_attrs>({.compute = TW_COMPUTE_A8}), linear.tensors);
     linear.enqueue();
     CHECK(relative_error(linear.y.read(), multiply(smoothed(x, factors), layer.values)) < 0.04);
     CHECK(relative_error(linear.y.read(), multiply(x, weights)) < 0.09);

@@ -17,7 +17,7 @@ std::string log_at(int32_t level) {
   Checkpoint checkpoint(q, TW_FORMAT_GPTQ_V1);
   checkpoint.source.gptq_writer = TW_GPTQ_WRITER_AUTOGPTQ;
   const Layer layer(tilewright::create_weight(logged.get(), checkpoint.source), q.weights());
-  tilewright::plan_linear(logged.get(), sized<tw_linear_attrs>(), Linear(layer, {}).tensors);
+  tilewright::plan(tw_linear_plan, logged.get(), sized<tw_linear_attrs>(), Linear(layer, {}).tensors);
   return log;
 }
 

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "common/value_types.h"
+#include "common/float8.h"
 #include "support/numbers.h"
 
 namespace test {
@@ -40,6 +40,22 @@ TEST_SUITE("floats") {
 
   TEST_CASE("FP16") { CHECK(count_mismatches(Type::kF16, tw::ValueType::kF16) == 0); }
   TEST_CASE("BF16") { CHECK(count_mismatches(Type::kBf16, tw::ValueType::kBf16) == 0); }
+
+  TEST_CASE("FP8, at and beside every FP16 value") {
+    using tilewright::kFloat8E4m3;
+    using tilewright::kFloat8E5m2;
+    CHECK((encode_float8(1, kFloat8E4m3) == 0x38 && encode_float8(-1e9, kFloat8E4m3) == 0xFE));
+    CHECK((encode_float8(1, kFloat8E5m2) == 0x3C && encode_float8(57344, kFloat8E5m2) == 0x7B));
+    int mismatches = 0;
+    for (uint32_t bits = 0; bits < 0x10000; ++bits) {
+      const auto value = static_cast<float>(decode(bits, Type::kF16));
+      for (const float probe : {value, std::nextafter(value, 0.0F), std::nextafter(value, 2 * value)}) {
+        mismatches += tw::to_float8<tw::Float8::kE4m3>(probe) == encode_float8(probe, kFloat8E4m3) ? 0 : 1;
+        mismatches += tw::to_float8<tw::Float8::kE5m2>(probe) == encode_float8(probe, kFloat8E5m2) ? 0 : 1;
+      }
+    }
+    CHECK(mismatches == 0);
+  }
 }
 
 }  // namespace

@@ -79,7 +79,9 @@ void check_schedule(const WgmmaSelection& chosen, const WeightLayout& weight, in
   CHECK(divides_k(s, weight));
   CHECK(deals_chunks(chosen));
   CHECK((s.stages >= 2 && s.stages <= kMaxStages));
-  const int ring_end = s.weights_offset + s.stages * s.weight_stage_bytes;
+  const WgmmaTile& tile = chosen.choice.tile;
+  CHECK(s.patches_offset == s.weights_offset + s.stages * tile.groups * (weight.slab_bytes() + s.cell_bytes));
+  const int ring_end = s.patches_offset + (s.cell_bytes != 0 ? tile.consumer_warps() * tile.patch_bytes() : 0);
   CHECK(ring_end <= s.shared_bytes);
   if (s.reduces()) {
     CHECK(s.clusters == s.units());
@@ -96,8 +98,8 @@ TEST_SUITE("heuristics") {
       const WeightLayout weight = random_layout();
       const GpuLimits& limits = round % 3 == 0 ? kSlice : kH100;
       const auto m = static_cast<int>(random_between(1, int64_t{1} << random_between(1, 11)));
-      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = ValueType::kBf16}, sm_90::kWgmmaTiles,
-                                   limits);
+      const ValueType compute = weight.dense || round % 2 == 0 ? ValueType::kBf16 : ValueType::kInt8;
+      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = compute}, sm_90::kWgmmaTiles, limits);
       const std::vector<WgmmaSelection> ranked = selector.ranked(m);
       REQUIRE(!ranked.empty());
       CHECK(selector.best(weight, m, 1).choice.name() == ranked.front().choice.name());
@@ -105,6 +107,10 @@ TEST_SUITE("heuristics") {
       for (const WgmmaSelection& candidate : ranked) {
         check_schedule(candidate, weight, m, limits);
         CHECK(names.insert(candidate.choice.name()).second);
+        if (weight.dense) continue;
+        const auto cell_bytes = static_cast<int>(16 * random_between(2, kMaxCellWords / 4));
+        check_schedule({candidate.choice, with_cells(candidate.choice, candidate.schedule, weight, cell_bytes, limits)},
+                       weight, m, limits);
       }
     }
   }

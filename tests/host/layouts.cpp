@@ -7,7 +7,9 @@
 #include <set>
 #include <vector>
 
+#include "common/ortho_layout.h"
 #include "cuda/copy/ring.h"
+#include "cuda/copy/strided_copy.h"
 #include "cuda/epilogue/chunk_layout.h"
 #include "cuda/mma/band_layout.h"
 #include "cuda/mma/fragment_layout.h"
@@ -162,6 +164,47 @@ TEST_SUITE("layouts") {
         }
       }
     }
+  }
+
+  TEST_CASE("a thread's two pieces of codes are its INT8 fragments, and lie in different banks") {
+    for (int column = 0; column < kPanelColumns; ++column) CHECK(column_of_byte(byte_of_column(column)) == column);
+    for (int turn = 0; turn < 2; ++turn) {
+      for (int lane = 0; lane < 32; ++lane) {
+        const int offset = int8_piece_offset(lane, turn);
+        CHECK(offset / kPanelColumns == lane / 4);
+        const int first = lane % 4 * 4 + (takes_later_first(lane) == (turn == 0) ? 2 : 0);
+        for (int run = 0; run < 4; ++run)
+          CHECK(column_of_byte(offset % kPanelColumns + run / 2 * 4 + fragment_byte(run)) ==
+                run * kStepColumns + first);
+      }
+      CHECK(bank_load<TiledCopy<VectorAtom<int, 2>, Layout<1, 32>>>(
+                [&](int lane, int /*value*/) { return int8_piece_offset(lane, turn); }) == 1);
+    }
+  }
+
+  TEST_CASE("an Ortho entry's positions are its place among the A fragments") {
+    for (int row = 0; row < kBandRows; ++row) {
+      for (int column = 0; column < kSlabColumns; ++column) {
+        const OrthoEntry entry{OrthoEntry::position_of(row, column)};
+        CHECK((entry.row() == row && entry.column() == column));
+        // Matrices of 8 rows x 16 bytes: the even rows', then the odd rows', and so on along the band.
+        for (const int width : {8, 16}) {
+          CHECK((width == 8 ? entry.position() : entry.byte_position()) ==
+                ((column / width * 2 + row % 2) * 8 + row / 2) * width + column % width);
+        }
+      }
+    }
+  }
+
+  TEST_CASE("a square of 16-bit elements is transposed without bank conflicts") {
+    using Square = Transposition<uint16_t, 8>;
+    CHECK(covers_each_element_once<Square::Copy>());
+    CHECK(bank_load<Square::Copy, Square::Tile>() == 1);
+    using Word = TiledCopy<VectorAtom<int, 1>, Layout<1, 32>, Layout<Square::Copy::kValues, 1>>;
+    CHECK(bank_load<Word>([](int lane, int value) {
+            const Coord own = Square::Copy::coord(lane, value);
+            return Square::Tile::byte_offset({own.column, own.row});
+          }) == 1);
   }
 
   TEST_CASE("a ring's parity flips with each lap") {

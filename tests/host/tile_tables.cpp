@@ -28,8 +28,10 @@ constexpr WeightLayout kUsual{.n = 5120, .k = 5120, .packed_k = 5120, .span = 12
 constexpr WeightLayout kLargest{
     .n = 5120, .k = 5120, .packed_k = 5120, .span = 16, .extra = Extra::kOffset, .has_zeros = true};
 
-void check_family(const Card& card, int family, const WeightLayout& weight, bool batch_invariant) {
-  const TiledSelector selector({.weight = weight, .batch_invariant = batch_invariant}, family, card.tiles, card.limits);
+void check_family(const Card& card, int family, const WeightLayout& weight, bool batch_invariant,
+                  ValueType compute = ValueType::kF16) {
+  const TiledSelector selector({.weight = weight, .compute = compute, .batch_invariant = batch_invariant}, family,
+                               card.tiles, card.limits);
   for (const int m : {1, 16, 100, 4096}) {
     const std::vector<TiledSelection> ranked = selector.ranked(m);
     REQUIRE(!ranked.empty());
@@ -37,7 +39,7 @@ void check_family(const Card& card, int family, const WeightLayout& weight, bool
     std::set<std::string> names;
     for (const TiledSelection& choice : ranked) {
       CHECK(choice.tile.family == family);
-      CHECK(choice.tile.dense == weight.dense);
+      CHECK(choice.tile.serves(weight, compute));
       CHECK(choice.tile.shared_bytes(weight.slab_bytes()) <= card.limits.shared_per_block);
       CHECK((!batch_invariant || choice.tile.k_warps == 1));
       CHECK(names.insert(choice.name()).second);
@@ -58,6 +60,7 @@ TEST_SUITE("tile_tables") {
         for (const bool batch_invariant : {false, true}) {
           check_family(card, tile.family, kUsual, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant);
+          check_family(card, tile.family, kLargest, batch_invariant, ValueType::kInt8);
           const ValueType widest = tile.family == TW_FAMILY_STANDARD ? ValueType::kF32 : ValueType::kF16;
           check_family(card, tile.family, WeightLayout::of_dense(5120, 5120, widest), batch_invariant);
         }

@@ -11,10 +11,13 @@ expect 0 "[23/23]" "$tw" bench --shape 9x100x300,1x100x300 --csv "$scratch/times
 expect 0 "op,case,us" cat "$scratch/times.csv"
 expect 0 "w4a16_fused,9x100x300," cat "$scratch/times.csv"
 expect 0 "portable" "$tw" bench --op=w4a16 --shape=2x64x128 --kernels 9
+expect 0 "[3/3]     transpose" "$tw" bench --shape 33x100
+expect 0 "[4/4]     kv_write_split" "$tw" bench --op kv_write_nhd,kv_write_split --shape 5,1030
 
 expect 2 "a command is needed" "$tw"
 expect 2 'no op "%s"' "$tw" bench --op %s
-expect 2 "expected M or MxNxK" "$tw" bench --shape 1x2
+expect 2 "expected M, MxN or MxNxK" "$tw" bench --shape 1x2x3x4
+expect 2 "no case for transpose" "$tw" bench --op transpose --shape 16
 expect 2 '--shape has "0"' "$tw" bench --shape 0x8x8
 expect 2 "--csv needs a value" "$tw" bench --csv
 expect 2 "needs a GPU" "$tw" bench --op cublas_fp16

@@ -3,6 +3,7 @@
 
 #include <doctest/doctest.h>
 
+#include <functional>
 #include <string>
 #include <tilewright/tilewright.hpp>
 
@@ -26,6 +27,24 @@ inline void synchronize(void* which = stream()) { tilewright::call(tw_stream_syn
 inline void copy(void* to, const void* from, uint64_t size) {
   tilewright::call(tw_memory_copy, context(), to, from, size, stream());
   synchronize();
+}
+
+// Plans, runs and waits. The structs need no sizes.
+template <typename Plan, typename Run, typename Attrs, typename Tensors>
+void run_once(Plan make, Run run, const Attrs& attrs, Tensors tensors) {
+  tensors = sized(tensors);
+  const tilewright::Plan plan = tilewright::plan(make, context(), sized(attrs), tensors);
+  const auto launch = sized<tw_launch>({.stream = stream()});
+  tilewright::call(run, plan.get(), &tensors, &launch);
+  synchronize();
+}
+
+// Returns what replays a graph of `enqueue`. A CPU has none, so there it calls it.
+inline std::function<void()> recorded(const std::function<void()>& enqueue) {
+  if (!on_gpu()) return enqueue;
+  return [graph = std::shared_ptr(tilewright::capture(context(), stream(), enqueue))] {
+    tilewright::call(tw_graph_launch, graph.get(), stream());
+  };
 }
 
 // Expects `action` to throw this status, with a message that holds `words`.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "support/epilogue_case.h"
 #include "support/quantized.h"
 #include "support/sparse.h"
 
@@ -45,11 +46,6 @@ struct Layer {
     return concatenate({&checkpoint.source}, flags);
   }
 };
-
-inline std::vector<int64_t> batched(std::optional<int64_t> batches, std::vector<int64_t> shape) {
-  if (batches) shape.insert(shape.begin(), *batches);
-  return shape;
-}
 
 inline Layer dense_layer(const DenseSpec& spec) {
   Layer layer({}, random_dense(spec.batches.value_or(1) * spec.n, spec.k, spec.type, spec.gain / std::sqrt(spec.k)));

@@ -1,23 +1,11 @@
 #include "support/linear.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "support/a8_model.h"
 
 namespace test {
 namespace {
-
-Type output_type(const Problem& problem) { return problem.y_type.value_or(problem.x_type); }
-
-int64_t output_columns(const Layer& layer, const Problem& problem) {
-  return layer.n / ((problem.epilogue.flags & TW_EPILOGUE_GATED) != 0 ? 2 : 1);
-}
-
-int64_t bias_size(const Layer& layer, const Problem& problem) {
-  if (problem.epilogue.bias_kind == TW_BIAS_PER_ROW) return problem.m;
-  return layer.n / std::max<int64_t>(problem.epilogue.head_size, 1);
-}
 
 bool is_a8(const Problem& problem) { return problem.int8_x || problem.attrs.compute == TW_COMPUTE_A8; }
 
@@ -43,24 +31,15 @@ std::vector<std::string> kernel_names(const Linear& linear) {
 }  // namespace
 
 Linear::Linear(const Layer& layer, const Problem& given)
-    : problem(given),
-      inputs{.attrs = sized(problem.epilogue),
-             .batch_rows = problem.m,
-             .beta = problem.beta.value_or(0),
-             .seed = random()()},
+    : EpilogueCase(layer.n, given),
       x(problem.int8_x ? tilewright::kInt8 : dtype_of(problem.x_type),
         batched(problem.batches, {problem.m, layer.values.columns}), problem.x_at),
-      y(dtype_of(output_type(problem)), batched(problem.batches, {problem.m, output_columns(layer, problem)}),
-        problem.y_at),
-      tensors(sized<tw_linear_tensors>({.x = x.tensor(),
-                                        .weight = layer.weight.get(),
-                                        .dense_weight = layer.dense ? layer.dense->tensor() : nullptr,
-                                        .y = y.tensor(),
-                                        .ortho = layer.ortho.get()})),
+      tensors(with_operands<tw_linear_tensors>({.x = x.tensor(),
+                                                .weight = layer.weight.get(),
+                                                .dense_weight = layer.dense ? layer.dense->tensor() : nullptr,
+                                                .ortho = layer.ortho.get()})),
       launch(sized<tw_launch>({.stream = stream()})),
-      layer_(layer),
-      device_scalars_(tilewright::kInt64, {std::ssize(host_scalars_)}) {
-  const int64_t columns = output_columns(layer, problem);
+      layer_(layer) {
   const int64_t rows = problem.batches.value_or(1) * problem.m;
   add_scales();
   x_values = Dense(0, layer.values.columns);
@@ -69,46 +48,7 @@ Linear::Linear(const Layer& layer, const Problem& given)
   if (problem.int8_x)
     std::ranges::generate(values.values, [] { return static_cast<double>(random_between(-128, 127)); });
   set_x(values);
-  if (problem.bias) {
-    const std::optional<int64_t> batches = problem.bias_per_batch ? problem.batches : std::nullopt;
-    inputs.bias = random_dense(batches.value_or(1), bias_size(layer, problem), *problem.bias);
-    bias_.emplace(dtype_of(*problem.bias), batched(batches, {inputs.bias.columns}), problem.others_at)
-        .write(inputs.bias);
-    tensors.bias = bias_.value().tensor();
-  }
-  if (problem.residual) {
-    inputs.residual = random_dense(rows, columns, *problem.residual);
-    residual_.emplace(dtype_of(*problem.residual), batched(problem.batches, {problem.m, columns}), problem.others_at)
-        .write(inputs.residual);
-    tensors.residual = residual_.value().tensor();
-  }
-  if (problem.mask) {
-    const int64_t bytes = (problem.epilogue.flags & TW_EPILOGUE_BIT_MASK) != 0 ? (columns + 7) / 8 : columns;
-    mask = std::make_unique<Array>(tilewright::kUint8, batched(problem.batches, {problem.m, bytes}), problem.others_at);
-    tensors.mask = mask->tensor();
-  }
-  if (inputs.beta != 0) inputs.old_y = random_dense(rows, columns, output_type(problem));
-  set_scalars(problem.alpha.value_or(1), random()());
   make_plan();
-}
-
-template <typename T, size_t kCount>
-const tw_tensor* Linear::place(const T (&values)[kCount], tw_dtype dtype, size_t slot) {
-  void* on_host = std::memcpy(&host_scalars_[slot], values, sizeof values);
-  void* on_device = static_cast<uint64_t*>(device_scalars_.data()) + slot;
-  copy(on_device, on_host, sizeof values);
-  return scalars_[slot]
-      .emplace(problem.scalars_on_host ? on_host : on_device,
-               problem.scalars_on_host ? tilewright::kCpu : backend().device, dtype, std::vector<int64_t>{kCount})
-      .get();
-}
-
-void Linear::set_scalars(float alpha, uint64_t offset) {
-  inputs.alpha = alpha;
-  inputs.offset = offset;
-  if (problem.alpha) tensors.alpha = place({alpha}, tilewright::kFloat32, 0);
-  if (problem.beta) tensors.beta = place({*problem.beta}, tilewright::kFloat32, 1);
-  if (problem.epilogue.dropout > 0) tensors.rng = place({inputs.seed, offset}, tilewright::kInt64, 2);
 }
 
 void Linear::set_x(const Dense& values) {
@@ -166,31 +106,19 @@ void Linear::make_plan(const char* kernel) {
   attrs.epilogue = &inputs.attrs;
   attrs.kernel = kernel;
   if (attrs.family == TW_FAMILY_DEFAULT) attrs.family = backend().family;
-  plan = tilewright::plan_linear(context(), attrs, tensors);
+  plan = tilewright::plan(tw_linear_plan, context(), attrs, tensors);
   launch.workspace_size = tilewright::info(plan.get()).workspace_size;
   const std::vector shape{static_cast<int64_t>(launch.workspace_size)};
   launch.workspace = workspace_.emplace(tilewright::kUint8, shape, Placement{.offset = 1}).data();
 }
 
-void Linear::reset_outputs() {
-  y.poison();
-  if (inputs.beta != 0) y.write(inputs.old_y);
-  if (mask) mask->poison();
-}
-
-double Linear::tolerance() const {
-  const auto of = [](Type type) { return std::array{1e-3, 6e-3, 1e-5}.at(static_cast<size_t>(type)); };
-  return std::max(of(compute_type(problem)), of(output_type(problem)));
-}
+double Linear::tolerance() const { return std::max(tolerance_of(compute_type(problem)), tolerance_of(y_type())); }
 
 Dense Linear::check() {
   const std::string kernel = tilewright::kernel_info(plan.get(), problem.m).name;
   INFO(problem.batches.value_or(1), " of ", problem.m, "x", layer_.n, "x", layer_.values.columns, ", x type ",
        problem.x_type, ", ", kernel);
-  const EpilogueOutputs expected = apply_epilogue(products_, inputs);
-  Dense got = y.read();
-  check_close(got, expected.y, tolerance());
-  if (mask) CHECK((mask->read() == expected.mask));
+  Dense got = check_outputs(products_, tolerance());
   if (workspace_) workspace_->check_guards();
   CHECK(x.untouched());
   return got;

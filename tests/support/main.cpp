@@ -62,6 +62,10 @@ int run(std::span<char*> arguments) {
     std::cout << "skipped: TW_CHECKPOINTS is not set\n";
     return kSkipped;
   }
+  if (option(arguments, "--test-suite=", "") == "large" && tilewright::info(device).memory_size < uint64_t{12} << 30) {
+    std::cout << "skipped: the device has less than 12 GiB\n";
+    return kSkipped;
+  }
   backend().family =
       std::map<std::string, int32_t>{
           {"", TW_FAMILY_DEFAULT}, {"wmma", TW_FAMILY_WMMA}, {"standard", TW_FAMILY_STANDARD}}

@@ -59,6 +59,22 @@ double decode(uint32_t bits, Type type) {
   return (bits & format.sign()) != 0 ? -value : value;
 }
 
+uint8_t encode_float8(double value, tw_dtype dtype) {
+  if (std::isnan(value)) return 0x7F;
+  const bool e4m3 = dtype.code == TW_TYPE_FLOAT8_E4M3;
+  const auto magnitude_of = [steps = e4m3 ? 8 : 4, least = e4m3 ? -9 : -16](int code) {
+    return code < steps ? std::ldexp(code, least) : std::ldexp(steps + code % steps, least + code / steps - 1);
+  };
+  int code = 0;
+  for (int step = 64; step > 0; step /= 2) {
+    const int next = code + step;
+    const double boundary = (magnitude_of(next - 1) + magnitude_of(next)) / 2;
+    const bool reaches = std::abs(value) > boundary || (std::abs(value) == boundary && next % 2 == 0);
+    if (next <= (e4m3 ? 0x7E : 0x7B) && reaches) code = next;
+  }
+  return static_cast<uint8_t>(code + (std::signbit(value) ? 0x80 : 0));
+}
+
 Dense Dense::slice(int64_t first_row, int64_t row_count, int64_t first_column, int64_t column_count) const {
   Dense part(row_count, column_count);
   for (int64_t row = 0; row < row_count; ++row) {

@@ -16,6 +16,8 @@ tw_dtype dtype_of(Type type);
 uint32_t encode(double value, Type type);
 double decode(uint32_t bits, Type type);
 inline double rounded(double value, Type type) { return decode(encode(value, type), type); }
+// By a search among the type's values, to which it saturates.
+uint8_t encode_float8(double value, tw_dtype dtype);
 
 // Row-major.
 struct Dense {

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "common/simple_plan.h"
-#include "cuda/gemm/staging.h"
-
 namespace tw::gpu {
 namespace {
 
@@ -22,22 +19,10 @@ int choose_family(const LinearSpec& spec) {
   return TW_FAMILY_TUNED;
 }
 
-void quantize_rows(const Kernel& kernel, const QuantizeRowsCall& call, bool overlap) {
-  for_each_range(call.batches, kMaxGridZ, [&](Range batches) {
-    const QuantizeParams params{.source = {.from = call.x.of_batch(batches.first),
-                                           .weight = {.k = call.columns, .packed_k = call.columns},
-                                           .smoothing = call.smoothing},
-                                .given = call.x_scales.from(batches.first, 0),
-                                .quantized = call.y.of_batch(batches.first),
-                                .scales = call.y_scales.from(batches.first, 0)};
-    kernel.launch(quantize_launch(call.rows, call.columns, batches.count, overlap, call.stream), &params);
-  });
-}
-
 }  // namespace
 
 TiledDevice::TiledDevice(int32_t id, const Architecture& architecture, std::span<const TileEntry> entries)
-    : GpuDevice(id),
+    : CommonDevice(id, architecture.can_overlap()),
       architecture_(architecture),
       entries_(entries),
       limits_{.processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
@@ -52,15 +37,6 @@ ValueType TiledDevice::weight_rounding(ValueType compute) const noexcept {
 tw_status TiledDevice::plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept {
   return enter(error, [&] {
     *plan = make_linear_plan(*this, spec, make_gemm(as_read(*this, spec), choose_family(spec))).release();
-  });
-}
-
-tw_status TiledDevice::plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept {
-  return enter(error, [&] {
-    *plan = new_simple_plan<QuantizeRowsCall>("quantize_rows", [this, kernel = Kernel(*this, quantize_kernel(), 0)](
-                                                                   const QuantizeRowsCall& call, tw_error* failure) {
-      return enter(failure, [&] { quantize_rows(kernel, call, call.overlap && architecture_.can_overlap()); });
-    });
   });
 }
 

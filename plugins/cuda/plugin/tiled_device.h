@@ -1,17 +1,17 @@
 // A GPU with a table of tiled kernels. It settles which family serves a plan.
 #pragma once
 
+#include "cuda/plugin/common_device.h"
 #include "cuda/tiled/tiled_gemm.h"
 
 namespace tw::gpu {
 
-class TiledDevice : public GpuDevice {
+class TiledDevice : public CommonDevice {
  public:
   TiledDevice(int32_t id, const Architecture& architecture, std::span<const TileEntry> entries);
 
   [[nodiscard]] ValueType weight_rounding(ValueType compute) const noexcept override;
   tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override;
-  tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept override;
 
  protected:
   [[nodiscard]] virtual std::unique_ptr<Gemm> make_gemm(const LinearSpec& spec, int family) const;

@@ -1,4 +1,5 @@
 // `tw bench`. docs/performance.md describes the method.
+#include "bench/memory_ops.h"
 #include "bench/report.h"
 #include "commands.h"
 
@@ -36,9 +37,16 @@ void run_bench(std::span<const std::string> arguments) {
     for (const Op& op : options.ops) {
       if (op.kind == Op::Kind::kImport) {
         time_import(*station, op, layer, report);
-      } else {
+      } else if (!op.only_moves()) {
         time_linear(*station, op, options.cases(op, layer), options, report);
       }
+    }
+  }
+  for (const Op& op : options.ops) {
+    if (!op.only_moves()) continue;
+    for (const std::vector<int64_t>& extents : options.own_cases(op)) {
+      report.begin_case();
+      report.add_memory_op(op, extents, time_memory_op(*station, op, extents, options.idle));
     }
   }
   report.finish();

@@ -19,54 +19,78 @@ constexpr Op kOps[] = {
      .kind = Op::Kind::kBaseline,
      .dense = true},
     {.name = "w4a16", .summary = "FP16, groups of 128, zero point 8"},
-    {.name = "w4a16_overlap", .summary = "the same with TW_LAUNCH_OVERLAP", .usual_rows = "1,16", .overlap = true},
+    {.name = "w4a16_overlap", .summary = "the same with TW_LAUNCH_OVERLAP", .usual_shapes = "1,16", .overlap = true},
     {.name = "w4a16_general",
      .summary = "BF16, groups of 32, asymmetric zeros",
-     .usual_rows = "1,16,1024",
+     .usual_shapes = "1,16,1024",
      .type = ValueType::kBf16,
      .group_size = 32,
      .asymmetric = true},
     {.name = "w4a16_fused",
      .summary = "w4a16 with bias, GELU (tanh) and a residual",
-     .usual_rows = "1,4096",
+     .usual_shapes = "1,4096",
      .fused = true},
     {.name = "w4a8", .summary = "the weights of w4a16 in mode a8, from INT8 activations", .mode = Op::Mode::kA8},
     {.name = "w4a8_from_fp16",
      .summary = "the same from FP16, quantized in each call",
-     .usual_rows = "1,1024",
+     .usual_shapes = "1,1024",
      .mode = Op::Mode::kA8FromFloats},
     {.name = "w4a16_ortho",
      .summary = "w4a16 with a 0.5% Ortho stream",
-     .usual_rows = "1,16,128,1024,4096",
+     .usual_shapes = "1,16,128,1024,4096",
      .ortho = Op::Ortho::kEven},
     {.name = "w4a16_ortho_skewed",
      .summary = "the same, crowded into a few rows and columns",
-     .usual_rows = "1,1024",
+     .usual_shapes = "1,1024",
      .ortho = Op::Ortho::kSkewed},
     {.name = "w4a16_ortho_off",
      .summary = "w4a16_ortho at ortho_alpha = 0",
-     .usual_rows = "1",
+     .usual_shapes = "1",
      .ortho = Op::Ortho::kOff},
     {.name = "w4a8_ortho",
      .summary = "w4a8 with a 0.5% Ortho stream",
-     .usual_rows = "1,16,1024,4096",
+     .usual_shapes = "1,16,1024,4096",
      .mode = Op::Mode::kA8,
      .ortho = Op::Ortho::kEven},
     {.name = "dense", .summary = "dense FP16 weights", .dense = true},
     {.name = "dense_fused",
      .summary = "the same with bias, GELU (tanh), dropout 0.1 and a residual",
-     .usual_rows = "4096",
+     .usual_shapes = "4096",
      .dense = true,
      .fused = true,
      .dropout = 0.1F},
-    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .usual_rows = "1,16,1024", .plugin = "sm_80"},
-    {.name = "wmma", .summary = "w4a16 on the wmma family", .usual_rows = "1024", .family = TW_FAMILY_WMMA},
+    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .usual_shapes = "1,16,1024", .plugin = "sm_80"},
+    {.name = "wmma", .summary = "w4a16 on the wmma family", .usual_shapes = "1024", .family = TW_FAMILY_WMMA},
     {.name = "wmma_a8",
      .summary = "w4a8 on the wmma family",
-     .usual_rows = "1024",
+     .usual_shapes = "1024",
      .family = TW_FAMILY_WMMA,
      .mode = Op::Mode::kA8},
-    {.name = "standard", .summary = "w4a16 without tensor cores", .usual_rows = "1024", .family = TW_FAMILY_STANDARD},
+    {.name = "standard", .summary = "w4a16 without tensor cores", .usual_shapes = "1024", .family = TW_FAMILY_STANDARD},
+    {.name = "epilogue",
+     .summary = "alone, in FP16: bias, GELU (tanh), dropout 0.1 and a residual",
+     .usual_shapes = "8192x4096,16384x8192",
+     .kind = Op::Kind::kEpilogue,
+     .dropout = 0.1F},
+    {.name = "epilogue_backward",
+     .summary = "its gradients of x and of the bias",
+     .usual_shapes = "8192x4096",
+     .kind = Op::Kind::kEpilogueBackward,
+     .dropout = 0.1F},
+    {.name = "transpose",
+     .summary = "tw_copy of an FP16 matrix",
+     .usual_shapes = "8192x4096,16384x8192",
+     .kind = Op::Kind::kTranspose},
+    {.name = "kv_write_nhd",
+     .summary = "FP16 tokens of 8 heads of 128, into blocks of 16",
+     .usual_shapes = "1,64,8192",
+     .kind = Op::Kind::kKvWrite,
+     .kv_layout = TW_KV_NHD},
+    {.name = "kv_write_split",
+     .summary = "the same in the split layout",
+     .usual_shapes = "1,64,8192",
+     .kind = Op::Kind::kKvWrite,
+     .kv_layout = TW_KV_SPLIT},
     {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
 };
 
@@ -97,16 +121,20 @@ void add_case(std::vector<LayerShape>& layers, int64_t m, int64_t n, int64_t k) 
   if (place == layer->rows.end() || *place != m) layer->rows.insert(place, m);
 }
 
-void add_shape(std::vector<LayerShape>& layers, const std::string& shape, bool on_gpu) {
+std::vector<int64_t> read_shape(const std::string& shape) {
   std::vector<int64_t> extents;
   for (const std::string& part : split(shape, 'x')) extents.push_back(number<int64_t>(part, 1, kMaxExtent, "--shape"));
-  if (extents.size() == 3) {
-    add_case(layers, extents[0], extents[1], extents[2]);
-  } else if (extents.size() == 1) {
+  if (extents.size() > 3) throw UsageError(text("--shape is \"", shape, "\"; expected M, MxN or MxNxK"));
+  return extents;
+}
+
+void add_shapes(BenchOptions& options, const std::string& list, bool on_gpu) {
+  for (const std::string& shape : split(list, ',')) {
+    const std::vector<int64_t>& extents = options.shapes.emplace_back(read_shape(shape));
+    if (extents.size() == 3) add_case(options.layers, extents[0], extents[1], extents[2]);
+    if (extents.size() != 1) continue;
     for (const auto& [n, k] : std::span(kLayers).first(on_gpu ? std::size(kLayers) : 2))
-      add_case(layers, extents[0], n, k);
-  } else {
-    throw UsageError(text("--shape is \"", shape, "\"; expected M or MxNxK"));
+      add_case(options.layers, extents[0], n, k);
   }
 }
 
@@ -146,8 +174,8 @@ std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
 std::string bench_usage() {
   std::string usage =
       "Options of tw bench, which runs on the default device (TW_PLUGIN=cpu picks the CPU):\n"
-      "  --shape LIST   cases such as 16x4096x4096 (MxNxK), or 16 for that M on the Llama-3 layers\n"
-      "                 (default: for each op some of 1,16,64,128,256,1024,4096; on a CPU 1,16,256, two layers)\n"
+      "  --shape LIST   cases: MxNxK for a layer; M for the Llama-3 layers, and the tokens of a KV write; MxN for an\n"
+      "                 epilogue or a transpose (default: each op's own; on a CPU 1,16,256,1024x4096 and two layers)\n"
       "  --csv FILE     also writes the times there, as op,case,us\n"
       "  --kernels N    times the N best candidates of each case, by name\n"
       "  --idle FACTOR  scales the pause that lets a GPU cool before each case (default: 1)\n"
@@ -159,10 +187,19 @@ std::string bench_usage() {
 }
 
 LayerShape BenchOptions::cases(const Op& op, LayerShape layer) const {
-  if (!usual_rows) return layer;
+  if (!usual_shapes) return layer;
   layer.rows.clear();
-  for (const std::string& m : split(op.usual_rows, ',')) layer.rows.push_back(std::stoll(m));
+  for (const std::string& m : split(op.usual_shapes, ',')) layer.rows.push_back(std::stoll(m));
   return layer;
+}
+
+std::vector<std::vector<int64_t>> BenchOptions::own_cases(const Op& op) const {
+  std::vector<std::vector<int64_t>> usual;
+  for (const std::string& shape : split(op.usual_shapes, ',')) usual.push_back(read_shape(shape));
+  if (usual_shapes) return usual;
+  std::vector<std::vector<int64_t>> own = shapes;
+  std::erase_if(own, [&](const std::vector<int64_t>& extents) { return extents.size() != usual[0].size(); });
+  return own;
 }
 
 BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) {
@@ -174,7 +211,7 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
     if (option == "--op") {
       for (const std::string& name : split(value(), ',')) ops.insert(name);
     } else if (option == "--shape") {
-      for (const std::string& shape : split(value(), ',')) add_shape(options.layers, shape, on_gpu);
+      add_shapes(options, value(), on_gpu);
     } else if (option == "--csv") {
       options.csv = value();
     } else if (option == "--kernels") {
@@ -185,13 +222,17 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
       throw UsageError(text("bench has no option \"", option, "\""));
     }
   }
-  if (options.layers.empty()) {
-    options.usual_rows = on_gpu;
-    for (const std::string& m : split(on_gpu ? Op{}.usual_rows : "1,16,256", ',')) {
-      add_shape(options.layers, m, on_gpu);
-    }
+  if (options.shapes.empty()) {
+    options.usual_shapes = on_gpu;
+    add_shapes(options, on_gpu ? Op{}.usual_shapes : "1,16,256,1024x4096", on_gpu);
   }
   options.ops = choose_ops(ops, on_gpu);
+  for (const Op& op : options.ops) {
+    if (ops.contains(op.name) && (op.only_moves() ? options.own_cases(op).empty() : options.layers.empty())) {
+      throw UsageError(
+          text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));
+    }
+  }
   return options;
 }
 

@@ -11,15 +11,15 @@
 namespace tw::cli {
 
 struct Op {
-  enum class Kind : uint8_t { kBaseline, kLinear, kImport };
+  enum class Kind : uint8_t { kBaseline, kLinear, kImport, kEpilogue, kEpilogueBackward, kTranspose, kKvWrite };
   enum class Mode : uint8_t { kA16, kA8, kA8FromFloats };
   enum class Ortho : uint8_t { kNone, kEven, kSkewed, kOff };
 
   const char* name;
   const char* summary;
-  const char* usual_rows = "1,16,64,128,256,1024,4096";  // Each M that is timed on a GPU, unless shapes are given.
-  const char* plugin = nullptr;                          // If not the default.
-  int32_t family = 0;                                    // TW_FAMILY_*
+  const char* usual_shapes = "1,16,64,128,256,1024,4096";  // On a GPU, unless others are given.
+  const char* plugin = nullptr;                            // If not the default.
+  int32_t family = 0;                                      // TW_FAMILY_*
   Kind kind = Kind::kLinear;
   Mode mode = Mode::kA16;
   Ortho ortho = Ortho::kNone;
@@ -30,6 +30,10 @@ struct Op {
   bool dense = false;
   bool fused = false;  // Bias, GELU (tanh) and a residual.
   float dropout = 0;
+  int32_t kv_layout = 0;  // TW_KV_*
+
+  // Then it has cases of its own, not the layers.
+  [[nodiscard]] bool only_moves() const { return kind >= Kind::kEpilogue; }
 };
 
 struct LayerShape {
@@ -41,13 +45,16 @@ struct LayerShape {
 struct BenchOptions {
   std::vector<Op> ops;  // The baseline, if any, comes first.
   std::vector<LayerShape> layers;
+  std::vector<std::vector<int64_t>> shapes;  // As they were given.
   std::string csv;
   int64_t kernels = 0;  // If above 0, so many of the best candidates are timed by name.
   double idle = 1;
-  bool usual_rows = false;
+  bool usual_shapes = false;
 
   // The layer with those of its rows that this op is timed for.
   [[nodiscard]] LayerShape cases(const Op& op, LayerShape layer) const;
+  // Of an op that only moves memory.
+  [[nodiscard]] std::vector<std::vector<int64_t>> own_cases(const Op& op) const;
 };
 
 // The defaults depend on the device.

@@ -40,6 +40,10 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
     if (!existed) std::filesystem::remove(csv_path_);
   }
   for (const Op& op : options.ops) {
+    if (op.only_moves()) {
+      cases_ += options.own_cases(op).size();
+      continue;
+    }
     for (const LayerShape& layer : options.layers)
       cases_ += op.kind == Op::Kind::kImport ? 1 : options.cases(op, layer).rows.size();
   }
@@ -85,6 +89,15 @@ void Report::add_import(const Op& op, const LayerShape& layer, double microsecon
   start_row(op.name, text(layer.n, "x", layer.k), microseconds);
   std::cout << fixed(static_cast<double>(layer.n * layer.k) / 2e3 / microseconds, 2, 10) << " GB/s of codes\n"
             << std::flush;
+}
+
+void Report::add_memory_op(const Op& op, const std::vector<int64_t>& extents, const Measurement& result) {
+  std::string shape;
+  for (const int64_t extent : extents) shape += text(shape.empty() ? "" : "x", extent);
+  start_row(op.name, shape, result.microseconds);
+  std::cout << fixed(result.bytes / 1e3 / result.microseconds, 1, 10) << " GB/s   ";
+  if (result.floor) std::cout << fixed(100 * *result.floor / result.microseconds, 0, 5) << "% of floor";
+  std::cout << '\n' << std::flush;
 }
 
 void Report::finish() const {

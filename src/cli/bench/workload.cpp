@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <random>
 
+#include "bench/checks.h"
 #include "common/error.h"
-#include "common/philox.h"
 
 namespace tw::cli {
 namespace {
@@ -15,7 +14,6 @@ using tilewright::sized;
 
 constexpr int kCheckedRows = 4;
 constexpr int kCheckedColumns = 16;
-constexpr uint64_t kRng[2] = {2024, 7};  // Dropout's seed and offset.
 constexpr float kZero = 0;
 constexpr float kInt8Deviation = 32;  // About what quantizing a normally distributed row gives.
 
@@ -26,18 +24,6 @@ double idle_seconds(int64_t m) {
   if (m <= 128) return 0.04;
   if (m <= 256) return 0.15;
   return m <= 1024 ? 0.4 : 0.7;
-}
-
-// The first index, the last, and random ones.
-std::vector<int64_t> sample(int64_t extent, int count) {
-  std::random_device random;
-  std::vector<int64_t> indices{0, extent - 1};
-  while (std::ssize(indices) < count) indices.push_back(random() % extent);
-  return indices;
-}
-
-double gelu_tanh(double v) {
-  return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
 }
 
 }  // namespace
@@ -62,7 +48,7 @@ class Workload::LinearCase {
                                 .family = owner.op_.family,
                                 .epilogue = owner.op_.fused ? &epilogue : nullptr,
                                 .kernel = kernel.empty() ? nullptr : kernel.c_str()});
-    plan_ = tilewright::plan_linear(owner.station_.context(owner.op_.plugin), attrs, tensors(0));
+    plan_ = tilewright::plan(tw_linear_plan, owner.station_.context(owner.op_.plugin), attrs, tensors(0));
     workspace_ = tilewright::allocate(owner.station_.context(), tilewright::info(plan()).workspace_size);
   }
 
@@ -159,9 +145,7 @@ double Workload::expected(int64_t row, int64_t column) const {
   if (!x_scales_.empty()) sum *= x_scales_[row];
   if (!addends_) return sum;
   const int64_t index = row * n_ + column;
-  const auto threshold = static_cast<uint32_t>(std::lround(op_.dropout * 65536.0));
-  const bool kept = threshold == 0 || (keep_bits(kRng[0], kRng[1], index, threshold) & 1) != 0;
-  return (kept ? gelu_tanh(sum + addends_->at(column)) / (1 - op_.dropout) : 0) + addends_->at(index);
+  return activated(sum + addends_->at(column), op_.dropout, index) + addends_->at(index);
 }
 
 const void* Workload::dense_copy(int copy) const {

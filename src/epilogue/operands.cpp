@@ -1,4 +1,4 @@
-#include "linear/epilogue_operands.h"
+#include "epilogue/operands.h"
 
 #include <cmath>
 
@@ -24,10 +24,6 @@ void check_activation(tw_epilogue_attrs& attrs) {
   }
 }
 
-bool same_view(const Tensor& a, const Tensor& b) {
-  return a.data == b.data && a.strides == b.strides && a.is(b.dtype.code, b.dtype.bits);
-}
-
 }  // namespace
 
 tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n) {
@@ -47,11 +43,12 @@ tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n)
   return attrs;
 }
 
-EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_linear_tensors& tensors,
-                                   const OutputShape& shape, tw_device device)
+EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_epilogue_tensors& tensors,
+                                   const OutputShape& shape, tw_device device, Pass pass)
     : attrs_(attrs),
       shape_(shape),
-      y_(read_tensor(tensors.y, "y")),
+      pass_(pass),
+      y_(read_tensor(tensors.y, pass == Pass::kForward ? "y" : "y_gradient")),
       bias_(read_optional_tensor(tensors.bias, "bias")),
       residual_(read_optional_tensor(tensors.residual, "residual")),
       mask_(read_optional_tensor(tensors.mask, "mask")),
@@ -64,28 +61,25 @@ EpilogueOperands::EpilogueOperands(const tw_epilogue_attrs& attrs, const tw_line
     static_cast<void>(tensor.float_type());
   };
   check_like_output(y_);
-  y_.expect_device(device);
-  y_.expect_distinct_elements();
   if (residual_) check_like_output(*residual_);
-  check_bias();
+  if (bias_) expect_like_bias(*bias_);
   check_mask();
   check_scalars();
-  for (const auto* tensor : {&bias_, &residual_, &mask_}) {
-    if (*tensor) (*tensor)->expect_device(device);
-  }
+  expect_on_device({y_, bias_, residual_, mask_}, device);
+  if (pass == Pass::kForward)
+    for_each_operand({y_, mask_}, [](const Tensor& output) { output.expect_distinct_elements(); });
   for (const auto* scalar : {&alpha_, &beta_, &rng_}) {
     if (*scalar) (*scalar)->expect_host_or_device(device);
   }
 }
 
-void EpilogueOperands::check_bias() const {
-  if (!bias_) return;
-  static_cast<void>(bias_->float_type());
-  const std::optional<int64_t> batches = bias_->ndim > 1 ? shape_.batches : std::nullopt;
+void EpilogueOperands::expect_like_bias(const Tensor& tensor) const {
+  static_cast<void>(tensor.float_type());
+  const std::optional<int64_t> batches = tensor.ndim > 1 ? shape_.batches : std::nullopt;
   if (attrs_.bias_kind == TW_BIAS_PER_ROW) {
-    bias_->expect_shape(batches, {shape_.m}, "[M]");
+    tensor.expect_shape(batches, {shape_.m}, "[M]");
   } else {
-    bias_->expect_shape(batches, {shape_.n / attrs_.head_size},
+    tensor.expect_shape(batches, {shape_.n / attrs_.head_size},
                         attrs_.bias_kind == TW_BIAS_PER_HEAD ? "[N / head_size]" : "[N]");
   }
 }
@@ -99,7 +93,6 @@ void EpilogueOperands::check_mask() const {
     if (!mask_->is(TW_TYPE_UINT, 8) && !mask_->is(TW_TYPE_BOOL, 8)) mask_->refuse_type("uint8 or bool");
     mask_->expect_shape(shape_.batches, {y_.rows(), y_.columns()}, "[M, columns of y]");
   }
-  mask_->expect_distinct_elements();
 }
 
 void EpilogueOperands::check_scalars() const {
@@ -118,26 +111,23 @@ void EpilogueOperands::expect_outputs_apart(const Tensor& input) const {
 
 void EpilogueOperands::expect_all_apart(const Tensor& workspace) const {
   workspace.expect_apart(y_);
-  for (const auto* tensor : {&bias_, &residual_, &mask_, &alpha_, &beta_, &rng_}) {
-    if (*tensor) workspace.expect_apart(**tensor);
-  }
+  expect_others_apart(workspace);
+}
+
+void EpilogueOperands::expect_others_apart(const Tensor& output) const {
+  for_each_operand({bias_, residual_, mask_, alpha_, beta_, rng_},
+                   [&](const Tensor& own) { output.expect_apart(own); });
 }
 
 void EpilogueOperands::check_addresses() const {
-  y_.expect_data();
-  for (const auto* input : {&bias_, &alpha_, &beta_, &rng_}) {
-    if (!*input) continue;
-    (*input)->expect_data();
-    expect_outputs_apart(**input);
+  if (pass_ == Pass::kBackward) {
+    expect_addresses({}, {y_, mask_, bias_, alpha_, rng_});
+    return;
   }
-  if (residual_) {
-    residual_->expect_data();
-    if (!same_view(*residual_, y_)) expect_outputs_apart(*residual_);
-  }
-  if (mask_) {
-    mask_->expect_data();
-    mask_->expect_apart(y_);
-  }
+  expect_addresses({mask_, y_}, {bias_, alpha_, beta_, rng_});
+  if (!residual_) return;
+  y_.expect_apart_or_same(*residual_);
+  expect_addresses({mask_}, {residual_});
 }
 
 Epilogue EpilogueOperands::without_scalars() const {
@@ -167,14 +157,20 @@ Epilogue EpilogueOperands::bind() const {
   Epilogue e = without_scalars();
   if (alpha_) e.alpha = alpha_->scalar<float>();
   if (beta_) e.beta = beta_->scalar<float>();
-  if (attrs_.dropout > 0) {
-    if (!rng_) invalid("rng is NULL, but epilogue.dropout is ", attrs_.dropout, "; give a seed and an offset");
-    e.drop_threshold = static_cast<uint32_t>(std::lround(attrs_.dropout * 65536.0));
-    e.keep_scale = attrs_.dropout < 1 ? 1 / (1 - attrs_.dropout) : 0;
-    e.seed = rng_->scalar<uint64_t>(0);
-    e.offset = rng_->scalar<uint64_t>(1);
-  }
+  if (attrs_.dropout > 0) bind_dropout(e);
   return e;
+}
+
+void EpilogueOperands::bind_dropout(Epilogue& e) const {
+  e.drop_threshold = static_cast<uint32_t>(std::lround(attrs_.dropout * 65536.0));
+  e.keep_scale = attrs_.dropout < 1 ? 1 / (1 - attrs_.dropout) : 0;
+  if (pass_ == Pass::kBackward && mask_) return;
+  if (!rng_) {
+    invalid("rng is NULL, but epilogue.dropout is ", attrs_.dropout, "; give a seed and an offset",
+            pass_ == Pass::kBackward ? ", or the mask" : "");
+  }
+  e.seed = rng_->scalar<uint64_t>(0);
+  e.offset = rng_->scalar<uint64_t>(1);
 }
 
 }  // namespace tw

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/kv_write.h"
+#include "common/strided_copy.h"
+#include "common/thread_pool.h"
+
+namespace tw::cpu {
+
+void run_copy(const CopyCall& call, ThreadPool& pool);
+void run_kv_write(const KvWriteCall& call, ThreadPool& pool);
+
+}  // namespace tw::cpu

@@ -1,0 +1,42 @@
+// The kernels of the epilogue alone and of its backward pass. A thread has one octet of columns.
+#pragma once
+
+#include "common/epilogue_alone.h"
+#include "common/epilogue_backward.h"
+
+namespace tw::gpu {
+
+#ifndef XR
+#define XR 4
+#endif
+#ifndef XO
+#define XO 2
+#endif
+inline constexpr int kEpilogueThreads = 256;
+inline constexpr int kEpilogueRows = XR;  // Of a thread, eight apart: those share their alignment.
+
+// The grid is (blocks along a row x blocks down the rows, 1, batches).
+struct EpilogueParams {
+  EpilogueCall call;
+  int32_t octet_shift;  // 2^this neighbouring threads lie along a row.
+  int32_t blocks_along;
+  bool has_heads;  // Whether a row starts with the few columns that lie before its first 16-byte boundary.
+};
+
+// The grid is (blocks along a row, shares of a group's rows, groups). The workspace gets [group][column][share] sums.
+struct BackwardParams {
+  EpilogueBackwardCall call;
+  int32_t first_group;
+  int32_t octet_shift;
+  int32_t shares;
+  int32_t share_rows;
+};
+
+const void* epilogue_kernel(bool gated);
+const void* backward_columns_kernel();
+// The grid is (blocks of a warp for each element, 1, groups).
+const void* bias_sums_kernel();
+// The grid is (rows, 1, groups).
+const void* backward_rows_kernel();
+
+}  // namespace tw::gpu

@@ -1,0 +1,64 @@
+// The operations that have no kernels to choose among. A launcher loads its kernels when it is made, and enqueues a
+// call whose `overlap` the architecture can honour. Both happen inside the device's context.
+#pragma once
+
+#include <map>
+
+#include "cuda/runtime/kernel.h"
+
+namespace tw::gpu {
+
+class QuantizeRowsLauncher {
+ public:
+  explicit QuantizeRowsLauncher(const GpuDevice& device);
+  void operator()(const QuantizeRowsCall& call) const;
+
+ private:
+  Kernel kernel_;
+};
+
+class EpilogueLauncher {
+ public:
+  explicit EpilogueLauncher(const GpuDevice& device);
+  void operator()(const EpilogueCall& call) const;
+
+ private:
+  Kernel plain_;
+  Kernel gated_;
+};
+
+class BackwardLauncher {
+ public:
+  explicit BackwardLauncher(const GpuDevice& device);
+  static uint64_t workspace_size(int32_t summed_columns);
+  void operator()(const EpilogueBackwardCall& call) const;
+
+ private:
+  void by_rows(const EpilogueBackwardCall& call) const;
+  void by_columns(const EpilogueBackwardCall& call) const;
+
+  Kernel columns_;
+  Kernel sums_;
+  Kernel rows_;
+};
+
+// These two keep a kernel for each entry that a conversion can lead to.
+class CopyLauncher {
+ public:
+  explicit CopyLauncher(const GpuDevice& device);
+  void operator()(const CopyCall& call) const;
+
+ private:
+  std::map<const void*, Kernel> kernels_;
+};
+
+class KvWriteLauncher {
+ public:
+  explicit KvWriteLauncher(const GpuDevice& device);
+  void operator()(const KvWriteCall& call) const;
+
+ private:
+  std::map<const void*, Kernel> kernels_;
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,30 @@
+// What the checks of every op's output share.
+#pragma once
+
+#include <cmath>
+#include <numbers>
+#include <random>
+#include <vector>
+
+#include "common/philox.h"
+
+namespace tw::cli {
+
+inline constexpr uint64_t kRng[2] = {2024, 7};  // Dropout's seed and offset.
+
+// The first index, the last, and random ones.
+inline std::vector<int64_t> sample(int64_t extent, int count) {
+  std::random_device random;
+  std::vector<int64_t> indices{0, extent - 1};
+  while (std::ssize(indices) < count) indices.push_back(random() % extent);
+  return indices;
+}
+
+// GELU (tanh), then the dropout of this element.
+inline double activated(double v, float dropout, int64_t index) {
+  const auto threshold = static_cast<uint32_t>(std::lround(dropout * 65536.0));
+  if (threshold != 0 && (keep_bits(kRng[0], kRng[1], index, threshold) & 1) == 0) return 0;
+  return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / (1 - dropout);
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/strided_copy.h"
+#include "tensor.h"
+
+namespace tw {
+
+// The copy of the dimensions from `first` on, with as few as their strides allow. The tensors have one shape, with
+// elements, and those of `to` are distinct.
+CopyCall normal_form(const Tensor& from, const Tensor& to, int first, Conversion conversion);
+
+}  // namespace tw
