@@ -51,7 +51,7 @@ inline constexpr gpu::Tile kTiles[] = {
      .resident = 2,
      .int8 = true},
     {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2, .int8 = true},
-    {.family = TW_FAMILY_TUNED, .tokens = 128, .bands = 2, .row_warps = 8, .int8 = true},
+    {.family = TW_FAMILY_TUNED, .tokens = 96, .bands = 2, .row_warps = 8, .stages = 3, .int8 = true},
     {.family = TW_FAMILY_WMMA, .tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2, .int8 = true},
     {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2, .int8 = true},
 };

@@ -88,8 +88,10 @@ __device__ __forceinline__ void multiply_tile(const TiledParams& p, WarpPlace<kT
     }
   };
   if constexpr (kTile.int8) {
+    // Few tokens are all latency, so their scales are loaded first. Many leave no registers for that.
+    if (kTile.interleaves()) multiply();
     const TokenScales<kTile.tokens> scales(p.x_scales, place.token, p.x.rows);
-    multiply();
+    if (!kTile.interleaves()) multiply();
 #pragma unroll
     for (auto& band : sums.bands) scales.apply(band);
   } else {

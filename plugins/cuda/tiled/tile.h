@@ -39,7 +39,9 @@ struct Tile {
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
   // Whether it has the registers for a loop that adds an Ortho stream. If not, it can only gather the entries.
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool patches() const { return !dense && !in_f32() && bands <= 2; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool patches() const {
+    return !dense && !in_f32() && bands <= 2 && (int8 || tokens < 128);
+  }
   // Whether it has enough MMAs to issue its copies between them, not before.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool interleaves() const { return tokens >= 64; }
 
