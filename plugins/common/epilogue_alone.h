@@ -13,60 +13,58 @@ struct EpilogueCall {
   int32_t batches = 1;
   void* stream = nullptr;
   bool overlap = false;
+
+  // Whether every row of every matrix is made of aligned octets.
+  [[nodiscard]] bool has_whole_octets() const {
+    const Epilogue& e = epilogue;
+    return e.columns % kOctet == 0 && x.vectorizable && e.y.vectorizable &&
+           (e.residual.vectorizable || e.residual.data == nullptr);
+  }
 };
 
-// One batch, as seen from some columns of a row and of every eighth after it.
+// One batch, as seen from one octet of columns.
 struct OctetView {
   Epilogue e;
   Matrix gates;
   Matrix ups;
 
-  TW_HOST_DEVICE OctetView(const Epilogue& epilogue, const Matrix& x, int row, int column)
-      : e(epilogue), gates(x.at_octet(row, column)), ups(x.at_octet(row, e.gated ? e.columns + column : column)) {
+  // Its column need be no multiple of 8. It serves this row and every eighth after it.
+  TW_HOST_DEVICE static OctetView at(Epilogue e, const Matrix& x, int row, int column) {
     e.y = e.y.at_octet(row, column);
     e.residual = e.residual.at_octet(row, column);
+    return {e, x.at_octet(row, column), x.at_octet(row, e.gated ? e.columns + column : column)};
   }
 
-  [[nodiscard]] TW_HOST_DEVICE bool is_aligned() const {
-    return e.y.vectorizable && gates.vectorizable && ups.vectorizable &&
-           (e.residual.vectorizable || e.residual.data == nullptr);
-  }
-  // Tells the compiler what `is_aligned` found.
-  [[nodiscard]] TW_HOST_DEVICE OctetView assume_aligned() const {
-    OctetView own = *this;
-    own.e.y.vectorizable = own.e.residual.vectorizable = own.gates.vectorizable = own.ups.vectorizable = true;
-    return own;
+  // Tells the compiler what `has_whole_octets` found. It serves all rows.
+  TW_HOST_DEVICE static OctetView whole(Epilogue e, Matrix x) {
+    e.y.vectorizable = e.residual.vectorizable = x.vectorizable = true;
+    return {e, x, x};
   }
 };
 
-// Finishes `kRows` rows that lie eight apart. All is read before anything is written, so y may be x.
-template <int kRows>
-TW_HOST_DEVICE void finish_alone(const OctetView& view, int first_row, Columns at) {
+// All is read before anything is written, so y may be x, and the later rows may repeat the first.
+template <int kRows, typename Keeps>
+TW_HOST_DEVICE void finish_alone(const OctetView& view, const Biases& biases, const Keeps& keeps,
+                                 const int (&rows)[kRows], Columns at) {
   const Epilogue& e = view.e;
   Blend<false, kRows> blend(e, at);
-  Strip<kRows> v{};
   PendingOctet gates[kRows];
   PendingOctet ups[kRows];
   TW_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    v.rows[i] = first_row + i * kOctet;
-    gates[i] = PendingOctet(view.gates, v.rows[i], at.first, at.count);
-    if (e.gated) ups[i] = PendingOctet(view.ups, v.rows[i], e.columns + at.first, at.count);
-    blend.fetch(e, i, v.rows[i], at);
+    gates[i] = PendingOctet(view.gates, rows[i], at.first, at.count);
+    if (e.gated) ups[i] = PendingOctet(view.ups, rows[i], e.columns + at.first, at.count);
+    blend.fetch(e, i, rows[i], at);
   }
-  const Biases biases(e, at);
-  Strip<kRows> up;
+  Strip<kRows> v{};
+  Strip<kRows> up{};
   TW_UNROLL
   for (int i = 0; i < kRows; ++i) {
-    up.rows[i] = v.rows[i];
+    up.rows[i] = v.rows[i] = rows[i];
     v.values[i] = gates[i].get();
     up.values[i] = ups[i].get();
   }
   if (e.gated) biases.up(e, up);
-  const auto keeps = [&](const Epilogue& own, const int (&rows)[kRows], int column) TW_INLINE_LAMBDA {
-    const bool aligned = (own.first_element + static_cast<uint64_t>(first_row) * own.columns + column) % kOctet == 0;
-    return aligned ? Dice<true>(own)(own, rows, column) : Dice<false>(own)(own, rows, column);
-  };
   apply_stages(e, at, biases.gate, keeps, blend, up, v);
   store_strip(e.y, at, v);
 }

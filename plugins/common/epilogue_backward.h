@@ -20,6 +20,11 @@ struct EpilogueBackwardCall {
 
   // Before gating.
   [[nodiscard]] TW_HOST_DEVICE int n() const { return epilogue.columns << (epilogue.gated ? 1 : 0); }
+  // Whether every row of every matrix is made of aligned octets.
+  [[nodiscard]] bool has_whole_octets() const {
+    const auto suits = [](const Matrix& matrix) { return matrix.vectorizable || matrix.data == nullptr; };
+    return epilogue.columns % kOctet == 0 && suits(epilogue.y) && suits(x) && suits(x_gradient);
+  }
   // The batches fall into groups that share a row of the bias gradient.
   [[nodiscard]] TW_HOST_DEVICE int groups() const { return bias_gradient.batch_bytes != 0 ? batches : 1; }
   [[nodiscard]] TW_HOST_DEVICE int group_batches() const { return bias_gradient.batch_bytes != 0 ? 1 : batches; }
@@ -36,10 +41,11 @@ struct Gradients {
 };
 
 // Bit i tells whether `at.first` + i exists and was kept.
+template <bool kWhole>
 TW_HOST_DEVICE uint32_t kept_bits(const Epilogue& e, int row, Columns at) {
   const uint32_t existing = (1U << at.count) - 1;
   const Mask& mask = e.mask;
-  if (mask.data == nullptr) return e.drop_threshold != 0 ? Dice<false>(e).draw(e, row, at.first) & existing : existing;
+  if (mask.data == nullptr) return e.drop_threshold != 0 ? Dice<kWhole>(e).draw(e, row, at.first) & existing : existing;
   const uint8_t* bytes = mask.data + row * mask.row_stride;
   if (mask.one_bit) return bytes[at.first / kOctet * mask.column_stride] & existing;
   uint32_t bits = 0;
@@ -49,16 +55,22 @@ TW_HOST_DEVICE uint32_t kept_bits(const Epilogue& e, int row, Columns at) {
   return bits;
 }
 
-// Stores x's gradients, if they are wanted, and returns them. `e` and `biases` are those of the batch.
+// Stores x's gradients, if they are wanted, and returns them. `e` and `biases` are those of the batch. `kWhole`
+// promises `has_whole_octets`.
+template <bool kWhole = false>
 TW_HOST_DEVICE Gradients differentiate(const EpilogueBackwardCall& call, const Epilogue& e, const Biases& biases,
                                        int batch, int row, Columns at) {
+  const auto at_column = [&](Matrix matrix, int column) TW_INLINE_LAMBDA {
+    matrix.vectorizable = kWhole || matrix.at_octet(row, column).vectorizable;
+    return matrix;
+  };
   const auto fetch = [&](const Matrix& matrix, int column)
-                         TW_INLINE_LAMBDA { return PendingOctet(matrix.at_octet(row, column), row, column, at.count); };
+                         TW_INLINE_LAMBDA { return PendingOctet(at_column(matrix, column), row, column, at.count); };
   const int up_column = e.columns + at.first;
   const PendingOctet given = fetch(e.y, at.first);
   const PendingOctet gates = call.x.data != nullptr ? fetch(call.x.of_batch(batch), at.first) : PendingOctet();
   const PendingOctet ups = e.gated ? fetch(call.x.of_batch(batch), up_column) : PendingOctet();
-  const uint32_t kept = kept_bits(e, row, at);
+  const uint32_t kept = kept_bits<kWhole>(e, row, at);
   const float factor = e.alpha.get() * e.keep_scale;
 
   Strip<1> gate{{row}, {gates.get()}};
@@ -80,8 +92,8 @@ TW_HOST_DEVICE Gradients differentiate(const EpilogueBackwardCall& call, const E
 
   if (call.x_gradient.data == nullptr) return gradients;
   const Matrix out = call.x_gradient.of_batch(batch);
-  store_octet(out.at_octet(row, at.first), row, at.first, at.count, gradients.gate);
-  if (e.gated) store_octet(out.at_octet(row, up_column), row, up_column, at.count, gradients.up);
+  store_octet(at_column(out, at.first), row, at.first, at.count, gradients.gate);
+  if (e.gated) store_octet(at_column(out, up_column), row, up_column, at.count, gradients.up);
   return gradients;
 }
 

@@ -134,8 +134,13 @@ TW_HOST_DEVICE void store_octet(const Matrix& matrix, int64_t row, int column, i
     };
     const auto halves = bits_as<Halves>(values);
     float* first = static_cast<float*>(matrix.data) + start + column;
-    store_words(first, halves.at[0]);
-    store_words(first + 4, halves.at[1]);
+#ifdef __CUDA_ARCH__
+    // The compiler would merge plain stores with the other branches', and cut them into words to do so.
+    __stwb(reinterpret_cast<uint4*>(first), bits_as<uint4>(halves.at[0]));
+    __stwb(reinterpret_cast<uint4*>(first + 4), bits_as<uint4>(halves.at[1]));
+#else
+    memcpy(first, &halves, sizeof halves);
+#endif
   } else {
     store_words(static_cast<uint16_t*>(matrix.data) + start + column, pack_octet(values, matrix.type));
   }

@@ -69,10 +69,12 @@ void run_epilogue(const EpilogueCall& call, ThreadPool& pool) {
     const auto batch = static_cast<int>(index / pieces / rows);
     const auto row = static_cast<int>(index / pieces % rows);
     const auto first = static_cast<int>(index % pieces * kTaskColumns);
-    const OctetView view(call.epilogue.of_batch(batch), call.x.of_batch(batch), row, first);
+    const auto view = OctetView::at(call.epilogue.of_batch(batch), call.x.of_batch(batch), row, first);
     const int end = min_of(first + kTaskColumns, view.e.columns);
-    for (int column = first; column < end; column += kOctet)
-      finish_alone<1>(view, row, {column, min_of(kOctet, end - column)});
+    for (int column = first; column < end; column += kOctet) {
+      const Columns at{column, min_of(kOctet, end - column)};
+      finish_alone(view, Biases(view.e, at), Dice<false>(view.e), {row}, at);
+    }
   });
 }
 

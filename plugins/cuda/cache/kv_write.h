@@ -12,6 +12,7 @@ struct KvWriteParams {
   int32_t first_token;
   int32_t token_shift;  // 2^this neighbouring threads take the same run of a group's tokens.
   int32_t head_runs;
+  bool deals_values;  // A head's threads take its value's elements in turn.
   KvWriteCall call;
 };
 

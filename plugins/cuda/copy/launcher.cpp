@@ -8,10 +8,7 @@ namespace tw::gpu {
 CopyLauncher::CopyLauncher(const GpuDevice& device) {
   constexpr Conversion kSizes[] = {{1, 1}, {2, 2}, {2, 4}, {4, 2}, {4, 4}, {8, 8}};
   for (const Conversion& conversion : kSizes) {
-    for (const bool transposes : {false, true}) {
-      const void* entry = copy_kernel(conversion, transposes);
-      kernels_.try_emplace(entry, device, entry, 0);
-    }
+    for (const bool transposes : {false, true}) kernels_.load(device, copy_kernel(conversion, transposes));
   }
 }
 
@@ -27,12 +24,12 @@ void CopyLauncher::operator()(const CopyCall& call) const {
     params.units = params.units_along[0] * call.elements_from(1);
   }
   const auto blocks = ceil_div<uint64_t>(params.units, call.transposes ? 1 : kCopyThreads);
-  kernels_.at(copy_kernel(call.conversion, call.transposes))
-      .launch({.grid_x = static_cast<int>(std::min(blocks, kMostBlocks)),
-               .threads = kCopyThreads,
-               .overlap = call.overlap,
-               .stream = call.stream},
-              &params);
+  kernels_.launch(copy_kernel(call.conversion, call.transposes),
+                  {.grid_x = static_cast<int>(std::min(blocks, kMostBlocks)),
+                   .threads = kCopyThreads,
+                   .overlap = call.overlap,
+                   .stream = call.stream},
+                  &params);
 }
 
 }  // namespace tw::gpu

@@ -6,14 +6,11 @@
 
 namespace tw::gpu {
 
-#ifndef XR
-#define XR 4
-#endif
-#ifndef XO
-#define XO 2
-#endif
 inline constexpr int kEpilogueThreads = 256;
-inline constexpr int kEpilogueRows = XR;  // Of a thread, eight apart: those share their alignment.
+// Of a thread. Whole octets take theirs at once. Ragged ones take them in turn, and eight apart, which gives them all
+// one alignment.
+inline constexpr int kWholeRows = 2;
+inline constexpr int kRaggedRows = 8;
 
 // The grid is (blocks along a row x blocks down the rows, 1, batches).
 struct EpilogueParams {
@@ -32,8 +29,8 @@ struct BackwardParams {
   int32_t share_rows;
 };
 
-const void* epilogue_kernel(bool gated);
-const void* backward_columns_kernel();
+const void* epilogue_kernel(bool gated, bool whole_octets);
+const void* backward_columns_kernel(bool gated, bool whole_octets);
 // The grid is (blocks of a warp for each element, 1, groups).
 const void* bias_sums_kernel();
 // The grid is (rows, 1, groups).

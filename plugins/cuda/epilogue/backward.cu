@@ -13,6 +13,7 @@ __device__ __forceinline__ float warp_sum(float value) {
 }
 
 // Over this thread's rows of the block's share, counted through the group's batches.
+template <bool kGated, bool kWhole>
 __device__ __forceinline__ Gradients sum_own_rows(const BackwardParams& p, Columns at) {
   const EpilogueBackwardCall& call = p.call;
   const int rows = call.epilogue.rows;
@@ -23,10 +24,11 @@ __device__ __forceinline__ Gradients sum_own_rows(const BackwardParams& p, Colum
   for (int index = first + (thread_index() >> p.octet_shift); index < end;) {
     const int skipped = quotient(index, rows);
     const int batch = p.first_group + batch_index() + skipped;
-    const Epilogue e = call.epilogue.of_batch(batch);
+    Epilogue e = call.epilogue.of_batch(batch);
+    e.gated = kGated;
     const Biases biases(e, at);
     for (; index < min_of(end, (skipped + 1) * rows); index += step) {
-      const Gradients own = differentiate(call, e, biases, batch, index - skipped * rows, at);
+      const Gradients own = differentiate<kWhole>(call, e, biases, batch, index - skipped * rows, at);
 #pragma unroll
       for (int i = 0; i < kOctet; ++i) {
         sums.gate.at[i] += own.gate.at[i];
@@ -52,17 +54,20 @@ __device__ __forceinline__ void store_share(const BackwardParams& p, const Octet
       total;
 }
 
-__global__ void __launch_bounds__(kEpilogueThreads, 2) backward_columns(const __grid_constant__ BackwardParams p) {
+template <bool kGated, bool kWhole>
+__global__ void __launch_bounds__(kEpilogueThreads, kGated ? 2 : 3)
+    backward_columns(const __grid_constant__ BackwardParams p) {
   const Epilogue& e = p.call.epilogue;
   const int column =
       (static_cast<int>(blockIdx.x << p.octet_shift) + (thread_index() & ((1 << p.octet_shift) - 1))) * kOctet;
   wait_for_predecessor();
   admit_successor();
-  const Gradients sums =
-      column < e.columns ? sum_own_rows(p, {column, min_of(kOctet, e.columns - column)}) : Gradients();
+  const Gradients sums = column < e.columns ? sum_own_rows<kGated, kWhole>(
+                                                  p, {column, kWhole ? kOctet : min_of(kOctet, e.columns - column)})
+                                            : Gradients();
   if (p.call.bias_gradient.data == nullptr) return;
   store_share(p, sums.gate, 0);
-  if (e.gated) store_share(p, sums.up, e.columns);
+  if (kGated) store_share(p, sums.up, e.columns);
 }
 
 __global__ void __launch_bounds__(kEpilogueThreads) bias_sums(const __grid_constant__ BackwardParams p) {
@@ -98,7 +103,12 @@ __global__ void __launch_bounds__(kEpilogueThreads, 2) backward_rows(const __gri
 
 }  // namespace
 
-const void* backward_columns_kernel() { return reinterpret_cast<const void*>(backward_columns); }
+const void* backward_columns_kernel(bool gated, bool whole_octets) {
+  const auto whole = gated ? backward_columns<true, true> : backward_columns<false, true>;
+  const auto ragged = gated ? backward_columns<true, false> : backward_columns<false, false>;
+  return reinterpret_cast<const void*>(whole_octets ? whole : ragged);
+}
+
 const void* bias_sums_kernel() { return reinterpret_cast<const void*>(bias_sums); }
 const void* backward_rows_kernel() { return reinterpret_cast<const void*>(backward_rows); }
 

@@ -17,8 +17,11 @@ int shift_for(int octets, int most) { return std::bit_width(static_cast<unsigned
 
 }  // namespace
 
-EpilogueLauncher::EpilogueLauncher(const GpuDevice& device)
-    : plain_(device, epilogue_kernel(false), 0), gated_(device, epilogue_kernel(true), 0) {}
+EpilogueLauncher::EpilogueLauncher(const GpuDevice& device) {
+  for (const bool gated : {false, true}) {
+    for (const bool whole : {false, true}) kernels_.load(device, epilogue_kernel(gated, whole));
+  }
+}
 
 void EpilogueLauncher::operator()(const EpilogueCall& call) const {
   const Epilogue& e = call.epilogue;
@@ -26,25 +29,30 @@ void EpilogueLauncher::operator()(const EpilogueCall& call) const {
   const bool has_heads = (!e.y.vectorizable || !call.x.vectorizable) && e.y.column_stride == 1 && !e.mask.one_bit;
   const int octets = ceil_div(e.columns + (has_heads ? kOctet - 1 : 0), kOctet);
   const int shift = shift_for(octets, kEpilogueThreads);
-  const int threads_down = std::min(e.rows, ceil_div(e.rows, kOctet * kEpilogueRows) * kOctet);
+  const bool whole = call.has_whole_octets();
+  const int threads_down =
+      whole ? ceil_div(e.rows, kWholeRows) : std::min(e.rows, ceil_div(e.rows, kOctet * kRaggedRows) * kOctet);
   EpilogueParams params{call, shift, ceil_div(octets, 1 << shift), has_heads};
   for_each_range(call.batches, kMaxGridZ, [&](Range batches) {
     params.call.x = call.x.of_batch(batches.first);
     params.call.epilogue = e.of_batch(batches.first);
-    (e.gated ? gated_ : plain_)
-        .launch({.grid_x = params.blocks_along * ceil_div(threads_down, kEpilogueThreads >> shift),
-                 .grid_z = batches.count,
-                 .threads = kEpilogueThreads,
-                 .overlap = call.overlap,
-                 .stream = call.stream},
-                &params);
+    kernels_.launch(epilogue_kernel(e.gated, whole),
+                    {.grid_x = params.blocks_along * ceil_div(threads_down, kEpilogueThreads >> shift),
+                     .grid_z = batches.count,
+                     .threads = kEpilogueThreads,
+                     .overlap = call.overlap,
+                     .stream = call.stream},
+                    &params);
   });
 }
 
-BackwardLauncher::BackwardLauncher(const GpuDevice& device)
-    : columns_(device, backward_columns_kernel(), 0),
-      sums_(device, bias_sums_kernel(), 0),
-      rows_(device, backward_rows_kernel(), 0) {}
+BackwardLauncher::BackwardLauncher(const GpuDevice& device) {
+  for (const bool gated : {false, true}) {
+    for (const bool whole : {false, true}) kernels_.load(device, backward_columns_kernel(gated, whole));
+  }
+  kernels_.load(device, bias_sums_kernel());
+  kernels_.load(device, backward_rows_kernel());
+}
 
 uint64_t BackwardLauncher::workspace_size(int32_t summed_columns) {
   return summed_columns == 0 ? 0 : std::max(summed_columns, kShareFloats) * sizeof(float);
@@ -62,12 +70,13 @@ void BackwardLauncher::by_rows(const EpilogueBackwardCall& call) const {
   const int threads = std::min(round_up(ceil_div(call.epilogue.columns, kOctet), kWarp), kEpilogueThreads);
   for_each_range(call.groups(), kMaxGridZ, [&](Range groups) {
     const BackwardParams params{.call = call, .first_group = groups.first};
-    rows_.launch({.grid_x = call.epilogue.rows,
-                  .grid_z = groups.count,
-                  .threads = threads,
-                  .overlap = call.overlap,
-                  .stream = call.stream},
-                 &params);
+    kernels_.launch(backward_rows_kernel(),
+                    {.grid_x = call.epilogue.rows,
+                     .grid_z = groups.count,
+                     .threads = threads,
+                     .overlap = call.overlap,
+                     .stream = call.stream},
+                    &params);
   });
 }
 
@@ -88,11 +97,11 @@ void BackwardLauncher::by_columns(const EpilogueBackwardCall& call) const {
                   .threads = kEpilogueThreads,
                   .overlap = call.overlap,
                   .stream = call.stream};
-    columns_.launch(launch, &params);
+    kernels_.launch(backward_columns_kernel(call.epilogue.gated, call.has_whole_octets()), launch, &params);
     if (call.bias_gradient.data == nullptr) return;
     launch.grid_x = ceil_div(call.n() / call.epilogue.head_size, kEpilogueThreads / kWarp);
     launch.grid_y = 1;
-    sums_.launch(launch, &params);
+    kernels_.launch(bias_sums_kernel(), launch, &params);
   });
 }
 

@@ -3,7 +3,7 @@
 
 namespace tw::gpu {
 
-QuantizeRowsLauncher::QuantizeRowsLauncher(const GpuDevice& device) : kernel_(device, quantize_kernel(), 0) {}
+QuantizeRowsLauncher::QuantizeRowsLauncher(const GpuDevice& device) { kernels_.load(device, quantize_kernel()); }
 
 void QuantizeRowsLauncher::operator()(const QuantizeRowsCall& call) const {
   for_each_range(call.batches, kMaxGridZ, [&](Range batches) {
@@ -13,7 +13,8 @@ void QuantizeRowsLauncher::operator()(const QuantizeRowsCall& call) const {
                                 .given = call.x_scales.from(batches.first, 0),
                                 .quantized = call.y.of_batch(batches.first),
                                 .scales = call.y_scales.from(batches.first, 0)};
-    kernel_.launch(quantize_launch(call.rows, call.columns, batches.count, call.overlap, call.stream), &params);
+    kernels_.launch(quantize_kernel(),
+                    quantize_launch(call.rows, call.columns, batches.count, call.overlap, call.stream), &params);
   });
 }
 

@@ -14,9 +14,6 @@ constexpr double kClocksPerMicrosecond = 1800;
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
-constexpr double kDecodeClocks = 208;
-constexpr double kIssueClocksPerToken = 1.88;
-constexpr double kLoneGroupClocks = 300;  // Latency that other warpgroups would hide.
 constexpr double kDenseReadClocks = 130;  // For its weights to enter and leave shared memory.
 
 // What is fitted for each kind of weight.
@@ -43,6 +40,10 @@ struct Model {
   double neighbour_share;    // Of the loop's, for a second block on the SM.
   double padding_share = 0;  // Of a token's fetch, for one past the last.
   double reread_share = 0;   // Of the memory's, if several clusters read the same weights, and so from far-apart SMs.
+  // Clocks of one SM to issue a packed slab.
+  double decode_clocks = 0;
+  double token_clocks = 0;
+  double lone_group_clocks = 0;  // Latency that other warpgroups would hide.
 };
 
 constexpr Model kPacked{.memory_rate = 3.33e6,
@@ -61,7 +62,31 @@ constexpr Model kPacked{.memory_rate = 3.33e6,
                         .fill_share = 0.663,
                         .mma_power_share = 0.17,
                         .cache_power_share = 0.0529,
-                        .neighbour_share = 0.0374};
+                        .neighbour_share = 0.0374,
+                        .decode_clocks = 208,
+                        .token_clocks = 1.88,
+                        .lone_group_clocks = 300};
+
+constexpr Model kInt8{.memory_rate = 3.17e6,
+                      .cache_rate = 18.3e6,
+                      .fetch_rate = 131e3,
+                      .output_rate = 29.5e3,
+                      .cluster_rate = 48.4e3,
+                      .partials_rate = 35.6e3,
+                      .launch_time = 2.2,
+                      .fetch_latency = 1.21,
+                      .tile_time = 0.157,
+                      .reduce_time = 0.185,
+                      .cluster_time = 0.184,
+                      .part_time = 0.0119,
+                      .restart_time = 1.63,
+                      .fill_share = 0.781,
+                      .mma_power_share = 0.0866,
+                      .cache_power_share = 0.0306,
+                      .neighbour_share = 0,
+                      .decode_clocks = 213,
+                      .token_clocks = 0.852,
+                      .lone_group_clocks = 428};
 
 constexpr Model kDense{.memory_rate = 3.12e6,
                        .cache_rate = 14.6e6,
@@ -82,6 +107,11 @@ constexpr Model kDense{.memory_rate = 3.12e6,
                        .neighbour_share = 0.0027,
                        .padding_share = 2.37,
                        .reread_share = 0.37};
+
+const Model& model_of(const WgmmaTile& tile) {
+  if (tile.dense) return kDense;
+  return tile.int8 ? kInt8 : kPacked;
+}
 
 // How the tiles fall on the busiest SM.
 struct Load {
@@ -109,13 +139,13 @@ double decode_effort(const WgmmaProblem& problem) {
 
 double mma_clocks(const WgmmaTile& tile) { return kMmaClocksPerToken * tile.tokens * tile.panels() / 2; }
 
-double stage_time(const WgmmaTile& tile, const WgmmaProblem& problem, const Load& load) {
+double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem& problem, const Load& load) {
   if (tile.dense) {
     return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
   }
   const int groups = load.together * tile.groups;
-  const double issue = kDecodeClocks * decode_effort(problem) + kIssueClocksPerToken * tile.tokens * tile.panels() / 2 +
-                       kLoneGroupClocks / (groups * groups);
+  const double issue = model.decode_clocks * decode_effort(problem) + model.token_clocks * tile.tokens +
+                       model.lone_group_clocks / (groups * groups);
   return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
 }
 
@@ -132,7 +162,7 @@ double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedul
 double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const WgmmaProblem& problem,
                      const GpuLimits& limits) {
   const WgmmaTile& tile = choice.tile;
-  const Model& model = tile.dense ? kDense : kPacked;
+  const Model& model = model_of(tile);
   const Load load(choice, s, problem.batches, limits);
   const double tile_stages = ceil_div(s.slabs(0).count, s.k_groups());
   const double own_stages = load.tiles * tile_stages;
@@ -140,7 +170,7 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double x_bytes = static_cast<double>(s.x_stage_bytes) * problem.m / s.token_tiles / tile.tokens;
   const double padding_bytes = model.padding_share * (s.x_stage_bytes - x_bytes);
 
-  const double stage = stage_time(tile, problem, load);
+  const double stage = stage_time(model, tile, problem, load);
   const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double memory = static_cast<double>(problem.weight.bytes()) * problem.batches / model.memory_rate *
                         (s.token_tiles > 1 && s.cluster() > 1 ? 1 + model.reread_share : 1);

@@ -99,10 +99,14 @@ class Loader {
   // A stale cell could lead anywhere, so row blocks past the last get that one's.
   __device__ __forceinline__ void load_cells(int first_block, Range slabs, uint8_t* to, Mbarrier& full) const {
     const WgmmaSchedule& schedule = p_.schedule;
-#pragma unroll 1
-    for (int block = 0; block < schedule.row_blocks; ++block, to += schedule.cell_bytes << schedule.k_shift) {
-      const uint32_t* from = p_.correction.stream.cell(min_of(first_block + block, p_.row_blocks - 1), slabs.first);
-      BulkAtom::load(to, from, slabs.count * schedule.cell_bytes, full, weights_policy_);
+    const OrthoStream& stream = p_.correction.stream;
+    const uint32_t* from = stream.cell(min_of(first_block, p_.row_blocks - 1), slabs.first);
+    const int bytes = slabs.count * schedule.cell_bytes;
+#pragma unroll
+    for (int block = 0; block < kTile.groups; ++block) {
+      if (block < schedule.row_blocks) BulkAtom::load(to, from, bytes, full, weights_policy_);
+      from += first_block + block + 1 < p_.row_blocks ? stream.slabs * stream.cell_words : 0;
+      to += schedule.cell_bytes << schedule.k_shift;
     }
   }
 

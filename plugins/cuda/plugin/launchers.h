@@ -2,8 +2,6 @@
 // call whose `overlap` the architecture can honour. Both happen inside the device's context.
 #pragma once
 
-#include <map>
-
 #include "cuda/runtime/kernel.h"
 
 namespace tw::gpu {
@@ -14,7 +12,7 @@ class QuantizeRowsLauncher {
   void operator()(const QuantizeRowsCall& call) const;
 
  private:
-  Kernel kernel_;
+  KernelSet kernels_;
 };
 
 class EpilogueLauncher {
@@ -23,8 +21,7 @@ class EpilogueLauncher {
   void operator()(const EpilogueCall& call) const;
 
  private:
-  Kernel plain_;
-  Kernel gated_;
+  KernelSet kernels_;
 };
 
 class BackwardLauncher {
@@ -37,19 +34,16 @@ class BackwardLauncher {
   void by_rows(const EpilogueBackwardCall& call) const;
   void by_columns(const EpilogueBackwardCall& call) const;
 
-  Kernel columns_;
-  Kernel sums_;
-  Kernel rows_;
+  KernelSet kernels_;
 };
 
-// These two keep a kernel for each entry that a conversion can lead to.
 class CopyLauncher {
  public:
   explicit CopyLauncher(const GpuDevice& device);
   void operator()(const CopyCall& call) const;
 
  private:
-  std::map<const void*, Kernel> kernels_;
+  KernelSet kernels_;
 };
 
 class KvWriteLauncher {
@@ -58,7 +52,7 @@ class KvWriteLauncher {
   void operator()(const KvWriteCall& call) const;
 
  private:
-  std::map<const void*, Kernel> kernels_;
+  KernelSet kernels_;
 };
 
 }  // namespace tw::gpu

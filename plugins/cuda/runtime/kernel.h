@@ -1,6 +1,8 @@
 // A kernel that is loaded on one device, so that launching it can neither allocate nor synchronise.
 #pragma once
 
+#include <map>
+
 #include "cuda/runtime/device.h"
 
 namespace tw::gpu {
@@ -31,6 +33,18 @@ class Kernel {
  private:
   CUkernel kernel_ = nullptr;
   CUfunction function_ = nullptr;
+};
+
+// Kernels without dynamic shared memory, by their entries.
+class KernelSet {
+ public:
+  void load(const GpuDevice& device, const void* entry) { kernels_.try_emplace(entry, device, entry, 0); }
+  void launch(const void* entry, const Launch& launch, const void* parameter) const {
+    kernels_.at(entry).launch(launch, parameter);
+  }
+
+ private:
+  std::map<const void*, Kernel> kernels_;
 };
 
 }  // namespace tw::gpu
