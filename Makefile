@@ -1,8 +1,10 @@
 # Each target sets up and builds what it needs. CMAKE_FLAGS takes options such as -DTW_CUDA=OFF.
+# FRAMEWORKS names further packages for the Python tests, such as "torch jax".
 BUILD ?= build
+FRAMEWORKS ?=
 JOBS ?= $(shell nproc)
 
-.PHONY: all demo test bench configure local clean
+.PHONY: all demo test bench configure local venv clean
 
 all: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -10,7 +12,7 @@ all: configure
 demo: local
 	$(BUILD)/bin/demo $(BUILD)/lib/libtilewright.so
 
-test: all
+test: all venv
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 
 bench: local
@@ -20,8 +22,14 @@ local: configure
 	cmake --build $(BUILD) --parallel $(JOBS) --target local
 
 configure:
-	@cmake/prepare.sh $(BUILD)/packages
+	@for tool in cmake $(firstword $(CXX)); do command -v $$tool > /dev/null || \
+	  { echo "Tilewright needs $$tool. On Debian or Ubuntu: apt-get install cmake g++"; exit 1; }; done
 	cmake -S . -B $(BUILD) --log-level=NOTICE $(CMAKE_FLAGS)
+
+venv:
+	@{ test -x $(BUILD)/venv/bin/pip || python3 -m venv $(BUILD)/venv; } && \
+	  $(BUILD)/venv/bin/pip install --quiet -r tests/python/requirements.txt $(FRAMEWORKS) || \
+	  { echo "The Python tests will be skipped: they need Python 3.10 or newer, with venv."; test -z "$(FRAMEWORKS)"; }
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,8 @@
 # spdlog and doctest are used as headers alone: those that prepare.sh unpacked, the system's, or else a pinned download.
 include(FetchContent)
 
+execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/prepare.sh ${PROJECT_BINARY_DIR}/packages)
+
 function(tw_header_library name header repository tag include_subdir)
   find_path(TW_${name}_INCLUDE_DIR ${header} HINTS ${PROJECT_BINARY_DIR}/packages/usr/include)
   set(include_dir ${TW_${name}_INCLUDE_DIR})

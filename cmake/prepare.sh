@@ -1,14 +1,7 @@
 #!/bin/sh
-# prepare.sh DIR: checks for the build tools, and unpacks the distribution's spdlog and doctest into DIR if they are
-# not installed. It needs no root and changes nothing outside DIR. Where it cannot help, CMake downloads them.
+# prepare.sh DIR: unpacks the distribution's spdlog and doctest into DIR if they are not installed. It needs no root and
+# changes nothing outside DIR. Where it cannot help, CMake downloads them.
 set -eu
-
-for tool in cmake "${CXX:-c++}"; do
-  if ! command -v "${tool%% *}" > /dev/null; then
-    echo "Tilewright needs $tool. On Debian or Ubuntu: apt-get install cmake g++" >&2
-    exit 1
-  fi
-done
 
 packages=
 for entry in spdlog/logger.h:"libspdlog-dev libfmt-dev" doctest/doctest.h:doctest-dev; do

@@ -8,6 +8,7 @@ add_library(
   plugin_choice.cpp
   plugin_file.cpp
   tensor.cpp
+  trace.cpp
   version.cpp
   cache/cache_tensor.cpp
   cache/kv_copy.cpp
@@ -39,7 +40,14 @@ add_library(
   weight/packer.cpp
   weight/shard.cpp
   weight/weight.cpp)
-target_include_directories(tilewright PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE .)
+add_library(tilewright::tilewright ALIAS tilewright)
+target_include_directories(tilewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}> PRIVATE .)
+if(TW_HAS_CUDA)
+  # NVTX is only headers.
+  target_include_directories(tilewright SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_source_files_properties(trace.cpp PROPERTIES COMPILE_DEFINITIONS TW_HAS_CUDA)
+endif()
 target_link_libraries(tilewright PRIVATE tw_common tw_spdlog ${CMAKE_DL_LIBS})
 tw_seal(tilewright library.map)
 

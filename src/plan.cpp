@@ -3,7 +3,7 @@
 const tw_plan& tw::read_plan(const tw_plan* given, std::string_view operation) {
   const tw_plan& plan = read_handle(given, "plan");
   if (plan.operation != operation)
-    invalid("plan comes from tw_", plan.operation, "_plan; expected one from tw_", operation, "_plan");
+    invalid("plan comes from ", plan.operation, "_plan; expected one from ", operation, "_plan");
   return plan;
 }
 

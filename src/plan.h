@@ -7,6 +7,7 @@
 #include "context.h"
 #include "size_limits.h"
 #include "tensor.h"
+#include "trace.h"
 
 namespace tw {
 
@@ -37,7 +38,7 @@ struct tw_plan {
   static constexpr tw::Kind kKind = tw::Kind::kPlan;
   static constexpr const char* kName = "tw_plan";
   tw::Kind kind = kKind;
-  std::string_view operation;  // As in its functions' names.
+  std::string_view operation;  // A literal: what its functions' names start with.
   std::shared_ptr<const tw::Context> context;
   int32_t max_m = tw::kMaxM;
   int32_t max_batches = tw::kMaxM;
@@ -61,6 +62,7 @@ struct tw_plan {
   // Of the type that was attached.
   template <typename Call>
   void run(Call& call, const tw_launch& launch) const {
+    const tw::TraceRange range(operation.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
     if constexpr (requires { call.workspace; }) {
       call.workspace = static_cast<uint8_t*>(launch.workspace) +
                        (-reinterpret_cast<uintptr_t>(launch.workspace) & (tw::kWorkspaceAlignment - 1));

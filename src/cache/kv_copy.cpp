@@ -6,7 +6,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "kv_copy";
+constexpr std::string_view kOperation = "tw_kv_copy";
 
 struct Operands {
   Operands(const tw_kv_copy_tensors& t, tw_device device)

@@ -8,7 +8,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "kv_write";
+constexpr std::string_view kOperation = "tw_kv_write";
 
 struct Operands {
   Operands(const tw_kv_write_tensors& t, int64_t layout, tw_device device)

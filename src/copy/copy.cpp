@@ -6,7 +6,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "copy";
+constexpr std::string_view kOperation = "tw_copy";
 
 struct Operands {
   Operands(const tw_copy_tensors& tensors, tw_device device)

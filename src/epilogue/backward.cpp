@@ -5,7 +5,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "epilogue_backward";
+constexpr std::string_view kOperation = "tw_epilogue_backward";
 
 bool is_gated(const tw_epilogue_attrs& attrs) { return (attrs.flags & TW_EPILOGUE_GATED) != 0; }
 

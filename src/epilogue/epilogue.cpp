@@ -6,7 +6,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "epilogue";
+constexpr std::string_view kOperation = "tw_epilogue";
 
 struct Input {
   Input(const tw_epilogue_tensors* given, tw_device device)

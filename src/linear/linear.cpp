@@ -8,7 +8,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "linear";
+constexpr std::string_view kOperation = "tw_linear";
 
 // Batches that share their weight become one tall product, which reads it once.
 bool merge_batches(LinearCall& call) {

@@ -5,7 +5,7 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "quantize_rows";
+constexpr std::string_view kOperation = "tw_quantize_rows";
 
 struct Operands {
   Operands(const tw_quantize_rows_tensors& tensors, tw_device device)

@@ -1,0 +1,44 @@
+"""4-bit GPU kernels for NumPy, PyTorch, CuPy and JAX arrays.
+
+Host arrays run on the CPU plugin. CUDA arrays run on their GPU and their framework's current stream, without a copy.
+Results have the type of the first array. What the library refuses raises `Error`.
+"""
+
+from . import abi
+from ._context import Context, devices
+from ._copies import copy, kv_copy, kv_write
+from ._epilogue import epilogue, epilogue_backward
+from ._library import Error, include_dir, library_path, version
+from ._linear import linear, quantize_rows
+from ._plan import Plan
+from ._quantizer import Quantized, calibrate, quantize, quantize_arrays
+from ._source import Source
+from ._tensor import Tensor
+from ._weight import Ortho, Weight
+
+__version__ = version()
+
+__all__ = [
+    "Context",
+    "Error",
+    "Ortho",
+    "Plan",
+    "Quantized",
+    "Source",
+    "Tensor",
+    "Weight",
+    "abi",
+    "calibrate",
+    "copy",
+    "devices",
+    "epilogue",
+    "epilogue_backward",
+    "include_dir",
+    "kv_copy",
+    "kv_write",
+    "library_path",
+    "linear",
+    "quantize",
+    "quantize_arrays",
+    "quantize_rows",
+]

@@ -1,0 +1,34 @@
+"""Checks of plain arguments. ctypes itself would cut a wide integer short, and name nothing in its errors."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+def integer(value: Any, name: str, low: int = -(2**63), high: int = 2**63 - 1) -> int:
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} is {value!r}; expected an integer")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} is {value}; expected {low} to {high}")
+    return int(value)
+
+
+def real(value: Any, name: str) -> float:
+    if not isinstance(value, (float, int, numbers.Real)):
+        raise TypeError(f"{name} is {value!r}; expected a number")
+    return float(value)
+
+
+def choice(value: Any, name: str, options: Mapping[Any, _T]) -> _T:
+    try:
+        return options[value]
+    except (KeyError, TypeError):
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, options))}") from None
+
+
+def instance(value: Any, name: str, kind: type[_T]) -> _T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} is a {type(value).__name__}; expected a {kind.__name__}")
+    return value

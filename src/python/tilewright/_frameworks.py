@@ -1,0 +1,208 @@
+"""What differs between kinds of array: their memory, their stream, and how to make more. Nothing here imports one."""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from . import _dlpack
+from ._context import shared_context
+from ._tensor import DTYPES, MAX_DIMS, Tensor, dtype_name
+
+
+class Framework:
+    """As it stands, any producer of DLPack. Its stream is unknown, so work runs on another and is waited for."""
+
+    waits = True
+
+    def device(self, array: Any, name: str) -> str:
+        return _dlpack.device_of(array, name)
+
+    def stream(self, device: str) -> int:
+        return _private_stream(device)
+
+    def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
+        return _dlpack.read(array, name, stream)[0]
+
+    def prepare_write(self, array: Any, name: str, stream: int) -> None:
+        if not _dlpack.read(array, name, stream)[1]:
+            raise ValueError(f"{name} is read-only")
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"there is no way to make a {type(like).__name__} for the result; pass out")
+        namespace = like.__array_namespace__()
+        return namespace.empty(shape, dtype=getattr(namespace, dtype), device=like.device)
+
+    def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
+        """Its address on a GPU, and its owner. The framework's allocator knows which stream or graph still needs it."""
+        memory = _Allocation(size, device)
+        return memory.address, memory
+
+
+class _Allocation:
+    def __init__(self, size: int, device: str) -> None:
+        self.address = 0
+        self._context = shared_context(device)
+        self.address = self._context.allocate(size)
+
+    def __del__(self) -> None:
+        self._context.free(self.address)
+
+
+@functools.cache
+def _private_stream(device: str) -> int:
+    return shared_context(device).create_stream()
+
+
+class Jax(Framework):
+    def prepare_write(self, array: Any, name: str, stream: int) -> None:
+        raise ValueError(f"{name} is read-only, as all JAX arrays are")
+
+    def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
+        memory = self.read(self.empty(like, (size,), "uint8"), "workspace", device, stream)
+        return memory.address, memory
+
+
+def _dtype_of(array: Any, name: str) -> str:
+    try:
+        return _known_dtype(array.dtype)
+    except TypeError:
+        raise TypeError(f"{name} has type {array.dtype}; expected one of {', '.join(DTYPES)}") from None
+
+
+_known_dtype = functools.lru_cache(64)(dtype_name)
+
+
+class NumPy(Framework):
+    waits = False
+
+    def device(self, array: Any, name: str) -> str:
+        return "cpu"
+
+    def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
+        dtype = _dtype_of(array, name)
+        size = array.itemsize
+        strides = [stride // size for stride in array.strides]
+        if any(stride % size for stride in array.strides) or len(strides) > MAX_DIMS:
+            raise ValueError(f"{name} has the strides {array.strides}; expected up to {MAX_DIMS}, of whole elements")
+        return Tensor(self._address(array), array.shape, dtype, device, strides, array)
+
+    def prepare_write(self, array: Any, name: str, stream: int) -> None:
+        if not array.flags.writeable:
+            raise ValueError(f"{name} is read-only")
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        return np.empty(shape, numpy_dtype(dtype))
+
+    def _address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+
+def numpy_dtype(name: str) -> Any:
+    if not name.startswith(("bfloat", "float8")):
+        return np.dtype(name)
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError(f"NumPy has no {name} without the package ml_dtypes") from None
+    return np.dtype(getattr(ml_dtypes, name))
+
+
+class CuPy(NumPy):
+    def __init__(self) -> None:
+        self._cupy = sys.modules["cupy"]
+
+    def device(self, array: Any, name: str) -> str:
+        return f"cuda:{array.data.device_id}"
+
+    def stream(self, device: str) -> int:
+        return int(self._cupy.cuda.get_current_stream(int(device[5:])).ptr)
+
+    def prepare_write(self, array: Any, name: str, stream: int) -> None:
+        pass
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        with like.device:
+            return self._cupy.empty(shape, numpy_dtype(dtype))
+
+    def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
+        cuda = self._cupy.cuda
+        with like.device:
+            # CuPy's pool would hand a graph's memory out again. What this allocates, the graph owns.
+            capturing = stream != 0 and cuda.runtime.streamIsCapturing(stream)
+            memory = cuda.malloc_async(size) if capturing else cuda.alloc(size)
+        return memory.ptr, memory
+
+    def _address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+
+class Torch(Framework):
+    """Its DLPack export takes longer than all the rest of a call, so the same fields are read directly."""
+
+    waits = False
+
+    def __init__(self) -> None:
+        self._torch = torch = sys.modules["torch"]
+        self._dtypes = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
+        self._stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or self._public_stream
+
+    def _public_stream(self, number: int) -> int:
+        return int(self._torch.cuda.current_stream(number).cuda_stream)
+
+    def device(self, array: Any, name: str) -> str:
+        if array.is_cuda:
+            return f"cuda:{array.get_device()}"
+        if array.is_cpu:
+            return "cpu"
+        raise ValueError(f"{name} is on the device {array.device}; expected the CPU or a CUDA GPU")
+
+    def stream(self, device: str) -> int:
+        return self._stream(int(device[5:]))
+
+    def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
+        dtype = _dtype_of(array, name)
+        if array.is_neg():
+            raise ValueError(f"{name} is a negated view; call resolve_neg()")
+        try:
+            return Tensor(array.data_ptr(), array.shape, dtype, device, array.stride(), array)
+        except (RuntimeError, ValueError) as problem:
+            raise TypeError(f"{name} is no plain strided tensor: {problem}") from problem
+
+    def prepare_write(self, array: Any, name: str, stream: int) -> None:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise ValueError(f"{name} requires a gradient, so autograd would have to know of its change")
+        if not array.is_inference():
+            self._torch.autograd.graph.increment_version(array)
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        return like.new_empty(shape, dtype=self._dtypes[dtype])
+
+    def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
+        memory = like.new_empty(size, dtype=self._torch.uint8)
+        return memory.data_ptr(), memory
+
+
+_BY_TYPE: dict[type, Framework] = {}
+_KINDS: dict[tuple[str, str], type[Framework]] = {
+    ("numpy", "ndarray"): NumPy,
+    ("torch", "Tensor"): Torch,
+    ("cupy", "ndarray"): CuPy,
+    ("jax", "Array"): Jax,
+}
+_INSTANCES: dict[type[Framework], Framework] = {}
+
+
+def framework_of(array: Any, name: str) -> Framework:
+    return _BY_TYPE.get(type(array)) or _BY_TYPE.setdefault(type(array), _find(array, name))
+
+
+def _find(array: Any, name: str) -> Framework:
+    for (module, attribute), kind in _KINDS.items():
+        if isinstance(array, getattr(sys.modules.get(module), attribute, ())):
+            return _INSTANCES.setdefault(kind, kind())
+    if not hasattr(array, "__dlpack__"):
+        raise TypeError(f"{name} is a {type(array).__name__}; expected a NumPy array, or one that speaks DLPack")
+    return Framework()

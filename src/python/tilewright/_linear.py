@@ -1,0 +1,137 @@
+"""The linear layer, and its activations' way to INT8."""
+
+import ctypes
+from typing import Any
+
+from . import abi
+from ._arguments import choice
+from ._call import Array, Call, as_rows, bound
+from ._stages import Stages, output, rng
+from ._weight import Weight, compute_mode
+
+_FAMILIES = {
+    None: abi.FAMILY_DEFAULT,
+    "tuned": abi.FAMILY_TUNED,
+    "wmma": abi.FAMILY_WMMA,
+    "standard": abi.FAMILY_STANDARD,
+}
+
+
+def linear(
+    x: Array,
+    w: Weight | Array,
+    bias: Array = None,
+    activation: str | None = None,
+    residual: Array = None,
+    compute: str | None = None,
+    ortho_alpha: float | Array = 1.0,
+    batch_invariant: bool = False,
+    out: Array = None,
+    *,
+    dtype: Any = None,
+    x_scales: float | Array = None,
+    smoothing: Array = None,
+    gated: bool | None = None,
+    alpha: float | Array = 1.0,
+    beta: float | Array = 0.0,
+    dropout: float = 0.0,
+    seed: int | Array = None,
+    offset: int = 0,
+    return_mask: bool = False,
+    slope: float | None = None,
+    bias_per: str = "column",
+    head_size: int | None = None,
+    bit_mask: bool = False,
+    family: str | None = None,
+    overlap: bool = False,
+) -> Array:
+    """epilogue(x @ w.T), in one kernel. `epilogue` describes its own arguments.
+
+    Args:
+        x: [..., K], float16, bfloat16 or float32; or int8, with `x_scales`.
+        w: A Weight, or a dense array [N, K]. For an x of [B, M, K] it may be [B, N, K].
+        compute: "a16" multiplies in the 16-bit type of x, or in float16. "a16_f16" and "a16_bf16" name the type, "f32"
+            rounds nothing, and "a8" multiplies in INT8. By default the type of x decides.
+        ortho_alpha: Scales the weight's Ortho stream, if it has one: a number, or one float32 element.
+        batch_invariant: Makes a row's bits independent of the other rows and of their number.
+        dtype: Of y. By default that of x, or float16 for int8.
+        x_scales: For "a8": one scale, or one for each row. A float x finds its own by default.
+        smoothing: [K], by which x is divided first.
+        gated: By default the Weight's own setting.
+        family: "tuned", "wmma" or "standard". By default the fastest.
+        overlap: As in `epilogue`, and a promise that the preceding kernel does not write w.
+    """
+    call = Call(x, "x")
+    given = call.first
+    operands: dict[str, Any] = {"x": given}
+    if isinstance(w, Weight):
+        operands["weight"] = w._open("w")
+        ortho = w.ortho
+        if ortho is not None:
+            operands["ortho"] = ortho._open("w.ortho")
+            operands["ortho_alpha"] = call.scalar(ortho_alpha, "ortho_alpha", 1)
+        kind, weight_shape, gated = w._kind, w.shape, w.gated if gated is None else gated
+    else:
+        operands["dense_weight"] = dense = call.read(w, "w")
+        if len(dense.shape) < 2:
+            raise ValueError(f"w has shape {dense.shape}; expected [N, K] or [B, N, K]")
+        kind, weight_shape = (dense.shape, dense.dtype), (dense.shape[-2], dense.shape[-1])
+
+    stages = Stages(activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask)
+    shape = (*given.shape[:-1], weight_shape[0] // (2 if gated else 1))
+    y, view = output(call, shape, "float16" if given.dtype == "int8" else given.dtype, dtype, out, beta)
+    operands["y"] = view
+    for name, array in (("bias", bias), ("residual", residual), ("smoothing", smoothing)):
+        if array is not None:
+            operands[name] = call.read(array, name)
+    for name, value, default in (("alpha", alpha, 1.0), ("beta", beta, 0.0), ("x_scales", x_scales, None)):
+        if value is not None and (type(value) is not float or value != default):
+            operands[name] = call.scalar(value, name, default)
+    if dropout:
+        operands["rng"] = rng(call, seed, offset)
+    if return_mask:
+        mask, operands["mask"] = stages.mask(call, shape)
+    as_rows(operands, "x", ("x", "y", "residual", "mask"), ("x_scales", "bias") if bias_per == "row" else ("x_scales",))
+
+    rows = operands["x"].shape
+    max_m, max_batches = bound(rows[-2]), bound(rows[0]) if len(rows) == 3 else 1
+
+    def attrs() -> abi.LinearAttrs:
+        kept.append(stages.attrs())
+        return abi.LinearAttrs(
+            flags=abi.LINEAR_BATCH_INVARIANT if batch_invariant else 0,
+            max_m=max_m,
+            max_batches=max_batches,
+            compute=compute_mode(compute, given.dtype),
+            family=choice(family, "family", _FAMILIES),
+            epilogue=ctypes.addressof(kept[0]),
+        )
+
+    kept: list[abi.EpilogueAttrs] = []
+    key = (kind, stages, max_m, max_batches, given.dtype, view.dtype, compute, family, batch_invariant)
+    call.run("linear", key, attrs, operands, overlap)
+    return (y, mask) if return_mask else y
+
+
+def quantize_rows(
+    x: Array, *, scales: float | Array = None, smoothing: Array = None, overlap: bool = False
+) -> tuple[Array, Array]:
+    """x as int8, and each row's float32 scale: the `x` and `x_scales` of one or several layers.
+
+    `scales` are static ones, in place of each row's own. x is divided by `smoothing` first.
+    """
+    call = Call(x, "x")
+    y, view = call.result(call.first.shape, "int8")
+    y_scales, scales_view = call.result(view.shape[:-1], "float32")
+    operands: dict[str, Any] = {
+        "x": call.first,
+        "x_scales": call.scalar(scales, "scales"),
+        "smoothing": call.optional(smoothing, "smoothing"),
+        "y": view,
+        "y_scales": scales_view,
+    }
+    as_rows(operands, "x", ("x", "y"), ("x_scales", "y_scales"))
+    rows = operands["x"].shape
+    bounds = {"max_m": bound(rows[-2]), "max_batches": bound(rows[0]) if len(rows) == 3 else 1}
+    call.run("quantize_rows", tuple(bounds.values()), lambda: abi.QuantizeRowsAttrs(**bounds), operands, overlap)
+    return y, y_scales

@@ -1,0 +1,75 @@
+"""The epilogue's options, which `linear` and `epilogue` share."""
+
+import ctypes
+import secrets
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from . import abi
+from ._arguments import choice, integer, real
+from ._call import Array, Call
+from ._tensor import Tensor, dtype_name
+
+_ACTIVATIONS = {
+    None: abi.ACTIVATION_NONE,
+    "none": abi.ACTIVATION_NONE,
+    "relu": abi.ACTIVATION_RELU,
+    "leaky_relu": abi.ACTIVATION_LEAKY_RELU,
+    "gelu": abi.ACTIVATION_GELU,
+    "gelu_tanh": abi.ACTIVATION_GELU_TANH,
+    "silu": abi.ACTIVATION_SILU,
+}
+_BIAS_KINDS = {"column": abi.BIAS_PER_COLUMN, "row": abi.BIAS_PER_ROW, "head": abi.BIAS_PER_HEAD}
+
+
+class Stages(NamedTuple):
+    """As the caller gave them. They are part of a plan's key, and are checked when it is made."""
+
+    activation: str | None
+    slope: float | None
+    gated: bool
+    bias_per: str
+    head_size: int | None
+    dropout: float
+    bit_mask: bool
+
+    def attrs(self) -> abi.EpilogueAttrs:
+        if self.slope is not None and real(self.slope, "slope") == 0:
+            raise ValueError("slope is 0, which is the activation 'relu'")
+        return abi.EpilogueAttrs(
+            flags=(abi.EPILOGUE_GATED if self.gated else 0) | (abi.EPILOGUE_BIT_MASK if self.bit_mask else 0),
+            activation=choice(self.activation, "activation", _ACTIVATIONS),
+            leaky_slope=self.slope or 0,
+            bias_kind=choice(self.bias_per, "bias_per", _BIAS_KINDS),
+            head_size=0 if self.head_size is None else integer(self.head_size, "head_size"),
+            dropout=real(self.dropout, "dropout"),
+        )
+
+    def mask(self, call: Call, shape: tuple[int, ...]) -> tuple[Array, Tensor]:
+        if self.bit_mask:
+            return call.result((*shape[:-1], (shape[-1] + 7) // 8), "uint8")
+        return call.result(shape, "bool")
+
+
+def rng(call: Call, seed: Any, offset: int) -> Tensor:
+    """From an integer, from an array that holds seed and offset, or from None for a random seed."""
+    if seed is not None and not isinstance(seed, Integral):
+        if offset != 0:
+            raise ValueError(f"offset is {offset}, but seed is an array, which holds the offset too")
+        return call.read(seed, "seed")
+    seed = secrets.randbits(64) if seed is None else integer(seed, "seed", high=2**64 - 1)
+    words = (ctypes.c_uint64 * 2)(seed, integer(offset, "offset", high=2**64 - 1))
+    return Tensor(ctypes.addressof(words), (2,), "uint64", owner=words)
+
+
+def output(
+    call: Call, shape: tuple[int, ...], default: str, dtype: Any, out: Array, beta: Any = 0
+) -> tuple[Array, Tensor]:
+    if out is None and not (isinstance(beta, (float, int)) and beta == 0):
+        raise ValueError("beta is set, but there is no out for it to scale")
+    if dtype is None:
+        return call.result(shape, default, out)
+    array, tensor = call.result(shape, dtype_name(dtype), out)
+    if tensor.dtype != dtype_name(dtype):
+        raise TypeError(f"out has type {tensor.dtype}, but dtype is {dtype_name(dtype)}")
+    return array, tensor

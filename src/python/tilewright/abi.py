@@ -1,0 +1,276 @@
+"""The structs and constants of tilewright.h, which documents them. `tw_linear_attrs` is `LinearAttrs`, and so on.
+
+A struct sets its own `struct_size`. Pointer fields take addresses, and keep nothing alive.
+"""
+
+from ctypes import (
+    CFUNCTYPE,
+    Structure,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    sizeof,
+)
+from typing import Any
+
+OK, ERROR_INVALID, ERROR_UNSUPPORTED, ERROR_OUT_OF_MEMORY = range(4)
+ERROR_DEVICE, ERROR_NO_DEVICE, ERROR_NO_PLUGIN, ERROR_INTERNAL = range(4, 8)
+DEVICE_CPU, DEVICE_CUDA = 1, 2
+TYPE_INT, TYPE_UINT, TYPE_FLOAT, TYPE_BFLOAT, TYPE_BOOL, TYPE_FLOAT8_E4M3, TYPE_FLOAT8_E5M2 = 0, 1, 2, 4, 6, 10, 12
+FEATURE_TENSOR_CORES, FEATURE_BF16_TENSOR_CORES = 1, 2
+LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_OFF = range(1, 5)
+FORMAT_CODES, FORMAT_GPTQ_V1, FORMAT_GPTQ_V2, FORMAT_AWQ = range(1, 5)
+FORMAT_COMPRESSED_TENSORS, FORMAT_ONNX, FORMAT_GGUF_Q4_0, FORMAT_GGUF_Q4_1 = range(5, 9)
+GPTQ_WRITER_UNKNOWN, GPTQ_WRITER_GPTQMODEL, GPTQ_WRITER_AUTOGPTQ = range(3)
+SOURCE_TRUST_ZEROS = 1
+WEIGHT_GATED, WEIGHT_MEASURE_A8 = 1, 2
+COMPUTE_DEFAULT, COMPUTE_A16_F16, COMPUTE_A16_BF16, COMPUTE_F32, COMPUTE_A8 = range(5)
+FAMILY_DEFAULT, FAMILY_TUNED, FAMILY_STANDARD, FAMILY_WMMA = range(4)
+LAUNCH_OVERLAP = 1
+ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_LEAKY_RELU = range(3)
+ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SILU = range(3, 6)
+BIAS_PER_COLUMN, BIAS_PER_ROW, BIAS_PER_HEAD = range(3)
+EPILOGUE_GATED, EPILOGUE_BIT_MASK = 1, 2
+LINEAR_BATCH_INVARIANT = 1
+KV_NHD, KV_HND, KV_SPLIT = range(3)
+SELECT_RESIDUALS, SELECT_OUTLIERS = range(2)
+QUANTIZE_NO_CLIPPING = 1
+
+LogCallback = CFUNCTYPE(None, c_void_p, c_int32, c_char_p)
+
+
+def _of(kind: Any, names: str) -> list[tuple[str, Any]]:
+    return [(name, kind) for name in names.split()]
+
+
+class Error(Structure):
+    _fields_ = _of(c_char * 2048, "message")
+
+
+class Device(Structure):
+    _fields_ = _of(c_int32, "type id")
+
+
+class Dtype(Structure):
+    _fields_ = _of(c_uint8, "code bits") + _of(c_uint16, "lanes")
+
+
+class Tensor(Structure):
+    _fields_ = (
+        _of(c_void_p, "data")
+        + _of(Device, "device")
+        + _of(c_int32, "ndim")
+        + _of(Dtype, "dtype")
+        + _of(c_void_p, "shape strides")
+        + _of(c_uint64, "byte_offset")
+    )
+
+
+class Sized(Structure):
+    """A struct that may grow. Its fields are given by name."""
+
+    __slots__ = ()  # Here and below, so that a misspelt field is an error.
+
+    def __init__(self, **fields: Any) -> None:
+        Structure.__init__(self, sizeof(self), **fields)
+
+
+_SIZE = _of(c_uint32, "struct_size")
+_HEAD = _of(c_uint32, "struct_size flags")
+_MEMORY = _of(c_void_p, "memory") + _of(c_uint64, "memory_size") + _of(c_void_p, "stream")
+_BOUNDS = _of(c_int64, "max_m max_batches")
+
+
+class DeviceInfo(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _SIZE
+        + _of(c_int32, "compute_capability processors driver_version")
+        + _of(c_uint64, "memory_size")
+        + _of(c_char * 128, "name")
+        + _of(c_uint64, "features")
+    )
+
+
+class ContextAttrs(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(Device, "device")
+        + _of(c_char_p, "plugin_dir plugin")
+        + _of(c_int32, "threads log_level")
+        + _of(LogCallback, "log_callback")
+        + _of(c_void_p, "log_user_data")
+    )
+
+
+class ContextInfo(Sized):
+    __slots__ = ()
+    _fields_ = _SIZE + _of(c_int32, "threads") + _of(Device, "device") + _of(c_char * 32, "plugin")
+
+
+class WeightSource(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_int32, "format gptq_writer")
+        + _of(c_int64, "n k group_size")
+        + _of(c_void_p, "codes scales zeros offsets group_index")
+        + _of(c_int64, "n_begin n_count k_begin k_count")
+    )
+
+
+class WeightAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "sources") + _of(c_int64, "source_count") + _MEMORY
+
+
+class WeightInfo(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD + _of(Device, "device") + _of(c_int64, "n k") + _of(c_uint64, "memory_size") + _of(c_double, "a8_error")
+    )
+
+
+class DequantizeAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _SIZE + _of(c_int32, "compute") + _of(c_void_p, "ortho ortho_alpha")
+
+
+class OrthoAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "row_starts columns values") + _MEMORY
+
+
+class OrthoInfo(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "entries") + _of(c_uint64, "memory_size")
+
+
+class PlanInfo(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _BOUNDS + _of(c_uint64, "workspace_size")
+
+
+class KernelInfo(Sized):
+    __slots__ = ()
+    _fields_ = _SIZE + _of(c_int32, "family") + _of(c_int64, "candidates") + _of(c_char * 96, "name")
+
+
+class Launch(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "stream workspace") + _of(c_uint64, "workspace_size")
+
+
+class EpilogueAttrs(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_int32, "activation")
+        + _of(c_float, "leaky_slope")
+        + _of(c_int32, "bias_kind")
+        + _of(c_float, "dropout")
+        + _of(c_int64, "head_size")
+    )
+
+
+class EpilogueTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x y bias residual alpha beta rng mask")
+
+
+class EpilogueBackwardTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "y_gradient x bias alpha rng mask x_gradient bias_gradient")
+
+
+class LinearAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _BOUNDS + _of(c_int32, "compute family") + _of(c_void_p, "epilogue") + _of(c_char_p, "kernel")
+
+
+class LinearTensors(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_void_p, "x weight dense_weight y bias residual alpha beta rng mask")
+        + _of(c_void_p, "ortho ortho_alpha x_scales smoothing")
+    )
+
+
+class QuantizeRowsAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _BOUNDS
+
+
+class QuantizeRowsTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x x_scales smoothing y y_scales")
+
+
+class CopyAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD
+
+
+class CopyTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x y")
+
+
+class KvWriteAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "layout")
+
+
+class KvWriteTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "key value key_cache value_cache slots key_scale value_scale skipped")
+
+
+class KvCopyAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD
+
+
+class KvCopyTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "key_cache value_cache pairs skipped")
+
+
+class StatisticsArgs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "matrix statistics stream")
+
+
+class CalibrateArgs(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_void_p, "x_statistics weight_statistics")
+        + _of(c_double, "strength")
+        + _of(c_void_p, "smoothing x_scale")
+    )
+
+
+class QuantizeWeightArgs(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_void_p, "matrix")
+        + _of(c_int64, "group_size selection")
+        + _of(c_void_p, "x_statistics smoothing codes scales zeros row_starts columns values stream")
+    )
+
+
+class QuantizeWeightInfo(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_double, "error base_error")

@@ -1,0 +1,55 @@
+"""A 4-bit layer's checkpoint tensors, in the form that a state_dict stores. The packed weight itself is private."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.dlpack import from_dlpack
+
+from .._call import Array, Call
+from .._copies import copy
+from .._source import ARRAYS, Source
+from .._weight import Csr, Weight
+
+VERSION = 1
+
+
+def host_tensor(array: Array, name: str) -> torch.Tensor | None:
+    """A copy in host memory, from any framework and of any type."""
+    if array is None:
+        return None
+    view = Call(array, name).first
+    if view.device != "cpu" or isinstance(array, torch.Tensor):
+        return (array if isinstance(array, torch.Tensor) else from_dlpack(array)).detach().to("cpu", copy=True)
+    tensor = torch.empty(view.shape, dtype=getattr(torch, view.dtype), device="cpu")
+    copy(array, tensor)
+    return tensor
+
+
+def make_state(sources: Sequence[Source], ortho: Csr | None, gated: bool, smoothing: Array) -> dict[str, Any]:
+    def stored(source: Source) -> dict[str, Any]:
+        fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
+        return fields | {name: host_tensor(fields[name], name) for name in ARRAYS}
+
+    return {
+        "version": VERSION,
+        "sources": [stored(source) for source in sources],
+        "ortho": None if ortho is None else [host_tensor(array, "ortho") for array in ortho],
+        "gated": gated,
+        "smoothing": host_tensor(smoothing, "smoothing"),
+    }
+
+
+def checked_state(state: Any) -> dict[str, Any]:
+    """In host memory again, wherever torch.load has put it."""
+    version = state.get("version") if isinstance(state, dict) else None
+    if version != VERSION:
+        raise ValueError(f"the state of a Tilewright layer has version {version!r}, but this release reads {VERSION}")
+    return make_state(
+        [Source(**fields) for fields in state["sources"]], state["ortho"], state["gated"], state["smoothing"]
+    )
+
+
+def pack(state: dict[str, Any], device: torch.device) -> Weight:
+    return Weight([Source(**fields) for fields in state["sources"]], device, gated=state["gated"], ortho=state["ortho"])

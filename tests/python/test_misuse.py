@@ -1,0 +1,147 @@
+"""Wrong arguments raise, and nothing takes the interpreter down."""
+
+import copy
+import pickle
+import subprocess
+import sys
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from reference import Layer
+
+
+def test_wrong_arguments_are_named(rng):
+    layer = Layer(rng)
+    w, x = layer.weight(), np.ones((4, 256), np.float16)
+    out = np.full((4, 72), 7, np.float16)
+    frozen = np.broadcast_to(out, out.shape)
+    closed = layer.weight()
+    closed.close()
+    cache = np.zeros((1, 4, 1, 8), np.float16)
+    for kind, words, action in [
+        (tw.Error, "x has type float64", lambda: tw.linear(x.astype("f8"), w, out=out)),
+        (TypeError, "x has type complex64", lambda: tw.linear(x.astype("c8"), w)),
+        (TypeError, "x has type >f2", lambda: tw.linear(x.astype(">f2"), w)),
+        (TypeError, "x is a list", lambda: tw.linear([1.0], w)),
+        (ValueError, "x has no dimensions", lambda: tw.linear(np.ones((), "f2"), w)),
+        (tw.Error, r"x has shape \[4, 255\]", lambda: tw.linear(x[:, 1:], w, out=out)),
+        (ValueError, "x has strides", lambda: tw.linear(np.ones((2, 3, 4, 256), "f2").swapaxes(0, 1), w)),
+        (ValueError, "x has the strides", lambda: tw.linear(np.zeros((4, 256), "f2,u1")["f0"], w)),
+        (TypeError, "w is a NoneType", lambda: tw.linear(x, None)),
+        (ValueError, "w has shape", lambda: tw.linear(x, x[0])),
+        (ValueError, "w is a Weight that has been closed", lambda: tw.linear(x, closed)),
+        (ValueError, "closed", closed.dequantize),
+        (tw.Error, "bias has shape", lambda: tw.linear(x, w, x[0], out=out)),
+        (ValueError, "residual has shape", lambda: tw.linear(x.reshape(2, 2, 1, 256), w, residual=out[None, :, None])),
+        (ValueError, "out is read-only", lambda: tw.linear(x, w, out=frozen)),
+        (ValueError, "out has shape", lambda: tw.linear(x, w, out=out.T)),
+        (TypeError, "out has type float16", lambda: tw.linear(x, w, out=out, dtype=np.float32)),
+        (ValueError, "no out", lambda: tw.linear(x, w, beta=1)),
+        (ValueError, "activation is 'tanh'", lambda: tw.linear(x, w, activation="tanh", out=out)),
+        (ValueError, r"activation is \[", lambda: tw.linear(x, w, activation=["relu"])),
+        (ValueError, "compute is 'a4'", lambda: tw.linear(x, w, compute="a4")),
+        (TypeError, "alpha is a str", lambda: tw.linear(x, w, alpha="2")),
+        (tw.Error, "dropout is nan", lambda: tw.epilogue(out, dropout=float("nan"), out=out)),
+        (ValueError, "seed is", lambda: tw.epilogue(x, dropout=0.5, seed=2**64)),
+        (ValueError, "head_size is", lambda: tw.epilogue(x, bias_per="head", head_size=2**64 + 2)),
+        (ValueError, "layout is 'hdn'", lambda: tw.kv_write(cache[0], cache[0], cache, cache, np.arange(4), "hdn")),
+        (ValueError, "key_cache is read-only", lambda: tw.kv_copy(frozen, None, np.zeros((1, 2), int))),
+        (tw.Error, "scales has shape", lambda: tw.Weight.from_codes(layer.codes, layer.scales[1:])),
+        (ValueError, "version is 3", lambda: tw.Weight.from_gptq(layer.codes, None, None, version=3)),
+        (ValueError, "device is 'gpu'", lambda: layer.weight("gpu")),
+        (tw.Error, "cuda:99", lambda: layer.weight("cuda:99")),
+        (TypeError, "ortho is a ndarray", lambda: layer.weight(ortho=x)),
+        (ValueError, "ortho_density is 2", lambda: tw.quantize(x, ortho_density=2)),
+        (ValueError, "group_size is 0", lambda: tw.quantize(x, 0)),
+        (TypeError, "cannot be pickled", lambda: pickle.dumps(w)),
+        (TypeError, "cannot be pickled", lambda: copy.deepcopy(w)),
+    ]:
+        with pytest.raises(kind, match=words):
+            action()
+    assert (out == 7).all()
+
+
+def test_an_error_keeps_its_status():
+    with pytest.raises(tw.Error) as caught:
+        tw.epilogue(np.broadcast_to(np.float16(0), (0, 2**31)))
+    assert pickle.loads(pickle.dumps(caught.value)).status == tw.abi.ERROR_UNSUPPORTED
+
+
+def test_jax_arrays_are_never_written():
+    jax = pytest.importorskip("jax")
+    x = jax.device_put(np.ones((2, 8), "f4"), jax.devices("cpu")[0])
+    with pytest.raises(ValueError, match="out is read-only"):
+        tw.epilogue(x, out=x)
+    with pytest.raises(TypeError, match="x"):
+        jax.jit(tw.epilogue)(x)
+
+
+def test_tensors_without_plain_memory_are_refused():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(2, 8)
+    for words, tensor in [
+        ("x is on the device meta", x.to("meta")),
+        ("x is no plain", x.to_sparse()),
+        ("negated", x._neg_view()),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            tw.epilogue(tensor)
+    with pytest.raises(ValueError, match="out requires a gradient"):
+        tw.epilogue(x, out=torch.ones(2, 8, requires_grad=True))
+
+
+@pytest.mark.gpu
+def test_a_wrong_device_is_named(rng):
+    torch = pytest.importorskip("torch")
+    layer, x = Layer(rng), torch.ones(2, 256, dtype=torch.half)
+    with pytest.raises(tw.Error, match="weight is on the device cpu"):
+        tw.linear(x.cuda(), layer.weight())
+    with pytest.raises(tw.Error, match=r"bias\.device is cpu"):
+        tw.epilogue(x.cuda(), x[0])
+    with pytest.raises(ValueError, match="bias is on cuda:0; expected cpu"):
+        tw.epilogue(x, x[0].cuda())
+
+
+def test_a_weight_may_be_closed_while_another_thread_uses_it(rng):
+    layer, x = Layer(rng, 2048, 2048), np.ones((64, 2048), np.float32)
+    weight, started, results = layer.weight(), threading.Event(), []
+
+    def work():
+        with pytest.raises(ValueError, match="closed"):
+            while True:
+                results.append(tw.linear(x, weight))
+                started.set()
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    assert started.wait(60)
+    weight.close()
+    thread.join()
+    assert np.array_equal(results[0], results[-1])
+
+
+def test_the_interpreter_ends_cleanly(device):
+    program = f"""
+        import os, threading, time, numpy as np, tilewright as tw
+        matrix = np.ones((256, 512), "f2")
+        weight, cycle = tw.quantize(matrix, device={device!r}), [tw.quantize(matrix, ortho_density=0.01)]
+        cycle.append(cycle)
+        def work():
+            while True:
+                tw.linear(matrix, tw.quantize(matrix))
+        tw.linear(matrix, cycle[0])
+        if {device == "cpu"}:
+            child = os.fork()
+            if child == 0:
+                raise SystemExit(0 if tw.linear(matrix, weight).shape == (256, 256) else 1)
+            assert os.waitpid(child, 0)[1] == 0
+        threading.Thread(target=work, daemon=True).start()
+        time.sleep(0.2)
+    """
+    command = [sys.executable, "-W", "ignore", "-c", textwrap.dedent(program)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (result.returncode, result.stderr) == (0, "")
