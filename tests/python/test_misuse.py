@@ -18,7 +18,9 @@ def test_wrong_arguments_are_named(rng):
     layer = Layer(rng)
     w, x = layer.weight(), np.ones((4, 256), np.float16)
     out = np.full((4, 72), 7, np.float16)
-    frozen = np.broadcast_to(out, out.shape)
+    frozen = out[:]
+    frozen.flags.writeable = False
+    tw.linear(x, w, out=out.copy())  # Some of the calls below are then taken for repeats of this.
     closed = layer.weight()
     closed.close()
     cache = np.zeros((1, 4, 1, 8), np.float16)

@@ -1,5 +1,7 @@
 """The operations on every framework's arrays."""
 
+import weakref
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -42,6 +44,20 @@ def test_linear_options(xp, rng):
     y, mask = tw.linear(x, weight, ortho_alpha=0.0, dropout=0.5, seed=3, return_mask=True)
     assert error(xp.values(y), 2 * products * xp.values(mask)) < 1e-3
     assert tw.linear(x[:0], weight).shape == (0, 72)
+
+
+def test_repeated_calls_follow_their_arguments_and_keep_nothing(mutable, rng):
+    for index, options in enumerate([{}, {"alpha": 3}, {"ortho_alpha": 0.5}, {"activation": "relu"}] * 3):
+        layer, (csr, dense) = Layer(rng), sparse(rng, (72, 256))
+        weight = layer.weight(mutable.device, ortho=csr if index % 3 else None)
+        x, bias, out = (mutable(rng.normal(size=shape), "float32") for shape in [(2, 2, 3, 256), 72, (2, 2, 3, 72)])
+        products = mutable.values(x) @ (layer.values + dense * options.get("ortho_alpha", 1) * bool(index % 3)).T
+        wanted = options.get("alpha", 1) * ACTIVATIONS[options.get("activation")](products + mutable.values(bias))
+        for result in [tw.linear(x, weight, bias, out=given, **options) for given in (None, None, out, out)]:
+            assert error(mutable.values(result), wanted) < 1e-5
+        watched = [weakref.ref(held) for held in (x, out, weight._handle)]
+        del x, out, weight, result
+        assert [held() for held in watched] == [None] * 3
 
 
 def test_dense_weights_and_batches(xp, rng):

@@ -3,19 +3,18 @@
 import contextlib
 from collections.abc import Callable, Hashable
 from numbers import Real
-from typing import Any
-
-import numpy as np
+from typing import Any, TypeVar
 
 from . import _dlpack, abi
 from ._context import shared_context
-from ._frameworks import framework_of
+from ._frameworks import framework_of, workspace
 from ._plan import Operands, Plan
 from ._tensor import Tensor, host_scalar, merged
 
 Array = Any
+_T = TypeVar("_T")
 
-_MOST_PLANS = 1024
+_MOST_KEPT = 1024
 # Plans hold no memory on a device and belong to no stream, so all threads and graphs share these.
 _PLANS: dict[Hashable, Plan] = {}
 
@@ -28,11 +27,11 @@ def bound(count: int) -> int:
 class Call:
     """The first array decides the device, the stream and the type of the results."""
 
-    __slots__ = ("_framework", "_like", "_waits", "device", "first", "stream")
+    __slots__ = ("_like", "_waits", "device", "first", "framework", "stream")
 
     def __init__(self, array: Array, name: str) -> None:
         self._like = array
-        self._framework = framework = framework_of(array, name)
+        self.framework = framework = framework_of(array, name)
         self.device = device = framework.device(array, name)
         self.stream = 0 if device == "cpu" else framework.stream(device)
         self._waits = framework.waits and device != "cpu"
@@ -43,7 +42,7 @@ class Call:
         device = framework.device(array, name)
         if device not in ("cpu", self.device):
             raise ValueError(f"{name} is on {device}; expected {self.device}")
-        if framework is self._framework or device == "cpu":
+        if framework is self.framework or device == "cpu":
             return framework.read(array, name, device, self.stream)
         self._waits = True  # Its own framework does not know that this stream uses it.
         return _dlpack.read(array, name, self.stream)[0]
@@ -64,8 +63,8 @@ class Call:
 
     def result(self, shape: tuple[int, ...], dtype: str, out: Array = None) -> tuple[Array, Tensor]:
         if out is None:
-            out = self._framework.empty(self._like, shape, dtype)
-            return out, self._framework.read(out, "out", self.device, self.stream)
+            out = self.framework.empty(self._like, shape, dtype)
+            return out, self.framework.read(out, "out", self.device, self.stream)
         tensor = self.write(out, "out")
         if tensor.shape != shape:
             raise ValueError(f"out has shape {tensor.shape}; expected {shape}")
@@ -73,7 +72,7 @@ class Call:
 
     def run(
         self, operation: str, key: Hashable, attrs: Callable[[], abi.Sized | None], operands: Operands, overlap: bool
-    ) -> None:
+    ) -> Plan:
         """`key` holds all that the plan depends on."""
         key = (operation, self.device, key)
         try:
@@ -81,26 +80,21 @@ class Call:
         except TypeError:
             attrs()  # It names the option that is of no usable type.
             raise
-        plan = plan or _add_plan(key, Plan(shared_context(self.device), operation, attrs(), **operands))
+        plan = plan or remember(_PLANS, key, Plan(shared_context(self.device), operation, attrs(), **operands))
         size = plan.workspace_size
-        address, owner = self._workspace(size) if size else (0, None)
+        address, owner = workspace(self.framework, self._like, size, self.device, self.stream)
         plan._enqueue(operands, self.stream, address, size, overlap)
         if self._waits:
             shared_context(self.device).synchronize(self.stream)
         del owner
-
-    def _workspace(self, size: int) -> tuple[int, object]:
-        if self.device != "cpu":
-            return self._framework.workspace(self._like, size, self.device, self.stream)
-        memory = np.empty(size, np.uint8)
-        return memory.ctypes.data, memory
+        return plan
 
 
-def _add_plan(key: Hashable, plan: Plan) -> Plan:
-    if len(_PLANS) >= _MOST_PLANS:
+def remember(cache: dict[Hashable, _T], key: Hashable, value: _T) -> _T:
+    if len(cache) >= _MOST_KEPT:
         with contextlib.suppress(KeyError, RuntimeError, StopIteration):  # Another thread was quicker.
-            del _PLANS[next(iter(_PLANS))]
-    return _PLANS.setdefault(key, plan)
+            del cache[next(iter(cache))]
+    return cache.setdefault(key, value)
 
 
 def as_rows(operands: dict[str, Any], first: str, matrices: tuple[str, ...], columns: tuple[str, ...] = ()) -> None:

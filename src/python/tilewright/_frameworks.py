@@ -25,6 +25,13 @@ class Framework:
     def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
         return _dlpack.read(array, name, stream)[0]
 
+    def layout(self, array: Any) -> tuple[Any, ...]:
+        """All that `read` finds but the `address`, for a framework whose arrays tell both at once."""
+        raise TypeError
+
+    def address(self, array: Any) -> int:
+        raise TypeError
+
     def prepare_write(self, array: Any, name: str, stream: int) -> None:
         if not _dlpack.read(array, name, stream)[1]:
             raise ValueError(f"{name} is read-only")
@@ -87,7 +94,7 @@ class NumPy(Framework):
         strides = [stride // size for stride in array.strides]
         if any(stride % size for stride in array.strides) or len(strides) > MAX_DIMS:
             raise ValueError(f"{name} has the strides {array.strides}; expected up to {MAX_DIMS}, of whole elements")
-        return Tensor(self._address(array), array.shape, dtype, device, strides, array)
+        return Tensor(self.address(array), array.shape, dtype, device, strides, array)
 
     def prepare_write(self, array: Any, name: str, stream: int) -> None:
         if not array.flags.writeable:
@@ -96,10 +103,14 @@ class NumPy(Framework):
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         return np.empty(shape, numpy_dtype(dtype))
 
-    def _address(self, array: Any) -> int:
+    def layout(self, array: Any) -> tuple[Any, ...]:
+        return type(array), array.dtype, array.shape, array.strides
+
+    def address(self, array: Any) -> int:
         return int(array.ctypes.data)
 
 
+@functools.cache
 def numpy_dtype(name: str) -> Any:
     if not name.startswith(("bfloat", "float8")):
         return np.dtype(name)
@@ -124,19 +135,30 @@ class CuPy(NumPy):
         pass
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
-        with like.device:
-            return self._cupy.empty(shape, numpy_dtype(dtype))
+        if self._is_elsewhere(like):
+            with like.device:
+                return self.empty(like, shape, dtype)
+        return self._cupy.ndarray(shape, numpy_dtype(dtype))
 
     def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
+        if self._is_elsewhere(like):
+            with like.device:
+                return self.workspace(like, size, device, stream)
         cuda = self._cupy.cuda
-        with like.device:
-            # CuPy's pool would hand a graph's memory out again. What this allocates, the graph owns.
-            capturing = stream != 0 and cuda.runtime.streamIsCapturing(stream)
-            memory = cuda.malloc_async(size) if capturing else cuda.alloc(size)
+        # CuPy's pool would hand a graph's memory out again. What this allocates, the graph owns.
+        capturing = stream != 0 and cuda.runtime.streamIsCapturing(stream)
+        memory = cuda.malloc_async(size) if capturing else cuda.alloc(size)
         return memory.ptr, memory
 
-    def _address(self, array: Any) -> int:
+    def layout(self, array: Any) -> tuple[Any, ...]:
+        return type(array), array.dtype, array.shape, array.strides, array.data.device_id
+
+    def address(self, array: Any) -> int:
         return int(array.data.ptr)
+
+    def _is_elsewhere(self, array: Any) -> bool:
+        """Making its device current takes as long as allocating."""
+        return bool(array.data.device_id != self._cupy.cuda.runtime.getDevice())
 
 
 class Torch(Framework):
@@ -171,6 +193,20 @@ class Torch(Framework):
         except (RuntimeError, ValueError) as problem:
             raise TypeError(f"{name} is no plain strided tensor: {problem}") from problem
 
+    def layout(self, array: Any) -> tuple[Any, ...]:
+        return (
+            type(array),
+            array.dtype,
+            array.shape,
+            array.stride(),
+            array.is_cuda and array.get_device() + 1,
+            array.is_cpu,
+            array.is_neg(),
+        )
+
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr())
+
     def prepare_write(self, array: Any, name: str, stream: int) -> None:
         if array.requires_grad and self._torch.is_grad_enabled():
             raise ValueError(f"{name} requires a gradient, so autograd would have to know of its change")
@@ -183,6 +219,16 @@ class Torch(Framework):
     def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
         memory = like.new_empty(size, dtype=self._torch.uint8)
         return memory.data_ptr(), memory
+
+
+def workspace(framework: Framework, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
+    """Its address, and its owner."""
+    if size == 0:
+        return 0, None
+    if device != "cpu":
+        return framework.workspace(like, size, device, stream)
+    memory = np.empty(size, np.uint8)
+    return memory.ctypes.data, memory
 
 
 _BY_TYPE: dict[type, Framework] = {}

@@ -6,6 +6,8 @@ from typing import Any
 from . import abi
 from ._arguments import choice
 from ._call import Array, Call, as_rows, bound
+from ._library import Handle
+from ._repeat import find, record
 from ._stages import Stages, output, rng
 from ._weight import Weight, compute_mode
 
@@ -15,6 +17,7 @@ _FAMILIES = {
     "wmma": abi.FAMILY_WMMA,
     "standard": abi.FAMILY_STANDARD,
 }
+_NUMBERS = {float, int}
 
 
 def linear(
@@ -61,34 +64,64 @@ def linear(
         family: "tuned", "wmma" or "standard". By default the fastest.
         overlap: As in `epilogue`, and a promise that the preceding kernel does not write w.
     """
+    arrays = {"x": x}
+    if bias is not None:
+        arrays["bias"] = bias
+    if residual is not None:
+        arrays["residual"] = residual
+    if smoothing is not None:
+        arrays["smoothing"] = smoothing
+    if out is not None:
+        arrays["y"] = out
+    handles: dict[str, Handle] = {}
+    if isinstance(w, Weight):
+        handles["weight"] = w._open("w")
+        if (ortho := w.ortho) is not None:
+            handles["ortho"] = ortho._open("w.ortho")
+        kind, gated = w._kind, w.gated if gated is None else gated
+    else:
+        arrays["dense_weight"], kind = w, None
+    static_scale = x_scales if type(x_scales) in _NUMBERS else None
+    if x_scales is not static_scale:
+        arrays["x_scales"] = x_scales
+    chosen = (activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask)
+    options = (kind, chosen, compute, family, batch_invariant)
+
+    key = None
+    if (
+        not (dropout or return_mask)
+        and type(alpha) in _NUMBERS
+        and type(beta) in _NUMBERS
+        and type(ortho_alpha) in _NUMBERS
+    ):
+        key, repeat = find(arrays, (options, len(handles), alpha, beta, ortho_alpha, static_scale, dtype, overlap))
+        if repeat is not None:
+            return repeat.run(arrays, handles)
+
+    stages = Stages(*chosen)
     call = Call(x, "x")
     given = call.first
-    operands: dict[str, Any] = {"x": given}
+    operands: dict[str, Any] = {"x": given, **handles}
     if isinstance(w, Weight):
-        operands["weight"] = w._open("w")
-        ortho = w.ortho
-        if ortho is not None:
-            operands["ortho"] = ortho._open("w.ortho")
-            operands["ortho_alpha"] = call.scalar(ortho_alpha, "ortho_alpha", 1)
-        kind, weight_shape, gated = w._kind, w.shape, w.gated if gated is None else gated
+        n, dense_kind = w.shape[0], None
     else:
         operands["dense_weight"] = dense = call.read(w, "w")
         if len(dense.shape) < 2:
             raise ValueError(f"w has shape {dense.shape}; expected [N, K] or [B, N, K]")
-        kind, weight_shape = (dense.shape, dense.dtype), (dense.shape[-2], dense.shape[-1])
-
-    stages = Stages(activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask)
-    shape = (*given.shape[:-1], weight_shape[0] // (2 if gated else 1))
+        n, dense_kind = dense.shape[-2], (dense.shape, dense.dtype)
+    shape = (*given.shape[:-1], n // (2 if gated else 1))
     y, view = output(call, shape, "float16" if given.dtype == "int8" else given.dtype, dtype, out, beta)
-    operands["y"] = view
-    for name, array in (("bias", bias), ("residual", residual), ("smoothing", smoothing)):
-        if array is not None:
-            operands[name] = call.read(array, name)
-    for name, value, default in (("alpha", alpha, 1.0), ("beta", beta, 0.0), ("x_scales", x_scales, None)):
-        if value is not None and (type(value) is not float or value != default):
-            operands[name] = call.scalar(value, name, default)
-    if dropout:
-        operands["rng"] = rng(call, seed, offset)
+    operands |= {
+        "y": view,
+        "bias": call.optional(bias, "bias"),
+        "residual": call.optional(residual, "residual"),
+        "smoothing": call.optional(smoothing, "smoothing"),
+        "x_scales": call.scalar(x_scales, "x_scales"),
+        "alpha": call.scalar(alpha, "alpha", 1),
+        "beta": call.scalar(beta, "beta", 0),
+        "ortho_alpha": call.scalar(ortho_alpha, "ortho_alpha", 1) if "ortho" in handles else None,
+        "rng": rng(call, seed, offset) if dropout else None,
+    }
     if return_mask:
         mask, operands["mask"] = stages.mask(call, shape)
     as_rows(operands, "x", ("x", "y", "residual", "mask"), ("x_scales", "bias") if bias_per == "row" else ("x_scales",))
@@ -108,8 +141,10 @@ def linear(
         )
 
     kept: list[abi.EpilogueAttrs] = []
-    key = (kind, stages, max_m, max_batches, given.dtype, view.dtype, compute, family, batch_invariant)
-    call.run("linear", key, attrs, operands, overlap)
+    plan = call.run(
+        "linear", (options, dense_kind, max_m, max_batches, given.dtype, view.dtype), attrs, operands, overlap
+    )
+    record(key, call, plan, arrays, operands, view, overlap)
     return (y, mask) if return_mask else y
 
 

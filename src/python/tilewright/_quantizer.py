@@ -126,7 +126,9 @@ def quantize_arrays(
     codes, scales = np.empty((n, k), np.uint8), np.empty((n, groups), dtype)
     zeros = None if symmetric else np.empty((n, groups), np.uint8)
     entries = round(ortho_density * n * k)
-    ortho = (np.empty(n + 1, np.int64), np.empty(entries, np.int32), np.empty(entries, dtype)) if entries else None
+    ortho: Csr | None = (
+        (np.empty(n + 1, np.int64), np.empty(entries, np.int32), np.empty(entries, dtype)) if entries else None
+    )
     tensors = {
         "matrix": call.first,
         "x_statistics": None if calibration is None else _view(_statistics(calibration, "calibration")),

@@ -98,8 +98,8 @@ class Weight(Closable):
         self.gated = bool(gated)
         self.memory_size: int = details.memory_size
         self.a8_error: float | None = details.a8_error if measure_a8 else None
-        # Weights that agree in all this are packed alike, and share their plans.
-        self._kind: tuple[Any, ...] = (self.shape, self.memory_size, *map(_kind_of, parts, operands))
+        # Weights that agree in all this are packed alike, and share their plans. A string hashes only once.
+        self._kind = repr((self.shape, self.memory_size, *map(_kind_of, parts, operands)))
         self._ortho: Ortho | None = None
         self.ortho = ortho
 
