@@ -17,7 +17,7 @@ struct Matrix {
 
   [[nodiscard]] TW_HOST_DEVICE Matrix of_batch(int batch) const {
     Matrix own = *this;
-    own.data = static_cast<uint8_t*>(data) + batch * batch_bytes;
+    own.data = static_cast<uint8_t*>(data) + batch * batch_bytes;  // NOLINT(*NullPointerArithm): absent ones add 0.
     return own;
   }
 

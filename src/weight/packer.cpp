@@ -99,6 +99,7 @@ void Packer::pack_params(int block, uint8_t* out, float* bounds) const {
   Origin origins[kSlabRows];
   for (int row = 0; row < rows; ++row) origins[row] = origin(layout.source_row(block * kSlabRows + row));
 
+  float own_bounds[kSlabRows] = {};  // Other threads write to the cache lines of `bounds`.
   const int spans = layout.spans();
   const int extras_offset = layout.extras_offset();
   const int zeros_offset = layout.zeros_offset();
@@ -111,12 +112,13 @@ void Packer::pack_params(int block, uint8_t* out, float* bounds) const {
       const Shard& shard = *origins[row].shard;
       const SpanParams params = shard.params(origins[row].row, shard.column_groups()[column]);
       const int index = first + row;
-      for (const int code : {0, 15}) bounds[row] = std::max(bounds[row], std::abs(layout.weight(code, params)));
+      for (const int code : {0, 15}) own_bounds[row] = std::max(own_bounds[row], std::abs(layout.weight(code, params)));
       store_float(slab + kSlabCodeBytes, index, layout.param_type, params.scale);
       if (layout.extra != Extra::kNone) store_float(slab + extras_offset, index, layout.param_type, params.extra);
       if (layout.has_zeros) slab[zeros_offset + index / 2] |= static_cast<uint8_t>(params.zero << (row % 2 * 4));
     }
   }
+  std::ranges::copy(own_bounds, bounds);
 }
 
 void Packer::pack_block(int block, uint8_t* out, float* bounds) const {

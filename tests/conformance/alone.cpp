@@ -19,6 +19,17 @@ Problem everything(uint32_t flags, int64_t m) {
           .mask = true};
 }
 
+// The bits of `odd` tell which tensors get the placement.
+Problem placed(const Placement& at, int odd, Type type) {
+  Problem problem = everything(odd % 3 == 0 ? TW_EPILOGUE_BIT_MASK : 0, 43);
+  problem.x_type = type;
+  problem.y_type = odd % 2 == 0 ? Type::kF32 : type;
+  problem.x_at = (odd & 1) != 0 ? at : Placement{};
+  problem.y_at = (odd & 2) != 0 ? at : Placement{};
+  problem.others_at = (odd & 4) != 0 ? at : Placement{};
+  return problem;
+}
+
 double mean(const std::vector<double>& values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
@@ -59,16 +70,9 @@ TEST_SUITE("alone") {
 
   TEST_CASE("any strides and alignment, shared or each tensor's own") {
     for (const Placement& at : kOddPlacements) {
-      for (const Type type : {Type::kBf16, Type::kF32}) {
-        for (int odd = 1; odd < 8; ++odd) {
-          Problem problem = everything(odd % 3 == 0 ? TW_EPILOGUE_BIT_MASK : 0, 43);
-          problem.x_type = type;
-          problem.y_type = odd % 2 == 0 ? Type::kF32 : type;
-          problem.x_at = (odd & 1) != 0 ? at : Placement{};
-          problem.y_at = (odd & 2) != 0 ? at : Placement{};
-          problem.others_at = (odd & 4) != 0 ? at : Placement{};
-          check_alone(136, problem);
-        }
+      for (int odd = 1; odd < 8; ++odd) {
+        check_alone(136, placed(at, odd, Type::kBf16));
+        check_alone(136, placed(at, odd, Type::kF32));
       }
     }
   }

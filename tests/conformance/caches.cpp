@@ -52,11 +52,10 @@ struct Side {
 };
 
 struct Write {
-  Write(const CacheShape& cache, const Extents& given_slots, const Options& given = {})
+  Write(const CacheShape& cache, Extents given_slots, const Options& given = {})
       : shape(cache),
         options(given),
-        slot_values(given_slots),
-        sides{{shape, 0, std::ssize(slot_values), options}, {shape, 1, std::ssize(slot_values), options}},
+        slot_values(std::move(given_slots)),
         slots(options.slot_type, {std::ssize(slot_values)}, Side::layout({std::ssize(slot_values)}, options)),
         skipped(options.slot_type, {1}) {
     fill(slots, slot_values);
@@ -115,7 +114,7 @@ struct Write {
   CacheShape shape;
   Options options;
   Extents slot_values;
-  Side sides[2];
+  Side sides[2] = {{shape, 0, std::ssize(slot_values), options}, {shape, 1, std::ssize(slot_values), options}};
   Strided slots;
   Strided skipped;
   tw_kv_write_tensors tensors = sized<tw_kv_write_tensors>({.key = sides[0].source.tensor.get(),
@@ -265,7 +264,8 @@ TEST_SUITE("caches") {
                      .pairs = pairs.tensor.get(),
                      .skipped = caches.tensors.skipped});
         for (Side& side : caches.sides) {
-          for (const int64_t i : {0, 1, 2}) expect_block_copied(side.cache, pairs.get({i, 0}), pairs.get({i, 1}));
+          for (const auto& [source, destination] : {std::pair{6, 0}, {6, 3}, {1, 5}})
+            expect_block_copied(side.cache, source, destination);
         }
         caches.skipped.set({0}, 1002);
         caches.check_buffers();

@@ -82,7 +82,7 @@ TEST_SUITE("copies") {
   TEST_CASE("NaN stays NaN") {
     Strided x(tilewright::kFloat32, {9});
     x.fill([] { return 0x7F800001; });  // Cut short, it would be infinity.
-    Strided y(tilewright::kBfloat16, {9});
+    const Strided y(tilewright::kBfloat16, {9});
     run_copy(x.tensor, y.tensor);
     uint16_t last = 0;
     copy(&last, static_cast<uint16_t*>(y.tensor.get()->data) + 8, sizeof last);

@@ -14,7 +14,7 @@ using tilewright::call;
 template <typename T>
 struct Host {
   Host(tw_dtype dtype, const std::vector<int64_t>& shape,
-       T fill = std::numeric_limits<T>::has_quiet_NaN ? std::numeric_limits<T>::quiet_NaN() : T(255))
+       T fill = std::numeric_limits<T>::has_quiet_NaN ? std::numeric_limits<T>::quiet_NaN() : static_cast<T>(255))
       : values(shape.size() == 1 ? shape[0] : shape[0] * shape[1], fill),
         tensor(values.data(), tilewright::kCpu, dtype, shape) {}
 

@@ -1,5 +1,6 @@
 """Each example checks its own result."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,14 @@ def output(*arguments):
 
 def test_plain_ctypes():
     assert "[64.0, -64.0]" in output("-I", EXAMPLES / "plain_ctypes.py", tw.library_path())
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_code_in_the_docs_runs(page):
+    code = "".join(re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / page).read_text(), re.S))
+    if "torch" in code:
+        pytest.importorskip("torch")
+    assert output("-c", code + "print(np.isfinite(y).all())") == "True\n"
 
 
 def test_tensor_parallel(device):

@@ -50,8 +50,11 @@ class Buffer {
 
 // A tensor with a buffer of its own.
 struct Strided {
-  Strided(tw_dtype dtype, const Extents& extents, Strides layout)
-      : shape(extents), strides(std::move(layout)), buffer(dtype, strides.size), tensor(buffer.view(shape, strides)) {}
+  Strided(tw_dtype dtype, Extents extents, Strides layout)
+      : shape(std::move(extents)),
+        strides(std::move(layout)),
+        buffer(dtype, strides.size),
+        tensor(buffer.view(shape, strides)) {}
   Strided(tw_dtype dtype, const Extents& extents) : Strided(dtype, extents, Strides::packed(extents)) {}
 
   [[nodiscard]] uint64_t get(const Extents& index) const { return buffer.get(strides.at(index)); }

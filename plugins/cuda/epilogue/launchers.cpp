@@ -13,7 +13,9 @@ constexpr int kBackwardBlocks = 1024;  // Enough for any GPU. A fixed number giv
 constexpr int kLeastOwnRows = 4;
 constexpr int kShareFloats = kBackwardBlocks * 2 * kWarp * kOctet;  // The sums of so many blocks, if gated.
 
-int shift_for(int octets, int most) { return std::bit_width(static_cast<unsigned>(std::min(octets, most) - 1)); }
+int shift_for(int octets, int most) {
+  return std::countr_zero(std::bit_ceil(static_cast<unsigned>(std::min(octets, most))));
+}
 
 }  // namespace
 

@@ -21,7 +21,7 @@ enum class OutputPath : uint8_t {
 };
 
 // The parameter of a wgmma kernel. What its first instructions need stands together.
-struct WgmmaParams {
+struct WgmmaParams {  // NOLINT(*Padding)
   CUtensorMap x;
   CUtensorMap y;  // For the staged path. For the regular one it is the residual's, if that is prefetched.
   CUtensorMap dense;

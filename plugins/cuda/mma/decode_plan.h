@@ -14,7 +14,7 @@ enum class DecodeMath : uint8_t {
 };
 
 // A main loop: its arithmetic, the columns for which it loads parameters once, and whether it adds an Ortho stream.
-struct DecodeVariant {
+struct DecodeVariant {  // NOLINT(*Padding)
   DecodeMath math;
   int span;
   bool patched = false;

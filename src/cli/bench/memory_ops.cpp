@@ -1,6 +1,7 @@
 #include "bench/memory_ops.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "bench/checks.h"
@@ -168,7 +169,7 @@ Measurement Bench::kv_write(int64_t tokens) {
   for (const int64_t i : sample(tokens * kRow, kChecked)) {
     const int64_t slot = slots[(sets - 1) * pitch + i / kRow];
     for (const int side : {0, 1}) {
-      const int64_t chunk = split ? (side == 0 ? 8 : 1) : kRow;
+      const int64_t chunk = split ? std::array{8, 1}[side] : kRow;
       const int64_t at =
           slot / kBlock * kBlock * kRow + (i % kRow / chunk * kBlock + slot % kBlock) * chunk + i % chunk;
       check(caches[side], at, sources[side].at((sets - 1) * tokens * kRow + i), 0);
