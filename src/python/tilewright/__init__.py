@@ -5,9 +5,12 @@ Results have the type of the first array. What the library refuses raises `Error
 """
 
 from . import abi
+from ._attention import paged_attention
 from ._context import Context, devices
 from ._copies import copy, kv_copy, kv_write
 from ._epilogue import epilogue, epilogue_backward
+from ._glue import argmax, gather, rms_norm, rotary
+from ._graph import Graph
 from ._library import Error, include_dir, library_path, version
 from ._linear import linear, quantize_rows
 from ._plan import Plan
@@ -21,6 +24,7 @@ __version__ = version()
 __all__ = [
     "Context",
     "Error",
+    "Graph",
     "Ortho",
     "Plan",
     "Quantized",
@@ -28,17 +32,22 @@ __all__ = [
     "Tensor",
     "Weight",
     "abi",
+    "argmax",
     "calibrate",
     "copy",
     "devices",
     "epilogue",
     "epilogue_backward",
+    "gather",
     "include_dir",
     "kv_copy",
     "kv_write",
     "library_path",
     "linear",
+    "paged_attention",
     "quantize",
     "quantize_arrays",
     "quantize_rows",
+    "rms_norm",
+    "rotary",
 ]

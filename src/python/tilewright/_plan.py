@@ -20,8 +20,12 @@ _OPERATIONS: dict[str, tuple[type[abi.Sized], type[abi.Sized]]] = {
     "copy": (abi.CopyAttrs, abi.CopyTensors),
     "kv_write": (abi.KvWriteAttrs, abi.KvWriteTensors),
     "kv_copy": (abi.KvCopyAttrs, abi.KvCopyTensors),
+    "attention": (abi.AttentionAttrs, abi.AttentionTensors),
+    "gather": (abi.GatherAttrs, abi.GatherTensors),
+    "rms_norm": (abi.RmsNormAttrs, abi.RmsNormTensors),
+    "rotary": (abi.RotaryAttrs, abi.RotaryTensors),
+    "argmax": (abi.ArgmaxAttrs, abi.ArgmaxTensors),
 }
-_OBJECT_FIELDS = ("weight", "ortho")
 
 
 def addresses(operands: Operands) -> dict[str, int | None]:
@@ -76,13 +80,14 @@ class Plan(Closable):
 
     def _checked(self, tensors: Mapping[str, Any]) -> Operands:
         known = [field[0] for field in self._struct._fields_[2:]]
+        objects = ("weight", "ortho") if self.operation == "linear" else ()
         operands: dict[str, Tensor | Handle] = {}
         for name, value in tensors.items():
             if name not in known:
                 raise TypeError(f"{self.operation} has no tensor {name!r}; it has {', '.join(known)}")
-            if name in _OBJECT_FIELDS and isinstance(value, (Closable, Handle)):
+            if name in objects and isinstance(value, (Closable, Handle)):
                 operands[name] = value if isinstance(value, Handle) else value._open(name)
-            elif name in _OBJECT_FIELDS and value is not None:
+            elif name in objects and value is not None:
                 raise TypeError(f"{name} is a {type(value).__name__}; expected a {name.title()}")
             elif value is not None:
                 operands[name] = instance(value, name, Tensor)

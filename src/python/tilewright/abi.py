@@ -41,6 +41,7 @@ BIAS_PER_COLUMN, BIAS_PER_ROW, BIAS_PER_HEAD = range(3)
 EPILOGUE_GATED, EPILOGUE_BIT_MASK = 1, 2
 LINEAR_BATCH_INVARIANT = 1
 KV_NHD, KV_HND, KV_SPLIT = range(3)
+ROTARY_INTERLEAVED = 1
 SELECT_RESIDUALS, SELECT_OUTLIERS = range(2)
 QUANTIZE_NO_CLIPPING = 1
 
@@ -244,6 +245,60 @@ class KvCopyAttrs(Sized):
 class KvCopyTensors(Sized):
     __slots__ = ()
     _fields_ = _HEAD + _of(c_void_p, "key_cache value_cache pairs skipped")
+
+
+class AttentionAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "layout window") + _of(c_double, "scale")
+
+
+class AttentionTensors(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_void_p, "query key_cache value_cache block_table seq_lens query_starts y")
+        + _of(c_void_p, "key_scale value_scale log_sum_exp")
+    )
+
+
+class GatherAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD
+
+
+class GatherTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x indices y skipped")
+
+
+class RmsNormAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_double, "epsilon")
+
+
+class RmsNormTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x y weight residual sum")
+
+
+class RotaryAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD
+
+
+class RotaryTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "query key positions cosines sines skipped")
+
+
+class ArgmaxAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD
+
+
+class ArgmaxTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x indices")
 
 
 class StatisticsArgs(Sized):

@@ -1,0 +1,108 @@
+"""What a decoder needs between its products and its attention."""
+
+from typing import Any
+
+from . import abi
+from ._arguments import real
+from ._call import Array, Call, as_rows
+from ._stages import output
+from ._tensor import merged
+
+
+def gather(
+    x: Array, indices: Array, *, skipped: Array = None, dtype: Any = None, out: Array = None, overlap: bool = False
+) -> Array:
+    """x[indices], for int32 or int64 indices [T]. One that is negative or past x gives zeros.
+
+    Float types convert to `dtype`. `skipped`, one int32 or int64, counts the indices past x.
+    """
+    call = Call(x, "x")
+    rows = call.read(indices, "indices")
+    if len(rows.shape) != 1:
+        raise ValueError(f"indices has shape {rows.shape}; expected [T]")
+    y, view = output(call, rows.shape + call.first.shape[1:], call.first.dtype, dtype, out)
+    counter = None if skipped is None else call.write(skipped, "skipped")
+    call.run(
+        "gather", None, abi.GatherAttrs, {"x": call.first, "indices": rows, "y": view, "skipped": counter}, overlap
+    )
+    return y
+
+
+def rms_norm(
+    x: Array,
+    weight: Array = None,
+    epsilon: float = 1e-6,
+    residual: Array = None,
+    *,
+    return_sum: bool = False,
+    dtype: Any = None,
+    out: Array = None,
+    sum_out: Array = None,
+    overlap: bool = False,
+) -> Array:
+    """v / sqrt(mean(v ** 2) + epsilon) * weight along the last dimension, where v = x + residual.
+
+    Args:
+        x: [..., N], float16, bfloat16 or float32. A view [T, heads, D] normalises each head.
+        return_sum: Returns (y, v), with v in the residual's type. y is then that of the rounded v.
+        dtype: Of y. By default that of x.
+        out: Takes y, and `sum_out` takes v. Each may be x or the residual.
+    """
+    call = Call(x, "x")
+    given = call.first
+    if real(epsilon, "epsilon") == 0:
+        raise ValueError("epsilon is 0; expected 2^-126 to 1")
+    y, view = output(call, given.shape, given.dtype, dtype, out)
+    added = call.optional(residual, "residual")
+    operands = {"x": given, "y": view, "weight": call.optional(weight, "weight"), "residual": added}
+    if sum_out is not None:
+        operands["sum"] = call.write(sum_out, "sum_out")
+    elif return_sum:
+        sum_out, operands["sum"] = call.result(given.shape, (added or given).dtype)
+    as_rows(operands, "x", ("x", "y", "residual", "sum"))
+    call.run("rms_norm", float(epsilon), lambda: abi.RmsNormAttrs(epsilon=epsilon), operands, overlap)
+    return (y, sum_out) if return_sum else y
+
+
+def rotary(
+    q: Array,
+    key: Array,
+    positions: Array,
+    cosines: Array,
+    sines: Array,
+    *,
+    interleaved: bool = False,
+    skipped: Array = None,
+    overlap: bool = False,
+) -> None:
+    """Turns the first R pairs (a, b) of each head into (a cos - b sin, b cos + a sin), in place.
+
+    Args:
+        q: [T, heads, D], float16, bfloat16 or float32. So is `key`, which may be None.
+        positions: int32 or int64 [T]: rows of the tables. One that is negative or past them changes nothing.
+        cosines: [P, R], as are `sines`.
+        interleaved: Pair i is the elements 2i and 2i + 1, as in GPT-J. By default it is i and R + i, as in Llama.
+        skipped: One int32 or int64, to which the number of positions past the tables is added.
+    """
+    call = Call(q, "q")
+    operands = {
+        "positions": call.read(positions, "positions"),
+        "cosines": call.read(cosines, "cosines"),
+        "sines": call.read(sines, "sines"),
+        "query": call.write(q, "q"),
+        "key": None if key is None else call.write(key, "key"),
+        "skipped": None if skipped is None else call.write(skipped, "skipped"),
+    }
+    flags = abi.ROTARY_INTERLEAVED if interleaved else 0
+    call.run("rotary", flags, lambda: abi.RotaryAttrs(flags=flags), operands, overlap)
+
+
+def argmax(x: Array, *, dtype: Any = None, out: Array = None, overlap: bool = False) -> Array:
+    """The first index of the largest value along the last dimension: int32, or int64 by `dtype`. NaN is the largest."""
+    call = Call(x, "x")
+    if not call.first.shape:
+        raise ValueError("x has no dimensions; expected at least one")
+    indices, view = output(call, call.first.shape[:-1], "int32", dtype, out)
+    operands = {"x": merged(call.first, 2, "x"), "indices": merged(view, 1, "out")}
+    call.run("argmax", None, abi.ArgmaxAttrs, operands, overlap)
+    return indices

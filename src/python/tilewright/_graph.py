@@ -1,0 +1,26 @@
+"""Work that is recorded once and replayed."""
+
+import contextlib
+from collections.abc import Callable
+
+from ._arguments import instance
+from ._context import Context, _pointer
+from ._library import Closable, Error, Handle, function
+
+
+class Graph(Closable):
+    """What `enqueue` puts on a stream of a GPU, recorded and not run. It keeps none of that work's memory alive."""
+
+    def __init__(self, context: Context, stream: int, enqueue: Callable[[], object]) -> None:
+        where = instance(context, "context", Context)._open("context"), _pointer(stream, "stream")
+        function("tw_graph_begin")(*where)
+        try:
+            enqueue()
+        except BaseException:
+            with contextlib.suppress(Error):  # The stream has to leave its capture, and the first failure matters.
+                Handle.create("tw_graph_end", "graph", *where)
+            raise
+        self._handle = Handle.create("tw_graph_end", "graph", *where)
+
+    def launch(self, stream: int = 0) -> None:
+        function("tw_graph_launch")(self._open("graph"), _pointer(stream, "stream"))
