@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from reference import Layer
+from reference import Layer, error
 
 
 def test_wrong_arguments_are_named(rng):
@@ -65,6 +65,64 @@ def test_wrong_arguments_are_named(rng):
         with pytest.raises(kind, match=words):
             action()
     assert (out == 7).all()
+
+
+def test_wrong_calibration_is_named():
+    matrix, x = np.ones((8, 32), "f4"), np.ones((4, 32), "f4")
+    for kind, words, action in [
+        (tw.Error, "^calibration has type float64", lambda: tw.quantize(matrix, calibration=x.astype("f8"))),
+        (tw.Error, r"^calibration\[0, 0\] is inf", lambda: tw.quantize(matrix, calibration=x * np.inf)),
+        (ValueError, "^calibration is empty", lambda: tw.quantize(matrix, calibration=x[:0])),
+        (ValueError, "^calibration is empty", lambda: tw.quantize(matrix, calibration=[])),
+        (ValueError, "^calibration is empty", lambda: tw.calibrate(x[:0])),
+        (ValueError, "^calibration is all zeros", lambda: tw.quantize(matrix, calibration=0 * x)),
+        (ValueError, "^calibration has 31 columns, but matrix has 32", lambda: tw.quantize(matrix, 16, 0, x[:, 1:])),
+        (ValueError, "^weights has 31 columns, but calibration has 32", lambda: tw.calibrate(x, matrix[:, 1:])),
+        (tw.Error, "^weights has type float64", lambda: tw.calibrate(x, matrix.astype("f8"))),
+    ]:
+        with pytest.raises(kind, match=words):
+            action()
+    assert tw.calibrate([x[:0], x]) == tw.calibrate(x)
+
+
+@pytest.mark.parametrize("beta", [None, np.float32(0), np.int64(0)])
+def test_a_beta_of_zero_needs_no_out(beta):
+    x = np.ones((2, 8), "f4")
+    assert (tw.epilogue(x, beta=beta) == 1).all() and (tw.linear(x, x, beta=beta) == 8).all()
+
+
+@pytest.mark.parametrize("name", ["k_scale", "v_scale"])
+@pytest.mark.parametrize("value", [0, -1, np.inf, np.nan])
+def test_each_heads_scale_is_checked(name, value):
+    key, caches = np.ones((1, 3, 8), "f2"), np.zeros((2, 1, 4, 3, 8), "u1")
+    scales = np.array([1, value, 1, value, 1, 1], "f4")
+    with pytest.raises(ValueError, match=rf"{name}\[1\] is .*; expected a finite number above 0"):
+        tw.kv_write(key, key, *caches, np.arange(1), **{name: scales[::-2]})
+    assert not caches.any()
+    tw.kv_write(key, key, *caches, np.arange(1), **{name: scales[::2]})
+    assert caches[:, 0, 0].all()
+
+
+def test_batched_operands_have_all_the_batch_dimensions(rng):
+    x, w, bias = (rng.normal(size=(2, 3, *shape)).astype("f4") for shape in [(4, 16), (5, 16), (5,)])
+    products = x @ w.swapaxes(2, 3)
+    wanted = products + bias[:, :, None]
+    for result in (tw.linear(x, w, bias), tw.linear(x, w, bias), tw.epilogue(products, bias)):
+        assert error(result, wanted) < 1e-5
+    assert error(tw.epilogue(products, x[..., 0], bias_per="row"), products + x[..., :1]) < 1e-5
+    assert error(tw.epilogue_backward(products, bias=bias)[1], products.sum(2)) < 1e-5
+    for words, action in [
+        (
+            r"w has shape \(6, 5, 16\); expected \(5, 16\), or \(2, 3, 5, 16\)",
+            lambda: tw.linear(x, w.reshape(6, 5, 16)),
+        ),
+        (r"w has shape \(3, 2, 5, 16\)", lambda: tw.linear(x, w.reshape(3, 2, 5, 16))),
+        (r"bias has shape \(6, 5\)", lambda: tw.linear(x, w[0, 0], bias.reshape(6, 5))),
+        (r"bias has shape \(3, 5\)", lambda: tw.epilogue(products, bias[0])),
+        (r"bias has shape \(6, 5\)", lambda: tw.epilogue_backward(products, bias=bias.reshape(6, 5))),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            action()
 
 
 def test_an_error_keeps_its_status():

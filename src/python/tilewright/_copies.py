@@ -1,5 +1,7 @@
 """Strided copies, and the paged KV cache."""
 
+import ctypes
+import math
 from typing import Any
 
 from . import abi
@@ -29,6 +31,18 @@ def _cache(tensor: Tensor, name: str, fp8: str | None) -> Tensor:
     return tensor
 
 
+def _scale(call: Call, scale: float | Array, name: str) -> Tensor | None:
+    """The library checks the value of a single scale only. Reading those on a GPU would have to wait for it."""
+    tensor = call.scalar(scale, name)
+    if tensor and tensor.address and (tensor.device, tensor.dtype, len(tensor.shape)) == ("cpu", "float32", 1):
+        step = 4 * (tensor.strides[0] if tensor.strides else 1)
+        for head in range(tensor.shape[0]):
+            value = ctypes.c_float.from_address(tensor.address + head * step).value
+            if not 0 < value < math.inf:
+                raise ValueError(f"{name}[{head}] is {value}; expected a finite number above 0")
+    return tensor
+
+
 def kv_write(
     key: Array,
     value: Array,
@@ -52,6 +66,7 @@ def kv_write(
         layout: "nhd" is [blocks, B, H, D] and "hnd" [blocks, H, B, D]. "split" has keys of [blocks, H, D / x, B, x],
             where x elements are 16 bytes, and values of [blocks, H, D, B].
         k_scale: An FP8 cache stores key / k_scale: a number, or float32 with one element or [H]. So for `v_scale`.
+            Scales are finite and above 0, which is not checked in a GPU's memory.
         skipped: One int32 or int64, to which the number of slots past the cache is added.
     """
     call = Call(key, "key")
@@ -62,8 +77,8 @@ def kv_write(
         "key_cache": keys,
         "value_cache": _cache(call.write(value_cache, "value_cache"), "value_cache", fp8),
         "slots": call.read(slots, "slots"),
-        "key_scale": call.scalar(k_scale, "k_scale"),
-        "value_scale": call.scalar(v_scale, "v_scale"),
+        "key_scale": _scale(call, k_scale, "k_scale"),
+        "value_scale": _scale(call, v_scale, "v_scale"),
         "skipped": None if skipped is None else call.write(skipped, "skipped"),
     }
     number = choice(layout, "layout", _LAYOUTS)

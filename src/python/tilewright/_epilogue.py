@@ -3,7 +3,7 @@
 from typing import Any
 
 from ._call import Array, Call, as_rows
-from ._stages import Stages, output, rng
+from ._stages import Stages, merge_batches, output, rng
 
 
 def epilogue(
@@ -31,7 +31,8 @@ def epilogue(
 
     Args:
         x: [..., N], float16, bfloat16 or float32.
-        bias: [N]. With `bias_per="row"` it is [M], and with "head" [N / head_size].
+        bias: [N]. With `bias_per="row"` it is [M], and with "head" [N / head_size]. For an x of
+            [..., M, N] it may have all those first dimensions too.
         activation: "relu", "leaky_relu" (with `slope`, by default 0.01), "gelu", "gelu_tanh" or "silu".
         dropout: The probability of dropping an element. What is kept is divided by 1 - dropout.
         seed: With `offset`, it decides the mask on every device. By default it is random. An int64 array of seed and
@@ -59,6 +60,7 @@ def epilogue(
     }
     if return_mask and shape:
         mask, operands["mask"] = stages.mask(call, shape)
+    merge_batches(operands, "x", bias=1)
     as_rows(operands, "x", ("x", "y", "residual", "mask"), ("bias",) if bias_per == "row" else ())
     call.run("epilogue", (stages, given.shape[-1], given.dtype, view.dtype), stages.attrs, operands, overlap)
     return (y, mask) if return_mask else y
@@ -106,6 +108,7 @@ def epilogue_backward(
     if biases is not None:
         bias_gradient, operands["bias_gradient"] = call.result(biases.shape, biases.dtype)
     by_row = ("bias", "bias_gradient") if bias_per == "row" else ()
+    merge_batches(operands, "y_gradient", bias=1, bias_gradient=1)
     as_rows(operands, "y_gradient", ("y_gradient", "x", "mask", "x_gradient"), by_row)
     call.run("epilogue_backward", (stages, given.shape[-1], given.dtype), stages.attrs, operands, overlap)
     return x_gradient, bias_gradient

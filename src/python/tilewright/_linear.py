@@ -8,7 +8,7 @@ from ._arguments import choice
 from ._call import Array, Call, as_rows, bound
 from ._library import Handle
 from ._repeat import find, record
-from ._stages import Stages, output, rng
+from ._stages import Stages, merge_batches, output, rng
 from ._weight import Weight, compute_mode
 
 _FAMILIES = {
@@ -52,7 +52,7 @@ def linear(
 
     Args:
         x: [..., K], float16, bfloat16 or float32; or int8, with `x_scales`.
-        w: A Weight, or a dense array [N, K]. For an x of [B, M, K] it may be [B, N, K].
+        w: A Weight, or a dense array [N, K]. For an x of [..., M, K] it may be [..., N, K].
         compute: "a16" multiplies in the 16-bit type of x, or in float16. "a16_f16" and "a16_bf16" name the type, "f32"
             rounds nothing, and "a8" multiplies in INT8. By default the type of x decides.
         ortho_alpha: Scales the weight's Ortho stream, if it has one: a number, or one float32 element.
@@ -124,6 +124,7 @@ def linear(
     }
     if return_mask:
         mask, operands["mask"] = stages.mask(call, shape)
+    merge_batches(operands, "x", dense_weight=2, bias=1)
     as_rows(operands, "x", ("x", "y", "residual", "mask"), ("x_scales", "bias") if bias_per == "row" else ("x_scales",))
 
     rows = operands["x"].shape

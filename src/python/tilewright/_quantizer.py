@@ -13,7 +13,7 @@ from ._arguments import choice, integer, real
 from ._call import Array, Call, as_rows
 from ._context import shared_context
 from ._frameworks import numpy_dtype
-from ._library import function, info
+from ._library import Error, function, info
 from ._plan import addresses
 from ._source import Source
 from ._tensor import Tensor, dtype_name
@@ -47,21 +47,28 @@ def _view(array: NDArray[Any] | None) -> Tensor | None:
     return None if array is None else Call(array, "output").first
 
 
-def _statistics(arrays: Array | Iterable[Array], name: str) -> NDArray[np.float64]:
-    statistics = None
+def _statistics(arrays: Array | Iterable[Array], name: str, like: tuple[str, int] | None = None) -> NDArray[np.float64]:
+    """`like` is the name and the K of the argument that they must fit."""
+    statistics, has_elements = None, False
     for array in [arrays] if hasattr(arrays, "shape") or not isinstance(arrays, Iterable) else arrays:
         call = Call(array, name)
         operands: dict[str, Any] = {name: call.first}
         as_rows(operands, name, (name,))
         k = call.first.shape[-1]
+        if like is not None and k != like[1]:
+            raise ValueError(f"{name} has {k} columns, but {like[0]} has {like[1]}")
+        has_elements |= 0 not in call.first.shape
         statistics = np.zeros((2, k)) if statistics is None else statistics
         if k != statistics.shape[1]:
             raise ValueError(f"{name} has arrays of {statistics.shape[1]} and of {k} columns")
         tensors = {"matrix": operands[name], "statistics": _view(statistics)}
         args = abi.StatisticsArgs(stream=call.stream, **addresses(tensors))
-        function("tw_statistics_add")(shared_context(call.device)._open("context"), ctypes.byref(args))
-    if statistics is None:
-        raise ValueError(f"{name} is empty; expected an array, or several")
+        try:
+            function("tw_statistics_add")(shared_context(call.device)._open("context"), ctypes.byref(args))
+        except Error as problem:  # To the library, any of them is "matrix".
+            raise Error(str(problem).replace("matrix", name), problem.status) from None
+    if statistics is None or not has_elements:
+        raise ValueError(f"{name} is empty; expected one row at least")
     return statistics
 
 
@@ -75,11 +82,12 @@ def calibrate(
     if not 0 < real(strength, "strength") <= 1:
         raise ValueError(f"strength is {strength}; expected more than 0, up to 1")
     of_x = _statistics(calibration, "calibration")
+    of_weights = None if weights is None else _statistics(weights, "weights", ("calibration", of_x.shape[1]))
     smoothing = None if weights is None else np.empty(of_x.shape[1], np.float32)
     scale = np.empty((), np.float32)
     tensors = {
         "x_statistics": _view(of_x),
-        "weight_statistics": None if weights is None else _view(_statistics(weights, "weights")),
+        "weight_statistics": _view(of_weights),
         "smoothing": _view(smoothing),
         "x_scale": _view(scale),
     }
@@ -121,6 +129,9 @@ def quantize_arrays(
         raise ValueError(f"group_size is {group_size}; expected 16 or more, or -1")
     if not 0 <= real(ortho_density, "ortho_density") <= 1:
         raise ValueError(f"ortho_density is {ortho_density}; expected 0 to 1")
+    of_x = None if calibration is None else _statistics(calibration, "calibration", ("matrix", k))
+    if of_x is not None and not of_x.any():
+        raise ValueError("calibration is all zeros, which says nothing about the columns; pass real activations")
     dtype = numpy_dtype(dtype_name(scale_dtype, "scale_dtype"))
     groups = 1 if group_size == -1 else -(-k // group_size)
     codes, scales = np.empty((n, k), np.uint8), np.empty((n, groups), dtype)
@@ -131,7 +142,7 @@ def quantize_arrays(
     )
     tensors = {
         "matrix": call.first,
-        "x_statistics": None if calibration is None else _view(_statistics(calibration, "calibration")),
+        "x_statistics": _view(of_x),
         "smoothing": call.optional(smoothing, "smoothing"),
         "codes": _view(codes),
         "scales": _view(scales),

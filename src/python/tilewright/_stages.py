@@ -2,13 +2,13 @@
 
 import ctypes
 import secrets
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from . import abi
 from ._arguments import choice, integer, real
 from ._call import Array, Call
-from ._tensor import Tensor, dtype_name
+from ._tensor import Tensor, dtype_name, merged
 
 _ACTIVATIONS = {
     None: abi.ACTIVATION_NONE,
@@ -62,10 +62,28 @@ def rng(call: Call, seed: Any, offset: int) -> Tensor:
     return Tensor(ctypes.addressof(words), (2,), "uint64", owner=words)
 
 
+def merge_batches(operands: dict[str, Any], first: str, **own_dims: int) -> None:
+    """Gives one batch dimension to the operands that have all of the first's. `own_dims` is their rank without any."""
+    batches = operands[first].shape[:-2]
+    if len(batches) < 2:
+        return
+    for name, ndim in own_dims.items():
+        tensor = operands.get(name)
+        if tensor is None or len(tensor.shape) <= ndim:
+            continue
+        label = "w" if name == "dense_weight" else name
+        if tensor.shape[:-ndim] != batches:
+            raise ValueError(
+                f"{label} has shape {tensor.shape}; expected {tensor.shape[-ndim:]}, "
+                f"or {batches + tensor.shape[-ndim:]} for the batches of {first}"
+            )
+        operands[name] = merged(tensor, ndim + 1, label)
+
+
 def output(
     call: Call, shape: tuple[int, ...], default: str, dtype: Any, out: Array, beta: Any = 0
 ) -> tuple[Array, Tensor]:
-    if out is None and not (isinstance(beta, (float, int)) and beta == 0):
+    if out is None and beta is not None and not (isinstance(beta, (float, int, Real)) and beta == 0):
         raise ValueError("beta is set, but there is no out for it to scale")
     if dtype is None:
         return call.result(shape, default, out)
