@@ -1,17 +1,20 @@
 """tilewright.torch: eagerly, compiled, and in CUDA graphs."""
 
 import copy
+import dataclasses
 import io
 import pickle
 
 import numpy as np
 import pytest
 
+import tilewright as tw
 from reference import Layer, error, sparse
 
 torch = pytest.importorskip("torch")
 twt = pytest.importorskip("tilewright.torch")
-nn = torch.nn
+prune = pytest.importorskip("torch.nn.utils.prune")
+nn, forward_ad = torch.nn, torch.autograd.forward_ad
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +37,7 @@ def test_it_replaces_linear_layers(device):
     x = torch.randn(2, 3, 5, 256).to(device, torch.half).transpose(0, 1)
     assert 0.01 < distance(quantized(x), model(x)) < 0.15
     for index in (0, 2):
-        model[index].weight.data.copy_(torch.from_numpy(quantized[index].packed.dequantize()))
+        model[index].weight.data.copy_(quantized[index].dequantize())
     assert distance(quantized(x), model(x)) < 2e-3
     assert quantized(x[:0]).shape == (0, 2, 5, 64)
     assert [type(layer) for layer in twt.quantize_model(model, skip=["2"])[::2]] == [twt.Linear, nn.Linear]
@@ -70,6 +73,198 @@ def test_it_moves_and_is_saved(device, rng):
     state["_extra_state"]["version"] = 2
     with pytest.raises(ValueError, match="has version 2"):
         loaded.load_state_dict(state)
+
+
+def saved(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def test_a_new_ortho_stream_is_saved(device, rng):
+    layer, (csr, dense) = Layer(rng), sparse(rng, (72, 256))
+    module, loaded = (twt.Linear(layer.source(), device=device, ortho_alpha=0.5) for _ in range(2))
+    earlier, x = module.state_dict(), torch.randn(4, 256, device=device)
+    module.ortho = csr
+    module.ortho[2].zero_()
+    with pytest.raises(tw.Error, match="columns"):
+        module.ortho = (csr[0], csr[1] + 256, csr[2])
+    loaded.load_state_dict(saved(module.state_dict()))
+    for other in (module, loaded, copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert error(other(x).cpu().numpy(), x.cpu().numpy() @ (layer.values + dense / 2).T) < 1e-5
+        assert error(other.dequantize().numpy(), layer.values + dense / 2) < 1e-6
+    module.ortho = None
+    loaded.load_state_dict(earlier)
+    for other in (loaded, copy.deepcopy(module)):
+        assert other.ortho is None and error(other.dequantize().numpy(), layer.values) < 1e-6
+    assert not any(isinstance(getattr(module, name), tw.Weight) for name in dir(module) if name[0] != "_")
+
+
+def test_a_shallow_copy_leaves_the_original_alone(device, rng):
+    module = twt.Linear(Layer(rng).source(), torch.randn(72), device=device)
+    x = torch.randn(4, 256, device=device, requires_grad=True)  # Such an x takes the way through the token.
+    y, other = module(x), copy.copy(module)
+    assert torch.equal(other(x), y) and other.bias.data_ptr() == module.bias.data_ptr()
+    other.ortho = sparse(rng, (72, 256))[0]
+    other.cpu().half()
+    assert torch.equal(module(x), y)
+    del other
+    assert torch.equal(module(x), y)
+
+
+def test_numpy_scalars_stay_out_of_the_state(rng):
+    layer, x = Layer(rng, group_size=np.int64(128)), torch.randn(4, 256)
+    by_hand = dataclasses.replace(layer.source(), shape=(np.int32(72), np.int32(256)), trust_zeros=np.False_)
+    for source in (layer.source(), by_hand):
+        module, loaded = twt.Linear(source, gated=np.True_), twt.Linear(Layer(rng).source(), gated=True)
+        loaded.load_state_dict(saved(module.state_dict()))
+        assert torch.equal(loaded(x), module(x))
+
+
+def test_a_layer_names_what_is_wrong(rng):
+    layer = Layer(rng)
+    module, ortho = twt.Linear(layer.source()), layer.weight(ortho=sparse(rng, (72, 256))[0]).ortho
+    with pytest.raises(ValueError, match=r"\(72, 256\) and gated, but the layer's is \(72, 256\) and not gated"):
+        module.load_state_dict(twt.Linear(layer.source(), gated=True).state_dict())
+    with pytest.raises(TypeError, match=r"ortho is a Ortho; expected \(indptr"):
+        twt.Linear(layer.source(), ortho=ortho)
+    with pytest.raises(ValueError, match="x has no dimensions"):
+        module(torch.ones(()))
+    with pytest.raises(TypeError, match="ortho_alpha is tensor"):
+        twt.Linear(layer.source(), ortho_alpha=torch.tensor(0.5))
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 72), (6, 72), (72,), (2, 3, 71), ()])
+def test_the_residual_has_the_results_shape(rng, shape):
+    with pytest.raises(ValueError, match=r"residual has shape .* the result, \(2, 3, 72\)"):
+        twt.Linear(Layer(rng).source())(torch.ones(2, 3, 256), torch.ones(shape))
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_it_follows_autocast(device, rng, dtype, compiles):
+    module, x = twt.Linear(Layer(rng).source(), torch.randn(72), device=device), torch.randn(4, 256, device=device)
+    run = torch.compile(module, fullgraph=True) if compiles else module
+    with torch.autocast(x.device.type, dtype):
+        y = run(x)
+    assert y.dtype == dtype and torch.equal(y, module(x.to(dtype)))
+    assert run(x).dtype == torch.float32
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_it_compiles_behind_layers_that_train(device, dynamic):
+    model = twt.quantize_model(nn.Sequential(nn.LayerNorm(256), nn.Linear(256, 64), nn.LayerNorm(64)).to(device))
+    x = torch.randn(2, 3, 256, device=device)
+    y = torch.compile(model, fullgraph=True, dynamic=dynamic)(x)
+    assert distance(y, model(x)) < 1e-5
+    with pytest.raises(RuntimeError, match="gradient of x, but a Tilewright Linear has none"):
+        y.sum().backward()
+
+
+def test_only_the_residual_has_a_gradient(device, rng):
+    module = twt.Linear(Layer(rng).source(), torch.zeros(72), device=device, activation="relu")
+    x, outer = torch.randn(4, 256).to(device, torch.half), torch.randn(4, 72).to(device, torch.half)
+    residual = torch.zeros(4, 72, device=device, requires_grad=True)
+    module(x, residual).backward(outer)
+    assert torch.equal(residual.grad, outer.float())
+    with pytest.raises(RuntimeError, match="gradient of the bias"):
+        module.requires_grad_()(x).backward(outer)
+
+
+def test_forward_derivatives_are_refused(rng):
+    module, x, bias = twt.Linear(Layer(rng).source()), torch.ones(2, 256), torch.ones(256)
+    for name, function, point in [
+        ("x", twt.epilogue, x),
+        ("bias", lambda bias: twt.epilogue(x, bias), bias),
+        ("residual", lambda residual: twt.epilogue(x, residual=residual), x),
+        ("x", module, x),
+    ]:
+        with pytest.raises(NotImplementedError, match=f"{name} has a tangent"):
+            torch.func.jvp(function, (point,), (point,))
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match=f"{name} has a tangent"):
+            function(forward_ad.make_dual(point, point))
+    y = twt.epilogue(x.requires_grad_())
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="y_gradient has a tangent"):
+        y.backward(forward_ad.make_dual(torch.ones(2, 256), torch.ones(2, 256)))
+
+
+@pytest.mark.parametrize("name", ["alpha", "dropout", "slope"])
+def test_the_epilogues_numbers_are_no_tensors(name):
+    with pytest.raises(TypeError, match=f"{name} is tensor.*expected a number"):
+        twt.epilogue(torch.ones(2, 8), None, "leaky_relu", **{name: torch.tensor(0.5)})
+
+
+def nested():
+    def block():
+        return nn.ModuleDict({"mlp": nn.ModuleDict({"up": nn.Linear(32, 8)}), "out": nn.Linear(32, 8)})
+
+    return nn.ModuleDict({"a": block(), "b": block(), "a2": nn.Linear(32, 8)})
+
+
+def names(model, kind):
+    return {name for name, layer in model.named_modules(remove_duplicate=False) if type(layer) is kind}
+
+
+@pytest.mark.parametrize(
+    ("skip", "kept"),
+    [
+        ("a", {"a.mlp.up", "a.out"}),
+        (["mlp"], {"a.mlp.up", "b.mlp.up"}),
+        (["mlp.up", "a2"], {"a.mlp.up", "b.mlp.up", "a2"}),
+        (["b.mlp", "out"], {"b.mlp.up", "a.out", "b.out"}),
+    ],
+)
+def test_skip_takes_layers_and_containers(skip, kept):
+    for given in (skip, (name for name in ([skip] if isinstance(skip, str) else skip))):
+        assert names(twt.quantize_model(nested(), given), nn.Linear) == kept
+
+
+def test_a_shared_layer_stays_shared_and_all_see_the_calibration():
+    model = nested()
+    model["b"]["out"], model["c"] = model["a"]["out"], model["a2"]
+    twt.quantize_model(model, "c", calibration=(torch.randn(4, 32) for _ in range(2)))
+    assert names(model, nn.Linear) == {"a2", "c"} and model["b"]["out"] is model["a"]["out"]
+
+
+def test_a_refused_model_stays_whole():
+    pruned, hooked, patched = nested(), nested(), nested()
+    prune.random_unstructured(pruned["a2"], "weight", 0.5)
+    hooked["a2"].register_state_dict_pre_hook(print)
+    patched["a2"].forward = torch.relu
+    for kind, words, model, skip in [
+        (ValueError, "skip has 'lp'", nested(), ["out", "lp"]),
+        (TypeError, "a name in skip is a int", nested(), [0]),
+        (TypeError, "use Linear.from_linear", nn.Linear(32, 8), ()),
+        (ValueError, "'a2' computes its parameters", pruned, ()),
+        (ValueError, "'a2' has state_dict hooks", hooked, ()),
+        (ValueError, "'a2' has .* a patched forward", patched, ()),
+    ]:
+        with pytest.raises(kind, match=words):
+            twt.quantize_model(model, skip)
+        assert not names(model, twt.Linear)
+
+
+def test_hooks_and_the_training_flag_are_kept():
+    model, x = nn.Sequential(nn.Linear(32, 32).eval(), nn.Linear(32, 8)), torch.randn(4, 32)
+    handles = [
+        model[0].register_forward_pre_hook(lambda _, args, kwargs: ((-args[0],), kwargs), with_kwargs=True),
+        model[0].register_forward_hook(lambda _, args, y: y + 1),
+    ]
+    twt.quantize_model(model)
+    assert [layer.training for layer in model] == [False, True]
+    hooked = model[0](x)
+    for handle in handles:
+        handle.remove()
+    assert torch.equal(hooked, model[0](-x) + 1)
+
+
+def test_pytorchs_transformer_still_runs():
+    model, x = nn.Transformer(32, 2, 1, 1, 64, batch_first=True).eval(), torch.randn(2, 5, 32)
+    quantized = twt.quantize_model(copy.deepcopy(model))
+    assert names(quantized, twt.Linear) == {"decoder.layers.0.linear1", "decoder.layers.0.linear2"}
+    with torch.no_grad():
+        assert 0 < distance(quantized(x, x), model(x, x)) < 0.1
 
 
 def test_layers_share_their_compiled_code(device):

@@ -1,6 +1,7 @@
 """A 4-bit replacement for nn.Linear, and the epilogue with autograd. Both work under torch.compile and CUDA graphs."""
 
 from ._epilogue import epilogue
-from ._linear import Linear, quantize_model
+from ._linear import Linear
+from ._model import quantize_model
 
 __all__ = ["Linear", "epilogue", "quantize_model"]

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from .. import _epilogue
+from .._arguments import real
+from ._autograd import refuse_tangents
 
 _OPTIONS = "str? activation, float dropout, float alpha, bool gated, float? slope, str bias_per, int? head_size"
 _NAMES = [option.split()[1] for option in _OPTIONS.split(", ")]
@@ -56,6 +58,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
 
 
 def _differentiate(ctx: Any, y_gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    refuse_tangents(y_gradient=y_gradient)
     x, bias, seed = ctx.saved_tensors
     of_x, of_bias = _backward(y_gradient, x, bias, seed, *ctx.options)
     of_residual = None if ctx.residual_dtype is None else y_gradient.to(ctx.residual_dtype)
@@ -82,8 +85,12 @@ def epilogue(
     """`tilewright.epilogue`, with gradients for x, the bias and the residual.
 
     Dropout applies only in `training`. Its seed comes from PyTorch's generator, and is saved in place of a mask.
+    `alpha` is a number. There are no forward-mode derivatives.
     """
-    dropout = dropout if training else 0.0
+    refuse_tangents(x=x, bias=bias, residual=residual)
+    # The operator would turn a tensor into a number, and lose its gradient.
+    alpha, dropout = real(alpha, "alpha"), real(dropout, "dropout") if training else 0.0
+    slope = None if slope is None else real(slope, "slope")
     seed = torch.randint(2**62, (2,), device=x.device) if dropout else None
     residual = None if residual is None else _mergeable(residual)
     options = (activation, dropout, alpha, gated, slope, bias_per, head_size)

@@ -1,18 +1,20 @@
 """The 4-bit layer as a PyTorch module."""
 
+import copy
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from .._arguments import instance
+from .._arguments import instance, real
 from .._call import Array
 from .._linear import linear
 from .._quantizer import quantize_arrays
 from .._source import Source
 from .._weight import Csr, Weight
-from ._state import checked_state, make_state, pack
+from ._autograd import missing_gradient, refuse_tangents
+from ._state import checked_state, host_csr, make_state, pack
 
 # An operator takes only tensors. Each layer has a byte on its device, whose address stands for its weight, so that
 # layers can share compiled code.
@@ -43,13 +45,32 @@ def _(x: torch.Tensor, token: torch.Tensor, columns: int, *others: Any) -> torch
     return x.new_empty((x.shape[0], columns))
 
 
+def _save(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    x, _, _, bias, *_ = inputs
+    ctx.x_shape, ctx.bias_shape = x.shape, None if bias is None else bias.shape
+
+
+def _differentiate(ctx: Any, y_gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    needs_x, _, _, needs_bias, needs_residual, *others = ctx.needs_input_grad
+    of_x = missing_gradient(y_gradient, "x").expand(ctx.x_shape) if needs_x else None
+    of_bias = missing_gradient(y_gradient, "the bias").expand(ctx.bias_shape) if needs_bias else None
+    return of_x, None, None, of_bias, y_gradient if needs_residual else None, *[None] * len(others)
+
+
+_operator.register_autograd(_differentiate, setup_context=_save)
+
+
 class Linear(torch.nn.Module):
-    """Replaces nn.Linear for inference: it has no gradient. The arguments are those of `Weight` and of `linear`.
+    """Replaces nn.Linear for inference. The arguments are those of `Weight` and of `linear`.
+
+    Only the residual has a gradient: a backward pass that needs that of x or of the bias raises. Under autocast, x and
+    the result take autocast's type.
 
     It keeps a copy of its sources in host memory, for `state_dict` and for moves to another device.
     """
 
     token: torch.Tensor
+    bias: torch.nn.Parameter | None
     smoothing: torch.Tensor | None
 
     def __init__(
@@ -68,7 +89,7 @@ class Linear(torch.nn.Module):
         super().__init__()
         self.activation = activation
         self.compute = compute
-        self.ortho_alpha = ortho_alpha
+        self.ortho_alpha = real(ortho_alpha, "ortho_alpha")
         self.register_buffer("token", torch.zeros(1, dtype=torch.uint8, device=device), persistent=False)
         own_bias = None if bias is None else instance(bias, "bias", torch.Tensor).detach().to(device, copy=True)
         self.register_parameter("bias", None if own_bias is None else torch.nn.Parameter(own_bias, False))
@@ -78,23 +99,44 @@ class Linear(torch.nn.Module):
 
     @classmethod
     def from_linear(cls, layer: torch.nn.Linear, *, compute: str | None = None, **options: Any) -> "Linear":
-        """Quantizes a layer with the options of `quantize_arrays`, and stays on its device."""
+        """Quantizes a layer with the options of `quantize_arrays`, and keeps its device and its training flag."""
         arrays = quantize_arrays(instance(layer, "layer", torch.nn.Linear).weight.detach(), **options)
         smoothing = options.get("smoothing")
         device = layer.weight.device
-        return cls(arrays.source(), layer.bias, device=device, ortho=arrays.ortho, smoothing=smoothing, compute=compute)
+        made = cls(arrays.source(), layer.bias, device=device, ortho=arrays.ortho, smoothing=smoothing, compute=compute)
+        return made.train(layer.training)
+
+    @property
+    def ortho(self) -> Csr | None:
+        """A copy of (indptr, columns, values), or None. Work that uses the old one must finish before it is set."""
+        return host_csr(self._state["ortho"])
+
+    @ortho.setter
+    def ortho(self, ortho: Csr | None) -> None:
+        self._packed.ortho = stored = host_csr(ortho)
+        self._adopt(self._state | {"ortho": stored}, self._packed)
+
+    def dequantize(self) -> torch.Tensor:
+        """Base + ortho_alpha * Ortho, as float32 [N, K] in host memory."""
+        return torch.from_numpy(self._packed.dequantize(ortho_alpha=self.ortho_alpha))
 
     def forward(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        rows = x.reshape(-1, x.shape[-1])
-        added = None if residual is None else residual.reshape(-1, residual.shape[-1])
+        if x.dim() == 0:
+            raise ValueError(f"x has no dimensions; expected [..., {self.in_features}]")
+        shape = (*x.shape[:-1], self.out_features)
+        if residual is not None and residual.shape != shape:
+            raise ValueError(f"residual has shape {tuple(residual.shape)}; expected that of the result, {shape}")
+        refuse_tangents(x=x, residual=residual, bias=self.bias)
+        rows = _autocast(x).reshape(-1, x.shape[-1])
+        added = None if residual is None else residual.reshape(-1, self.out_features)
         options = (self.activation, self.compute, self.ortho_alpha)
         y: torch.Tensor
-        # The operator costs host time. Autograd needs it only to refuse a backward pass.
+        # The operator costs host time. Only the compiler and autograd need it.
         if torch.compiler.is_compiling() or (torch.is_grad_enabled() and _any_requires_grad(x, residual, self.bias)):
             y = _operator(rows, self.token, self.out_features, self.bias, added, self.smoothing, *options)
         else:
-            y = linear(rows, self.packed, self.bias, options[0], added, *options[1:], smoothing=self.smoothing)
-        return y.view(*x.shape[:-1], self.out_features)
+            y = linear(rows, self._packed, self.bias, options[0], added, *options[1:], smoothing=self.smoothing)
+        return y.view(shape)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -105,13 +147,13 @@ class Linear(torch.nn.Module):
     def set_extra_state(self, state: Any) -> None:
         state = checked_state(state)
         weight = pack(state, self.token.device)
-        if (weight.shape, weight.gated) != (self.packed.shape, self.packed.gated):
-            raise ValueError(f"the state has a weight of {weight.shape}, but the layer's is {self.packed.shape}")
+        if (weight.shape, weight.gated) != (self._packed.shape, self._packed.gated):
+            raise ValueError(f"the state's weight is {_describe(weight)}, but the layer's is {_describe(self._packed)}")
         self._adopt(state, weight)
 
     def _adopt(self, state: dict[str, Any], weight: Weight) -> None:
         self._state = state
-        self.packed = weight
+        self._packed = weight
         self.in_features = weight.shape[1]
         self.out_features = weight.shape[0] // (2 if weight.gated else 1)
         # No buffer, which .half() would round. A new token makes compiled code capture its graphs anew.
@@ -121,41 +163,40 @@ class Linear(torch.nn.Module):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Linear":
         device = fn(self.token).device
-        weight = self.packed if device == self.token.device else pack(self._state, device)
+        weight = self._packed if device == self.token.device else pack(self._state, device)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         if _WEIGHTS.get(self.token.data_ptr()) is not weight:
             self._adopt(self._state, weight)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("packed", "_compiled_call_impl")}
+        return {name: value for name, value in self.__dict__.items() if name not in ("_packed", "_compiled_call_impl")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         own = checked_state(self._state)
         self._adopt(own, pack(own, self.token.device))
 
+    def __copy__(self) -> "Linear":
+        # The copy has its own token and can be moved alone, so it shares no table and no Parameter object.
+        state = self.__getstate__()
+        other = type(self).__new__(type(self))
+        other.__setstate__(state | {name: copy.copy(v) for name, v in state.items() if isinstance(v, (dict, set))})
+        if self.bias is not None:
+            other.bias = torch.nn.Parameter(self.bias.detach(), self.bias.requires_grad)
+        return other
+
+
+def _describe(weight: Weight) -> str:
+    return f"{weight.shape} and {'gated' if weight.gated else 'not gated'}"
+
+
+def _autocast(x: torch.Tensor) -> torch.Tensor:
+    kind = "cuda" if x.is_cuda else "cpu"
+    if torch.is_autocast_enabled(kind) and x.dtype in (torch.float32, torch.float16, torch.bfloat16):
+        return x.to(torch.get_autocast_dtype(kind))
+    return x
+
 
 def _any_requires_grad(*tensors: Any) -> bool:
     return any(tensor is not None and tensor.requires_grad for tensor in tensors)
-
-
-def quantize_model(model: torch.nn.Module, skip: Collection[str] = (), **options: Any) -> torch.nn.Module:
-    """Replaces each nn.Linear inside it by `Linear.from_linear`, unless its name, or the last part, is in `skip`.
-
-    Skip a layer whose parent reads its `.weight`. PyTorch's own attention and transformer layers are left alone.
-    """
-    skip = (skip,) if isinstance(skip, str) else skip
-    reading = (torch.nn.MultiheadAttention, torch.nn.TransformerEncoderLayer)
-    replaced: dict[torch.nn.Module, Linear] = {}
-    places = []
-    for name, layer in model.named_modules(remove_duplicate=False):
-        path, _, own = name.rpartition(".")
-        parent = model.get_submodule(path)
-        if name and type(layer) is torch.nn.Linear and not ({name, own} & {*skip} or isinstance(parent, reading)):
-            places.append(
-                (parent, own, replaced.get(layer) or replaced.setdefault(layer, Linear.from_linear(layer, **options)))
-            )
-    for parent, own, replacement in places:  # Only now, so that a failure leaves the model whole.
-        setattr(parent, own, replacement)
-    return model

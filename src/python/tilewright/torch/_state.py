@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
@@ -27,16 +28,34 @@ def host_tensor(array: Array, name: str) -> torch.Tensor | None:
     return tensor
 
 
+def host_csr(ortho: Csr | None) -> Csr | None:
+    if ortho is None:
+        return None
+    if not isinstance(ortho, (tuple, list)) or len(ortho) != 3:
+        raise TypeError(
+            f"ortho is a {type(ortho).__name__}; expected (indptr, columns, values), which a layer can save"
+        )
+    indptr, columns, values = (host_tensor(array, "ortho") for array in ortho)
+    return indptr, columns, values
+
+
+def _plain(value: Any) -> Any:
+    """Without NumPy's types, which torch.load refuses under weights_only."""
+    if isinstance(value, (tuple, list)):
+        return tuple(map(_plain, value))
+    return value.tolist() if isinstance(value, (np.generic, np.ndarray)) else value
+
+
 def make_state(sources: Sequence[Source], ortho: Csr | None, gated: bool, smoothing: Array) -> dict[str, Any]:
     def stored(source: Source) -> dict[str, Any]:
         fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
-        return fields | {name: host_tensor(fields[name], name) for name in ARRAYS}
+        return {name: host_tensor(value, name) if name in ARRAYS else _plain(value) for name, value in fields.items()}
 
     return {
         "version": VERSION,
         "sources": [stored(source) for source in sources],
-        "ortho": None if ortho is None else [host_tensor(array, "ortho") for array in ortho],
-        "gated": gated,
+        "ortho": host_csr(ortho),
+        "gated": bool(gated),
         "smoothing": host_tensor(smoothing, "smoothing"),
     }
 
