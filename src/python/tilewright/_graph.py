@@ -1,11 +1,24 @@
 """Work that is recorded once and replayed."""
 
 import contextlib
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 
 from ._arguments import instance
 from ._context import Context, _pointer
 from ._library import Closable, Error, Handle, function
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Garbage may own device memory, and freeing that ends a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Graph(Closable):
@@ -13,14 +26,15 @@ class Graph(Closable):
 
     def __init__(self, context: Context, stream: int, enqueue: Callable[[], object]) -> None:
         where = instance(context, "context", Context)._open("context"), _pointer(stream, "stream")
-        function("tw_graph_begin")(*where)
-        try:
-            enqueue()
-        except BaseException:
-            with contextlib.suppress(Error):  # The stream has to leave its capture, and the first failure matters.
-                Handle.create("tw_graph_end", "graph", *where)
-            raise
-        self._handle = Handle.create("tw_graph_end", "graph", *where)
+        with _no_collection():
+            function("tw_graph_begin")(*where)
+            try:
+                enqueue()
+            except BaseException:
+                with contextlib.suppress(Error):  # The stream has to leave its capture, and the first failure matters.
+                    Handle.create("tw_graph_end", "graph", *where)
+                raise
+            self._handle = Handle.create("tw_graph_end", "graph", *where)
 
     def launch(self, stream: int = 0) -> None:
         function("tw_graph_launch")(self._open("graph"), _pointer(stream, "stream"))

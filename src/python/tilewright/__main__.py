@@ -1,0 +1,115 @@
+"""`python -m tilewright`: quantizes, runs and measures Llama- and Qwen-family models."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from . import Error, __version__
+
+_FLOATS = ("float16", "bfloat16", "float32")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.005 or 0.5%") from None
+
+
+def _quantize_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("output", help="a folder that does not exist yet")
+    add("--calibration", metavar="FILE", help="UTF-8 text like that which the model will see")
+    add("--method", choices=("rtn", "gptq"), help="default: gptq with --calibration, else rtn (round to nearest)")
+    add("--group-size", type=int, metavar="N", help="-1 is a whole row; default: the largest up to 128 that fits")
+    add("--symmetric", action="store_true", help="store no zero points")
+    add("--ortho", dest="ortho_density", type=_share, default=0.0, metavar="SHARE", help="such as 0.5%%; default: none")
+    add("--ortho-selection", choices=("residuals", "outliers"), default="residuals", help="default: residuals")
+    add("--smoothing", type=float, default=0.0, metavar="STRENGTH", help="for mode a8, such as 0.5; default: none")
+    _text_options(parser, "65536")
+
+
+def _text_options(parser: argparse.ArgumentParser, tokens: str) -> None:
+    parser.add_argument("--tokens", type=_count, metavar="N", help=f"the most to take from the text; default: {tokens}")
+    parser.add_argument("--context", type=_count, metavar="N", help="tokens in each sequence; default: 1024")
+
+
+def _generate_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompt", help="the text to continue; - reads standard input")
+    add("--chat", action="store_true", help="answer the prompt, by the model's chat template")
+    add("--system", metavar="TEXT", help="the system message of --chat")
+    add("--max-new-tokens", type=_count, metavar="N", help="default: 256")
+    add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
+    add("--top-p", type=float, default=1.0, help="draw among the likeliest tokens that add up to this probability")
+    add("--seed", type=int, help="default: random")
+
+
+def _eval_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("text", help="a UTF-8 file")
+    parser.add_argument("--reference", metavar="MODEL", help="also find the KL divergence from this model")
+    parser.add_argument("--reference-dtype", choices=_FLOATS, help="its --dtype")
+    _text_options(parser, "all")
+
+
+def _bench_options(parser: argparse.ArgumentParser) -> None:
+    for name, default in (("--prompt-tokens", 512), ("--new-tokens", 128), ("--repeats", 3)):
+        parser.add_argument(name, type=_count, default=default, metavar="N", help=f"default: {default}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m tilewright", description="Llama- and Qwen-family models at 4 bits.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, own_options, purpose in (
+        ("quantize", _quantize_options, "save a 16-bit model at 4 bits"),
+        ("generate", _generate_options, "continue a text, or answer it"),
+        ("eval", _eval_options, "measure perplexity and KL divergence on a text"),
+        ("bench", _bench_options, "measure the speed of prefill and decode"),
+    ):
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        add = command.add_argument
+        add("model", help="a folder, or a Hugging Face name")
+        own_options(command)
+        add("--device", help="cpu, or one such as cuda:0; default: the first GPU, or the CPU if there is none")
+        if name != "quantize":
+            add("--dtype", choices=_FLOATS, help="of activations and caches; default: the checkpoint's")
+            add("--compute", choices=("a16", "a8"), default="a16", help="a8 multiplies in INT8; default: a16")
+            add("--ortho-alpha", type=float, default=1.0, metavar="A", help="scales the Ortho streams; 0 is off")
+            add("--chunk", type=_count, default=512, metavar="N", help="tokens in each step of prefill; default: 512")
+        if name != "generate":
+            add("--json", action="store_true", help="print the result as JSON")
+        add("--progress", action=argparse.BooleanOptionalAction, help="show progress bars; default: on a terminal")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        from .model import _commands
+
+        _commands.run(options)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        return 128 + signal.SIGPIPE
+    except (Error, ImportError, MemoryError, OSError, ValueError) as problem:
+        print(f"tilewright {options.command}: {str(problem) or 'out of memory'}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it removes a half-written model.
+            signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+    sys.exit(main())

@@ -1,0 +1,31 @@
+"""Llama- and Qwen-family language models on Tilewright alone: loading, quantizing, generating and measuring."""
+
+# ruff: noqa: E402
+
+import importlib.util
+
+_NEEDED = ("huggingface_hub", "jinja2", "ml_dtypes", "safetensors", "tokenizers", "tqdm")
+if _missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
+    raise ImportError(
+        f"tilewright.model needs {', '.join(_missing)}: install the package with its extra, as 'tilewright[models]'"
+    )
+
+from ._checkpoint import Checkpoint
+from ._generate import generate
+from ._measure import Accuracy, Speed, bench, evaluate
+from ._model import Model
+from ._quantize import Recipe, quantize
+from ._text import Tokenizer
+
+__all__ = [
+    "Accuracy",
+    "Checkpoint",
+    "Model",
+    "Recipe",
+    "Speed",
+    "Tokenizer",
+    "bench",
+    "evaluate",
+    "generate",
+    "quantize",
+]

@@ -1,0 +1,105 @@
+"""What each command of `python -m tilewright` does. Results go to standard output, and progress to standard error."""
+
+import dataclasses
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+from huggingface_hub.utils.tqdm import disable_progress_bars
+
+from ._checkpoint import Checkpoint
+from ._generate import generate
+from ._measure import bench, evaluate
+from ._model import Model
+from ._quantize import Recipe, quantize
+from ._text import Tokenizer, read_text
+
+
+def _load(options: Namespace, checkpoint: Checkpoint, max_tokens: int) -> Model:
+    chosen = {name: getattr(options, name) for name in ("dtype", "compute", "ortho_alpha", "chunk")}
+    return Model(checkpoint, options.device, max_tokens=max_tokens, progress=options.progress, **chosen)
+
+
+def _windows(options: Namespace, checkpoint: Checkpoint, text: str) -> list[list[int]]:
+    context = options.context or min(1024, checkpoint.config.rope.positions)
+    return Tokenizer(checkpoint).windows(text, context, options.tokens)
+
+
+def _report(options: Namespace, figures: dict[str, Any]) -> None:
+    known = {name: value for name, value in figures.items() if value is not None}
+    if options.json:
+        print(json.dumps(known))
+        return
+    for name, value in known.items():
+        print(f"{name.replace('_', ' '):<28}{f'{value:.5g}' if isinstance(value, float) else value}")
+
+
+def _described(model: Model) -> dict[str, Any]:
+    return {"device": model.device, "dtype": model.dtype, "bits_per_weight": model.bits_per_weight}
+
+
+def _quantize(options: Namespace) -> None:
+    text = None if options.calibration is None else read_text(options.calibration)
+    if text is None and (options.tokens or options.context or options.device):
+        raise ValueError("--tokens, --context and --device are for --calibration")
+    options.tokens = options.tokens or 2**16
+    checkpoint = Checkpoint(options.model)
+    recipe = Recipe(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Recipe)})
+    windows = None if text is None else _windows(options, checkpoint, text)
+    recipe = quantize(checkpoint, options.output, recipe, windows, device=options.device, progress=options.progress)
+    tokens = windows and sum(map(len, windows))
+    _report(options, {"saved": options.output, **dataclasses.asdict(recipe), "calibration_tokens": tokens})
+
+
+def _generate(options: Namespace) -> None:
+    if options.system is not None and not options.chat:
+        raise ValueError("--system needs --chat")
+    prompt = sys.stdin.read() if options.prompt == "-" else options.prompt
+    checkpoint = Checkpoint(options.model)
+    tokenizer = Tokenizer(checkpoint)
+    tokens = tokenizer.chat(prompt, options.system) if options.chat else tokenizer.encode(prompt)
+    if not tokens:
+        raise ValueError("the prompt is empty")
+    room = checkpoint.config.rope.positions + 1 - len(tokens)
+    count = options.max_new_tokens or max(min(256, room), 1)
+    model = _load(options, checkpoint, len(tokens) + count - 1)
+    new = generate(model, tokens, count, temperature=options.temperature, top_p=options.top_p, seed=options.seed)
+    for piece in tokenizer.stream(new, tokens):
+        print(piece, end="", flush=True)
+    print()
+
+
+def _eval(options: Namespace) -> None:
+    text = read_text(options.text)
+    checkpoint = Checkpoint(options.model)
+    windows = _windows(options, checkpoint, text)
+    longest = max(map(len, windows), default=1)
+    reference = None
+    if options.reference is not None:
+        original = Checkpoint(options.reference)
+        if Tokenizer(original).windows(text, longest + 2) != Tokenizer(checkpoint).windows(text, longest + 2):
+            raise ValueError(f"{options.reference} and {options.model} cut the text into different tokens")
+        reference = Model(
+            original, options.device, dtype=options.reference_dtype, max_tokens=longest, progress=options.progress
+        )
+    elif options.reference_dtype:
+        raise ValueError("--reference-dtype needs --reference")
+    model = _load(options, checkpoint, longest)
+    accuracy = evaluate(model, windows, reference, progress=options.progress)
+    _report(options, _described(model) | dataclasses.asdict(accuracy))
+
+
+def _bench(options: Namespace) -> None:
+    model = _load(options, Checkpoint(options.model), options.prompt_tokens + options.new_tokens)
+    speed = bench(model, options.prompt_tokens, options.new_tokens, options.repeats, progress=options.progress)
+    rates = {f"{name}_tokens_per_second": rate for name, rate in dataclasses.asdict(speed).items()}
+    _report(options, _described(model) | rates)
+
+
+def run(options: Namespace) -> None:
+    if options.progress is None:
+        options.progress = sys.stderr.isatty()
+    if not options.progress:
+        disable_progress_bars()
+    {"quantize": _quantize, "generate": _generate, "eval": _eval, "bench": _bench}[options.command](options)

@@ -1,0 +1,148 @@
+"""A 16-bit model to a 4-bit one, a layer at a time."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._arguments import choice, integer, real
+from .._library import Error
+from .._quantizer import quantize_arrays
+from ._calibration import Calibration, Inputs
+from ._checkpoint import Checkpoint, opened
+from ._config import EMBEDDING, PRODUCTS, Config
+from ._device import Device
+from ._gptq import Gptq
+from ._matrix import Matrix, Module
+from ._model import Tokens, checked_tokens
+from ._products import converted
+from ._progress import tracked
+from ._settings import unsupported
+from ._smoothing import smooth
+from ._writer import Writer, new_folder, pack
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How the layers' matrices are quantized. The embedding and the head stay as they are.
+
+    Args:
+        method: "rtn" rounds to nearest, and "gptq" makes up for each column's error in the later ones. By default it
+            is GPTQ if there is calibration text.
+        group_size: It divides every matrix's columns, as compressed-tensors requires, or is -1 for one group a row.
+            By default the largest of 128, 64, 32 and 16 that does.
+        symmetric: Stores no zero points.
+        ortho_density: The share of each matrix's weights that get an entry in its Ortho stream.
+        ortho_selection: "residuals" or "outliers", as in `quantize_arrays`.
+        smoothing: The strength of the smoothing for mode a8, up to 1; usually 0.5. It needs calibration text.
+    """
+
+    method: str | None = None
+    group_size: int | None = None
+    symmetric: bool = False
+    ortho_density: float = 0.0
+    ortho_selection: str = "residuals"
+    smoothing: float = 0.0
+
+
+def _settled(recipe: Recipe, config: Config, calibrated: bool) -> Recipe:
+    """Checked, with its defaults filled in, and in types that JSON has."""
+    method = choice(recipe.method, "method", {None: "gptq" if calibrated else "rtn", "rtn": "rtn", "gptq": "gptq"})
+    density, strength = real(recipe.ortho_density, "ortho_density"), real(recipe.smoothing, "smoothing")
+    for name, value in (("ortho_density", density), ("smoothing", strength)):
+        if not 0 <= value <= 1:
+            raise ValueError(f"{name} is {value}; expected 0 to 1")
+    if not calibrated and (method == "gptq" or strength):
+        raise ValueError(f"{'smoothing' if strength else 'GPTQ'} needs calibration text")
+    if choice(recipe.ortho_selection, "ortho_selection", {"residuals": False, "outliers": True}) and not density:
+        raise ValueError("ortho_selection is 'outliers', but ortho_density is 0")
+
+    widths = sorted({k for _, k in config.matrices.values()})
+    usual = [size for size in (128, 64, 32, 16) if not any(k % size for k in widths)] + [-1]
+    size = usual[0] if recipe.group_size is None else integer(recipe.group_size, "group_size")
+    if size != -1 and (size < 16 or any(k % size for k in widths)):
+        raise ValueError(
+            f"group_size is {size}; it has to be 16 or more and divide rows of {' and '.join(map(str, widths))} "
+            f"weights, or be -1: try {' or '.join(map(str, usual))}"
+        )
+    return Recipe(method, size, bool(recipe.symmetric), density, recipe.ortho_selection, strength)
+
+
+def _quantize_layer(
+    layer: Module, config: Config, recipe: Recipe, inputs: dict[str, Inputs], scale_dtype: str
+) -> Module:
+    floats = {
+        name: converted(np.array(matrix, np.float32), "float32", layer.prefix + name)
+        for name, matrix in layer.matrices.items()
+    }
+    vectors = dict(layer.vectors)
+    if recipe.smoothing:
+        smooth(config, floats, vectors, inputs, recipe.smoothing)
+    matrices: dict[str, Matrix] = {}
+    for key, names in PRODUCTS.items():
+        seen = inputs.pop(key, None)
+        gptq = None if seen is None or seen.moments is None else Gptq(seen.moments)
+        importance = gptq.importance if gptq else seen.squares if seen and seen.squares.any() else None
+        for name in names:
+            has_entries = round(recipe.ortho_density * floats[name].size) > 0
+            try:
+                arrays = quantize_arrays(
+                    floats[name],
+                    recipe.group_size or -1,
+                    recipe.ortho_density,
+                    None if importance is None else np.sqrt(importance).astype(np.float32),  # One row of those squares.
+                    symmetric=recipe.symmetric,
+                    selection=recipe.ortho_selection if has_entries else "residuals",
+                    scale_dtype=scale_dtype,
+                )
+            except Error as problem:
+                raise Error(f"{layer.prefix}{name}: {problem}", problem.status) from None
+            matrices[name] = pack(gptq.round(floats[name], arrays) if gptq else arrays)
+    return Module(layer.prefix, matrices, vectors)
+
+
+def quantize(
+    checkpoint: Checkpoint | str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    recipe: Recipe | None = None,
+    calibration: Iterable[Tokens] | None = None,
+    *,
+    device: Any = None,
+    progress: bool = False,
+) -> Recipe:
+    """Saves a 4-bit model in the new folder `output`, and returns the recipe with its defaults filled in.
+
+    `calibration` are sequences of tokens, such as `Tokenizer.windows` makes. They run on `device`.
+    """
+    with new_folder(Path(output)) as draft:
+        source = opened(checkpoint)
+        config = source.config
+        if source.scheme is not None:
+            raise unsupported(f"{source.folder} is quantized already; start from its 16-bit original")
+        recipe = _settled(recipe or Recipe(), config, calibration is not None)
+        sequences = [
+            checked_tokens(tokens, config.vocabulary) for tokens in ([] if calibration is None else calibration)
+        ]
+        if calibration is not None and not sequences:
+            raise ValueError("the calibration text is empty")
+        if (longest := max(map(len, sequences), default=0)) > config.rope.positions:
+            raise ValueError(f"{longest} tokens are more than the {config.rope.positions} positions of {source.folder}")
+
+        writer, embedding = Writer(draft), source.embedding()
+        # Other engines convert scales to the model's type, which must not round them.
+        scale_dtype = "bfloat16" if embedding.dtype.name == "bfloat16" else "float16"
+        text = Calibration(Device(device), config, embedding, sequences) if sequences else None
+        writer.add({EMBEDDING: embedding})
+        writer.add_module(source.head())
+        for index in tracked(range(config.layers), "quantizing", "layer", progress):
+            layer, window = source.layer(index), config.windows[index]
+            inputs = text.observe(layer, window, recipe.method == "gptq") if text else {}
+            layer = _quantize_layer(layer, config, recipe, inputs, scale_dtype)
+            writer.add_module(layer)
+            if text and index + 1 < config.layers:
+                text.advance(layer, window)
+        writer.finish(source, dataclasses.asdict(recipe) | {"calibration_tokens": sum(map(len, sequences))})
+    return recipe

@@ -1,0 +1,116 @@
+"""Text to tokens and back."""
+
+import datetime
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2.sandbox
+import tokenizers
+import tokenizers.decoders
+
+from .._arguments import instance
+from .._library import Error
+from ._checkpoint import Checkpoint, opened
+from ._settings import Settings
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        return Path(path).read_text("utf-8-sig")
+    except OSError as problem:
+        raise Error(f"cannot read {os.fspath(path)}: {problem.strerror}") from None
+    except UnicodeDecodeError as problem:
+        raise Error(f"{os.fspath(path)} is not UTF-8 text: {problem}") from None
+
+
+def _refuse(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+class Tokenizer:
+    """A checkpoint's tokenizer.json. Text that spells a special token stays text."""
+
+    def __init__(self, checkpoint: Checkpoint | str | os.PathLike[str]) -> None:
+        self._folder = opened(checkpoint).folder
+        path = self._folder / "tokenizer.json"
+        description = read_text(path)
+        try:
+            self._inner: Any = tokenizers.Tokenizer.from_str(description)
+        except Exception as problem:  # It raises nothing narrower.
+            raise Error(f"{path} is not a tokenizer: {problem}") from None
+        self._inner.no_truncation()
+        self._inner.no_padding()
+
+    def encode(self, text: str) -> list[int]:
+        """With the tokens that the model expects around a text, such as its first."""
+        return self._encode(text, framed=True)
+
+    def windows(self, text: str, size: int, most: int | None = None) -> list[list[int]]:
+        """Its first `most` tokens as sequences of up to `size`, each of which starts as the model expects."""
+        sample = self._inner.encode("a")
+        start = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
+        if size < len(start) + 2:
+            raise ValueError(f"the context is {size}; expected at least {len(start) + 2} tokens")
+        tokens, step = self._encode(text)[:most], size - len(start)
+        return [start + tokens[first : first + step] for first in range(0, len(tokens), step)]
+
+    def chat(self, prompt: str, system: str | None = None) -> list[int]:
+        """A user's message in the model's chat template, up to the start of the answer."""
+        specials = [token.content for token in self._inner.get_added_tokens_decoder().values() if token.special]
+        spelling = re.compile("|".join(map(re.escape, sorted(specials, key=len, reverse=True))) or "(?!)")
+        # Only the template's own special tokens count, so those in a message are fenced off.
+        fence = secrets.token_hex(16)
+        messages = [
+            {"role": role, "content": spelling.sub(lambda found: fence + found[0] + fence, instance(text, role, str))}
+            for role, text in ([] if system is None else [("system", system)]) + [("user", prompt)]
+        ]
+        pieces = enumerate(self._render(messages).split(fence))
+        return [token for index, piece in pieces for token in self._encode(piece, specials=index % 2 == 0)]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return str(self._inner.decode(list(tokens)))
+
+    def stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
+        """Text as it becomes whole. `after` are the tokens before, on which a leading space may depend."""
+        decoder: Any = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+        for token in after:
+            decoder.step(self._inner, token)
+        for token in tokens:
+            if piece := decoder.step(self._inner, token):
+                yield piece
+
+    def _encode(self, text: str, framed: bool = False, specials: bool = False) -> list[int]:
+        try:
+            instance(text, "text", str).encode()
+        except UnicodeEncodeError as problem:
+            raise ValueError(f"the text is not valid Unicode: {problem}") from None
+        self._inner.encode_special_tokens = not specials
+        return list(self._inner.encode(text, add_special_tokens=framed).ids)
+
+    def _render(self, messages: list[dict[str, str]]) -> str:
+        settings = Settings.read(self._folder / "tokenizer_config.json", optional=True)
+        template = settings.values.get("chat_template")
+        if (path := self._folder / "chat_template.jinja").exists():
+            template = read_text(path)
+        elif isinstance(template, list):
+            named = settings.items("chat_template", dict)
+            template = next((entry.get("template") for entry in named if entry.get("name") == "default"), None)
+        if not isinstance(template, str):
+            raise Error(f"{self._folder} has no chat template")
+        names = {
+            key: value.get("content") if isinstance(value, dict) else value
+            for key, value in settings.values.items()
+            if key.endswith("_token") and value is not None
+        }
+        sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        sandbox.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime.now().strftime)
+        try:
+            return sandbox.from_string(template).render(names, messages=messages, add_generation_prompt=True)
+        except Exception as problem:  # A template is a program, and can fail in any way.
+            raise Error(f"the chat template of {self._folder} failed: {problem}") from None

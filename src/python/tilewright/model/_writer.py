@@ -1,0 +1,154 @@
+"""Saves a model as compressed-tensors files. Its folder appears whole, or not at all."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from .._library import Error
+from .._quantizer import Quantized
+from .._source import Source
+from ._checkpoint import Checkpoint
+from ._config import HEAD
+from ._format import FOLDER, MANIFEST, ORTHO, compact, manifest, ortho_tensors
+from ._hub import COMPANIONS
+from ._matrix import Module, Packed
+from ._tensors import INDEX, SINGLE
+
+SHARD_BYTES = 2**31
+
+
+def _words(codes: NDArray[np.uint8]) -> NDArray[np.int32]:
+    """Eight along each row to a word."""
+    padded = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 8)))
+    return np.ascontiguousarray(padded[:, 0::2] | padded[:, 1::2] << 4).view("<i4")
+
+
+def pack(arrays: Quantized) -> Packed:
+    """As it is stored."""
+    n, k = arrays.codes.shape
+    zeros = None if arrays.zeros is None else _words(arrays.zeros.T).T
+    base = Source.from_compressed_tensors(_words(arrays.codes), arrays.scales, (n, k), zeros, None, arrays.group_size)
+    return Packed(base, arrays.ortho and compact(arrays.ortho, k))
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder beside `path`, which takes that name once all is on the disk."""
+    if os.path.lexists(path):
+        raise Error(f"{path} exists already; name a new folder")
+    draft = path.with_name(f".{path.name[:64]}.partial-{secrets.token_hex(4)}")
+    try:
+        draft.mkdir()
+    except OSError as problem:
+        raise Error(f"cannot create a folder in {path.parent}: {problem.strerror}") from None
+    try:
+        yield draft
+        for written in (*draft.rglob("*"), draft):
+            _sync(written)
+    except BaseException as problem:
+        shutil.rmtree(draft, ignore_errors=True)
+        if isinstance(problem, (OSError, safetensors.SafetensorError)):
+            raise Error(f"cannot write {path}: {problem}") from problem
+        raise
+    try:
+        draft.rename(path)  # It replaces neither a file nor a folder that holds one.
+    except OSError as problem:
+        raise Error(f"cannot create {path}: {problem.strerror}; the finished model is in {draft}") from None
+    _sync(path.parent)
+
+
+class Writer:
+    """It keeps one shard in memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pending: dict[str, NDArray[Any]] = {}
+        self._shards: list[list[str]] = []
+        self._bytes = 0
+        self._ortho: dict[str, NDArray[Any]] = {}
+        self._corrected: list[str] = []
+
+    def add(self, tensors: dict[str, NDArray[Any]]) -> None:
+        """They stay in one shard, since some readers take a matrix's tensors from one file."""
+        size = sum(array.nbytes for array in tensors.values())
+        if self._pending and size + sum(array.nbytes for array in self._pending.values()) > SHARD_BYTES:
+            self._end_shard()
+        self._pending |= tensors
+        self._bytes += size
+
+    def add_module(self, module: Module) -> None:
+        tensors = dict(module.vectors)
+        for name, matrix in module.matrices.items():
+            if not isinstance(matrix, Packed):
+                tensors[f"{name}.weight"] = matrix
+                continue
+            base = matrix.base
+            parts = {"packed": base.codes, "scale": base.scales, "zero_point": base.zeros}
+            parts["shape"] = np.array(base.shape, np.int64)
+            tensors |= {f"{name}.weight_{part}": array for part, array in parts.items() if array is not None}
+            if matrix.ortho is not None:
+                self._ortho |= ortho_tensors(module.prefix + name, matrix.ortho)
+                self._corrected.append(module.prefix + name)
+        self.add({module.prefix + name: array for name, array in tensors.items()})
+
+    def finish(self, source: Checkpoint, recipe: dict[str, Any]) -> None:
+        self._end_shard()
+        count = len(self._shards)
+        files = [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
+        for number, file in enumerate(files):
+            (self._folder / str(number)).rename(self._folder / (file if count > 1 else SINGLE))
+        if count > 1:
+            places = {name: file for file, names in zip(files, self._shards, strict=True) for name in names}
+            self._write_json(INDEX, {"metadata": {"total_size": self._bytes}, "weight_map": places})
+        (self._folder / FOLDER).mkdir()
+        if self._ortho:
+            self._write_tensors(ORTHO, self._ortho)
+        self._write_json(MANIFEST, manifest(self._corrected, recipe))
+        for path in (path for pattern in COMPANIONS for path in source.folder.glob(pattern) if path.is_file()):
+            shutil.copyfile(path, self._folder / path.name)
+        # Last, so that what a killed process leaves is no model to any reader.
+        scheme = _scheme(recipe["group_size"], recipe["symmetric"])
+        self._write_json("config.json", source.config.settings.values | {"quantization_config": scheme})
+
+    def _end_shard(self) -> None:
+        self._write_tensors(str(len(self._shards)), self._pending)
+        self._shards.append(list(self._pending))
+        self._pending = {}
+
+    def _write_tensors(self, name: str, tensors: dict[str, NDArray[Any]]) -> None:
+        compact_tensors = {key: np.ascontiguousarray(array) for key, array in tensors.items()}
+        safetensors.numpy.save_file(compact_tensors, self._folder / name, {"format": "pt"})
+        # It leaves a file to its owner alone, whatever the umask.
+        (self._folder / name).chmod(self._folder.stat().st_mode & 0o666)
+
+    def _write_json(self, name: str, values: dict[str, Any]) -> None:
+        (self._folder / name).write_text(json.dumps(values, indent=2) + "\n")
+
+
+def _scheme(group_size: int, symmetric: bool) -> dict[str, Any]:
+    grouping = {"strategy": "channel"} if group_size == -1 else {"strategy": "group", "group_size": group_size}
+    weights = {"num_bits": 4, "type": "int", "symmetric": symmetric, **grouping}
+    return {
+        "quant_method": "compressed-tensors",
+        "format": "pack-quantized",
+        "quantization_status": "compressed",
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+        "ignore": [HEAD],
+    }
