@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import integer, real
-from ._model import Model, Tokens
+from ._model import Model, Tokens, checked_tokens
 from ._settings import Settings
 
 
@@ -48,6 +48,7 @@ def generate(
         raise ValueError(f"top_p is {top_p}; expected more than 0, up to 1")
     if temperature == 0 and (top_p < 1 or seed is not None):
         raise ValueError("top_p and seed need a temperature above 0")
+    prompt = checked_tokens(prompt, model.config.vocabulary)
     if len(prompt) + integer(max_new_tokens, "max_new_tokens", 1) - 1 > model.max_tokens:
         raise ValueError(f"{len(prompt)} tokens and {max_new_tokens} more do not fit: max_tokens is {model.max_tokens}")
     random = np.random.default_rng(None if seed is None else integer(seed, "seed", 0))

@@ -1,0 +1,82 @@
+"""Whole models on a GPU against the CPU, through chunked prefill and graph-replayed decode."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from cut_model import cut
+from models import decoded_logits, logits_of, mean_kl, random_model, read_json, twm
+
+pytestmark = pytest.mark.gpu
+GPU = "cuda:0"
+SIZES = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 6, "vocab_size": 1000}
+WINDOWED = {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 1}
+
+
+def compare(folder, tokens, prompt, bound=1e-3, **options):
+    wanted = logits_of(folder, tokens, **options)
+    assert mean_kl(wanted[1:], wanted[:-1]) > 0.1  # The logits tell tokens apart.
+    model = twm.Model(folder, GPU, chunk=96, **options)
+    prefill = mean_kl(wanted, np.concatenate(list(model.score(tokens))))
+    decoded = decoded_logits(model, tokens, prompt)
+    decode = mean_kl(wanted[prompt - 1 :], decoded)
+    print(f"mean KL from the CPU: prefill {prefill:.2e}, decode {decode:.2e}")
+    assert prefill <= bound and decode <= bound
+    assert np.array_equal(decoded, decoded_logits(model, tokens, prompt))
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "settings", "recipe"),
+    [
+        ("llama", "bfloat16", {"head_dim": 64, "tie_word_embeddings": True}, None),
+        ("qwen2", "float16", {"head_dim": 128}, None),
+        ("qwen3", "bfloat16", {"head_dim": 128, **WINDOWED}, {}),
+        ("qwen2", "float16", {"head_dim": 64}, {"group_size": 64, "ortho_density": 0.01}),
+    ],
+)
+def test_a_random_model(tmp_path, rng, family, dtype, settings, recipe):
+    folder = random_model(tmp_path / "model", rng, family, dtype, **SIZES, **settings)
+    if recipe is not None:
+        twm.quantize(folder, folder := tmp_path / "4-bit", twm.Recipe(**recipe))
+    compare(folder, rng.integers(1000, size=270), 240)
+
+
+def test_calibration_and_mode_a8(tmp_path, rng):
+    folder = random_model(tmp_path / "model", rng, dtype="float16", head_dim=64, **SIZES)
+    text, tokens = rng.integers(1000, size=(2, 600)), rng.integers(1000, size=130)
+    wanted, losses = logits_of(folder, tokens), []
+    for device in ("cpu", GPU):
+        twm.quantize(folder, tmp_path / device, twm.Recipe(smoothing=0.5), text, device=device)
+        losses.append(mean_kl(wanted, logits_of(tmp_path / device, tokens)))
+    assert losses[1] < 1.3 * losses[0]
+    # A last bit's difference can move an activation by a whole INT8 step.
+    compare(tmp_path / GPU, tokens, 110, 5e-3, compute="a8")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_four_real_layers(tmp_path, dtype):
+    folder = Path(os.environ.get("TW_CUT_MODEL") or cut(tmp_path / "cut"))
+    compare(folder, read_json(folder / "tokens.json"), 110, dtype=dtype)
+
+
+def test_a_decode_step_is_one_graph(tmp_path, rng, monkeypatch):
+    model = twm.Model(random_model(tmp_path, rng, head_dim=64, **SIZES), GPU)
+    launches, launch = [], tw.Graph.launch
+    monkeypatch.setattr(tw.Graph, "launch", lambda *given: launches.append(launch(*given)))
+    model.feed([1])
+    monkeypatch.delattr(tw.Plan, "run")
+    for token in range(5):
+        model.feed([token])
+    assert len(launches) == 6
+
+
+def test_a_failure_ends_the_capture():
+    context = tw.Context(GPU)
+    stream = context.create_stream()
+    with pytest.raises(ZeroDivisionError):
+        tw.Graph(context, stream, lambda: 1 / 0)
+    context.synchronize(stream)  # A stream that is still capturing refuses this.
+    context.destroy_stream(stream)

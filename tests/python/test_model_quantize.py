@@ -1,0 +1,278 @@
+"""Quantizing a model, and the files that it is saved in."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from models import (
+    edit_json,
+    load_tensors,
+    logits_of,
+    mean_kl,
+    random_model,
+    read_json,
+    safetensors,
+    save_tensors,
+    transformers_logits,
+    transformers_model,
+    twm,
+)
+from reference import error
+
+STORED = Path(__file__).parent / "data" / "model_v1"
+TOKENS = list(range(1, 60))
+
+
+@pytest.fixture
+def original(tmp_path, rng):
+    return random_model(tmp_path / "original", rng, "qwen2")
+
+
+@pytest.fixture
+def text(rng):
+    return rng.integers(272, size=(3, 530))  # Longer than a chunk.
+
+
+def matrices(folder):
+    checkpoint = twm.Checkpoint(folder)
+    layers = map(checkpoint.layer, range(checkpoint.config.layers))
+    return {layer.prefix + name: matrix for layer in layers for name, matrix in layer.matrices.items()}
+
+
+def with_loud_columns(folder):
+    """The same function, in which a few inputs of each product are 64 times as large."""
+    tensors = load_tensors(folder)
+    for name, tensor in tensors.items():
+        if "layernorm" in name or "v_proj" in name or "up_proj" in name:
+            tensor[::32] *= 64
+        if name.endswith("_proj.weight"):
+            tensor[:, ::32] /= 64
+    save_tensors(folder / "model.safetensors", tensors)
+
+
+def test_gptq_beats_rounding_and_ortho_adds_to_both(tmp_path, original, text, rng):
+    tokens = rng.integers(272, size=500)
+    wanted, losses = logits_of(original, tokens), {}
+    for method, density, selection in [
+        *((method, 0, "residuals") for method in ("rtn", "gptq")),
+        *((method, 0.05, selection) for method in ("rtn", "gptq") for selection in ("residuals", "outliers")),
+    ]:
+        folder = tmp_path / f"{method}-{density}-{selection}"
+        twm.quantize(original, folder, twm.Recipe(method, 64, False, density, selection), text, device="cpu")
+        losses[folder.name] = loss = mean_kl(wanted, logits_of(folder, tokens))
+        if density:
+            assert loss < losses[f"{method}-0-residuals"]
+            assert loss < mean_kl(wanted, logits_of(folder, tokens, ortho_alpha=0))
+    assert losses["gptq-0-residuals"] < 0.9 * losses["rtn-0-residuals"]
+
+
+def test_gptq_is_the_sequence_of_least_squares_updates(rng):
+    x = rng.normal(size=(400, 160)) @ rng.normal(size=(160, 160)) * rng.lognormal(size=160)
+    x[:, 7] = 0
+    moments, matrix = x.T @ x, rng.normal(size=(24, 160)).astype("f4")
+    nearest = tw.quantize_arrays(matrix, 32, 0.02, scale_dtype="float32")
+    got = twm._gptq.Gptq(moments).round(matrix, nearest)
+
+    corrected = np.zeros(matrix.shape, bool)
+    corrected[np.repeat(np.arange(24), np.diff(nearest.ortho[0])), nearest.ortho[1]] = True
+    weights, inverse = matrix.astype("f8"), np.linalg.inv(moments + 0.01 * moments.diagonal().mean() * np.eye(160))
+    for j in np.argsort(-moments.diagonal()):
+        scale, zero = nearest.scales[:, j // 32], nearest.zeros[:, j // 32].astype(int)
+        rounded = np.clip(np.rint(weights[:, j] / scale), -zero, 15 - zero) * scale
+        weights -= np.outer(np.where(corrected[:, j], 0, weights[:, j] - rounded) / inverse[j, j], inverse[j])
+        inverse -= np.outer(inverse[:, j], inverse[j]) / inverse[j, j]
+    rows = np.abs(tw.Weight(got.source(), ortho=got.ortho).dequantize() - weights).max(1)
+    assert (rows < 1e-3).sum() >= 22  # A near tie may go the other way in FP32, and the rest of its row with it.
+
+
+def test_rounding_without_text_is_the_quantizers(tmp_path, original):
+    twm.quantize(original, tmp_path / "saved", twm.Recipe(group_size=32, ortho_density=0.01))
+    exact = load_tensors(original)
+    for name, matrix in matrices(tmp_path / "saved").items():
+        weight = tw.quantize(exact[f"{name}.weight"], 32, 0.01, scale_dtype="bfloat16")
+        exact[f"{name}.weight"] = weight.dequantize()
+        assert np.array_equal(tw.Weight(matrix.base).dequantize(), weight.dequantize(ortho_alpha=0))
+    save_tensors(original / "model.safetensors", exact)
+    assert error(*(logits_of(folder, TOKENS, dtype="float32") for folder in (tmp_path / "saved", original))) < 1e-5
+    bits = [twm.Model(tmp_path / "saved", "cpu", ortho_alpha=alpha).bits_per_weight for alpha in (0, 1)]
+    assert bits == [4 + 20 / 32, pytest.approx(4 + 20 / 32 + 0.01 * 32 + 32 * 903 / 122880, abs=0.01)]
+
+
+def test_smoothing_helps_mode_a8_and_changes_no_function(tmp_path, original, text, monkeypatch):
+    with_loud_columns(original)
+    wanted, losses = logits_of(original, TOKENS, dtype="float32"), []
+    for strength in (0, 0.5):
+        twm.quantize(original, folder := tmp_path / str(strength), twm.Recipe(smoothing=strength), text, device="cpu")
+        losses.append(mean_kl(logits_of(folder, TOKENS), logits_of(folder, TOKENS, compute="a8")))
+    assert 0 < losses[1] < losses[0] / 5
+
+    unrounded, quantize_arrays = [], tw.quantize_arrays
+    monkeypatch.setattr(
+        twm._quantize, "quantize_arrays", lambda *a, **k: unrounded.append(a[0]) or quantize_arrays(*a, **k)
+    )
+    twm.quantize(original, folder := tmp_path / "spied", twm.Recipe("rtn", smoothing=0.5), text, device="cpu")
+    tensors = load_tensors(folder) | {f"{name}.weight": m for name, m in zip(matrices(folder), unrounded, strict=True)}
+    save_tensors(original / "model.safetensors", tensors)
+    assert error(logits_of(original, TOKENS, dtype="float32"), wanted) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        {"ortho_density": 0.01, "smoothing": 0.5},
+        {"symmetric": True, "group_size": 32},
+        {"group_size": -1},
+    ],
+)
+def test_compressed_tensors_reads_our_base(tmp_path, original, text, monkeypatch, recipe):
+    torch, ct = pytest.importorskip("torch"), pytest.importorskip("compressed_tensors")
+    monkeypatch.setattr(twm._writer, "SHARD_BYTES", 100_000)
+    twm.quantize(original, saved := tmp_path / "saved", twm.Recipe(**recipe), text[:1], device="cpu")
+    assert len(set(read_json(saved / "model.safetensors.index.json")["weight_map"].values())) > 1
+
+    config = ct.QuantizationConfig.model_validate(read_json(saved / "config.json")["quantization_config"])
+    reader, tensors = ct.BaseCompressor.get_value_from_registry(config.format), load_tensors(saved)
+    for module, matrix in matrices(saved).items():
+        parts = {name.removeprefix(f"{module}."): t for name, t in tensors.items() if name.startswith(f"{module}.w")}
+        state = {name: torch.tensor(t.astype("f4") if name == "weight_scale" else t) for name, t in parts.items()}
+        theirs = reader.decompress(state, config.config_groups["group_0"])["weight"].numpy()
+        assert np.array_equal(theirs, tw.Weight(matrix.base).dequantize())
+    ours = logits_of(saved, TOKENS, dtype="float32", ortho_alpha=0 if "ortho_density" in recipe else 1)
+    assert error(ours, transformers_logits(saved, TOKENS)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"symmetric": True, "group_size": 64},
+        {"symmetric": False, "group_size": 32},
+        {"symmetric": False, "strategy": "channel"},
+        {"symmetric": False, "strategy": "tensor"},
+    ],
+)
+def test_we_read_what_compressed_tensors_writes(tmp_path, original, weights):
+    torch, ct = pytest.importorskip("torch"), pytest.importorskip("compressed_tensors")
+    model = transformers_model(original).requires_grad_(False)
+    groups = {"all": {"targets": ["Linear"], "weights": {"num_bits": 4, **weights}}}
+    ct.quantization.apply_quantization_config(model, ct.QuantizationConfig(config_groups=groups, ignore=["lm_head"]))
+    torch.manual_seed(0)
+    for module in model.modules():
+        if hasattr(module, "weight_scale"):
+            module.weight_scale.uniform_(0.02, 0.04)
+            if not weights["symmetric"]:
+                module.weight_zero_point.random_(-3, 4)
+    wanted = model(torch.tensor([TOKENS])).logits[0].numpy()  # It rounds its weights as it goes.
+    compressor = ct.ModelCompressor.from_pretrained_model(model, quantization_format="pack-quantized")
+    compressor.compress_model(model)
+    model.save_pretrained(tmp_path / "theirs", max_shard_size="200KB")
+    compressor.update_config(tmp_path / "theirs")
+    assert twm.Model(tmp_path / "theirs", "cpu").bits_per_weight < 6
+    assert error(logits_of(tmp_path / "theirs", TOKENS), wanted) < 1e-4
+
+
+def test_a_model_of_the_first_format_gives_its_recorded_logits():
+    """Never write these files again: users' models are like them. The logits came from transformers."""
+    recorded = read_json(STORED / "logits.json")
+    for alpha, key in ((1, "with_ortho"), (0, "base")):
+        got = logits_of(STORED, recorded["tokens"], dtype="float32", ortho_alpha=alpha)[-4:]
+        assert error(got, np.array(recorded[key])) < 1e-4
+    assert error(np.array(recorded["base"]), np.array(recorded["with_ortho"])) > 0.01
+
+
+def test_faults_beside_base_are_refused_by_name(tmp_path):
+    folder = Path(shutil.copytree(STORED, tmp_path / "model"))
+    manifest, streams = folder / "tilewright/format.json", folder / "tilewright/ortho.safetensors"
+    tensors, module = safetensors.load_file(streams), "model.layers.1.self_attn.k_proj"
+
+    def refused(words):
+        with pytest.raises(tw.Error, match=words):
+            twm.Model(folder, "cpu")
+
+    edit_json(manifest, remark="A later release may add what a reader can do without.")
+    assert np.array_equal(logits_of(folder, [1, 2]), logits_of(STORED, [1, 2]))
+    for part, change, words in [
+        ("row_starts", lambda t: t + 1, "are not CSR arrays"),
+        ("values", lambda t: t[1:], "are not CSR arrays"),
+        ("columns", lambda t: t + 32, "k_proj.*columns"),
+    ]:
+        save_tensors(streams, tensors | {f"{module}.ortho_{part}": change(tensors[f"{module}.ortho_{part}"])})
+        refused(words)
+    save_tensors(streams, {name: tensor for name, tensor in tensors.items() if module not in name})
+    refused(f"{module}.ortho_row_starts is missing")
+    edit_json(manifest, ortho=["lm_head"])
+    refused("corrects lm_head")
+    streams.unlink()
+    refused("ortho.safetensors is missing")
+    edit_json(manifest, format_version=2)
+    refused("format_version is 2, but Tilewright .* reads up to 1")
+    manifest.unlink()
+    refused("cannot read .*format.json")
+
+
+def test_streams_may_cover_some_matrices_only(tmp_path):
+    folder = Path(shutil.copytree(STORED, tmp_path / "model"))
+    streams = folder / "tilewright/ortho.safetensors"
+    tensors = safetensors.load_file(streams)
+    save_tensors(
+        streams, {name: t * 0 if "values" in name and "k_proj" not in name else t for name, t in tensors.items()}
+    )
+    wanted = logits_of(folder, TOKENS, dtype="float32")
+    save_tensors(streams, tensors)
+    edit_json(folder / "tilewright/format.json", ortho=[f"model.layers.{index}.self_attn.k_proj" for index in (0, 1)])
+    assert error(logits_of(folder, TOKENS, dtype="float32"), wanted) < 1e-6
+
+
+def test_bad_recipes_write_nothing(tmp_path, original):
+    for words, recipe, calibration in [
+        ("group_size is 128; .* 128 and 192 weights.* try 64 or", {"group_size": 128}, None),
+        ("group_size is 0", {"group_size": 0}, None),
+        ("GPTQ needs calibration", {"method": "gptq"}, None),
+        ("smoothing needs calibration", {"smoothing": 0.5}, None),
+        ("method is 'awq'", {"method": "awq"}, None),
+        ("ortho_density is 5", {"ortho_density": 5}, None),
+        ("ortho_density is 0", {"ortho_selection": "outliers"}, None),
+        ("calibration text is empty", {}, []),
+        ("token 272 is outside", {}, [[272]]),
+        ("the 1024 positions", {}, [[1] * 1025]),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            twm.quantize(original, tmp_path / "saved", twm.Recipe(**recipe), calibration)
+    with pytest.raises(tw.Error, match="quantized already"):
+        twm.quantize(STORED, tmp_path / "saved")
+    with pytest.raises(tw.Error, match=r"cannot create a folder in .*absent"):
+        twm.quantize(original, tmp_path / "absent" / "saved")
+    assert list(tmp_path.iterdir()) == [original]
+
+
+def test_nothing_is_overwritten(tmp_path, original, monkeypatch):
+    before = {path: path.read_bytes() for path in original.iterdir()}
+    (tmp_path / "link").symlink_to("nowhere")
+    for taken in (original, original / "config.json", tmp_path / "link", "."):
+        with pytest.raises(tw.Error, match="exists already"):
+            twm.quantize(original, taken)
+    finish = twm._writer.Writer.finish
+    monkeypatch.setattr(
+        twm._writer.Writer, "finish", lambda *a: (finish(*a), shutil.copytree(original, tmp_path / "x"))
+    )
+    with pytest.raises(tw.Error, match="the finished model is in") as caught:
+        twm.quantize(original, tmp_path / "x")
+    assert twm.Checkpoint(str(caught.value).partition("model is in ")[2]).scheme is not None
+    for folder in (original, tmp_path / "x"):
+        assert {original / path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("failure", "kind"), [(OSError(28, "No space left on device"), tw.Error), (KeyboardInterrupt(), KeyboardInterrupt)]
+)
+def test_a_failure_leaves_no_half_of_a_model(tmp_path, original, monkeypatch, failure, kind):
+    def fail(*_):
+        assert not (tmp_path / "saved").exists() and list(tmp_path.glob(".saved.partial-*/model.safetensors"))
+        raise failure
+
+    monkeypatch.setattr(Path, "write_text", fail)
+    with pytest.raises(kind):
+        twm.quantize(original, tmp_path / "saved")
+    assert list(tmp_path.iterdir()) == [original]

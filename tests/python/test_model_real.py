@@ -1,0 +1,46 @@
+"""A real model, which is downloaded."""
+
+import numpy as np
+import pytest
+
+from cut_model import cut
+from models import PROSE, logits_of, mean_kl, read_json, real_model, transformers_logits, twm
+
+QUESTION = "What is the capital of France?"
+
+
+@pytest.fixture(scope="module")
+def checkpoint():
+    return real_model()
+
+
+def test_logits_are_those_of_transformers(checkpoint):
+    tokens = twm.Tokenizer(checkpoint).encode(PROSE)
+    wanted = transformers_logits(checkpoint.folder, tokens)
+    for dtype in (None, "float16"):
+        divergence = mean_kl(wanted, logits_of(checkpoint, tokens, dtype=dtype, chunk=64))
+        print(f"{dtype or 'bfloat16'}: mean KL {divergence:.2e} on {len(tokens)} tokens")
+        assert divergence <= 1e-3
+
+
+def test_tokens_are_those_of_transformers(checkpoint):
+    theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(checkpoint.folder)
+    ours, messages = twm.Tokenizer(checkpoint), [{"role": "user", "content": QUESTION}]
+    assert ours.encode(PROSE) == theirs.encode(PROSE)
+    assert ours.chat(QUESTION) == theirs.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+
+
+def test_at_four_bits_it_writes_sense(checkpoint, tmp_path):
+    assert twm.quantize(checkpoint, tmp_path / "4-bit").group_size == 64  # 128 does not divide its 576 columns.
+    model, tokenizer = twm.Model(tmp_path / "4-bit", "cpu"), twm.Tokenizer(tmp_path / "4-bit")
+    assert model.bits_per_weight == 4 + (16 + 4) / 64
+    answer = list(twm.generate(model, tokenizer.chat(QUESTION), 12))
+    assert "is Paris" in tokenizer.decode(answer)
+    days = twm.generate(model, tokenizer.encode("Monday, Tuesday, Wednesday,"), 4)
+    assert tokenizer.decode(days).startswith(" Thursday,")
+
+
+def test_the_cut_model_is_small_and_runs(tmp_path):
+    folder = cut(tmp_path / "cut")
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 12e6
+    assert np.ptp(logits_of(folder, read_json(folder / "tokens.json")[:8])) > 1
