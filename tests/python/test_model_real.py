@@ -27,6 +27,7 @@ def test_tokens_are_those_of_transformers(checkpoint):
     theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(checkpoint.folder)
     ours, messages = twm.Tokenizer(checkpoint), [{"role": "user", "content": QUESTION}]
     assert ours.encode(PROSE) == theirs.encode(PROSE)
+    assert ours.windows(PROSE * 20, 999, 300) == [theirs.encode(PROSE * 20)[:300]]
     assert ours.chat(QUESTION) == theirs.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from . import abi
 from ._arguments import choice, integer, real
 from ._call import Array, Call
-from ._copies import _LAYOUTS, _cache
+from ._copies import LAYOUTS, cache_operands
 from ._stages import output
 
 
@@ -50,25 +50,20 @@ def paged_attention(
     if scale is not None and real(scale, "scale") == 0:
         raise ValueError("scale is 0; expected more than that")
     options: dict[str, Any] = {
-        "layout": choice(layout, "layout", _LAYOUTS),
+        "layout": choice(layout, "layout", LAYOUTS),
         "window": 0 if window is None else integer(window, "window", 1),
         "scale": 0 if scale is None else float(scale),
     }
-    keys = _cache(call.read(key_cache, "key_cache"), "key_cache", fp8)
     y, view = output(call, query.shape, query.dtype, dtype, out)
-    operands = {
+    operands = cache_operands(call, call.read, (key_cache, value_cache), (k_scale, v_scale), fp8) | {
         "query": query,
-        "key_cache": keys,
-        "value_cache": _cache(call.read(value_cache, "value_cache"), "value_cache", fp8),
         "block_table": call.read(block_table, "block_table"),
         "seq_lens": call.read(seq_lens, "seq_lens"),
         "query_starts": call.read(query_starts, "query_starts"),
         "y": view,
-        "key_scale": call.scalar(k_scale, "k_scale"),
-        "value_scale": call.scalar(v_scale, "v_scale"),
     }
     if return_lse:
         lse, operands["log_sum_exp"] = call.result(query.shape[:2], "float32")
-    key = (*options.values(), query.shape[2], query.dtype, keys.dtype)
+    key = (*options.values(), query.shape[2], query.dtype, operands["key_cache"].dtype)
     call.run("attention", key, lambda: abi.AttentionAttrs(**options), operands, overlap)
     return (y, lse) if return_lse else y

@@ -56,12 +56,12 @@ class Context(Closable):
         return address.value or 0
 
     def free(self, address: int) -> None:
-        self._call("tw_memory_free", _pointer(address, "address"))
+        self._call("tw_memory_free", pointer(address, "address"))
 
     def copy(self, destination: int, source: int, size: int, stream: int = 0) -> None:
         """Enqueues a copy between any two of host and device memory."""
-        pointers = _pointer(destination, "destination"), _pointer(source, "source")
-        self._call("tw_memory_copy", *pointers, ctypes.c_uint64(integer(size, "size", 0)), _pointer(stream, "stream"))
+        pointers = pointer(destination, "destination"), pointer(source, "source")
+        self._call("tw_memory_copy", *pointers, ctypes.c_uint64(integer(size, "size", 0)), pointer(stream, "stream"))
 
     def create_stream(self) -> int:
         stream = ctypes.c_void_p()
@@ -69,16 +69,16 @@ class Context(Closable):
         return stream.value or 0
 
     def synchronize(self, stream: int = 0) -> None:
-        self._call("tw_stream_synchronize", _pointer(stream, "stream"))
+        self._call("tw_stream_synchronize", pointer(stream, "stream"))
 
     def destroy_stream(self, stream: int) -> None:
-        self._call("tw_stream_destroy", _pointer(stream, "stream"))
+        self._call("tw_stream_destroy", pointer(stream, "stream"))
 
     def _call(self, name: str, *arguments: Any) -> None:
         function(name)(self._open("context"), *arguments)
 
 
-def _pointer(address: int, name: str) -> ctypes.c_void_p:
+def pointer(address: int, name: str) -> ctypes.c_void_p:
     return ctypes.c_void_p(integer(address, name, 0, 2**64 - 1))
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import abi
@@ -10,7 +11,7 @@ from ._call import Array, Call
 from ._stages import output
 from ._tensor import Tensor
 
-_LAYOUTS = {"nhd": abi.KV_NHD, "hnd": abi.KV_HND, "split": abi.KV_SPLIT}
+LAYOUTS = {"nhd": abi.KV_NHD, "hnd": abi.KV_HND, "split": abi.KV_SPLIT}
 _FLOAT8 = {None: "float8_e4m3fn", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 
 
@@ -43,6 +44,17 @@ def _scale(call: Call, scale: float | Array, name: str) -> Tensor | None:
     return tensor
 
 
+def cache_operands(
+    call: Call, view: Callable[[Array, str], Tensor], caches: Sequence[Array], scales: Sequence[Array], fp8: str | None
+) -> dict[str, Any]:
+    """Those of the keys, then of the values. `view` is the call's `read` or `write`."""
+    operands: dict[str, Any] = {}
+    for side, cache, scale in zip(("key", "value"), caches, scales, strict=True):
+        operands[f"{side}_cache"] = _cache(view(cache, f"{side}_cache"), f"{side}_cache", fp8)
+        operands[f"{side}_scale"] = _scale(call, scale, f"{side[0]}_scale")
+    return operands
+
+
 def kv_write(
     key: Array,
     value: Array,
@@ -70,21 +82,16 @@ def kv_write(
         skipped: One int32 or int64, to which the number of slots past the cache is added.
     """
     call = Call(key, "key")
-    keys = _cache(call.write(key_cache, "key_cache"), "key_cache", fp8)
-    operands = {
+    caches = cache_operands(call, call.write, (key_cache, value_cache), (k_scale, v_scale), fp8)
+    operands = caches | {
         "key": call.first,
         "value": call.read(value, "value"),
-        "key_cache": keys,
-        "value_cache": _cache(call.write(value_cache, "value_cache"), "value_cache", fp8),
         "slots": call.read(slots, "slots"),
-        "key_scale": _scale(call, k_scale, "k_scale"),
-        "value_scale": _scale(call, v_scale, "v_scale"),
         "skipped": None if skipped is None else call.write(skipped, "skipped"),
     }
-    number = choice(layout, "layout", _LAYOUTS)
-    call.run(
-        "kv_write", (number, call.first.dtype, keys.dtype), lambda: abi.KvWriteAttrs(layout=number), operands, overlap
-    )
+    number = choice(layout, "layout", LAYOUTS)
+    kind = (number, call.first.dtype, caches["key_cache"].dtype)
+    call.run("kv_write", kind, lambda: abi.KvWriteAttrs(layout=number), operands, overlap)
 
 
 def kv_copy(

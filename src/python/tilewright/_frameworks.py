@@ -44,11 +44,11 @@ class Framework:
 
     def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
         """Its address on a GPU, and its owner. The framework's allocator knows which stream or graph still needs it."""
-        memory = _Allocation(size, device)
+        memory = Allocation(size, device)
         return memory.address, memory
 
 
-class _Allocation:
+class Allocation:
     def __init__(self, size: int, device: str) -> None:
         self.address = 0
         self._context = shared_context(device)

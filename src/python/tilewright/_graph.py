@@ -5,7 +5,7 @@ import gc
 from collections.abc import Callable, Iterator
 
 from ._arguments import instance
-from ._context import Context, _pointer
+from ._context import Context, pointer
 from ._library import Closable, Error, Handle, function
 
 
@@ -25,7 +25,7 @@ class Graph(Closable):
     """What `enqueue` puts on a stream of a GPU, recorded and not run. It keeps none of that work's memory alive."""
 
     def __init__(self, context: Context, stream: int, enqueue: Callable[[], object]) -> None:
-        where = instance(context, "context", Context)._open("context"), _pointer(stream, "stream")
+        where = instance(context, "context", Context)._open("context"), pointer(stream, "stream")
         with _no_collection():
             function("tw_graph_begin")(*where)
             try:
@@ -37,4 +37,4 @@ class Graph(Closable):
             self._handle = Handle.create("tw_graph_end", "graph", *where)
 
     def launch(self, stream: int = 0) -> None:
-        function("tw_graph_launch")(self._open("graph"), _pointer(stream, "stream"))
+        function("tw_graph_launch")(self._open("graph"), pointer(stream, "stream"))

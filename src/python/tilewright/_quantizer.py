@@ -22,6 +22,12 @@ from ._weight import Csr, Weight
 _SELECTIONS = {"residuals": abi.SELECT_RESIDUALS, "outliers": abi.SELECT_OUTLIERS}
 
 
+def pack_nibbles(codes: NDArray[np.uint8]) -> NDArray[np.int32]:
+    """Eight along each row to a word."""
+    padded = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 8)))
+    return np.ascontiguousarray(padded[:, 0::2] | padded[:, 1::2] << 4).view("<i4")
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Quantized:
     """NumPy arrays that are fit to be stored, as `Weight.from_codes` takes them, and their relative RMS errors."""
@@ -36,9 +42,7 @@ class Quantized:
 
     def source(self) -> Source:
         """Base in the layout of compressed-tensors, which takes half the memory."""
-        n, k = self.codes.shape
-        codes = np.pad(self.codes, ((0, 0), (0, -k % 8)))
-        packed = (codes[:, 0::2] | codes[:, 1::2] << 4).view("<i4")
+        packed, (n, k) = pack_nibbles(self.codes), self.codes.shape
         zeros = None if self.zeros is None else self.zeros.astype(np.int8) - np.int8(8)
         return Source.from_compressed_tensors(packed, self.scales, (n, k), zeros, group_size=self.group_size)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import abi
 from .._context import devices, shared_context
-from .._frameworks import _Allocation, numpy_dtype
+from .._frameworks import Allocation, numpy_dtype
 from .._graph import Graph
 from .._plan import Plan
 from .._tensor import DTYPES, Tensor, device_name
@@ -49,7 +49,7 @@ class Device:
         self._workspaces = [self.empty((0,), "uint8")]
 
     def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
-        memory = _Allocation(math.prod(shape) * _bytes(dtype), self.name)
+        memory = Allocation(math.prod(shape) * _bytes(dtype), self.name)
         return Tensor(memory.address, shape, dtype, self.name, owner=memory)
 
     def upload(self, array: NDArray[Any]) -> Tensor:

@@ -12,7 +12,7 @@ import jinja2.sandbox
 import tokenizers
 import tokenizers.decoders
 
-from .._arguments import instance
+from .._arguments import instance, integer
 from .._library import Error
 from ._checkpoint import Checkpoint, opened
 from ._settings import Settings
@@ -53,9 +53,10 @@ class Tokenizer:
         """Its first `most` tokens as sequences of up to `size`, each of which starts as the model expects."""
         sample = self._inner.encode("a")
         start = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
-        if size < len(start) + 2:
+        if integer(size, "size") < len(start) + 2:
             raise ValueError(f"the context is {size}; expected at least {len(start) + 2} tokens")
-        tokens, step = self._encode(text)[:most], size - len(start)
+        tokens = self._encode(text) if most is None else self._first_tokens(text, integer(most, "most", 1))
+        step = size - len(start)
         return [start + tokens[first : first + step] for first in range(0, len(tokens), step)]
 
     def chat(self, prompt: str, system: str | None = None) -> list[int]:
@@ -90,6 +91,13 @@ class Tokenizer:
             raise ValueError(f"the text is not valid Unicode: {problem}") from None
         self._inner.encode_special_tokens = not specials
         return list(self._inner.encode(text, add_special_tokens=framed).ids)
+
+    def _first_tokens(self, text: str, count: int) -> list[int]:
+        """A whole corpus would take gigabytes to encode. The spare tokens are those that a cut may change."""
+        end = enough = count + 64
+        while len(tokens := self._encode(text[:end])) < enough and end < len(text):
+            end *= 2
+        return tokens[:count]
 
     def _render(self, messages: list[dict[str, str]]) -> str:
         settings = Settings.read(self._folder / "tokenizer_config.json", optional=True)

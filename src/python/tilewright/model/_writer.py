@@ -1,6 +1,7 @@
 """Saves a model as compressed-tensors files. Its folder appears whole, or not at all."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import secrets
@@ -14,8 +15,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from .._library import Error
-from .._quantizer import Quantized
-from .._source import Source
+from .._quantizer import Quantized, pack_nibbles
 from ._checkpoint import Checkpoint
 from ._config import HEAD
 from ._format import FOLDER, MANIFEST, ORTHO, compact, manifest, ortho_tensors
@@ -26,18 +26,11 @@ from ._tensors import INDEX, SINGLE
 SHARD_BYTES = 2**31
 
 
-def _words(codes: NDArray[np.uint8]) -> NDArray[np.int32]:
-    """Eight along each row to a word."""
-    padded = np.pad(codes, ((0, 0), (0, -codes.shape[1] % 8)))
-    return np.ascontiguousarray(padded[:, 0::2] | padded[:, 1::2] << 4).view("<i4")
-
-
 def pack(arrays: Quantized) -> Packed:
-    """As it is stored."""
-    n, k = arrays.codes.shape
-    zeros = None if arrays.zeros is None else _words(arrays.zeros.T).T
-    base = Source.from_compressed_tensors(_words(arrays.codes), arrays.scales, (n, k), zeros, None, arrays.group_size)
-    return Packed(base, arrays.ortho and compact(arrays.ortho, k))
+    """As it is stored, with the zeros in words too."""
+    zeros = None if arrays.zeros is None else pack_nibbles(arrays.zeros.T).T
+    base = dataclasses.replace(arrays.source(), zeros=zeros)
+    return Packed(base, arrays.ortho and compact(arrays.ortho, base.shape[1]))
 
 
 def _sync(path: Path) -> None:
