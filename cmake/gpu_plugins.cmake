@@ -23,11 +23,13 @@ function(tw_add_gpu_plugin architecture)
     message(FATAL_ERROR "TW_ARCHITECTURES has ${architecture}; expected 75, 80, 86, 89 or 90.")
   endif()
   set(device cuda/plugin/plain_device.cpp)
+  set(prefill attention/prefill)
   set(code --generate-code=arch=compute_${architecture},code=sm_${architecture})
   if(architecture EQUAL 80)
     list(APPEND code --generate-code=arch=compute_80,code=compute_80)
   elseif(architecture EQUAL 90)
     set(device sm_90/device.cpp)
+    set(prefill attention/wgmma_prefill)
     set(code --generate-code=arch=compute_90a,code=sm_90a)
   endif()
   # The same source, with the same __CUDA_ARCH__, assembled for the GPU at hand.
@@ -37,8 +39,10 @@ function(tw_add_gpu_plugin architecture)
     set(test_capability ${TW_TEST_ON})
   endif()
 
-  tw_add_plugin(${plugin} cuda/plugin/entry.cpp ${device} cuda/cache/kv_write.cu cuda/copy/strided_copy.cu
-                cuda/epilogue/alone.cu cuda/epilogue/backward.cu cuda/gemm/quantize_rows.cu cuda/gemm/staging.cu)
+  set(kernels attention/decode ${prefill} attention/standard cache/kv_write copy/strided_copy epilogue/alone
+              epilogue/backward gemm/quantize_rows gemm/staging glue/glue)
+  list(TRANSFORM kernels REPLACE ".+" "cuda/\\0.cu")
+  tw_add_plugin(${plugin} cuda/plugin/entry.cpp ${device} ${kernels})
   target_link_libraries(plugin_${plugin} PRIVATE tw_gpu)
   target_compile_options(plugin_${plugin} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${code}>")
   target_compile_definitions(plugin_${plugin} PRIVATE TW_PLUGIN=${plugin} TW_TILES_HEADER="${plugin}/tiles.h"

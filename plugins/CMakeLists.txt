@@ -3,7 +3,7 @@ add_library(tw_common STATIC common/thread_pool.cpp ${CMAKE_CURRENT_BINARY_DIR}/
 target_include_directories(tw_common PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tw_common PUBLIC Threads::Threads)
 
-tw_add_plugin(cpu cpu/copies.cpp cpu/entry.cpp cpu/epilogue.cpp cpu/linear.cpp cpu/tile.cpp)
+tw_add_plugin(cpu cpu/attention.cpp cpu/copies.cpp cpu/entry.cpp cpu/epilogue.cpp cpu/linear.cpp cpu/tile.cpp)
 # Fused multiply-adds in the kernel, whose vectors never pass through a call.
 set_source_files_properties(cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
 
@@ -15,6 +15,7 @@ target_link_libraries(tw_heuristics PUBLIC tw_common)
 if(TW_HAS_CUDA)
   add_library(
     tw_gpu STATIC
+    cuda/attention/plan.cpp
     cuda/cache/launcher.cpp
     cuda/copy/launcher.cpp
     cuda/copy/tensor_map.cpp
@@ -22,6 +23,7 @@ if(TW_HAS_CUDA)
     cuda/gemm/linear_plan.cpp
     cuda/gemm/quantize_launcher.cpp
     cuda/gemm/wgmma_gemm.cpp
+    cuda/glue/launchers.cpp
     cuda/plugin/common_device.cpp
     cuda/plugin/tiled_device.cpp
     cuda/runtime/device.cpp

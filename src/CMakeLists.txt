@@ -15,6 +15,11 @@ add_library(
   cache/kv_write.cpp
   copy/copy.cpp
   copy/normal_form.cpp
+  decoder/argmax.cpp
+  decoder/attention.cpp
+  decoder/gather.cpp
+  decoder/rms_norm.cpp
+  decoder/rotary.cpp
   epilogue/backward.cpp
   epilogue/batches.cpp
   epilogue/epilogue.cpp

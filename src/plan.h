@@ -20,6 +20,9 @@ struct Planned {
   WeightLayout weight;
   ValueType compute{};
   int64_t kv_layout = 0;
+  tw_attention_attrs attention{};
+  float epsilon = 0;
+  bool interleaved = false;
 };
 
 inline void expect_planned_type(const Tensor& tensor, tw_dtype planned) {

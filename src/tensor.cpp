@@ -263,6 +263,13 @@ Matrix Tensor::matrix() const {
 Matrix Tensor::as_row() const { return repeated(*this, false).matrix(); }
 Matrix Tensor::as_column() const { return repeated(*this, true).matrix(); }
 
+Matrix Tensor::by_heads() const {
+  Tensor heads = *this;
+  std::swap(heads.strides[0], heads.strides[1]);
+  heads.ndim = 3;
+  return heads.matrix();
+}
+
 Indices Tensor::indices() const {
   if (dtype.code != TW_TYPE_INT || element_size() < 4) refuse_type("int32 or int64");
   return {data, strides[0], element_size() == 8};

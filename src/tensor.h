@@ -64,6 +64,8 @@ struct Tensor {
   // The same for one of one dimension, as a row or a column that is repeated.
   [[nodiscard]] Matrix as_row() const;
   [[nodiscard]] Matrix as_column() const;
+  // [tokens, heads, ...] as a matrix for each head.
+  [[nodiscard]] Matrix by_heads() const;
   // Signed, of 32 or 64 bits. They count along the first dimension.
   [[nodiscard]] Indices indices() const;
   [[nodiscard]] Counter counter() const;

@@ -1,6 +1,7 @@
 add_library(
-  test_support STATIC support/a8_model.cpp support/array.cpp support/buffer.cpp support/epilogue_case.cpp support/linear.cpp
-                      support/main.cpp support/numbers.cpp support/quantized.cpp support/reference.cpp support/sparse.cpp)
+  test_support STATIC support/a8_model.cpp support/array.cpp support/attention_case.cpp support/buffer.cpp
+                      support/epilogue_case.cpp support/linear.cpp support/main.cpp support/numbers.cpp
+                      support/quantized.cpp support/reference.cpp support/sparse.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC tilewright tw_doctest Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -20,9 +21,10 @@ function(tw_add_suites prefix program plugin_and_options)
 endfunction()
 
 tw_add_test_program(
-  conformance a8.cpp activations.cpp alone.cpp batches.cpp caches.cpp checkpoints.cpp copies.cpp dense.cpp epilogues.cpp
-  formats.cpp gradients.cpp kernels.cpp large.cpp launches.cpp ortho.cpp products.cpp quantizer.cpp refusals.cpp)
-set(other_suites activations alone caches checkpoints copies formats gradients large quantizer refusals)
+  conformance a8.cpp activations.cpp alone.cpp attention.cpp batches.cpp caches.cpp checkpoints.cpp copies.cpp dense.cpp
+  epilogues.cpp formats.cpp glue.cpp gradients.cpp kernels.cpp large.cpp launches.cpp ortho.cpp products.cpp
+  quantizer.cpp refusals.cpp)
+set(other_suites activations alone attention caches checkpoints copies formats glue gradients large quantizer refusals)
 set(family_suites a8 batches dense epilogues graphs kernels launches ortho products)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)

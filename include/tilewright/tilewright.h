@@ -645,6 +645,141 @@ tw_status tw_kv_copy_plan(const tw_context* context, const tw_kv_copy_attrs* att
 tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors, const tw_launch* launch,
                          tw_error* error);
 
+/* ---- Paged attention: y = softmax(scale x query . keys^T) . values -----------------------------------------------
+ *
+ * A batch has S sequences, in any mix of prefill and decode. A sequence's queries are its last tokens, whose keys and
+ * values are in the cache already. Each attends to the tokens up to itself; one that has none gives zeros. Query head i
+ * uses the caches' head i / (Q / H). */
+
+typedef struct tw_attention_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  int64_t layout; /* TW_KV_* */
+  int64_t window; /* A query attends to at most this many tokens, its own included. Default: all. */
+  double scale;   /* Finite, and above 0. Default: 1 / sqrt(D). */
+} tw_attention_attrs;
+
+/* Tensors are on the context's device, and outputs overlap nothing. The three index tensors are read when the kernel
+ * runs. Whatever they hold, nothing outside a tensor is touched: a block outside the cache reads as zeros. Neither the
+ * table nor the cache is read for a token that no query attends to. */
+typedef struct tw_attention_tensors {
+  uint32_t struct_size;
+  uint32_t flags;                /* None is defined. */
+  const tw_tensor* query;        /* [T, Q, D] of a float type: Q is a multiple of H, D at most 512, and T x Q 0 to 2^30.
+                                    Required, as are the next six. */
+  const tw_tensor* key_cache;    /* The paged KV cache, with this D. */
+  const tw_tensor* value_cache;  /* The same. */
+  const tw_tensor* block_table;  /* int32 [S, P]: each sequence's blocks, in order. S x H is at most 2^28,
+                                    and P x B at most 2^30. */
+  const tw_tensor* seq_lens;     /* int32 [S]: each sequence's tokens, the new ones included. At most P x B count. */
+  const tw_tensor* query_starts; /* int32 [S + 1], which rise or stay: sequence s has the queries from [s] to before
+                                    [s + 1]. Outputs for the others are not written. */
+  const tw_tensor* y;            /* Output: shaped like the query, of a float type. */
+  const tw_tensor* key_scale;    /* As in tw_kv_write_tensors. Optional. */
+  const tw_tensor* value_scale;  /* The same. */
+  const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator; minus
+                                    infinity without tokens. Optional. */
+} tw_attention_tensors;
+
+/* A run may bring any tensors of the planned layout, D, and types of query and cache. A GPU divides long contexts by
+ * the shapes, so a row's bits may depend on T, S and P. `attrs` may be NULL for the defaults. */
+tw_status tw_attention_plan(const tw_context* context, const tw_attention_attrs* attrs,
+                            const tw_attention_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_attention_run(const tw_plan* plan, const tw_attention_tensors* tensors, const tw_launch* launch,
+                           tw_error* error);
+
+/* ---- The rest of a decoder --------------------------------------------------------------------------------------
+ *
+ * Tensors are on the context's device, and outputs overlap nothing, unless a field says so. Arithmetic is FP32. A run
+ * may bring any tensors. `attrs` may be NULL for the defaults. */
+
+typedef struct tw_gather_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_gather_attrs;
+
+/* y[t] = x[indices[t]]. Types convert as in tw_copy_tensors. */
+typedef struct tw_gather_tensors {
+  uint32_t struct_size;
+  uint32_t flags;           /* None is defined. */
+  const tw_tensor* x;       /* [V, ...]. Required. */
+  const tw_tensor* indices; /* int32 or int64 [T]. One that is negative or past V gives zeros. Required. */
+  const tw_tensor* y;       /* Output: [T, ...], with 0 to 2^38 elements. Required. */
+  const tw_tensor* skipped; /* As in tw_kv_write_tensors, for the indices past V. Optional. */
+} tw_gather_tensors;
+
+tw_status tw_gather_plan(const tw_context* context, const tw_gather_attrs* attrs, const tw_gather_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_gather_run(const tw_plan* plan, const tw_gather_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+typedef struct tw_rms_norm_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  double epsilon; /* From 2^-126 to 1. Default: 1e-6. */
+} tw_rms_norm_attrs;
+
+/* v = x + residual, rounded to the type of `sum` if that is given; y = v / sqrt(mean of v^2 + epsilon) x weight.
+ * All have a float type. y and `sum` may each be x or the residual. */
+typedef struct tw_rms_norm_tensors {
+  uint32_t struct_size;
+  uint32_t flags;            /* None is defined. */
+  const tw_tensor* x;        /* [M, N] or [B, M, N], with the limits of tw_epilogue_tensors. Required. */
+  const tw_tensor* y;        /* Output: shaped like x. Required. */
+  const tw_tensor* weight;   /* [N]. Default: ones. */
+  const tw_tensor* residual; /* Shaped like x. Optional. */
+  const tw_tensor* sum;      /* Output: v. Optional. */
+} tw_rms_norm_tensors;
+
+tw_status tw_rms_norm_plan(const tw_context* context, const tw_rms_norm_attrs* attrs,
+                           const tw_rms_norm_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_rms_norm_run(const tw_plan* plan, const tw_rms_norm_tensors* tensors, const tw_launch* launch,
+                          tw_error* error);
+
+enum {
+  TW_ROTARY_INTERLEAVED = 1 /* Pair i is the elements 2i and 2i + 1, as in GPT-J. Default: i and R + i, as in Llama. */
+};
+
+typedef struct tw_rotary_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* TW_ROTARY_* */
+} tw_rotary_attrs;
+
+/* Turns the first R pairs (a, b) of each head into (a cos - b sin, b cos + a sin), in place. */
+typedef struct tw_rotary_tensors {
+  uint32_t struct_size;
+  uint32_t flags;         /* None is defined. */
+  const tw_tensor* query; /* Updated: [T, Q, D] of a float type, with T up to 2^30 and Q x D up to 2^24. Required. */
+  const tw_tensor* key;   /* Updated: the same, with its own heads and D. Optional. */
+  const tw_tensor* positions; /* int32 or int64 [T]. One that is negative or past P changes nothing. Required. */
+  const tw_tensor* cosines;   /* [P, R] of a float type, with R from 1 to D / 2. Required. */
+  const tw_tensor* sines;     /* The same. Required. */
+  const tw_tensor* skipped;   /* As in tw_kv_write_tensors, for the positions past P. Optional. */
+} tw_rotary_tensors;
+
+tw_status tw_rotary_plan(const tw_context* context, const tw_rotary_attrs* attrs, const tw_rotary_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_rotary_run(const tw_plan* plan, const tw_rotary_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+typedef struct tw_argmax_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_argmax_attrs;
+
+/* The first column that has a row's largest value. NaN is larger than any number. */
+typedef struct tw_argmax_tensors {
+  uint32_t struct_size;
+  uint32_t flags;           /* None is defined. */
+  const tw_tensor* x;       /* [M, N] of a float type, with the limits of tw_epilogue_tensors. Required. */
+  const tw_tensor* indices; /* Output: int32 or int64 [M]. Required. */
+} tw_argmax_tensors;
+
+tw_status tw_argmax_plan(const tw_context* context, const tw_argmax_attrs* attrs, const tw_argmax_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_argmax_run(const tw_plan* plan, const tw_argmax_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
 /* ---- The quantizer ---------------------------------------------------------------------------------------------
  *
  * These calls block, and work on the context's host threads. Matrices of a float type are finite, and in host memory

@@ -36,7 +36,7 @@ struct Conversion {
 
   // Returns `visit(From{}, To{})`.
   template <typename Visit>
-  auto visit_words(const Visit& visit) const {
+  auto visit_words(const Visit& visit) const {  // NOLINT(modernize-use-nodiscard): that may be void.
     if (from_size == 2) return to_size == 2 ? visit(uint16_t{}, uint16_t{}) : visit(uint16_t{}, uint32_t{});
     if (from_size == 4) return to_size == 2 ? visit(uint32_t{}, uint16_t{}) : visit(uint32_t{}, uint32_t{});
     return from_size == 1 ? visit(uint8_t{}, uint8_t{}) : visit(uint64_t{}, uint64_t{});

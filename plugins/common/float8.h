@@ -35,4 +35,28 @@ TW_HOST_DEVICE uint8_t to_float8(float value) {
 #endif
 }
 
+TW_HOST_DEVICE float from_float8(uint8_t bits, Float8 kind) {
+  if (kind == Float8::kE5m2) return from_f16(bits << 8);
+  // Its fields, moved into FP16's, are 2^8 too small.
+  return from_f16((bits & 0x7F) == 0x7F ? 0x7FFF : (bits & 0x80) << 8 | (bits & 0x7F) << 7) * 256;
+}
+
+// The two low bytes, as FP16.
+TW_HOST_DEVICE uint32_t f16_pair_from_float8(uint32_t bytes, Float8 kind) {
+  const uint32_t spread = (bytes & 0xFF) << 8 | (bytes & 0xFF00) << 16;
+  if (kind == Float8::kE5m2) return spread;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+  uint32_t pair = 0;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(bytes)));
+  return pair;
+#elif defined(__CUDA_ARCH__)
+  const uint32_t magnitudes = spread >> 1 & 0x3F803F80;
+  const uint32_t nans = (magnitudes + 0x00800080) & 0x40004000;  // That bit makes the exponent all ones.
+  const uint32_t small = (spread & 0x80008000) | magnitudes | nans;
+  return bits_as<uint32_t>(__hmul2(bits_as<__half2>(small), bits_as<__half2>(0x5C005C00U)));
+#else
+  return pack_pair<ValueType::kF16>(from_float8(bytes & 0xFF, kind), from_float8(bytes >> 8 & 0xFF, kind));
+#endif
+}
+
 }  // namespace tw

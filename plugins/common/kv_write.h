@@ -23,7 +23,7 @@ struct CacheConversion : Conversion {
 
   // Returns `visit(From{}, To{})`.
   template <typename Visit>
-  auto visit_words(const Visit& visit) const {
+  auto visit_words(const Visit& visit) const {  // NOLINT(modernize-use-nodiscard): that may be void.
     const auto from_word = [&](auto word) {
       if (to_size == 1) return visit(word, uint8_t{});
       return to_size == 2 ? visit(word, uint16_t{}) : visit(word, uint32_t{});

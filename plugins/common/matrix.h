@@ -136,8 +136,14 @@ TW_HOST_DEVICE void store_octet(const Matrix& matrix, int64_t row, int column, i
     float* first = static_cast<float*>(matrix.data) + start + column;
 #ifdef __CUDA_ARCH__
     // The compiler would merge plain stores with the other branches', and cut them into words to do so.
-    __stwb(reinterpret_cast<uint4*>(first), bits_as<uint4>(halves.at[0]));
-    __stwb(reinterpret_cast<uint4*>(first + 4), bits_as<uint4>(halves.at[1]));
+    TW_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      const Words4& half = halves.at[i];
+      asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+                   :
+                   : "l"(first + 4 * i), "r"(half.at[0]), "r"(half.at[1]), "r"(half.at[2]), "r"(half.at[3])
+                   : "memory");
+    }
 #else
     memcpy(first, &halves, sizeof halves);
 #endif

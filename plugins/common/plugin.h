@@ -55,11 +55,16 @@ struct QuantizeRowsCall {
   bool overlap = false;
 };
 
-// Each has a header of its own.
+// These are in their operations' own headers.
+struct ArgmaxCall;
+struct AttentionCall;
+struct AttentionSpec;
 struct CopyCall;
 struct EpilogueBackwardCall;
 struct EpilogueCall;
 struct KvWriteCall;
+struct RmsNormCall;
+struct RotaryCall;
 
 inline constexpr uint64_t kWorkspaceAlignment = 128;
 
@@ -100,6 +105,11 @@ class Device : public Interface {
                                            tw_error* error) noexcept = 0;
   virtual tw_status plan_copy(PlanOf<CopyCall>** plan, tw_error* error) noexcept = 0;
   virtual tw_status plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept = 0;
+  virtual tw_status plan_attention(const AttentionSpec& spec, PlanOf<AttentionCall>** plan,
+                                   tw_error* error) noexcept = 0;
+  virtual tw_status plan_rms_norm(PlanOf<RmsNormCall>** plan, tw_error* error) noexcept = 0;
+  virtual tw_status plan_rotary(PlanOf<RotaryCall>** plan, tw_error* error) noexcept = 0;
+  virtual tw_status plan_argmax(PlanOf<ArgmaxCall>** plan, tw_error* error) noexcept = 0;
 
   virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;
   virtual tw_status release(void* memory, tw_error* error) noexcept = 0;

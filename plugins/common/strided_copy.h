@@ -21,6 +21,7 @@ struct CopyCall {
     int64_t from = 0;
     int64_t to = 0;
     bool exists = true;
+    bool has_source = true;  // Else zeros are written.
   };
 
   const void* from = nullptr;
@@ -30,7 +31,7 @@ struct CopyCall {
   CopyDim dims[kMaxDims];
   int32_t ndim = 0;  // At least one more than those.
   bool transposes = false;
-  // If given, the last dimension counts pairs of these, each below `blocks`.
+  // If given, the last dimension counts pairs of these, each below `blocks`. A gather has only sources.
   Indices sources;
   Indices destinations;
   int64_t blocks = 0;
@@ -58,8 +59,12 @@ struct CopyCall {
     }
     auto source = static_cast<int64_t>(index);
     int64_t destination = source;
-    if (sources.data != nullptr) {
-      source = sources.at(source);
+    if (sources.data != nullptr) source = sources.at(source);
+    if (sources.data != nullptr && destinations.data == nullptr) {
+      if (source >= blocks && leads) skipped.increment();
+      offsets.has_source = source >= 0 && source < blocks;
+      source = offsets.has_source ? source : 0;
+    } else if (sources.data != nullptr) {
       destination = destinations.at(destination);
       const bool is_past = source >= blocks || destination >= blocks;
       const bool is_negative = source < 0 || destination < 0;

@@ -10,11 +10,15 @@ constexpr int64_t kTaskElements = 4096;
 constexpr int64_t kTransposedSide = 32;  // Both sides of such a tile stay in L1.
 
 template <typename From, typename To>
-void copy_run(const CopyCall& call, int64_t from_offset, int64_t to_offset, int64_t first, int64_t count) {
+void copy_run(const CopyCall& call, const CopyCall::Offsets& at, int64_t first, int64_t count) {
   const CopyDim dim = call.dims[0];
   const Conversion conversion = call.conversion;
-  const From* from = static_cast<const From*>(call.from) + from_offset + first * dim.from_stride;
-  To* to = static_cast<To*>(call.to) + to_offset + first * dim.to_stride;
+  const From* from = static_cast<const From*>(call.from) + at.from + first * dim.from_stride;
+  To* to = static_cast<To*>(call.to) + at.to + first * dim.to_stride;
+  if (!at.has_source) {
+    for (int64_t i = 0; i < count; ++i) to[i * dim.to_stride] = 0;
+    return;
+  }
   if (conversion.keeps_bits<From, To>() && dim.from_stride == 1 && dim.to_stride == 1) {
     std::memcpy(to, from, count * sizeof(To));
     return;
@@ -35,7 +39,7 @@ void copy_tiles(const CopyCall& call, ThreadPool& pool) {
     const int64_t first_row = index / pieces * height;
     for (int64_t row = first_row; row < std::min(first_row + height, rows); ++row) {
       const CopyCall::Offsets at = call.locate(1, row, first == 0);
-      if (at.exists) copy_run<From, To>(call, at.from, at.to, first, std::min(width, length - first));
+      if (at.exists) copy_run<From, To>(call, at, first, std::min(width, length - first));
     }
   });
 }

@@ -5,8 +5,10 @@
 #include "common/error.h"
 #include "common/plugin.h"
 #include "common/simple_plan.h"
+#include "cpu/attention.h"
 #include "cpu/copies.h"
 #include "cpu/epilogue.h"
+#include "cpu/glue.h"
 #include "cpu/linear.h"
 #include "cpu/rows.h"
 
@@ -44,6 +46,19 @@ class CpuDevice final : public Device {
   }
   tw_status plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept override {
     return plan_simply("kv_write", run_kv_write, plan, error);
+  }
+  tw_status plan_attention(const AttentionSpec& /*spec*/, PlanOf<AttentionCall>** plan,
+                           tw_error* error) noexcept override {
+    return plan_simply("attention", run_attention, plan, error);
+  }
+  tw_status plan_rms_norm(PlanOf<RmsNormCall>** plan, tw_error* error) noexcept override {
+    return plan_simply("rms_norm", run_rms_norm, plan, error);
+  }
+  tw_status plan_rotary(PlanOf<RotaryCall>** plan, tw_error* error) noexcept override {
+    return plan_simply("rotary", run_rotary, plan, error);
+  }
+  tw_status plan_argmax(PlanOf<ArgmaxCall>** plan, tw_error* error) noexcept override {
+    return plan_simply("argmax", run_argmax, plan, error);
   }
 
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override {

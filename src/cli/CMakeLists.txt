@@ -2,7 +2,9 @@ add_executable(
   tw
   main.cpp
   info.cpp
+  bench/attention.cpp
   bench/bench.cpp
+  bench/decoder.cpp
   bench/layer.cpp
   bench/memory_ops.cpp
   bench/options.cpp

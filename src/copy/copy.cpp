@@ -16,12 +16,7 @@ struct Operands {
     expect_size(x.elements, 0, kMaxElements, "the number of elements of x");
     expect_on_device({x, y}, device);
     y.expect_distinct_elements();
-    if (x.is_float() && y.is_float()) {
-      conversion = Conversion::between(x.float_type(), y.float_type());
-    } else {
-      y.expect_type(x.dtype, "only float16, bfloat16 and float32 convert, and x has");
-      conversion = Conversion::verbatim(x.element_size());
-    }
+    conversion = conversion_between(x, y);
   }
 
   Tensor x;

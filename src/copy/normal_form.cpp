@@ -38,6 +38,12 @@ void find_transposition(CopyCall& call) {
 
 }  // namespace
 
+Conversion conversion_between(const Tensor& from, const Tensor& to) {
+  if (from.is_float() && to.is_float()) return Conversion::between(from.float_type(), to.float_type());
+  to.expect_type(from.dtype, "only float16, bfloat16 and float32 convert, and x has");
+  return Conversion::verbatim(from.element_size());
+}
+
 CopyCall normal_form(const Tensor& from, const Tensor& to, int first, Conversion conversion) {
   CopyCall call{.conversion = conversion};
   int64_t from_offset = 0;

@@ -46,8 +46,36 @@ class HugeCache {
   tilewright::Tensor tensor_;
 };
 
+// With a window of one token, the result is that token's value.
+void check_attention_reads(const HugeCache (&caches)[2], const CacheShape& shape, int64_t slot, const Strided& source,
+                           int64_t token) {
+  const auto one = [](const Extents& extents, int64_t first, int64_t step) {
+    Strided indices(tilewright::kInt32, extents);
+    indices.fill([&] { return std::exchange(first, first + step); });
+    return indices;
+  };
+  const Strided table = one({1, 1}, slot / 16, 0);
+  const Strided lengths = one({1}, slot % 16 + 1, 0);
+  const Strided starts = one({2}, 0, 1);
+  const tilewright::Tensor query = source.buffer.view({1, 32, 128}, source.strides);
+  Strided y(tilewright::kFloat16, {1, 32, 128});
+  run_once(tw_attention_plan, tw_attention_run, tw_attention_attrs{.layout = shape.layout, .window = 1},
+           tw_attention_tensors{.query = query.get(),
+                                .key_cache = caches[0].tensor(),
+                                .value_cache = caches[1].tensor(),
+                                .block_table = table.tensor.get(),
+                                .seq_lens = lengths.tensor.get(),
+                                .query_starts = starts.tensor.get(),
+                                .y = y.tensor.get()});
+  for_each_index(y.shape, [&](const Extents& at) {
+    const uint8_t stored = encode_float8(decode(source.get({token, at[1], at[2]}), Type::kF16), shape.dtype);
+    y.set(at, encode(0 + decode_float8(stored, shape.dtype), Type::kF16));  // A sum is never -0.
+  });
+  y.buffer.check();
+}
+
 TEST_SUITE("large") {
-  TEST_CASE("caches of more than 2^32 elements are written, and their blocks copied") {
+  TEST_CASE("caches of more than 2^32 elements are written and attended to, and their blocks copied") {
     for (const int64_t layout : kLayouts) {
       CAPTURE(layout);
       const CacheShape shape{layout, tilewright::kFloat8E4m3, kBlocks, 16, 32, {128, 128}};
@@ -79,6 +107,7 @@ TEST_SUITE("large") {
         cache.blocks[kWrap + 2] = cache.blocks[kWrap + 1];
         cache.check();
       }
+      check_attention_reads(caches, shape, slot_values[1], source, 1);
     }
   }
 

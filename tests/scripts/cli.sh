@@ -13,7 +13,9 @@ expect 0 "w4a16_fused,9x100x300," cat "$scratch/times.csv"
 expect 0 "portable" "$tw" bench --op=w4a16 --shape=2x64x128 --kernels 9
 expect 0 "[3/3]     transpose" "$tw" bench --shape 33x100
 expect 0 "[4/4]     kv_write_split" "$tw" bench --op kv_write_nhd,kv_write_split --shape 5,1030
+expect 0 "[2/2]     attention" "$tw" bench --op attention --shape 2x1x70,1x20x33
 
+expect 2 "a context of only 3" "$tw" bench --op attention --shape 1x4x3
 expect 2 "a command is needed" "$tw"
 expect 2 'no op "%s"' "$tw" bench --op %s
 expect 2 "expected M, MxN or MxNxK" "$tw" bench --shape 1x2x3x4

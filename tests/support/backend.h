@@ -34,7 +34,9 @@ template <typename Plan, typename Run, typename Attrs, typename Tensors>
 void run_once(Plan make, Run run, const Attrs& attrs, Tensors tensors) {
   tensors = sized(tensors);
   const tilewright::Plan plan = tilewright::plan(make, context(), sized(attrs), tensors);
-  const auto launch = sized<tw_launch>({.stream = stream()});
+  const uint64_t size = tilewright::info(plan.get()).workspace_size;
+  const tilewright::Memory workspace = tilewright::allocate(context(), size);
+  const auto launch = sized<tw_launch>({.stream = stream(), .workspace = workspace.get(), .workspace_size = size});
   tilewright::call(run, plan.get(), &tensors, &launch);
   synchronize();
 }

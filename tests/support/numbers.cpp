@@ -59,16 +59,23 @@ double decode(uint32_t bits, Type type) {
   return (bits & format.sign()) != 0 ? -value : value;
 }
 
+double decode_float8(uint8_t bits, tw_dtype dtype) {
+  const bool e4m3 = dtype.code == TW_TYPE_FLOAT8_E4M3;
+  const int steps = e4m3 ? 8 : 4;
+  const int least = e4m3 ? -9 : -16;
+  const int code = bits & 0x7F;
+  const double magnitude =
+      code < steps ? std::ldexp(code, least) : std::ldexp(steps + code % steps, least + code / steps - 1);
+  return bits == code ? magnitude : -magnitude;
+}
+
 uint8_t encode_float8(double value, tw_dtype dtype) {
   if (std::isnan(value)) return 0x7F;
   const bool e4m3 = dtype.code == TW_TYPE_FLOAT8_E4M3;
-  const auto magnitude_of = [steps = e4m3 ? 8 : 4, least = e4m3 ? -9 : -16](int code) {
-    return code < steps ? std::ldexp(code, least) : std::ldexp(steps + code % steps, least + code / steps - 1);
-  };
   int code = 0;
   for (int step = 64; step > 0; step /= 2) {
     const int next = code + step;
-    const double boundary = (magnitude_of(next - 1) + magnitude_of(next)) / 2;
+    const double boundary = (decode_float8(next - 1, dtype) + decode_float8(next, dtype)) / 2;
     const bool reaches = std::abs(value) > boundary || (std::abs(value) == boundary && next % 2 == 0);
     if (next <= (e4m3 ? 0x7E : 0x7B) && reaches) code = next;
   }

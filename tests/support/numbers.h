@@ -18,6 +18,8 @@ double decode(uint32_t bits, Type type);
 inline double rounded(double value, Type type) { return decode(encode(value, type), type); }
 // By a search among the type's values, to which it saturates.
 uint8_t encode_float8(double value, tw_dtype dtype);
+// Of a finite value.
+double decode_float8(uint8_t bits, tw_dtype dtype);
 
 // Row-major.
 struct Dense {

@@ -27,8 +27,11 @@ double microseconds(const Enqueue& enqueue) {
 TEST_SUITE("host_time") {
   TEST_CASE("a run takes at most 3 us beyond its launch") {
     REQUIRE(cudaSetDevice(backend().device.id) == cudaSuccess);
-    const tw::gpu::WgmmaParams params{};
-    const double launch = microseconds([&] { empty<<<1, 1, 0, static_cast<cudaStream_t>(stream())>>>(params); });
+    tw::gpu::WgmmaParams params{};
+    void* arguments[] = {&params};
+    const double launch = microseconds([&] {
+      cudaLaunchKernel(reinterpret_cast<const void*>(empty), 1, 1, arguments, 0, static_cast<cudaStream_t>(stream()));
+    });
     REQUIRE(cudaGetLastError() == cudaSuccess);
     const Layer layer({.n = 1024, .k = 1024});
     for (const int64_t m : {1, 200}) {

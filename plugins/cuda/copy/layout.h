@@ -77,6 +77,23 @@ struct SharedTile {
   TW_HOST_DEVICE static constexpr bool contains(Coord /*own*/, Coord /*step*/ = {}) { return true; }
 };
 
+// A 16-bit tile as wgmma reads it: each 64 columns are a swizzled tile of their own.
+template <int kRowCount, int kColumnCount>
+struct PanelTile {
+  using Panel = SharedTile<uint16_t, kRowCount, 64, Swizzle128>;
+  static constexpr int kBytes = kColumnCount / Panel::kColumns * Panel::kBytes;
+
+  uint16_t* data;
+
+  TW_HOST_DEVICE static constexpr int byte_offset(Coord at) {
+    const int panel = quotient(at.column, Panel::kColumns);
+    return panel * Panel::kBytes + Panel::byte_offset({at.row, at.column - panel * Panel::kColumns});
+  }
+  [[nodiscard]] TW_HOST_DEVICE uint16_t* address(Coord at) const {
+    return reinterpret_cast<uint16_t*>(reinterpret_cast<char*>(data) + byte_offset(at));
+  }
+};
+
 // A window on a matrix in global memory, of which `rows` x `columns` exist. Its edge falls between atoms.
 template <typename T, typename Stride = int64_t>
 struct GlobalTile {

@@ -34,6 +34,15 @@ struct MatrixCopy {
     load_matrices(tile.address(matrix_row<Fragment>(lane_index()), origin), r);
   }
 
+  // Transposes each register's 8 x 8 matrix on the way.
+  template <typename Tile>
+  __device__ __forceinline__ static void load_transposed(const Tile& tile, Coord origin, uint32_t (&r)[4]) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(tile.address(matrix_row<Fragment>(lane_index()), origin)))
+                 : "memory");
+  }
+
   template <typename Tile>
   __device__ __forceinline__ static void store(const Tile& tile, Coord origin, const uint32_t (&r)[4]) {
     if constexpr (kArchitecture >= 90) {

@@ -8,11 +8,11 @@ namespace tw::gpu {
 
 class Pipeline {
  public:
-  // By one thread. The producer reports once for each stage, and so does each consuming warp of any block.
-  __device__ __forceinline__ void init(int consumer_warps) {
+  // By one thread. Each producer reports once for each stage, and so does each consuming warp of any block.
+  __device__ __forceinline__ void init(int consumer_warps, int producers = 1) {
 #pragma unroll
     for (int stage = 0; stage < kMaxStages; ++stage) {
-      full_[stage].init(1);
+      full_[stage].init(producers);
       empty_[stage].init(consumer_warps);
     }
   }

@@ -17,8 +17,9 @@ __global__ void __launch_bounds__(kCopyThreads) copy_runs(const __grid_constant_
     const auto first = static_cast<int64_t>(unit - row * p.units_along[0]) * kCount;
     const CopyCall::Offsets at = call.locate(1, row, first == 0);
     if (!at.exists) continue;
-    const auto run = RaggedAtom<From, kCount>::load(
-        static_cast<const From*>(call.from) + at.from + first * dim.from_stride, dim.from_stride, dim.extent - first);
+    const auto run =
+        RaggedAtom<From, kCount>::load(static_cast<const From*>(call.from) + at.from + first * dim.from_stride,
+                                       dim.from_stride, at.has_source ? dim.extent - first : 0);
     Stored::store(static_cast<To*>(call.to) + at.to + first * dim.to_stride, dim.to_stride, dim.extent - first,
                   Stored::template convert<From>(run, call.conversion));
   }

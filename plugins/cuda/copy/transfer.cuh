@@ -14,7 +14,8 @@ enum class CacheMode : uint8_t {
 };
 
 // By `cp.async`, from sm_80 on. Copies end in groups, and any number of groups may be in flight.
-template <typename Copy, CacheMode kMode = CacheMode::kL2Only>
+template <typename Copy,
+          CacheMode kMode = sizeof(typename Copy::Atom::Value) == 16 ? CacheMode::kL2Only : CacheMode::kAllLevels>
 struct AsyncTransfer {
   // Atoms past the source's edge become zeros.
   template <typename From, typename To>

@@ -5,13 +5,6 @@
 namespace tw::gpu {
 namespace {
 
-__device__ __forceinline__ float warp_sum(float value) {
-#pragma unroll
-  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2)
-    value += __shfl_xor_sync(kWholeWarp, value, distance);
-  return value;
-}
-
 // Over this thread's rows of the block's share, counted through the group's batches.
 template <bool kGated, bool kWhole>
 __device__ __forceinline__ Gradients sum_own_rows(const BackwardParams& p, Columns at) {
@@ -85,7 +78,6 @@ __global__ void __launch_bounds__(kEpilogueThreads) bias_sums(const __grid_const
 }
 
 __global__ void __launch_bounds__(kEpilogueThreads, 2) backward_rows(const __grid_constant__ BackwardParams p) {
-  __shared__ float warps[kEpilogueThreads / kWarpThreads];
   const int group = p.first_group + batch_index();
   const auto row = static_cast<int>(blockIdx.x);
   const auto threads = static_cast<int>(blockDim.x);
@@ -94,10 +86,7 @@ __global__ void __launch_bounds__(kEpilogueThreads, 2) backward_rows(const __gri
   float sum = 0;
   for (int batch = group; batch < group + p.call.group_batches(); ++batch)
     sum += differentiate_row<float>(p.call, batch, row, thread_index(), threads);
-  sum = warp_sum(sum);
-  if (lane_index() == 0) warps[thread_index() / kWarpThreads] = sum;
-  __syncthreads();
-  sum = warp_sum(lane_index() * kWarpThreads < threads ? warps[lane_index()] : 0);
+  sum = block_sum(sum);
   if (thread_index() == 0) p.call.store_bias_gradient(group, row, sum);
 }
 

@@ -3,20 +3,6 @@
 namespace tw::gpu {
 namespace {
 
-__device__ uint32_t warp_maximum(uint32_t value) {
-#pragma unroll
-  for (int distance = kWarpThreads / 2; distance > 0; distance /= 2)
-    value = max(value, __shfl_xor_sync(kWholeWarp, value, distance));
-  return value;
-}
-
-__device__ uint32_t block_maximum(uint32_t own) {
-  __shared__ uint32_t warps[kMaxQuantizeThreads / kWarpThreads];
-  warps[thread_index() / kWarpThreads] = warp_maximum(own);
-  __syncthreads();
-  return warp_maximum(lane_index() * kWarpThreads < static_cast<int>(blockDim.x) ? warps[lane_index()] : 0);
-}
-
 __device__ uint32_t largest_of(uint32_t largest, const Octet& values) {
 #pragma unroll
   for (const float value : values.at) largest = max(largest, magnitude_bits(value));
@@ -49,7 +35,8 @@ class Quantizer {
     const int rest = column(holds ? kHeldOctets : 0);
     for (int at = rest; at < columns(); at += step()) largest = largest_of(largest, reader_.octet(at));
 
-    const float scale = row_scale(block_maximum(largest), p_.given, batch_index(), reader_.row());
+    largest = block_reduce(largest, [](uint32_t a, uint32_t b) { return max(a, b); });
+    const float scale = row_scale(largest, p_.given, batch_index(), reader_.row());
     if (thread_index() == 0) *p_.scales.address(batch_index(), blockIdx.x) = scale;
     const auto round = [inverse = 1 / scale](float value) { return round_to_int8(value * inverse); };
 #pragma unroll

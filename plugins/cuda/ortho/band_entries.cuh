@@ -34,7 +34,9 @@ class BandEntries {
 
   [[nodiscard]] __device__ __forceinline__ int lane_bytes() const { return lane_bytes_; }
   // If so, `own` adds nothing and the entries come from `for_each_of_crowd`.
-  [[nodiscard]] __device__ __forceinline__ bool is_crowded() const { return __builtin_expect(is_crowded_, 0); }
+  [[nodiscard]] __device__ __forceinline__ bool is_crowded() const {
+    return __builtin_expect(static_cast<long>(is_crowded_), 0) != 0;
+  }
   [[nodiscard]] __device__ __forceinline__ const Placed& own() const { return own_; }
 
   // For each round in turn. Entries lie in that order, so a round goes on where the last one stopped.
@@ -52,7 +54,7 @@ class BandEntries {
       const Placed entry = place({index < stream.cell_words ? cell_[index] : __ldg(stream.spilled(cell_, index))});
       const bool visits = next_ + quotient(lane_bytes_, 4) < end && entry.is_in(round);
       if (visits) visit(entry);
-      found = __popc(__ballot_sync(kWholeWarp, visits));
+      found = __popc(lanes_where(visits));
     }
   }
 

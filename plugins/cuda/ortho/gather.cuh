@@ -18,10 +18,10 @@ struct BandWork {
 
 // The lanes that have an entry in this thread's pair of rows.
 __device__ __forceinline__ uint32_t lanes_for_own_pair(bool wanted, OrthoEntry entry) {
-  uint32_t lanes = __ballot_sync(kWholeWarp, wanted);
+  uint32_t lanes = lanes_where(wanted);
 #pragma unroll
   for (int bit = 1; bit < kBandRows / 2; bit *= 2) {
-    const uint32_t set = __ballot_sync(kWholeWarp, (entry.pair() & bit) != 0);
+    const uint32_t set = lanes_where((entry.pair() & bit) != 0);
     lanes &= (lane_index() / 4 & bit) != 0 ? set : ~set;
   }
   return lanes;
@@ -54,7 +54,7 @@ __device__ __forceinline__ void gather_entries(const Correction& c, const BandUn
   if (stream.cells == nullptr) return;
   const float own_factor = units.own_factor();
   const int block = quotient(work.band, kSlabBands);
-  if (__all_sync(kWholeWarp, fabsf(units.largest_entry() * own_factor) <= c.limit) || block >= row_blocks) return;
+  if (in_all_lanes(fabsf(units.largest_entry() * own_factor) <= c.limit) || block >= row_blocks) return;
   const float factor = units.gather_factor();
 #pragma unroll 1
   for (int slab = work.first_slab; slab < work.slab_end; slab += work.slab_step) {
@@ -68,7 +68,7 @@ __device__ __forceinline__ void gather_entries(const Correction& c, const BandUn
       const float value = stream.value(address) * factor;
       const bool patched = fabsf(entry.head() * units.factor_of(entry, own_factor)) <= c.limit;
 #pragma unroll 1
-      for (uint32_t lanes = lanes_for_own_pair(exists && !patched, entry); __any_sync(kWholeWarp, lanes != 0);
+      for (uint32_t lanes = lanes_for_own_pair(exists && !patched, entry); in_any_lane(lanes != 0);
            lanes &= lanes - 1) {
         const int source = __ffs(static_cast<int>(lanes)) - 1;
         const OrthoEntry own{__shfl_sync(kWholeWarp, entry.bits, source)};

@@ -2,6 +2,7 @@
 
 #include "common/epilogue_alone.h"
 #include "common/epilogue_backward.h"
+#include "common/glue.h"
 #include "common/kv_write.h"
 #include "common/simple_plan.h"
 #include "common/strided_copy.h"
@@ -41,6 +42,18 @@ tw_status CommonDevice::plan_copy(PlanOf<CopyCall>** plan, tw_error* error) noex
 
 tw_status CommonDevice::plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept {
   return plan_with<KvWriteLauncher>("kv_write", plan, error);
+}
+
+tw_status CommonDevice::plan_rms_norm(PlanOf<RmsNormCall>** plan, tw_error* error) noexcept {
+  return plan_with<GlueLauncher>("rms_norm", plan, error);
+}
+
+tw_status CommonDevice::plan_rotary(PlanOf<RotaryCall>** plan, tw_error* error) noexcept {
+  return plan_with<GlueLauncher>("rotary", plan, error);
+}
+
+tw_status CommonDevice::plan_argmax(PlanOf<ArgmaxCall>** plan, tw_error* error) noexcept {
+  return plan_with<GlueLauncher>("argmax", plan, error);
 }
 
 }  // namespace tw::gpu

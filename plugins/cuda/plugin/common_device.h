@@ -15,6 +15,9 @@ class CommonDevice : public GpuDevice {
                                    tw_error* error) noexcept override;
   tw_status plan_copy(PlanOf<CopyCall>** plan, tw_error* error) noexcept override;
   tw_status plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept override;
+  tw_status plan_rms_norm(PlanOf<RmsNormCall>** plan, tw_error* error) noexcept override;
+  tw_status plan_rotary(PlanOf<RotaryCall>** plan, tw_error* error) noexcept override;
+  tw_status plan_argmax(PlanOf<ArgmaxCall>** plan, tw_error* error) noexcept override;
 
  private:
   template <typename Launcher, typename Call>

@@ -55,4 +55,15 @@ class KvWriteLauncher {
   KernelSet kernels_;
 };
 
+class GlueLauncher {
+ public:
+  explicit GlueLauncher(const GpuDevice& device);
+  void operator()(const RmsNormCall& call) const;
+  void operator()(const RotaryCall& call) const;
+  void operator()(const ArgmaxCall& call) const;
+
+ private:
+  KernelSet kernels_;
+};
+
 }  // namespace tw::gpu

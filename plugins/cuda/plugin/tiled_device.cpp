@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cuda/attention/plan.h"
+
 namespace tw::gpu {
 namespace {
 
@@ -37,6 +39,13 @@ ValueType TiledDevice::weight_rounding(ValueType compute) const noexcept {
 tw_status TiledDevice::plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept {
   return enter(error, [&] {
     *plan = make_linear_plan(*this, spec, make_gemm(as_read(*this, spec), choose_family(spec))).release();
+  });
+}
+
+tw_status TiledDevice::plan_attention(const AttentionSpec& spec, PlanOf<AttentionCall>** plan,
+                                      tw_error* error) noexcept {
+  return enter(error, [&] {
+    *plan = make_attention_plan(*this, spec, architecture_.can_overlap(), limits_.shared_per_block).release();
   });
 }
 

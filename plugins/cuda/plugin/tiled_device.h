@@ -12,6 +12,7 @@ class TiledDevice : public CommonDevice {
 
   [[nodiscard]] ValueType weight_rounding(ValueType compute) const noexcept override;
   tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override;
+  tw_status plan_attention(const AttentionSpec& spec, PlanOf<AttentionCall>** plan, tw_error* error) noexcept override;
 
  protected:
   [[nodiscard]] virtual std::unique_ptr<Gemm> make_gemm(const LinearSpec& spec, int family) const;

@@ -47,6 +47,11 @@ struct Mbarrier {
     cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta, cuda::ptx::space_shared, &state,
                                          bytes);
   }
+  // Counts once this thread's `cp.async` copies have landed.
+  __device__ __forceinline__ void arrive_after_copies() {
+    cuda::ptx::cp_async_mbarrier_arrive(&state);
+    cuda::ptx::mbarrier_arrive(&state);
+  }
   __device__ __forceinline__ void wait(uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(&state, parity)) {
     }

@@ -48,6 +48,58 @@ __device__ __forceinline__ T kept(T value) {
   return __shfl_xor_sync(kWholeWarp, value, 0);
 }
 
+// A bit for each lane.
+__device__ __forceinline__ uint32_t lanes_where(bool condition) {
+  return __ballot_sync(kWholeWarp, static_cast<int>(condition));
+}
+__device__ __forceinline__ bool in_any_lane(bool condition) {
+  return __any_sync(kWholeWarp, static_cast<int>(condition)) != 0;
+}
+__device__ __forceinline__ bool in_all_lanes(bool condition) {
+  return __all_sync(kWholeWarp, static_cast<int>(condition)) != 0;
+}
+
+// Over each `kLanes` neighbouring lanes, all of which get the result.
+template <int kLanes = kWarpThreads, typename T, typename Combine>
+__device__ __forceinline__ T warp_reduce(T value, const Combine& combine) {
+#pragma unroll
+  for (int distance = kLanes / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  return value;
+}
+
+template <int kLanes = kWarpThreads>
+__device__ __forceinline__ float warp_sum(float value) {
+  return warp_reduce<kLanes>(value, [](float a, float b) { return a + b; });
+}
+
+// Transposes the 4 x 4 words of each four neighbouring lanes.
+__device__ __forceinline__ void transpose_quad(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int distance = 1 + i / 2;
+    const int low = i % 2 * (3 - distance);
+    const bool is_upper = (lane_index() & distance) != 0;
+    const uint32_t other = __shfl_xor_sync(kWholeWarp, is_upper ? words[low] : words[low + distance], distance);
+    words[low] = is_upper ? other : words[low];
+    words[low + distance] = is_upper ? words[low + distance] : other;
+  }
+}
+
+// The same as `warp_reduce` over a block of whole warps, once in a kernel. A value of 0 must change no result.
+template <typename T, typename Combine>
+__device__ __forceinline__ T block_reduce(T value, const Combine& combine) {
+  __shared__ T warps[kWarpThreads];
+  value = warp_reduce(value, combine);
+  if (lane_index() == 0) warps[thread_index() / kWarpThreads] = value;
+  __syncthreads();
+  return warp_reduce(lane_index() * kWarpThreads < static_cast<int>(blockDim.x) ? warps[lane_index()] : T{}, combine);
+}
+
+__device__ __forceinline__ float block_sum(float value) {
+  return block_reduce(value, [](float a, float b) { return a + b; });
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

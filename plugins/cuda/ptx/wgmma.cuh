@@ -23,7 +23,7 @@ __device__ __forceinline__ void pin(int32_t& value) { asm volatile("" : "+r"(val
 template <typename T, int kCount>
 __device__ __forceinline__ void pin(T (&values)[kCount]) {
 #pragma unroll
-  for (T& value : values) pin(value);
+  for (int i = 0; i < kCount; ++i) pin(values[i]);  // NOLINT(modernize-loop-convert): that would leave them in memory.
 }
 
 template <int kRegisters>
@@ -42,6 +42,16 @@ __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address_in_16_byte
   return kSwizzle128 | kEightRows | address_in_16_bytes;
 }
 
+// For a B whose rows go along K. Each 64 of its N columns are such a tile, `panel_bytes` after the last.
+__device__ __forceinline__ uint64_t wgmma_transposed_descriptor(uint32_t address_in_16_bytes, uint32_t panel_bytes) {
+  return wgmma_descriptor(address_in_16_bytes) | panel_bytes / 16 << 16;
+}
+
+template <ValueType kType, int kN>
+__device__ __forceinline__ void wgmma_transposed(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
+// D = A x B^T, whatever D held.
+template <ValueType kType, int kN>
+__device__ __forceinline__ void wgmma_afresh(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
 template <ValueType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
 template <ValueType kType, int kN>
@@ -70,26 +80,30 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 #define TW_SUMS_128(c, i) TW_SUMS_64(c, i), TW_SUMS_64(c, (i) + 64)
 
 #define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n suffix " {" TW_NAMES_##sums "}, "
-#define TW_WGMMA_FROM_REGISTERS(type, Sum, c, suffix, last, n, sums, i0, i1, i2, i3, i4)                          \
-  template <>                                                                                                     \
-  __device__ __forceinline__ void wgmma<ValueType::type, n>(Sum (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
-    asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 last              \
-                 : TW_SUMS_##sums(c, 0)                                                                           \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                           \
+#define TW_WGMMA_FROM_REGISTERS(name, type, Sum, c, suffix, last, n, sums, i0, i1, i2, i3, i4)                   \
+  template <>                                                                                                    \
+  __device__ __forceinline__ void name<ValueType::type, n>(Sum (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
+    asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 last             \
+                 : TW_SUMS_##sums(c, 0)                                                                          \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                          \
   }
-#define TW_WGMMA_OF_FLOATS(type, suffix, n, sums, i0, i1, ...)                                        \
-  TW_WGMMA_FROM_REGISTERS(type, float, "+f", suffix, ", 1, 1, 1, 0;", n, sums, i0, i1, __VA_ARGS__)   \
-  template <>                                                                                         \
-  __device__ __forceinline__ void wgmma<ValueType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) { \
-    asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 ", 1, 1, 1, 0, 0;"                 \
-                 : TW_SUMS_##sums("+f", 0)                                                            \
-                 : "l"(a), "l"(b));                                                                   \
+#define TW_WGMMA_FROM_SHARED(name, type, c, suffix, last, n, sums, i0, i1, ...)                        \
+  template <>                                                                                          \
+  __device__ __forceinline__ void name<ValueType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) { \
+    asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 last                                \
+                 : TW_SUMS_##sums(c, 0)                                                                \
+                 : "l"(a), "l"(b));                                                                    \
   }
+#define TW_WGMMA_OF_FLOATS(type, suffix, ...)                                                       \
+  TW_WGMMA_FROM_REGISTERS(wgmma, type, float, "+f", suffix, ", 1, 1, 1, 0;", __VA_ARGS__)            \
+  TW_WGMMA_FROM_REGISTERS(wgmma_transposed, type, float, "+f", suffix, ", 1, 1, 1, 1;", __VA_ARGS__) \
+  TW_WGMMA_FROM_SHARED(wgmma, type, "+f", suffix, ", 1, 1, 1, 0, 0;", __VA_ARGS__)                   \
+  TW_WGMMA_FROM_SHARED(wgmma_afresh, type, "=f", suffix, ", 0, 1, 1, 0, 0;", __VA_ARGS__)
 // The last five arguments are the numbers of the operands that follow the sums.
 #define TW_WGMMA(...)                                        \
   TW_WGMMA_OF_FLOATS(kF16, "k16.f32.f16.f16", __VA_ARGS__)    \
   TW_WGMMA_OF_FLOATS(kBf16, "k16.f32.bf16.bf16", __VA_ARGS__) \
-  TW_WGMMA_FROM_REGISTERS(kInt8, int32_t, "+r", "k32.s32.s8.s8", ", 1;", __VA_ARGS__)
+  TW_WGMMA_FROM_REGISTERS(wgmma, kInt8, int32_t, "+r", "k32.s32.s8.s8", ", 1;", __VA_ARGS__)
 
 TW_WGMMA(8, 4, 4, 5, 6, 7, 8)
 TW_WGMMA(16, 8, 8, 9, 10, 11, 12)

@@ -1,5 +1,5 @@
 // `tw bench`. docs/performance.md describes the method.
-#include "bench/memory_ops.h"
+#include "bench/own_cases.h"
 #include "bench/report.h"
 #include "commands.h"
 
@@ -27,6 +27,12 @@ void time_linear(Station& station, const Op& op, const LayerShape& layer, const 
   }
 }
 
+Measurement time_own_case(const Harness& harness, const Op& op, const std::vector<int64_t>& extents) {
+  if (op.kind == Op::Kind::kAttention) return time_attention(harness, extents[0], extents[1], extents[2]);
+  return op.kind == Op::Kind::kDecoder ? time_decoder(harness, extents[0], extents[1])
+                                       : time_memory_op(harness, extents);
+}
+
 }  // namespace
 
 void run_bench(std::span<const std::string> arguments) {
@@ -37,16 +43,16 @@ void run_bench(std::span<const std::string> arguments) {
     for (const Op& op : options.ops) {
       if (op.kind == Op::Kind::kImport) {
         time_import(*station, op, layer, report);
-      } else if (!op.only_moves()) {
+      } else if (!op.has_own_cases()) {
         time_linear(*station, op, options.cases(op, layer), options, report);
       }
     }
   }
   for (const Op& op : options.ops) {
-    if (!op.only_moves()) continue;
+    if (!op.has_own_cases()) continue;
     for (const std::vector<int64_t>& extents : options.own_cases(op)) {
       report.begin_case();
-      report.add_memory_op(op, extents, time_memory_op(*station, op, extents, options.idle));
+      report.add_own_case(op, extents, time_own_case({*station, op, options.idle}, op, extents));
     }
   }
   report.finish();

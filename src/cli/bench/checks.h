@@ -1,8 +1,10 @@
 // What the checks of every op's output share.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 #include <random>
 #include <vector>
 
@@ -18,6 +20,15 @@ inline std::vector<int64_t> sample(int64_t extent, int count) {
   std::vector<int64_t> indices{0, extent - 1};
   while (std::ssize(indices) < count) indices.push_back(random() % extent);
   return indices;
+}
+
+// The numbers below `count`, in any order.
+template <typename T>
+std::vector<T> shuffled(int64_t count) {
+  std::vector<T> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  std::ranges::shuffle(numbers, std::mt19937(std::random_device{}()));
+  return numbers;
 }
 
 // GELU (tanh), then the dropout of this element.

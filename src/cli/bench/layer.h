@@ -28,7 +28,7 @@ class RandomCheckpoint {
  public:
   RandomCheckpoint(const Op& op, int64_t n, int64_t k);
 
-  [[nodiscard]] tilewright::Weight import(const Station& station) const;
+  [[nodiscard]] tilewright::Weight import(const Station& station, uint32_t flags = 0) const;
   [[nodiscard]] double at(int64_t row, int64_t column) const;
   [[nodiscard]] float scale(int64_t row, int64_t column) const;
 

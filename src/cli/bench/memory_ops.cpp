@@ -1,70 +1,26 @@
-#include "bench/memory_ops.h"
-
-#include <algorithm>
+// The ops that only move memory.
 #include <array>
-#include <numeric>
 
-#include "bench/checks.h"
-#include "common/error.h"
+#include "bench/own_cases.h"
 
 namespace tw::cli {
 namespace {
 
-using tilewright::sized;
 using tilewright::Tensor;
 
-constexpr double kIdleSeconds = 0.04;
-constexpr int kChecked = 64;
-constexpr int64_t kElementBytes = 2;
-
-// What every such op needs. All values are FP16, and the last call, whose output is checked, is on the last copy.
-class Bench {
+class Bench : Harness {
  public:
-  Bench(Station& station, const Op& op, double idle) : station_(station), op_(op), idle_(idle) {}
+  explicit Bench(const Harness& harness) : Harness(harness) {}
 
+  Measurement measure(const std::vector<int64_t>& extents) {
+    if (op_.kind == Op::Kind::kKvWrite) return kv_write(extents[0]);
+    return op_.kind == Op::Kind::kTranspose ? transpose(extents[0], extents[1]) : epilogue(extents[0], extents[1]);
+  }
+
+ private:
   Measurement epilogue(int64_t rows, int64_t columns);
   Measurement transpose(int64_t rows, int64_t columns);
   Measurement kv_write(int64_t tokens);
-
- private:
-  [[nodiscard]] RandomArray random(int64_t size) const { return {station_, size, ValueType::kF16, 1}; }
-
-  [[nodiscard]] Tensor view(const RandomArray& array, int64_t first, std::vector<int64_t> shape,
-                            std::vector<int64_t> strides = {}) const {
-    return {static_cast<const uint16_t*>(array.data()) + first, station_.device(), tilewright::kFloat16,
-            std::move(shape), std::move(strides)};
-  }
-
-  // `with_tensors(copy, use)` calls `use` with that copy's tensors.
-  template <typename Plan, typename Run, typename Attrs, typename WithTensors>
-  Measurement time(Plan make, Run run, const Attrs& attrs, const WithTensors& with_tensors, int copies, int64_t moved) {
-    tilewright::Plan plan;
-    with_tensors(
-        0, [&](auto tensors) { plan = tilewright::plan(make, station_.context(), sized(attrs), sized(tensors)); });
-    const uint64_t size = tilewright::info(plan.get()).workspace_size;
-    const tilewright::Memory workspace = tilewright::allocate(station_.context(), size);
-    const auto launch =
-        sized<tw_launch>({.stream = station_.stream(), .workspace = workspace.get(), .workspace_size = size});
-    const Call call = [&](int copy) {
-      with_tensors(copy, [&](auto tensors) {
-        tensors = sized(tensors);
-        tilewright::call(run, plan.get(), &tensors, &launch);
-      });
-    };
-    const auto bytes = static_cast<double>(moved * kElementBytes);
-    return {station_.time(call, copies, idle_ * kIdleSeconds), station_.floor(bytes, 0, false), "", bytes};
-  }
-
-  void check(const RandomArray& output, int64_t index, double wanted, double tolerance) const {
-    uint16_t bits = 0;
-    station_.copy(&bits, static_cast<const uint16_t*>(output.data()) + index, sizeof bits);
-    if (std::abs(from_f16(bits) - wanted) <= tolerance * (std::abs(wanted) + 1)) return;
-    throw std::runtime_error(text(op_.name, " is wrong: element ", index, " is ", from_f16(bits), ", not ", wanted));
-  }
-
-  Station& station_;
-  const Op& op_;
-  double idle_;
 };
 
 // Backward, the third matrix is y's gradient where it is the residual forward.
@@ -126,9 +82,7 @@ Measurement Bench::transpose(int64_t rows, int64_t columns) {
 
 // A prompt fills whole blocks, in any order. Fewer tokens, as in decoding, are scattered.
 std::vector<int64_t> draw_slots(int64_t count, int64_t together) {
-  std::vector<int64_t> order(count / together);
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::shuffle(order, std::mt19937(std::random_device{}()));
+  const std::vector order = shuffled<int64_t>(count / together);
   std::vector<int64_t> slots(count);
   for (int64_t i = 0; i < count; ++i) slots[i] = order[i / together] * together + i % together;
   return slots;
@@ -145,8 +99,7 @@ Measurement Bench::kv_write(int64_t tokens) {
   const int64_t pitch = round_up(std::max<int64_t>(tokens, 256), kBlock);
   const int64_t blocks = sets * pitch / kBlock;
   const std::vector<int64_t> slots = draw_slots(blocks * kBlock, tokens >= kPromptTokens ? kBlock : 1);
-  const tilewright::Memory device_slots = tilewright::allocate(station_.context(), slots.size() * sizeof(int64_t));
-  station_.copy(device_slots.get(), slots.data(), slots.size() * sizeof(int64_t));
+  const tilewright::Memory device_slots = upload(slots);
   const RandomArray sources[2] = {random(sets * tokens * kRow), random(sets * tokens * kRow)};
   const RandomArray caches[2] = {random(blocks * kBlock * kRow), random(blocks * kBlock * kRow)};
 
@@ -180,11 +133,8 @@ Measurement Bench::kv_write(int64_t tokens) {
 
 }  // namespace
 
-Measurement time_memory_op(Station& station, const Op& op, const std::vector<int64_t>& extents, double idle) {
-  Bench bench(station, op, idle);
-  if (op.kind == Op::Kind::kKvWrite) return bench.kv_write(extents[0]);
-  return op.kind == Op::Kind::kTranspose ? bench.transpose(extents[0], extents[1])
-                                         : bench.epilogue(extents[0], extents[1]);
+Measurement time_memory_op(const Harness& harness, const std::vector<int64_t>& extents) {
+  return Bench(harness).measure(extents);
 }
 
 }  // namespace tw::cli

@@ -91,6 +91,14 @@ constexpr Op kOps[] = {
      .usual_shapes = "1,64,8192",
      .kind = Op::Kind::kKvWrite,
      .kv_layout = TW_KV_SPLIT},
+    {.name = "attention",
+     .summary = "causal, in FP16: 32 query heads and 8 of the caches, of 128, in shuffled pages of 16",
+     .usual_shapes = "1x1x4096,16x1x4096,64x1x2048,1x1x65536,4x2048x2048,1x8192x8192",
+     .kind = Op::Kind::kAttention},
+    {.name = "decoder",
+     .summary = "one step of a model shaped like Llama-3 8B, with the weights of w4a16 and an FP16 head",
+     .usual_shapes = "1x1024,16x1024",
+     .kind = Op::Kind::kDecoder},
     {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
 };
 
@@ -151,7 +159,7 @@ std::string take_value(std::span<const std::string> arguments, size_t& i) {
   return value;
 }
 
-std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
+std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu, bool usual_shapes) {
   for (const char* name : {kOps[0].name, "all"}) {
     if (!on_gpu && names.contains(name)) throw UsageError(text("--op ", name, " needs a GPU"));
   }
@@ -162,7 +170,8 @@ std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu) {
     const bool named = names.erase(op.name) != 0;
     const bool by_default = op.family == TW_FAMILY_DEFAULT && op.plugin == nullptr &&
                             (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
-    if (named || all || (usual && by_default)) ops.push_back(op);
+    const bool misreads_shapes = !usual_shapes && op.kind >= Op::Kind::kAttention;
+    if (named || (!misreads_shapes && (all || (usual && by_default)))) ops.push_back(op);
   }
   if (!names.empty()) throw UsageError(text("there is no op \"", *names.begin(), "\""));
   if (on_gpu && ops.front().kind == Op::Kind::kLinear) ops.insert(ops.begin(), kOps[0]);
@@ -175,7 +184,9 @@ std::string bench_usage() {
   std::string usage =
       "Options of tw bench, which runs on the default device (TW_PLUGIN=cpu picks the CPU):\n"
       "  --shape LIST   cases: MxNxK for a layer; M for the Llama-3 layers, and the tokens of a KV write; MxN for an\n"
-      "                 epilogue or a transpose (default: each op's own; on a CPU 1,16,256,1024x4096 and two layers)\n"
+      "                 epilogue or a transpose; if they are named, BATCHxQUERIESxCONTEXT for attention and\n"
+      "                 BATCHxCONTEXT for the decoder (default: each op's own; on a CPU 1,16,256,1024x4096, two "
+      "layers)\n"
       "  --csv FILE     also writes the times there, as op,case,us\n"
       "  --kernels N    times the N best candidates of each case, by name\n"
       "  --idle FACTOR  scales the pause that lets a GPU cool before each case (default: 1)\n"
@@ -226,11 +237,17 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
     options.usual_shapes = on_gpu;
     add_shapes(options, on_gpu ? Op{}.usual_shapes : "1,16,256,1024x4096", on_gpu);
   }
-  options.ops = choose_ops(ops, on_gpu);
+  options.ops = choose_ops(ops, on_gpu, options.usual_shapes);
   for (const Op& op : options.ops) {
-    if (ops.contains(op.name) && (op.only_moves() ? options.own_cases(op).empty() : options.layers.empty())) {
+    if (ops.contains(op.name) && (op.has_own_cases() ? options.own_cases(op).empty() : options.layers.empty())) {
       throw UsageError(
           text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));
+    }
+    if (op.kind != Op::Kind::kAttention) continue;
+    for (const std::vector<int64_t>& extents : options.own_cases(op)) {
+      if (extents[1] > extents[2])
+        throw UsageError(
+            text("--shape has ", extents[1], " queries for attention, but a context of only ", extents[2]));
     }
   }
   return options;

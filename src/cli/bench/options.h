@@ -11,7 +11,17 @@
 namespace tw::cli {
 
 struct Op {
-  enum class Kind : uint8_t { kBaseline, kLinear, kImport, kEpilogue, kEpilogueBackward, kTranspose, kKvWrite };
+  enum class Kind : uint8_t {
+    kBaseline,
+    kLinear,
+    kImport,
+    kEpilogue,
+    kEpilogueBackward,
+    kTranspose,
+    kKvWrite,
+    kAttention,
+    kDecoder
+  };
   enum class Mode : uint8_t { kA16, kA8, kA8FromFloats };
   enum class Ortho : uint8_t { kNone, kEven, kSkewed, kOff };
 
@@ -32,8 +42,8 @@ struct Op {
   float dropout = 0;
   int32_t kv_layout = 0;  // TW_KV_*
 
-  // Then it has cases of its own, not the layers.
-  [[nodiscard]] bool only_moves() const { return kind >= Kind::kEpilogue; }
+  // In place of the layers.
+  [[nodiscard]] bool has_own_cases() const { return kind >= Kind::kEpilogue; }
 };
 
 struct LayerShape {
@@ -53,7 +63,6 @@ struct BenchOptions {
 
   // The layer with those of its rows that this op is timed for.
   [[nodiscard]] LayerShape cases(const Op& op, LayerShape layer) const;
-  // Of an op that only moves memory.
   [[nodiscard]] std::vector<std::vector<int64_t>> own_cases(const Op& op) const;
 };
 

@@ -40,7 +40,7 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
     if (!existed) std::filesystem::remove(csv_path_);
   }
   for (const Op& op : options.ops) {
-    if (op.only_moves()) {
+    if (op.has_own_cases()) {
       cases_ += options.own_cases(op).size();
       continue;
     }
@@ -91,7 +91,7 @@ void Report::add_import(const Op& op, const LayerShape& layer, double microsecon
             << std::flush;
 }
 
-void Report::add_memory_op(const Op& op, const std::vector<int64_t>& extents, const Measurement& result) {
+void Report::add_own_case(const Op& op, const std::vector<int64_t>& extents, const Measurement& result) {
   std::string shape;
   for (const int64_t extent : extents) shape += text(shape.empty() ? "" : "x", extent);
   start_row(op.name, shape, result.microseconds);

@@ -9,7 +9,7 @@ struct Measurement {
   double microseconds = 0;
   std::optional<double> floor;
   std::string kernel;
-  double bytes = 0;  // Read and written, by an op that only moves memory.
+  double bytes = 0;  // Read and written, by an op with cases of its own.
 };
 
 class Workload {

@@ -1,0 +1,17 @@
+// The kernels of RMSNorm, the rotary embedding and argmax. Each takes its call as its parameter.
+#pragma once
+
+#include "common/glue.h"
+
+namespace tw::gpu {
+
+inline constexpr int kMaxGlueThreads = 1024;
+
+// The grid is (rows of all batches).
+const void* rms_norm_kernel();
+// The grid is (tokens, blocks that take turns at a token's pairs).
+const void* rotary_kernel();
+// The grid is (rows).
+const void* argmax_kernel();
+
+}  // namespace tw::gpu

@@ -1,0 +1,214 @@
+#include "support/attention_case.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace test {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+int64_t pages_of(int64_t length, int64_t block_size) { return (length + block_size - 1) / block_size; }
+
+template <typename Value>
+int64_t sum_over(const std::vector<Sequence>& sequences, const Value& value) {
+  return std::transform_reduce(sequences.begin(), sequences.end(), int64_t{0}, std::plus(), value);
+}
+
+int64_t most_pages(const AttentionProblem& p) {
+  int64_t most = 0;
+  for (const Sequence& sequence : p.sequences) most = std::max(most, pages_of(sequence.length, p.block_size));
+  return most + p.spare_pages;
+}
+
+CacheShape cache_shape(const AttentionProblem& p) {
+  const int64_t used = sum_over(p.sequences, [&](const Sequence& own) { return pages_of(own.length, p.block_size); });
+  return {p.layout, p.cache.value_or(dtype_of(p.query)), used + 2, p.block_size, p.heads, {p.head_size, p.head_size}};
+}
+
+Placement place(const AttentionProblem& p) {
+  // Usually as a slice of a fused QKV output.
+  return p.odd_strides ? kOddPlacements[random()() % std::size(kOddPlacements)] : Placement{.batch_padding = 128};
+}
+
+double unit_roundoff(Type type) { return type == Type::kF16 ? 0x1p-11 : (type == Type::kBf16 ? 0x1p-8 : 0x1p-24); }
+
+}  // namespace
+
+AttentionCase::AttentionCase(AttentionProblem given)
+    : problem(std::move(given)),
+      attrs(sized<tw_attention_attrs>({.layout = problem.layout, .window = problem.window, .scale = problem.scale})),
+      tokens_(sum_over(problem.sequences, [](const Sequence& own) { return own.queries; }) + problem.spare_queries),
+      pages_(most_pages(problem)),
+      shape_(cache_shape(problem)),
+      query_(dtype_of(problem.query), {tokens_, problem.heads * problem.group, problem.head_size}, place(problem)),
+      y_(dtype_of(problem.y.value_or(problem.query)), {tokens_, problem.heads * problem.group, problem.head_size},
+         place(problem)),
+      log_sum_exp_(tilewright::kFloat32, {tokens_, problem.heads * problem.group}, place(problem)),
+      caches_{make(shape_.dtype, shape_.extents(0)), make(shape_.dtype, shape_.extents(1))},
+      table_(make(tilewright::kInt32, {std::ssize(problem.sequences), pages_})),
+      lengths_(make(tilewright::kInt32, {std::ssize(problem.sequences)})),
+      starts_(make(tilewright::kInt32, {std::ssize(problem.sequences) + 1})) {
+  tensors = sized<tw_attention_tensors>({.query = query_.tensor(),
+                                         .key_cache = caches_[0].tensor.get(),
+                                         .value_cache = caches_[1].tensor.get(),
+                                         .block_table = table_.tensor.get(),
+                                         .seq_lens = lengths_.tensor.get(),
+                                         .query_starts = starts_.tensor.get(),
+                                         .y = y_.tensor(),
+                                         .log_sum_exp = log_sum_exp_.tensor()});
+  for (const int side : {0, 1}) {
+    scales_[side].assign(problem.heads, 1);
+    if (shape_.dtype.bits != 8 || problem.fp8_scales == 0) continue;
+    Dense values(1, problem.fp8_scales);
+    for (double& value : values.values) value = rounded(random_real(0.25, 1.5), Type::kF32);
+    for (int64_t head = 0; head < problem.heads; ++head) scales_[side][head] = values.values[head % values.columns];
+    Array& scale = scale_tensors_.emplace_back(tilewright::kFloat32, Extents{values.columns}, Placement{.step = 2});
+    scale.write(values);
+    (side == 0 ? tensors.key_scale : tensors.value_scale) = scale.tensor();
+  }
+  plan = tilewright::plan(tw_attention_plan, context(), attrs, tensors);
+  const uint64_t size = tilewright::info(plan.get()).workspace_size;
+  workspace_.emplace(tilewright::kUint8, Extents{static_cast<int64_t>(size)}, Placement{.offset = 1});
+  launch = sized<tw_launch>({.flags = problem.overlap ? uint32_t{TW_LAUNCH_OVERLAP} : 0,
+                             .stream = stream(),
+                             .workspace = workspace_->data(),
+                             .workspace_size = size});
+  draw(problem.sequences);
+}
+
+Strided AttentionCase::make(tw_dtype dtype, const Extents& shape) const {
+  return {dtype, shape, problem.odd_strides ? Strides::random(shape) : Strides::packed(shape)};
+}
+
+int64_t AttentionCase::first_key(int64_t position) const {
+  return problem.window == 0 ? 0 : std::max<int64_t>(position - problem.window + 1, 0);
+}
+
+void AttentionCase::draw_token(int64_t slot, Dense (&own)[2], int64_t key) {
+  const tw_dtype dtype = shape_.dtype;
+  const Type type = dtype.code == TW_TYPE_BFLOAT ? Type::kBf16 : (dtype.bits == 16 ? Type::kF16 : Type::kF32);
+  for (const int side : {0, 1}) {
+    for (int64_t i = 0; i < own[side].columns; ++i) {
+      const int64_t head = i / problem.head_size;
+      const double value = random_real(-2, 2);
+      const uint32_t bits = dtype.bits == 8 ? encode_float8(value, dtype) : encode(value, type);
+      own[side](key, i) = scales_[side][head] * (dtype.bits == 8 ? decode_float8(bits, dtype) : decode(bits, type));
+      caches_[side].set(shape_.index(side, slot, head, i % problem.head_size), bits);
+    }
+  }
+}
+
+void AttentionCase::draw(const std::vector<Sequence>& sequences) {
+  problem.sequences = sequences;
+  queries_ = random_dense(tokens_ * problem.heads * problem.group, problem.head_size, problem.query, 2);
+  query_.write(queries_);
+  y_.poison();
+  log_sum_exp_.poison();
+  for (Strided& cache : caches_) {
+    for (int64_t i = 0; i < cache.strides.size; ++i) cache.buffer.set(i, ~uint64_t{0});
+  }
+  table_.fill([] { return INT32_MAX - random()() % 1000; });
+  Extents blocks(shape_.blocks);
+  std::iota(blocks.begin(), blocks.end(), 0);
+  std::ranges::shuffle(blocks, random());
+  contexts_.clear();
+  starts_.set({0}, 0);
+  for (int64_t s = 0; s < std::ssize(sequences); ++s) {
+    const auto [queries, length] = sequences[s];
+    lengths_.set({s}, length);
+    starts_.set({s + 1}, starts_.get({s}) + queries);
+    const Dense empty(length, problem.heads * problem.head_size);
+    Context& own = contexts_.emplace_back(Context{{empty, empty}});
+    const int64_t first = queries == 0 ? length : first_key(length - queries);
+    for (int64_t key = first; key < length; ++key) {
+      if (key > first && key % problem.block_size == 0) blocks.pop_back();
+      table_.set({s, key / problem.block_size}, blocks.back());
+      draw_token(blocks.back() * problem.block_size + key % problem.block_size, own.sides, key);
+    }
+    if (first < length) blocks.pop_back();
+  }
+  for (const Strided* tensor : {&caches_[0], &caches_[1], &table_, &lengths_, &starts_}) tensor->buffer.upload();
+}
+
+void AttentionCase::misdirect(int64_t sequence, int64_t page, int32_t block) {
+  table_.set({sequence, page}, block);
+  table_.buffer.upload();
+  for (Dense& side : contexts_[sequence].sides)
+    std::fill_n(&side(page * problem.block_size, 0), problem.block_size * side.columns, 0);
+}
+
+void AttentionCase::enqueue() const { tilewright::call(tw_attention_run, plan.get(), &tensors, &launch); }
+
+AttentionCase::Row AttentionCase::reference(size_t sequence, int64_t position, int64_t row) const {
+  const int64_t size = problem.head_size;
+  const int64_t column = row / problem.group % problem.heads * size;
+  const auto& [keys, values] = contexts_[sequence].sides;
+  const double scale = problem.scale != 0 ? problem.scale : 1 / std::sqrt(size);
+  const int64_t first = first_key(position);
+  std::vector<double> scores;
+  for (int64_t key = first; key <= position; ++key) {
+    const double* query = &queries_.values[row * size];
+    scores.push_back(scale * std::inner_product(query, query + size, &keys.values[key * keys.columns + column], 0.0));
+  }
+  Row own{std::vector<double>(size), std::vector<double>(size), -kInfinity};
+  if (scores.empty()) return own;
+  const double largest = std::ranges::max(scores);
+  double total = 0;
+  for (const double score : scores) total += std::exp(score - largest);
+  own.log_sum = largest + std::log(total);
+  for (int64_t key = first; key <= position; ++key) {
+    const double weight = std::exp(scores[key - first] - own.log_sum);
+    for (int64_t i = 0; i < size; ++i) {
+      own.values[i] += weight * values(key, column + i);
+      own.magnitudes[i] += weight * std::abs(values(key, column + i));
+    }
+  }
+  return own;
+}
+
+void AttentionCase::check() const {
+  synchronize();
+  INFO("D ", problem.head_size, ", heads ", problem.heads, " x ", problem.group, ", pages of ", problem.block_size,
+       ", layout ", problem.layout, ", query ", problem.query, ", cache ", int{shape_.dtype.code}, ", window ",
+       problem.window, ", tokens ", tokens_, ", odd ", problem.odd_strides);
+  const Dense y = y_.read();
+  const Dense log_sums = log_sum_exp_.read();
+  const int64_t query_heads = problem.heads * problem.group;
+  // The tensor cores take the softmax's weights in the query's type.
+  const double weight_error = unit_roundoff(problem.query) + 1e-4;
+  const double y_error = unit_roundoff(problem.y.value_or(problem.query));
+  int64_t wrong_values = 0;
+  int64_t wrong_log_sums = 0;
+  int64_t row = 0;
+  for (size_t s = 0; s < problem.sequences.size(); ++s) {
+    const auto [queries, length] = problem.sequences[s];
+    for (int64_t i = 0; i < queries * query_heads; ++i, ++row) {
+      const Row own = reference(s, length - queries + i / query_heads, row);
+      for (int64_t d = 0; d < problem.head_size; ++d) {
+        const double bound = (weight_error + y_error) * own.magnitudes[d] + (own.magnitudes[d] > 0 ? 0x1p-24 : 0);
+        wrong_values += std::abs(y(row, d) - own.values[d]) <= bound ? 0 : 1;
+      }
+      const double found = log_sums.values[row];
+      wrong_log_sums += found == own.log_sum || std::abs(found - own.log_sum) <= 1e-4 + 1e-5 * std::abs(found) ? 0 : 1;
+    }
+  }
+  const auto is_written = [](double value) { return !std::isnan(value); };
+  const int64_t written_for_no_sequence =
+      std::count_if(y.values.begin() + row * y.columns, y.values.end(), is_written) +
+      std::count_if(log_sums.values.begin() + row, log_sums.values.end(), is_written);
+  CHECK(wrong_values == 0);
+  CHECK(wrong_log_sums == 0);
+  CHECK(written_for_no_sequence == 0);
+  workspace_->check_guards();
+  for (const Strided& cache : caches_) cache.buffer.check();
+}
+
+void check_attention(const AttentionProblem& problem) {
+  const AttentionCase own(problem);
+  own.enqueue();
+  own.check();
+}
+
+}  // namespace test

@@ -1,0 +1,90 @@
+// A batch for paged attention, and its FP64 reference. All of the cache that no query attends to is NaN, and the
+// table's unused entries point far outside it.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "support/array.h"
+#include "support/paged_cache.h"
+
+namespace test {
+
+struct Sequence {
+  int64_t queries;
+  int64_t length;
+};
+
+struct AttentionProblem {
+  std::vector<Sequence> sequences = {{1, 70}, {19, 19}, {5, 133}, {1, 1}};
+  int64_t head_size = 64;
+  int64_t heads = 2;
+  int64_t group = 3;
+  int64_t block_size = 16;
+  int64_t layout = TW_KV_NHD;
+  Type query = Type::kF16;
+  std::optional<tw_dtype> cache;  // These two are the query's by default.
+  std::optional<Type> y;
+  int64_t window = 0;
+  double scale = 0;
+  int64_t spare_pages = 0;    // In each row of the table.
+  int64_t spare_queries = 0;  // After the last sequence's.
+  int64_t fp8_scales = 1;     // 0, 1 or `heads`.
+  bool odd_strides = false;
+  bool overlap = false;
+};
+
+class AttentionCase {
+ public:
+  explicit AttentionCase(AttentionProblem given);
+
+  // Poisons the outputs, and gives the same tensors new sequences: as many, and no larger in sum.
+  void draw(const std::vector<Sequence>& sequences);
+  // Makes the table name this block, which is outside the cache.
+  void misdirect(int64_t sequence, int64_t page, int32_t block);
+  void enqueue() const;
+  void check() const;
+  [[nodiscard]] Dense result() const { return y_.read(); }
+  [[nodiscard]] bool untouched() const { return y_.untouched() && log_sum_exp_.untouched(); }
+
+  AttentionProblem problem;
+  tw_attention_attrs attrs;
+  tw_attention_tensors tensors{};
+  tilewright::Plan plan;
+  tw_launch launch{};
+
+ private:
+  struct Row {
+    std::vector<double> values;
+    std::vector<double> magnitudes;  // The same sums of the values' magnitudes.
+    double log_sum;
+  };
+
+  [[nodiscard]] Strided make(tw_dtype dtype, const Extents& shape) const;
+  [[nodiscard]] int64_t first_key(int64_t position) const;
+  void draw_token(int64_t slot, Dense (&own)[2], int64_t key);
+  [[nodiscard]] Row reference(size_t sequence, int64_t position, int64_t row) const;
+
+  int64_t tokens_;
+  int64_t pages_;
+  CacheShape shape_;
+  Dense queries_;
+  std::vector<double> scales_[2];
+  struct Context {
+    Dense sides[2];  // [length, heads x D], times their scales.
+  };
+  std::vector<Context> contexts_;
+  Array query_;
+  Array y_;
+  Array log_sum_exp_;
+  Strided caches_[2];
+  Strided table_;
+  Strided lengths_;
+  Strided starts_;
+  std::deque<Array> scale_tensors_;
+  std::optional<Array> workspace_;
+};
+
+void check_attention(const AttentionProblem& problem);
+
+}  // namespace test
