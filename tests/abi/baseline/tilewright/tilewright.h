@@ -1,0 +1,887 @@
+/* Tilewright: the GPU kernels of a 4-bit transformer behind one stable C ABI (C99).
+ *
+ * Rules that hold for everything in this file:
+ *
+ * Structs   A struct that starts with `struct_size` may gain fields at its end. Zero it, then set `struct_size` to
+ *           its `sizeof`; zero is every field's default. A shorter struct is read as if the missing fields were zero.
+ *           A longer one is accepted only if the bytes that this library does not know are zero. Unknown flags and
+ *           enumerators are TW_ERROR_UNSUPPORTED, so a program can probe for newer ones. Nothing that a struct points
+ *           to is kept after the call, unless a field says so.
+ * Errors    A call returns TW_OK, or a status and a message in `error`, which may be NULL. A call that refuses its
+ *           arguments writes nothing else. The library never exits, aborts or throws.
+ * Threads   Every object is immutable, so any number of threads and streams may use it at once.
+ *           Destroy an object once the work that uses it has finished; NULL is ignored. Objects may be destroyed in
+ *           any order.
+ * CUDA      Work runs in the device's primary context, the one that the CUDA runtime and PyTorch use. Every call
+ *           leaves the thread's current context as it found it. A `stream` is a CUstream or cudaStream_t, made by
+ *           anyone; NULL is CUDA's legacy default stream. On the CPU it must be NULL, and work is done on return.
+ */
+#ifndef TILEWRIGHT_TILEWRIGHT_H
+#define TILEWRIGHT_TILEWRIGHT_H
+
+#include <stdint.h>
+
+/* NOLINTBEGIN(modernize-*, performance-enum-size): this is C. */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Version and errors ------------------------------------------------------------------------------------- */
+
+#define TW_VERSION_MAJOR 0
+#define TW_VERSION_MINOR 1
+#define TW_VERSION_PATCH 0
+#define TW_VERSION (TW_VERSION_MAJOR * 1000000 + TW_VERSION_MINOR * 1000 + TW_VERSION_PATCH)
+
+/* The TW_VERSION of the library that is loaded. */
+uint32_t tw_version(void);
+
+typedef int32_t tw_status;
+enum {
+  TW_OK = 0,
+  TW_ERROR_INVALID = 1,       /* An argument is wrong, whatever the device. */
+  TW_ERROR_UNSUPPORTED = 2,   /* The request makes sense, but is past a limit of this version or this plugin. */
+  TW_ERROR_OUT_OF_MEMORY = 3, /* Host or device memory ran out. The context stays usable. */
+  TW_ERROR_DEVICE = 4,        /* The driver reported a failure. */
+  TW_ERROR_NO_DEVICE = 5,     /* There is no such device, or no usable driver. */
+  TW_ERROR_NO_PLUGIN = 6,     /* No plugin serves the device. The message lists each candidate and its fault. */
+  TW_ERROR_INTERNAL = 7       /* A fault in the library. */
+};
+
+/* The enumerator's name, such as "TW_ERROR_INVALID". Never NULL; valid for ever. */
+const char* tw_status_name(tw_status status);
+
+/* The caller's buffer for a message. It is written only on failure, and never changes size. */
+typedef struct tw_error {
+  char message[2048]; /* NUL-terminated. Names the argument, its value and what would work. */
+} tw_error;
+
+/* ---- Tensors ------------------------------------------------------------------------------------------------ */
+
+enum { TW_DEVICE_CPU = 1, TW_DEVICE_CUDA = 2 };
+
+typedef struct tw_device {
+  int32_t type; /* TW_DEVICE_*. A tensor may also name DLPack's pinned host memory (3) or managed memory (13). */
+  int32_t id;   /* The CUDA device ordinal; 0 for the CPU. */
+} tw_device;
+
+enum {
+  TW_TYPE_INT = 0,
+  TW_TYPE_UINT = 1,
+  TW_TYPE_FLOAT = 2,
+  TW_TYPE_BFLOAT = 4,
+  TW_TYPE_BOOL = 6,
+  TW_TYPE_FLOAT8_E4M3 = 10, /* DLPack's e4m3fn: up to 448, with no infinity. */
+  TW_TYPE_FLOAT8_E5M2 = 12
+};
+
+/* "A float type" below means FP16 {TW_TYPE_FLOAT, 16, 1}, BF16 {TW_TYPE_BFLOAT, 16, 1} or FP32. */
+typedef struct tw_dtype {
+  uint8_t code;   /* TW_TYPE_* */
+  uint8_t bits;   /* Of one element. */
+  uint16_t lanes; /* Must be 1. */
+} tw_dtype;
+
+/* A view of the caller's memory, laid out as DLPack's DLTensor: a pointer to one can be cast to the other.
+ * Any address aligned to the element and any strides will do, unless an operation says otherwise. */
+typedef struct tw_tensor {
+  void* data;             /* May be NULL if the tensor has no elements. */
+  tw_device device;       /* Where `data` lives. */
+  int32_t ndim;           /* The number of dimensions, at most 8; 0 for a scalar. */
+  tw_dtype dtype;         /* The element type. */
+  const int64_t* shape;   /* `ndim` extents, in host memory. */
+  const int64_t* strides; /* `ndim` strides in elements, in host memory. NULL: compact and row-major. */
+  uint64_t byte_offset;   /* Added to `data`. */
+} tw_tensor;
+
+/* ---- Devices and contexts ----------------------------------------------------------------------------------- */
+
+enum {
+  TW_FEATURE_TENSOR_CORES = 1,     /* It runs FP16 MMAs, and so the tuned and wmma families. */
+  TW_FEATURE_BF16_TENSOR_CORES = 2 /* BF16 ones too. Without, BF16 is scaled into FP16 row by row, keeping its range. */
+};
+
+/* Filled by the library, up to the `struct_size` that the caller has set. So are the other `_info` structs. */
+typedef struct tw_device_info {
+  uint32_t struct_size;
+  int32_t compute_capability; /* 10 x major + minor, such as 90; 0 for the CPU. */
+  int32_t processors;         /* Streaming multiprocessors, or the CPUs that this process may use. */
+  int32_t driver_version;     /* The newest CUDA that the driver supports, as 1000 x major + 10 x minor; CPU: 0. */
+  uint64_t memory_size;       /* In bytes. */
+  char name[128];             /* NUL-terminated. */
+  uint64_t features;          /* TW_FEATURE_* */
+} tw_device_info;
+
+/* Counts the devices of a TW_DEVICE_* type. A machine without an NVIDIA driver has no CUDA device: that is TW_OK. */
+tw_status tw_device_count(int32_t device_type, int32_t* count, tw_error* error);
+tw_status tw_device_get_info(const tw_device* device, tw_device_info* info, tw_error* error);
+
+enum { TW_LOG_DEBUG = 1, TW_LOG_INFO = 2, TW_LOG_WARNING = 3, TW_LOG_OFF = 4 };
+
+/* Called on the thread of the call that logs, one message at a time for each context. `message` is valid until it
+ * returns. It must not call the library. */
+typedef void (*tw_log_callback)(void* user_data, int32_t level, const char* message);
+
+typedef struct tw_context_attrs {
+  uint32_t struct_size;
+  uint32_t flags;               /* None is defined. */
+  tw_device device;             /* Default: the first GPU that a plugin serves, else the CPU. */
+  const char* plugin_dir;       /* An absolute path. Default: the folder `tilewright` beside the library. */
+  const char* plugin;           /* Forces a plugin, such as "sm_90" or "cpu". Default: the environment's TW_PLUGIN
+                                   (which leaves a context for TW_DEVICE_CPU alone), else the best for the device. */
+  int32_t threads;              /* Host threads for weight import and the CPU plugin, at most 1024.
+                                   Default: one for each CPU that this process may use. */
+  int32_t log_level;            /* The least TW_LOG_* level that is logged. Default: the environment's TW_LOG (debug,
+                                   info, warning or off), else warning with a callback and off without one. */
+  tw_log_callback log_callback; /* Kept while the context or anything made from it lives. Default: standard error. */
+  void* log_user_data;          /* Handed to the callback. */
+} tw_context_attrs;
+
+/* One device and the plugin that serves it. For several GPUs, make one each. */
+typedef struct tw_context tw_context;
+
+typedef struct tw_context_info {
+  uint32_t struct_size;
+  int32_t threads;  /* Host threads in use. */
+  tw_device device; /* What tensors of this context must name. */
+  char plugin[32];  /* NUL-terminated, such as "sm_90". */
+} tw_context_info;
+
+/* `attrs` may be NULL for the defaults. */
+tw_status tw_context_create(const tw_context_attrs* attrs, tw_context** context, tw_error* error);
+tw_status tw_context_get_info(const tw_context* context, tw_context_info* info, tw_error* error);
+void tw_context_destroy(tw_context* context);
+
+/* ---- Weights ------------------------------------------------------------------------------------------------ */
+
+/* How a checkpoint stores a 4-bit matrix of N rows (outputs) and K columns (inputs), in G groups of g columns.
+ * weight[n, k] = scale x (code - zero) + offset. Scales have a float type and either sign; absent zeros are 8.
+ * Words may be int32 or uint32; nibble i is bits 4i to 4i + 3. A count of words or bytes is rounded up. */
+enum {
+  /* codes uint8 [N, K], each 0 to 15; scales [N, G]; zeros [N, G], of an integer type (0 to 15) or a float type.
+   * Or offsets [N, G] of a float type in place of zeros, which are then 0. */
+  TW_FORMAT_CODES = 1,
+  /* codes (qweight) words [K/8, N]; scales [G, N]; zeros (qzeros) words [G, N/8], stored minus 1. */
+  TW_FORMAT_GPTQ_V1 = 2,
+  /* The same, with the zeros' true values. */
+  TW_FORMAT_GPTQ_V2 = 3,
+  /* AWQ's GEMM layout: codes words [K, N/8]; scales [G, N]; zeros words [G, N/8]. */
+  TW_FORMAT_AWQ = 4,
+  /* pack-quantized: codes (weight_packed) words [N, K/8]; scales [N, G], or one element for the whole matrix;
+   * zeros words [N/8, G], or signed int8 shaped like the scales. A group_index that is all -1 counts as absent. */
+  TW_FORMAT_COMPRESSED_TENSORS = 5,
+  /* MatMulNBits: codes uint8 [N, G, g/2]; scales [N, G]; zeros uint8 [N, G/2], or [N, G] of a float type.
+   * Scales and zeros may be flat. */
+  TW_FORMAT_ONNX = 6,
+  /* codes uint8 [N, K/32 x 18], or flat: GGUF's blocks, which hold their scales. K is a multiple of 32. */
+  TW_FORMAT_GGUF_Q4_0 = 7,
+  /* The same, in blocks of 20 bytes that hold scales and offsets. */
+  TW_FORMAT_GGUF_Q4_1 = 8
+};
+
+/* Writers of GPTQ v1 differ in how they store a true zero point of 0. */
+enum {
+  TW_GPTQ_WRITER_UNKNOWN = 0,   /* Refuses a file in which the difference matters. */
+  TW_GPTQ_WRITER_GPTQMODEL = 1, /* Version 0.9 and later. Exact. */
+  TW_GPTQ_WRITER_AUTOGPTQ = 2   /* It overwrote the later zeros of that word: they read as 0, with a warning. */
+};
+
+enum {
+  /* GPTQ zeros are refused as mislabelled if there are 64 or more and all would be 9 (v1) or all 7 (v2): that is a
+   * symmetric checkpoint of the other version. This flag takes them as they are. */
+  TW_SOURCE_TRUST_ZEROS = 1
+};
+
+/* One matrix of a checkpoint, or a shard of it. Tensors are in host memory or on the context's device. */
+typedef struct tw_weight_source {
+  uint32_t struct_size;
+  uint32_t flags;               /* TW_SOURCE_* */
+  int32_t format;               /* TW_FORMAT_*. Required. */
+  int32_t gptq_writer;          /* TW_GPTQ_WRITER_*, for TW_FORMAT_GPTQ_V1. */
+  int64_t n;                    /* Rows of the whole matrix, 1 to 2^24. Required. */
+  int64_t k;                    /* Its columns, 1 to 2^20, with n x k at most 2^38. Required. */
+  int64_t group_size;           /* Columns a group: 16 or more, or -1 for one group a row. The last group may be
+                                   short. Default: the format's own (GGUF, ONNX), else K / G, if G is 1 or that is
+                                   a power of two. With a group_index, that alone decides the groups. */
+  const tw_tensor* codes;       /* Required. */
+  const tw_tensor* scales;      /* Finite. Required, but absent for GGUF. */
+  const tw_tensor* zeros;       /* Optional. */
+  const tw_tensor* offsets;     /* Optional, for TW_FORMAT_CODES. */
+  const tw_tensor* group_index; /* Optional (g_idx, act-order): int32 or int64 [K], each column's group, 0 to G - 1.
+                                   Groups may be scattered, uneven or empty. Not for GGUF. */
+  int64_t n_begin;              /* The shard's first row. */
+  int64_t n_count;              /* Its rows. Default, only if n_begin is 0: all. */
+  int64_t k_begin;              /* The shard's first column, which may lie inside a group. */
+  int64_t k_count;              /* Its columns. Default, only if k_begin is 0: all. */
+} tw_weight_source;
+
+enum {
+  /* The first half of the rows is a gate, the second half its up projection. Such a weight is for, and is needed
+   * by, an epilogue with TW_EPILOGUE_GATED. */
+  TW_WEIGHT_GATED = 1,
+  /* Measures `a8_error`, which slows the import. Mode a8 works without. */
+  TW_WEIGHT_MEASURE_A8 = 2
+};
+
+typedef struct tw_weight_attrs {
+  uint32_t struct_size;
+  uint32_t flags;                         /* TW_WEIGHT_* */
+  const tw_weight_source* const* sources; /* Concatenated along N, in order (Q, K, V; gate, up). Their shards have
+                                             the same number of columns; formats and groups may differ, but float
+                                             zeros do not mix with offsets. The limits on n hold for the sum. */
+  int64_t source_count;                   /* 1 to 4096. */
+  void* memory;                           /* Device memory for the packed weight, aligned to 16 bytes, which must
+                                             outlive the weight and overlap no source. Default: the library's own. */
+  uint64_t memory_size;                   /* Its size in bytes: at least what tw_weight_memory_size reports. */
+  void* stream;                           /* Device sources are read and the weight is written after the work
+                                             queued here. It must not be capturing a graph. */
+} tw_weight_attrs;
+
+/* A 4-bit matrix on one device, packed in a private layout that may change with any version: do not store it. */
+typedef struct tw_weight tw_weight;
+
+typedef struct tw_weight_info {
+  uint32_t struct_size;
+  uint32_t flags;       /* TW_WEIGHT_* */
+  tw_device device;     /* Where it lives. */
+  int64_t n;            /* Rows, after sharding and concatenation. */
+  int64_t k;            /* Columns, after sharding. */
+  uint64_t memory_size; /* Bytes of device memory that it takes. */
+  double a8_error;      /* With TW_WEIGHT_MEASURE_A8: the RMS of what mode a8 changes in the weights, over their RMS. */
+} tw_weight_info;
+
+/* The type in which activations and weights are multiplied. Sums are FP32, or INT32 in mode a8. */
+enum {
+  TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32, mode a8 for int8. */
+  TW_COMPUTE_A16_F16 = 1,  /* Mode a16: x is rounded to FP16, and the weights at most to FP16's precision. */
+  TW_COMPUTE_A16_BF16 = 2, /* The same with BF16. */
+  TW_COMPUTE_F32 = 3,      /* Neither is rounded. */
+  TW_COMPUTE_A8 = 4        /* Mode a8: x is quantized as by tw_quantize_rows_run, and each row of a 4-bit weight is
+                              rounded to an INT8 grid. K is at most 2^17. docs/a8.md gives the arithmetic. */
+};
+
+/* A sparse correction to a tw_weight, which is then called its Base. */
+typedef struct tw_ortho tw_ortho;
+
+typedef struct tw_dequantize_attrs {
+  uint32_t struct_size;
+  int32_t compute;       /* TW_COMPUTE_*: the weights that this mode really multiplies by. Default: the exact weights.
+                            In mode a16, one that `ortho` corrects may differ from them in its last bit. */
+  const tw_ortho* ortho; /* Is added, times `ortho_alpha`. Optional. */
+  const tw_tensor* ortho_alpha; /* One finite FP32 element in host memory. Default: 1. */
+} tw_dequantize_attrs;
+
+/* The bytes that tw_weight_create needs for these sources; `memory` and `memory_size` are not looked at. */
+tw_status tw_weight_memory_size(const tw_context* context, const tw_weight_attrs* attrs, uint64_t* size,
+                                tw_error* error);
+/* Imports exactly. On return the weight is ready on every stream, and the sources are no longer needed. */
+tw_status tw_weight_create(const tw_context* context, const tw_weight_attrs* attrs, tw_weight** weight,
+                           tw_error* error);
+tw_status tw_weight_get_info(const tw_weight* weight, tw_weight_info* info, tw_error* error);
+/* Writes the weights, in the sources' order, to `out`: FP32 [N, K] in host memory. Blocks. `attrs` may be NULL. */
+tw_status tw_weight_dequantize(const tw_weight* weight, const tw_dequantize_attrs* attrs, const tw_tensor* out,
+                               tw_error* error);
+void tw_weight_destroy(tw_weight* weight);
+
+/* ---- The Ortho stream: weight = Base + ortho_alpha x Ortho -------------------------------------------------- */
+
+/* CSR over the weight's own [N, K], after sharding and concatenation, with E entries: 0 to 2^30, in any pattern.
+ * Tensors are in host memory or on the weight's device. */
+typedef struct tw_ortho_attrs {
+  uint32_t struct_size;
+  uint32_t flags;              /* None is defined. */
+  const tw_tensor* row_starts; /* int32 or int64 [N + 1], which rise or stay from 0 to E. Required. */
+  const tw_tensor* columns;    /* int32 or int64 [E], in any order, but none twice in a row. Required. */
+  const tw_tensor* values;     /* [E] of a float type, finite. Required. */
+  void* memory;                /* These three are as in tw_weight_attrs. */
+  uint64_t memory_size;
+  void* stream;
+} tw_ortho_attrs;
+
+typedef struct tw_ortho_info {
+  uint32_t struct_size;
+  uint32_t flags;       /* None is defined. */
+  int64_t entries;      /* E. */
+  uint64_t memory_size; /* Bytes of device memory that it takes. */
+} tw_ortho_info;
+
+/* The bytes that tw_ortho_create needs; `memory` and `memory_size` are not looked at. */
+tw_status tw_ortho_memory_size(const tw_weight* weight, const tw_ortho_attrs* attrs, uint64_t* size, tw_error* error);
+/* Imports exactly, and leaves the weight as it is. The stream serves this weight, and others on its device with the
+ * same shape, groups, act-order and TW_WEIGHT_GATED. Its layout is private, as a weight's is. */
+tw_status tw_ortho_create(const tw_weight* weight, const tw_ortho_attrs* attrs, tw_ortho** ortho, tw_error* error);
+tw_status tw_ortho_get_info(const tw_ortho* ortho, tw_ortho_info* info, tw_error* error);
+void tw_ortho_destroy(tw_ortho* ortho);
+
+/* ---- Plans and launches ------------------------------------------------------------------------------------- */
+
+/* An operation made ready for one device: kernels are loaded and chosen. It holds no tensor and no device memory. */
+typedef struct tw_plan tw_plan;
+
+typedef struct tw_plan_info {
+  uint32_t struct_size;
+  uint32_t flags;          /* None is defined. */
+  int64_t max_m;           /* The plan serves every M from 0 to this. */
+  int64_t max_batches;     /* And every B from 0 to this. */
+  uint64_t workspace_size; /* Bytes of workspace that each run needs. */
+} tw_plan_info;
+
+enum {
+  TW_FAMILY_DEFAULT = 0,  /* In attrs: whichever is fastest. */
+  TW_FAMILY_TUNED = 1,    /* Tensor cores, by the architecture's own instructions. */
+  TW_FAMILY_STANDARD = 2, /* No tensor cores. The only family for TW_COMPUTE_F32, and on the CPU. */
+  TW_FAMILY_WMMA = 3      /* Tensor cores, by the portable WMMA API. */
+};
+
+typedef struct tw_kernel_info {
+  uint32_t struct_size;
+  int32_t family;     /* TW_FAMILY_* */
+  int64_t candidates; /* How many kernels the plan could use for this M. */
+  char name[96];      /* NUL-terminated. Names belong to one build: they may change with any version. */
+} tw_kernel_info;
+
+tw_status tw_plan_get_info(const tw_plan* plan, tw_plan_info* info, tw_error* error);
+/* Describes the kernel that a run of `m` rows uses (`rank` 0) or the next best ones (up to `candidates` - 1). That run
+ * has `max_batches` batches, and strides like those that were planned with. */
+tw_status tw_plan_get_kernel(const tw_plan* plan, int64_t m, int64_t rank, tw_kernel_info* info, tw_error* error);
+void tw_plan_destroy(tw_plan* plan);
+
+enum {
+  /* Lets the run start, and fetch its weight, before the preceding kernel of the stream has ended (programmatic
+   * dependent launch). The caller promises that this kernel writes neither the weight, 4-bit or dense, nor its Ortho
+   * stream: leave it off where `dense_weight` is that kernel's output. Everything else stays in stream order. It is a
+   * permission: a device that cannot overlap runs in plain order. */
+  TW_LAUNCH_OVERLAP = 1
+};
+
+/* Where and how one run happens. A run only enqueues: it neither allocates nor synchronises, so even the first one
+ * can be captured in a CUDA graph. */
+typedef struct tw_launch {
+  uint32_t struct_size;
+  uint32_t flags;          /* TW_LAUNCH_* */
+  void* stream;            /* The stream to enqueue on. */
+  void* workspace;         /* Scratch memory on the device, of any alignment and content, that overlaps no tensor.
+                              Runs that may execute at the same time need one each. */
+  uint64_t workspace_size; /* Its size in bytes: at least the plan's `workspace_size`. */
+} tw_launch;
+
+/* ---- The epilogue --------------------------------------------------------------------------------------------
+ *
+ *   v = activation(v + bias)              gated: activation(gate + its bias) x (up + its bias)
+ *   v = keep ? v / (1 - dropout) : 0
+ *   y = alpha x v + beta x y + residual   all in FP32, rounded once
+ *
+ * Dropout has no state. Element i of y, counted in row-major order, takes the 16-bit lane i mod 8 (low half of word 0
+ * first) of Philox4x32-10 with the key (seed low, seed high) and the counter (i / 8 low, i / 8 high, offset low,
+ * offset high). It is kept if that lane is at least dropout x 65536, rounded to nearest. */
+
+enum {
+  TW_ACTIVATION_NONE = 0,
+  TW_ACTIVATION_RELU = 1,
+  TW_ACTIVATION_LEAKY_RELU = 2,
+  TW_ACTIVATION_GELU = 3, /* The exact one, by erf. */
+  TW_ACTIVATION_GELU_TANH = 4,
+  TW_ACTIVATION_SILU = 5
+};
+
+/* What the bias is indexed by. N counts the columns before gating: the gate's, then the up projection's. */
+enum {
+  TW_BIAS_PER_COLUMN = 0, /* [N] */
+  TW_BIAS_PER_ROW = 1,    /* [M] */
+  TW_BIAS_PER_HEAD = 2    /* [N / head_size] */
+};
+
+enum {
+  TW_EPILOGUE_GATED = 1,   /* y has N / 2 columns: column j comes from the gate j and the up column N / 2 + j.
+                              A tw_weight needs TW_WEIGHT_GATED for it, and a dense one an even N. */
+  TW_EPILOGUE_BIT_MASK = 2 /* The mask has a bit for each element, not a byte. */
+};
+
+typedef struct tw_epilogue_attrs {
+  uint32_t struct_size;
+  uint32_t flags;     /* TW_EPILOGUE_* */
+  int32_t activation; /* TW_ACTIVATION_* */
+  float leaky_slope;  /* The factor for negative inputs of TW_ACTIVATION_LEAKY_RELU, finite. Default: 0.01. */
+  int32_t bias_kind;  /* TW_BIAS_* */
+  float dropout;      /* The probability of dropping an element, 0 to 1. */
+  int64_t head_size;  /* Columns a head, for TW_BIAS_PER_HEAD. It divides N. */
+} tw_epilogue_attrs;
+
+/* Tensors are on the context's device. `alpha`, `beta` and `rng` may be in host memory too: then they are read during
+ * the call. On a GPU they are read when the kernel runs, so a replayed graph sees new values.
+ *
+ * y and the mask overlap neither themselves nor any other tensor, except that y may be the residual, x or, if gated,
+ * the first half of x's columns.
+ *
+ * Batches: x, y, the residual and the mask may all have a first dimension B, which may be 0. The bias may then have it
+ * too; without it, or with a stride of 0, it serves every batch. B x M is at most 2^30, and B x M x N at most 2^38. */
+typedef struct tw_epilogue_tensors {
+  uint32_t struct_size;
+  uint32_t flags;            /* None is defined. */
+  const tw_tensor* x;        /* [M, N] of a float type, with N from 1 to 2^30. M may be 0. Required. */
+  const tw_tensor* y;        /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
+  const tw_tensor* bias;     /* Of a float type; see TW_BIAS_*. Optional. */
+  const tw_tensor* residual; /* Shaped like y, of a float type. Optional. */
+  const tw_tensor* alpha;    /* One FP32 element. Default: 1. */
+  const tw_tensor* beta;     /* One FP32 element. Default: 0. At 0, y is not read. */
+  const tw_tensor* rng;      /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
+  const tw_tensor* mask;     /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
+                                [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
+} tw_epilogue_tensors;
+
+/* The epilogue alone, on v = x. Plans for tensors like these, whose `data` is not looked at. A run may bring any M and
+ * B, any addresses and strides, and other optional tensors. N and the types of x and y stay as planned. `attrs` may be
+ * NULL for the defaults. */
+tw_status tw_epilogue_plan(const tw_context* context, const tw_epilogue_attrs* attrs,
+                           const tw_epilogue_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_epilogue_run(const tw_plan* plan, const tw_epilogue_tensors* tensors, const tw_launch* launch,
+                          tw_error* error);
+
+/* Inputs are shaped, placed and limited as in tw_epilogue_tensors, and are those of the forward run. The outputs, of
+ * which one at least is required, overlap nothing, except that `x_gradient` may be `x` or `y_gradient`. */
+typedef struct tw_epilogue_backward_tensors {
+  uint32_t struct_size;
+  uint32_t flags;                 /* None is defined. */
+  const tw_tensor* y_gradient;    /* Shaped like y, of a float type. Required. */
+  const tw_tensor* x;             /* Required if there is an activation or a gate. */
+  const tw_tensor* bias;          /* Optional. */
+  const tw_tensor* alpha;         /* Default: 1. */
+  const tw_tensor* rng;           /* This or `mask` is required if dropout is above 0. Not both. */
+  const tw_tensor* mask;          /* As the forward run wrote it. */
+  const tw_tensor* x_gradient;    /* Output: shaped like x, of a float type. */
+  const tw_tensor* bias_gradient; /* Output: shaped like the bias, of a float type. It is the sum of the unrounded
+                                     x_gradient over all that each element was added to, in a fixed order. */
+} tw_epilogue_backward_tensors;
+
+/* With the attrs of the forward plan. The residual's gradient is `y_gradient` itself, and the old y's is beta times
+ * that. At 0, the slope of a ReLU, leaky or not, is that of its negative side. N and the type of `y_gradient` stay as
+ * planned. */
+tw_status tw_epilogue_backward_plan(const tw_context* context, const tw_epilogue_attrs* attrs,
+                                    const tw_epilogue_backward_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_epilogue_backward_run(const tw_plan* plan, const tw_epilogue_backward_tensors* tensors,
+                                   const tw_launch* launch, tw_error* error);
+
+/* ---- Linear: y = epilogue(x . weight^T) --------------------------------------------------------------------- */
+
+enum {
+  /* A row's bits do not depend on M, B or the other rows, but for dropout, which follows its place in y. It may be
+   * slower. Without it, the same inputs still give the same bits on one build, plugin and GPU model. */
+  TW_LINEAR_BATCH_INVARIANT = 1
+};
+
+typedef struct tw_linear_attrs {
+  uint32_t struct_size;
+  uint32_t flags;                    /* TW_LINEAR_* */
+  int64_t max_m;                     /* The largest M that a run may have. Default: that of x. */
+  int64_t max_batches;               /* The largest B. Default: that of x, or 1. The two multiply to at most 2^30,
+                                        and with N to at most 2^38. */
+  int32_t compute;                   /* TW_COMPUTE_* */
+  int32_t family;                    /* TW_FAMILY_* */
+  const tw_epilogue_attrs* epilogue; /* Default: no activation and no dropout. */
+  const char* kernel;                /* A name from tw_plan_get_kernel, to use for every M. Default: the best. */
+} tw_linear_attrs;
+
+/* Tensors are on the context's device. `alpha`, `beta`, `rng`, `ortho_alpha` and `x_scales` of one element may be in
+ * host memory too: then they are read during the call. On a GPU they are read when the kernel runs, so a replayed
+ * graph sees new values.
+ *
+ * y and the mask overlap neither themselves nor any other tensor, except that the residual may be y itself.
+ * x and a dense weight may be copied through the workspace. A GPU reads them in place if they have the type that is
+ * multiplied, and strides as a compact, 16-byte-aligned matrix or a slice of one has, with rows of whole 16 bytes.
+ *
+ * Batches: x, y, the residual and the mask may all have a first dimension B, which may be 0. A dense weight, the
+ * bias and `x_scales` may then have it too; without it, or with a stride of 0, they serve every batch. */
+typedef struct tw_linear_tensors {
+  uint32_t struct_size;
+  uint32_t flags;                /* None is defined. */
+  const tw_tensor* x;            /* [M, K] of a float type, or int8 for mode a8. M may be 0. Required. */
+  const tw_weight* weight;       /* [N, K]. This or `dense_weight` is required. */
+  const tw_tensor* dense_weight; /* [N, K] of a float type, with the limits of a tw_weight_source's n and k. */
+  const tw_tensor* y;            /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
+  const tw_tensor* bias;         /* This and the next five are as in tw_epilogue_tensors. */
+  const tw_tensor* residual;
+  const tw_tensor* alpha;
+  const tw_tensor* beta;
+  const tw_tensor* rng;
+  const tw_tensor* mask;
+  const tw_ortho* ortho;        /* A correction to `weight`. Optional. */
+  const tw_tensor* ortho_alpha; /* One FP32 element. Default: 1. At 0, y has the bits that it has without `ortho`; in
+                                    host memory, that costs no time either. */
+  const tw_tensor* x_scales;    /* For mode a8: FP32 [M], or one element. An int8 x needs them, and stands for itself
+                                       times its row's scale. For a float x they are as in tw_quantize_rows_tensors. */
+  const tw_tensor* smoothing;   /* [K] of a float type, by which a float x is divided first, in any mode. Optional. */
+} tw_linear_tensors;
+
+/* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
+ *
+ * A run may bring any M and B up to their bounds, any addresses and strides, other optional tensors, and another weight
+ * of the same shape and kind, 4-bit or dense. The types of x, y and a dense weight stay as planned. Groups that are
+ * uneven, or not cut at multiples of 16 columns, need padding: a plan for a weight with such groups or with act-order
+ * has room for twice its own padded K, any other for no more than its own. */
+tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+/* ---- Activations to INT8, for one or several layers in mode a8 --------------------------------------------------
+ *
+ *   v = x / smoothing
+ *   scale = its row's x_scales, or else the larger of max |v| / 127 and 2^-126
+ *   y = v x (1 / scale), rounded to nearest even and clamped to -127 to 127     each step in FP32
+ *
+ * A row in which v has a NaN or an infinity gets zeros and a scale of NaN, which makes its outputs NaN. */
+
+typedef struct tw_quantize_rows_attrs {
+  uint32_t struct_size;
+  uint32_t flags;      /* None is defined. */
+  int64_t max_m;       /* The largest M that a run may have. Default: that of x. */
+  int64_t max_batches; /* The largest B. Default: that of x, or 1. The two multiply to at most 2^30. */
+} tw_quantize_rows_attrs;
+
+/* Tensors are on the context's device, and outputs overlap nothing. Batches are as in tw_linear_tensors. */
+typedef struct tw_quantize_rows_tensors {
+  uint32_t struct_size;
+  uint32_t flags;             /* None is defined. */
+  const tw_tensor* x;         /* [M, K] of a float type, with K from 1 to 2^20. M may be 0. Required. */
+  const tw_tensor* x_scales;  /* Static scales: FP32 [M], or one element, which may be in host memory. They are
+                                 finite, and 2^-126 or more. Default: each row gets its own. */
+  const tw_tensor* smoothing; /* [K] of a float type. Optional. */
+  const tw_tensor* y;         /* Output: int8, shaped like x. Required. */
+  const tw_tensor* y_scales;  /* Output: FP32 [M], or [B, M] for batches. Required. */
+} tw_quantize_rows_tensors;
+
+/* A run may bring any tensors, with M and B up to their bounds. `attrs` may be NULL for the defaults. */
+tw_status tw_quantize_rows_plan(const tw_context* context, const tw_quantize_rows_attrs* attrs,
+                                const tw_quantize_rows_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_quantize_rows_run(const tw_plan* plan, const tw_quantize_rows_tensors* tensors, const tw_launch* launch,
+                               tw_error* error);
+
+/* ---- Strided copies: y = x ---------------------------------------------------------------------------------- */
+
+typedef struct tw_copy_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_copy_attrs;
+
+/* Both are on the context's device. To transpose or permute, give x the strides of that view; a stride of 0 repeats
+ * it. Float types convert into each other, rounded to nearest even. Tensors of one type, which may be any of 8, 16, 32
+ * or 64 bits, keep their bits. */
+typedef struct tw_copy_tensors {
+  uint32_t struct_size;
+  uint32_t flags;     /* None is defined. */
+  const tw_tensor* x; /* Of any shape, with 0 to 2^38 elements. Required. */
+  const tw_tensor* y; /* Output: shaped like x. It overlaps neither itself nor x. Required. */
+} tw_copy_tensors;
+
+/* A run may bring any tensors of the planned types. `attrs` may be NULL for the defaults. */
+tw_status tw_copy_plan(const tw_context* context, const tw_copy_attrs* attrs, const tw_copy_tensors* tensors,
+                       tw_plan** plan, tw_error* error);
+tw_status tw_copy_run(const tw_plan* plan, const tw_copy_tensors* tensors, const tw_launch* launch, tw_error* error);
+
+/* ---- The paged KV cache ----------------------------------------------------------------------------------------
+ *
+ * A cache has blocks of B tokens, H heads of D elements and any strides, so keys and values may be views of one
+ * allocation. Slot s is position s mod B of block s / B. Its type is a float type, or FP8. B is 1 to 2^30, and H x D
+ * 1 to 2^24. Keys and values have one type, and may differ in D. */
+
+enum {
+  TW_KV_NHD = 0,  /* [blocks, B, H, D] */
+  TW_KV_HND = 1,  /* [blocks, H, B, D] */
+  TW_KV_SPLIT = 2 /* Keys [blocks, H, D / x, B, x], where x elements are 16 bytes; values [blocks, H, D, B]. */
+};
+
+typedef struct tw_kv_write_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  int64_t layout; /* TW_KV_* */
+} tw_kv_write_attrs;
+
+/* Tensors are on the context's device. The caches and `skipped` overlap neither themselves nor any other tensor. */
+typedef struct tw_kv_write_tensors {
+  uint32_t struct_size;
+  uint32_t flags;               /* None is defined. */
+  const tw_tensor* key;         /* [T or more, H, D] of a float type. Required, as are the next four. */
+  const tw_tensor* value;       /* The same, of that type. */
+  const tw_tensor* key_cache;   /* Updated. */
+  const tw_tensor* value_cache; /* Updated. */
+  const tw_tensor* slots;       /* int32 or int64 [T], with T from 0 to 2^30. One that is negative or past the cache
+                                   writes nothing. A slot that is given twice gets either token's elements. */
+  const tw_tensor* key_scale;   /* For an FP8 cache, which stores element / scale, saturated and rounded to nearest
+                                   even: FP32 [H], or one element, which may be in host memory. Scales are finite and
+                                   above 0. Default: 1. */
+  const tw_tensor* value_scale; /* The same. */
+  const tw_tensor* skipped;     /* One int32 or int64, to which the number of slots past the cache is added. Runs
+                                   that execute at the same time may share it. Optional. */
+} tw_kv_write_tensors;
+
+/* A run may bring any tensors of the planned layout and types. `attrs` may be NULL for the defaults. */
+tw_status tw_kv_write_plan(const tw_context* context, const tw_kv_write_attrs* attrs,
+                           const tw_kv_write_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_kv_write_run(const tw_plan* plan, const tw_kv_write_tensors* tensors, const tw_launch* launch,
+                          tw_error* error);
+
+typedef struct tw_kv_copy_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_kv_copy_attrs;
+
+/* Copies whole blocks within each cache, bit for bit. A cache is here any tensor whose first dimension counts blocks,
+ * so one view may hold every layer's keys and values. Tensors are placed as in tw_kv_write_tensors. */
+typedef struct tw_kv_copy_tensors {
+  uint32_t struct_size;
+  uint32_t flags;               /* None is defined. */
+  const tw_tensor* key_cache;   /* Updated. Required. */
+  const tw_tensor* value_cache; /* Updated, with as many blocks. Optional. */
+  const tw_tensor* pairs;       /* int32 or int64 [P, 2]: source and destination, for 0 to 2^38 elements of each cache
+                                   in all. A pair with a block that is negative or past the cache copies nothing. A
+                                   destination that is in another pair too leaves what they write unspecified. Required. */
+  const tw_tensor* skipped;     /* As in tw_kv_write_tensors, for the pairs that have no negative block. Optional. */
+} tw_kv_copy_tensors;
+
+/* A run may bring any tensors. `attrs` may be NULL for the defaults. */
+tw_status tw_kv_copy_plan(const tw_context* context, const tw_kv_copy_attrs* attrs, const tw_kv_copy_tensors* tensors,
+                          tw_plan** plan, tw_error* error);
+tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors, const tw_launch* launch,
+                         tw_error* error);
+
+/* ---- Paged attention: y = softmax(scale x query . keys^T) . values -----------------------------------------------
+ *
+ * A batch has S sequences, in any mix of prefill and decode. A sequence's queries are its last tokens, whose keys and
+ * values are in the cache already. Each attends to the tokens up to itself; one that has none gives zeros. Query head i
+ * uses the caches' head i / (Q / H). */
+
+typedef struct tw_attention_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  int64_t layout; /* TW_KV_* */
+  int64_t window; /* A query attends to at most this many tokens, its own included. Default: all. */
+  double scale;   /* Finite, and above 0. Default: 1 / sqrt(D). */
+} tw_attention_attrs;
+
+/* Tensors are on the context's device, and outputs overlap nothing. The three index tensors are read when the kernel
+ * runs. Whatever they hold, nothing outside a tensor is touched: a block outside the cache reads as zeros. Neither the
+ * table nor the cache is read for a token that no query attends to. */
+typedef struct tw_attention_tensors {
+  uint32_t struct_size;
+  uint32_t flags;                /* None is defined. */
+  const tw_tensor* query;        /* [T, Q, D] of a float type: Q is a multiple of H, D at most 512, and T x Q 0 to 2^30.
+                                    Required, as are the next six. */
+  const tw_tensor* key_cache;    /* The paged KV cache, with this D. */
+  const tw_tensor* value_cache;  /* The same. */
+  const tw_tensor* block_table;  /* int32 [S, P]: each sequence's blocks, in order. S x H is at most 2^28,
+                                    and P x B at most 2^30. */
+  const tw_tensor* seq_lens;     /* int32 [S]: each sequence's tokens, the new ones included. At most P x B count. */
+  const tw_tensor* query_starts; /* int32 [S + 1], which rise or stay: sequence s has the queries from [s] to before
+                                    [s + 1]. Outputs for the others are not written. */
+  const tw_tensor* y;            /* Output: shaped like the query, of a float type. */
+  const tw_tensor* key_scale;    /* As in tw_kv_write_tensors. Optional. */
+  const tw_tensor* value_scale;  /* The same. */
+  const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator; minus
+                                    infinity without tokens. Optional. */
+} tw_attention_tensors;
+
+/* A run may bring any tensors of the planned layout, D, and types of query and cache. A GPU divides long contexts by
+ * the shapes, so a row's bits may depend on T, S and P. `attrs` may be NULL for the defaults. */
+tw_status tw_attention_plan(const tw_context* context, const tw_attention_attrs* attrs,
+                            const tw_attention_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_attention_run(const tw_plan* plan, const tw_attention_tensors* tensors, const tw_launch* launch,
+                           tw_error* error);
+
+/* ---- The rest of a decoder --------------------------------------------------------------------------------------
+ *
+ * Tensors are on the context's device, and outputs overlap nothing, unless a field says so. Arithmetic is FP32. A run
+ * may bring any tensors. `attrs` may be NULL for the defaults. */
+
+typedef struct tw_gather_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_gather_attrs;
+
+/* y[t] = x[indices[t]]. Types convert as in tw_copy_tensors. */
+typedef struct tw_gather_tensors {
+  uint32_t struct_size;
+  uint32_t flags;           /* None is defined. */
+  const tw_tensor* x;       /* [V, ...]. Required. */
+  const tw_tensor* indices; /* int32 or int64 [T]. One that is negative or past V gives zeros. Required. */
+  const tw_tensor* y;       /* Output: [T, ...], with 0 to 2^38 elements. Required. */
+  const tw_tensor* skipped; /* As in tw_kv_write_tensors, for the indices past V. Optional. */
+} tw_gather_tensors;
+
+tw_status tw_gather_plan(const tw_context* context, const tw_gather_attrs* attrs, const tw_gather_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_gather_run(const tw_plan* plan, const tw_gather_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+typedef struct tw_rms_norm_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  double epsilon; /* From 2^-126 to 1. Default: 1e-6. */
+} tw_rms_norm_attrs;
+
+/* v = x + residual, rounded to the type of `sum` if that is given; y = v / sqrt(mean of v^2 + epsilon) x weight.
+ * All have a float type. y and `sum` may each be x or the residual. */
+typedef struct tw_rms_norm_tensors {
+  uint32_t struct_size;
+  uint32_t flags;            /* None is defined. */
+  const tw_tensor* x;        /* [M, N] or [B, M, N], with the limits of tw_epilogue_tensors. Required. */
+  const tw_tensor* y;        /* Output: shaped like x. Required. */
+  const tw_tensor* weight;   /* [N]. Default: ones. */
+  const tw_tensor* residual; /* Shaped like x. Optional. */
+  const tw_tensor* sum;      /* Output: v. Optional. */
+} tw_rms_norm_tensors;
+
+tw_status tw_rms_norm_plan(const tw_context* context, const tw_rms_norm_attrs* attrs,
+                           const tw_rms_norm_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_rms_norm_run(const tw_plan* plan, const tw_rms_norm_tensors* tensors, const tw_launch* launch,
+                          tw_error* error);
+
+enum {
+  TW_ROTARY_INTERLEAVED = 1 /* Pair i is the elements 2i and 2i + 1, as in GPT-J. Default: i and R + i, as in Llama. */
+};
+
+typedef struct tw_rotary_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* TW_ROTARY_* */
+} tw_rotary_attrs;
+
+/* Turns the first R pairs (a, b) of each head into (a cos - b sin, b cos + a sin), in place. */
+typedef struct tw_rotary_tensors {
+  uint32_t struct_size;
+  uint32_t flags;         /* None is defined. */
+  const tw_tensor* query; /* Updated: [T, Q, D] of a float type, with T up to 2^30 and Q x D up to 2^24. Required. */
+  const tw_tensor* key;   /* Updated: the same, with its own heads and D. Optional. */
+  const tw_tensor* positions; /* int32 or int64 [T]. One that is negative or past P changes nothing. Required. */
+  const tw_tensor* cosines;   /* [P, R] of a float type, with R from 1 to D / 2. Required. */
+  const tw_tensor* sines;     /* The same. Required. */
+  const tw_tensor* skipped;   /* As in tw_kv_write_tensors, for the positions past P. Optional. */
+} tw_rotary_tensors;
+
+tw_status tw_rotary_plan(const tw_context* context, const tw_rotary_attrs* attrs, const tw_rotary_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_rotary_run(const tw_plan* plan, const tw_rotary_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+typedef struct tw_argmax_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+} tw_argmax_attrs;
+
+/* The first column that has a row's largest value. NaN is larger than any number. */
+typedef struct tw_argmax_tensors {
+  uint32_t struct_size;
+  uint32_t flags;           /* None is defined. */
+  const tw_tensor* x;       /* [M, N] of a float type, with the limits of tw_epilogue_tensors. Required. */
+  const tw_tensor* indices; /* Output: int32 or int64 [M]. Required. */
+} tw_argmax_tensors;
+
+tw_status tw_argmax_plan(const tw_context* context, const tw_argmax_attrs* attrs, const tw_argmax_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_argmax_run(const tw_plan* plan, const tw_argmax_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+/* ---- The quantizer ---------------------------------------------------------------------------------------------
+ *
+ * These calls block, and work on the context's host threads. Matrices of a float type are finite, and in host memory
+ * or on the context's device, where they are read after the work queued on `stream`. All other tensors are in host
+ * memory, and outputs overlap nothing. Results do not depend on the threads, but may improve with any version. */
+
+typedef struct tw_statistics_args {
+  uint32_t struct_size;
+  uint32_t flags;              /* None is defined. */
+  const tw_tensor* matrix;     /* [M, K] or [B, M, K] of a float type. Required. */
+  const tw_tensor* statistics; /* FP64 [2, K], zeroed before the first call: each column's sum of squares, then its
+                                  largest magnitude. Updated. Required. */
+  void* stream;
+} tw_statistics_args;
+
+/* Takes a calibration batch, or a weight matrix, into its columns' statistics. */
+tw_status tw_statistics_add(const tw_context* context, const tw_statistics_args* args, tw_error* error);
+
+typedef struct tw_calibrate_args {
+  uint32_t struct_size;
+  uint32_t flags;                     /* None is defined. */
+  const tw_tensor* x_statistics;      /* Of the activations. Required. */
+  const tw_tensor* weight_statistics; /* Of every weight that takes them. Required for `smoothing`. */
+  double strength;                    /* Above 0 and up to 1, for `smoothing`. Default: 0.5. */
+  const tw_tensor* smoothing;         /* Output, [K] of a float type: max |x|^strength / max |w|^(1 - strength), scaled
+                                         to a geometric mean of 1 and kept within 2^-10 to 2^10. Optional. */
+  const tw_tensor* x_scale;           /* Output, one FP32 element: the static scale at which no x that was seen is
+                                         clamped, after `smoothing`. Optional. */
+} tw_calibrate_args;
+
+tw_status tw_calibrate(const tw_calibrate_args* args, tw_error* error);
+
+/* How entries of the Ortho stream are chosen. Errors are weighted by their column's sum of squares. */
+enum {
+  TW_SELECT_RESIDUALS = 0, /* The largest errors of Base, which is the same as without a stream. */
+  TW_SELECT_OUTLIERS = 1   /* Weights whose removal shrinks their group's scale, too. Better with the stream, and
+                              worse without. */
+};
+
+enum {
+  TW_QUANTIZE_NO_CLIPPING = 1 /* Each group's grid spans its weights. Default: the best of that and narrower ones. */
+};
+
+/* The outputs are a tw_weight_source of TW_FORMAT_CODES and a tw_ortho_attrs. */
+typedef struct tw_quantize_weight_args {
+  uint32_t struct_size;
+  uint32_t flags;                /* TW_QUANTIZE_* */
+  const tw_tensor* matrix;       /* [N, K] of a float type, with the limits of a tw_weight_source. Required. */
+  int64_t group_size;            /* 16 or more, or -1 for one group a row. The last may be short. Default: 128. */
+  int64_t selection;             /* TW_SELECT_* */
+  const tw_tensor* x_statistics; /* Of the activations. Default: all columns count alike. */
+  const tw_tensor* smoothing;    /* [K] of a float type, above 0, by which the matrix is multiplied first. Runs must
+                                    then divide x by it. Optional. */
+  const tw_tensor* codes;        /* Output: uint8 [N, K]. Required. */
+  const tw_tensor* scales;       /* Output: [N, G] of a float type, none negative. Required. */
+  const tw_tensor* zeros;        /* Output: uint8 [N, G]. Without it, every zero is 8. */
+  const tw_tensor* row_starts;   /* Outputs, all three or none. Their length E, up to N x K, sets how many entries */
+  const tw_tensor* columns;      /* are chosen. */
+  const tw_tensor* values;
+  void* stream;
+} tw_quantize_weight_args;
+
+/* Each is the RMS of the weighted errors over that of the weighted matrix. */
+typedef struct tw_quantize_weight_info {
+  uint32_t struct_size;
+  uint32_t flags;    /* None is defined. */
+  double error;      /* Of Base + Ortho. */
+  double base_error; /* Of Base alone. */
+} tw_quantize_weight_info;
+
+/* `info` may be NULL. */
+tw_status tw_quantize_weight(const tw_context* context, const tw_quantize_weight_args* args,
+                             tw_quantize_weight_info* info, tw_error* error);
+
+/* ---- Helpers for programs without the CUDA Toolkit ---------------------------------------------------------- */
+
+/* Memory on the context's device, aligned to 256 bytes. A size of 0 gives NULL, and freeing NULL does nothing. */
+tw_status tw_memory_allocate(const tw_context* context, uint64_t size, void** memory, tw_error* error);
+tw_status tw_memory_free(const tw_context* context, void* memory, tw_error* error);
+/* Enqueues a copy between any two of host and device memory that do not overlap. Synchronise before reading a host
+ * destination or changing a host source. */
+tw_status tw_memory_copy(const tw_context* context, void* destination, const void* source, uint64_t size, void* stream,
+                         tw_error* error);
+
+/* A stream that does not wait for the default one. The CPU's only stream is NULL. */
+tw_status tw_stream_create(const tw_context* context, void** stream, tw_error* error);
+tw_status tw_stream_synchronize(const tw_context* context, void* stream, tw_error* error);
+tw_status tw_stream_destroy(const tw_context* context, void* stream, tw_error* error);
+
+/* Work captured from a stream, ready to replay. The CPU plugin has none: TW_ERROR_UNSUPPORTED. */
+typedef struct tw_graph tw_graph;
+
+/* Between these two calls, made on one thread, work enqueued on `stream` (not NULL) is recorded and not run. */
+tw_status tw_graph_begin(const tw_context* context, void* stream, tw_error* error);
+tw_status tw_graph_end(const tw_context* context, void* stream, tw_graph** graph, tw_error* error);
+tw_status tw_graph_launch(const tw_graph* graph, void* stream, tw_error* error);
+void tw_graph_destroy(tw_graph* graph);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-*, performance-enum-size) */
+
+#endif /* TILEWRIGHT_TILEWRIGHT_H */
