@@ -4,8 +4,8 @@ target_include_directories(tw_common PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tw_common PUBLIC Threads::Threads)
 
 tw_add_plugin(cpu cpu/attention.cpp cpu/copies.cpp cpu/entry.cpp cpu/epilogue.cpp cpu/linear.cpp cpu/tile.cpp)
-# Fused multiply-adds in the kernel, whose vectors never pass through a call.
-set_source_files_properties(cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
+# Fused multiply-adds in the kernels, whose vectors never pass through a call.
+set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
 
 # The GPU heuristics are tested where there is no CUDA.
 add_library(tw_heuristics STATIC cuda/gemm/wgmma_cost.cpp cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp

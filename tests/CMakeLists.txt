@@ -22,24 +22,32 @@ endfunction()
 
 tw_add_test_program(
   conformance a8.cpp activations.cpp alone.cpp attention.cpp batches.cpp caches.cpp checkpoints.cpp copies.cpp dense.cpp
-  epilogues.cpp formats.cpp glue.cpp gradients.cpp kernels.cpp large.cpp launches.cpp ortho.cpp products.cpp
-  quantizer.cpp refusals.cpp)
-set(other_suites activations alone attention caches checkpoints copies formats glue gradients large quantizer refusals)
-set(family_suites a8 batches dense epilogues graphs kernels launches ortho products)
+  endurance.cpp epilogues.cpp formats.cpp glue.cpp gradients.cpp kernels.cpp large.cpp launches.cpp ortho.cpp
+  products.cpp properties.cpp quantizer.cpp refusals.cpp)
+set(other_suites activations alone attention caches checkpoints copies endurance formats glue gradients large quantizer
+                 refusals)
+set(family_suites a8 batches dense epilogues graphs kernels launches ortho products properties)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)
   tw_add_suites(${plugin} conformance ${plugin} ${other_suites} ${family_suites})
-  foreach(family wmma standard)
-    if(NOT plugin STREQUAL cpu)
+  if(NOT plugin STREQUAL cpu)
+    tw_add_suites(${plugin} conformance ${plugin} neighbours)
+    set_tests_properties(${plugin}.endurance PROPERTIES RUN_SERIAL ON)
+    foreach(family wmma standard)
       tw_add_suites(${plugin}.${family} conformance "${plugin};--family=${family}" ${family_suites})
-    endif()
-  endforeach()
+    endforeach()
+  endif()
   list(APPEND plugin_files $<TARGET_FILE:plugin_${plugin}>)
 endforeach()
 
-tw_add_test_program(dispatcher header.c loader.cpp logging.cpp structs.cpp)
+tw_add_test_program(dispatcher allocations.cpp empty.cpp growth.cpp header.c limits.cpp loader.cpp logging.cpp
+                    structs.cpp)
+target_compile_definitions(test_dispatcher PRIVATE TW_HEADER="${PROJECT_SOURCE_DIR}/include/tilewright/tilewright.h")
+if(TW_SANITIZE)
+  set_source_files_properties(dispatcher/allocations.cpp PROPERTIES COMPILE_DEFINITIONS TW_SANITIZE)
+endif()
 set_source_files_properties(dispatcher/header.c PROPERTIES COMPILE_OPTIONS "-Werror=padded;-pedantic-errors")
-tw_add_suites(dispatcher dispatcher cpu loader logging structs)
+tw_add_suites(dispatcher dispatcher cpu empty growth limits loader logging structs)
 
 if(TW_HAS_CUDA)
   # A stand-in for the driver, with which plugins are chosen for GPUs that this machine lacks.
@@ -73,6 +81,9 @@ endif()
 tw_add_test_program(host floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
 tw_add_suites(host host cpu floats heuristics layouts threads tile_tables)
+
+add_subdirectory(abi)
+add_subdirectory(fuzz)
 
 add_test(NAME exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/exports.sh
                               ${PROJECT_SOURCE_DIR}/include/tilewright/tilewright.h $<TARGET_FILE:tilewright> ${plugin_files})

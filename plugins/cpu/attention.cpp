@@ -1,116 +1,167 @@
-// A task takes one tile of rows through its keys, each of which it turns into FP32 once.
+// A task takes one tile of rows through its keys, each of which it turns into FP32 once. A vector's lanes are rows.
 #include "cpu/attention.h"
 
+#include <algorithm>
 #include <limits>
+#include <numbers>
+
+#include "cpu/vectors.h"
 
 namespace tw::cpu {
 namespace {
 
-constexpr int kTileRows = 16;
+constexpr int kKeysAtOnce = 8;  // As many sums as hide a multiply-add's latency.
+constexpr int kMostBands = 8;
+constexpr int kTileVectors = 2 * kMaxHeadSize;
+constexpr float kLowest = std::numeric_limits<float>::lowest();
 
-// In several sums, which the compiler can keep in one vector.
-float dot(const float* a, const float* b, int count) {
-  float sums[kOctet] = {};
-  for (int first = 0; first < count; first += kOctet) {
-    for (int i = 0; i < kOctet; ++i) sums[i] += a[first + i] * b[first + i];
-  }
-  return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
-}
+using Tokens = float[kKeysAtOnce][kMaxHeadSize];
 
-// A softmax that has seen some of its scores. Its sums are relative to the largest.
-struct Row {
-  float query[kMaxHeadSize];
-  float sums[kMaxHeadSize];
-  float largest;
-  double total;
-  int last_key;
+// A vector of softmaxes that have seen some of their scores. Their sums are relative to the largest.
+struct Band {
+  Floats* queries;
+  Floats* sums;
+  Floats largest = Floats{} + kLowest;
+  Floats total = {};
+  Ints first_keys;
+  Ints last_keys;
 
-  void add(float score, const float* value, int count) {
-    if (score > largest) {
-      const float decay = std::exp(largest - score);
-      for (int i = 0; i < count; ++i) sums[i] *= decay;
-      total *= decay;
-      largest = score;
+  void add(int first, const Tokens& keys, const Tokens& values, int size, float scale) {
+    Floats scores[kKeysAtOnce] = {};
+    for (int index = 0; index < size; ++index) {
+#pragma GCC unroll 8
+      for (int key = 0; key < kKeysAtOnce; ++key) scores[key] += queries[index] * keys[key][index];
     }
-    const float weight = std::exp(score - largest);
-    for (int i = 0; i < count; ++i) sums[i] += weight * value[i];
-    total += weight;
+    const Floats before = largest;
+    for (int key = 0; key < kKeysAtOnce; ++key) {
+      scores[key] = (first + key >= first_keys && first + key <= last_keys) ? scores[key] * scale : Floats{} - INFINITY;
+      largest = scores[key] > largest ? scores[key] : largest;
+    }
+    const Floats decay = exponential(before - largest);
+    total *= decay;
+    for (Floats& score : scores) {
+      score = exponential(score - largest);
+      total += score;
+    }
+    for (int index = 0; index < size; ++index) {
+      Floats sum = scores[0] * values[0][index];
+#pragma GCC unroll 8
+      for (int key = 1; key < kKeysAtOnce; ++key) sum += scores[key] * values[key][index];
+      sums[index] = sums[index] * decay + sum;
+    }
+  }
+
+  // Of what is not above 0, by a series about the nearest power of two.
+  static Floats exponential(Floats x) {
+    constexpr float kRounder = 0x1.8p23F;
+    const Floats shifted = x * std::numbers::log2e_v<float> + kRounder;
+    const Floats rest = x - (shifted - kRounder) * std::numbers::ln2_v<float>;
+    Floats series = Floats{} + 1;
+    for (const float term : {7.0F, 6.0F, 5.0F, 4.0F, 3.0F, 2.0F, 1.0F}) series = series * rest * (1 / term) + 1;
+    const Ints power = (bits_as<Ints>(shifted) + 127) << 23;
+    return x < -87 ? Floats{} : series * bits_as<Floats>(power);
   }
 };
 
 class Task {
  public:
   Task(const AttentionCall& call, const RowTile& tile, int head) : call_(call), tile_(tile), head_(head) {
-    for (int i = 0; i < tile.rows; ++i) {
-      Row& row = rows_[i];
-      row.largest = std::numeric_limits<float>::lowest();
-      row.last_key = call.last_key(tile, i);
-      for (int index = 0; index < size_; ++index)
-        row.query[index] = call.query_element(call.token(tile, i), call.query_head(tile, i, head), index);
+    std::fill_n(queries_, bands_ * size_, Floats{});
+    std::fill_n(sums_, bands_ * size_, Floats{});
+    for (int band = 0; band < bands_; ++band) {
+      Band& own = own_[band];
+      own.queries = queries_ + band * size_;
+      own.sums = sums_ + band * size_;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        const int row = band * kLanes + lane;
+        own.last_keys[lane] = call.last_key(tile, row);
+        own.first_keys[lane] = call.first_key(own.last_keys[lane]);
+        for (int index = 0; row < tile.rows && index < size_; ++index)
+          own.queries[index][lane] = call.query_element(call.token(tile, row), call.query_head(tile, row, head), index);
+      }
     }
   }
 
   void attend() {
     const float scale = call_.scale * call_.caches[0].scale(head_);
-    for (int key = call_.first_key(rows_[0].last_key); key <= rows_[tile_.rows - 1].last_key; ++key) {
-      read(key);
-      for (int i = 0; i < tile_.rows; ++i) {
-        Row& row = rows_[i];
-        if (key <= row.last_key && key >= call_.first_key(row.last_key))
-          row.add(dot(row.query, token_[0], size_) * scale, token_[1], size_);
-      }
+    const int end = call_.last_key(tile_, tile_.rows - 1) + 1;
+    for (int first = own_[0].first_keys[0]; first < end; first += kKeysAtOnce) {
+      for (int i = 0; i < kKeysAtOnce; ++i) read(first + i, first + i < end, i);
+      for (int band = 0; band < bands_; ++band) own_[band].add(first, tokens_[0], tokens_[1], size_, scale);
     }
   }
 
   void write() const {
-    for (int i = 0; i < tile_.rows; ++i) {
-      const Row& row = rows_[i];
-      const int token = call_.token(tile_, i);
-      const int head = call_.query_head(tile_, i, head_);
-      const auto factor = static_cast<float>(row.total == 0 ? 0 : call_.caches[1].scale(head_) / row.total);
-      for (int index = 0; index < size_; ++index) call_.store(token, head, index, row.sums[index] * factor);
-      call_.store_log_sum(token, head, static_cast<float>(row.largest + std::log(row.total)));
+    for (int row = 0; row < tile_.rows; ++row) {
+      const Band& band = own_[row / kLanes];
+      const int lane = row % kLanes;
+      const int token = call_.token(tile_, row);
+      const int head = call_.query_head(tile_, row, head_);
+      const float factor = band.total[lane] == 0 ? 0 : call_.caches[1].scale(head_) / band.total[lane];
+      for (int index = 0; index < size_; ++index) call_.store(token, head, index, band.sums[index][lane] * factor);
+      call_.store_log_sum(token, head, band.largest[lane] + std::log(band.total[lane]));
     }
   }
 
  private:
-  void read(int key) {
-    const int block = call_.block_of(tile_.sequence, key / call_.block_size);
+  void read(int key, bool is_attended, int place) {
+    const int block = is_attended ? call_.block_of(tile_.sequence, key / call_.block_size) : -1;
     const int position = key % call_.block_size;
     for (int side = 0; side < 2; ++side) {
       for (int index = 0; index < size_; ++index)
-        token_[side][index] = call_.has_block(block) ? call_.element(side, block, position, head_, index) : 0;
+        tokens_[side][place][index] = call_.has_block(block) ? call_.element(side, block, position, head_, index) : 0;
     }
   }
 
-  const AttentionCall& call_;
+  AttentionCall call_;  // A copy, which no store of a float can change.
   RowTile tile_;
   int head_;
   int size_ = call_.spec.head_size;
-  Row rows_[kTileRows] = {};
-  float token_[2][kMaxHeadSize] = {};  // Its key and its value.
+  int bands_ = ceil_div(tile_.rows, kLanes);
+  Band own_[kMostBands];
+  Floats queries_[kTileVectors];
+  Floats sums_[kTileVectors];
+  Tokens tokens_[2];  // Keys, then values.
 };
 
-RowTile find_tile(const AttentionCall& call, int tile) {
+void run_task(const AttentionCall& call, const RowTile& tile, int head) {
+  Task task(call, tile, head);
+  task.attend();
+  task.write();
+}
+
+[[gnu::flatten]] void run_portable(const AttentionCall& call, const RowTile& tile, int head) {
+  run_task(call, tile, head);
+}
+
+#ifdef __x86_64__
+[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const AttentionCall& call, const RowTile& tile, int head) {
+  run_task(call, tile, head);
+}
+#endif
+
+RowTile find_tile(const AttentionCall& call, int tile, int rows) {
   int low = 0;
   for (int high = call.sequences; high - low > 1;) {
     const int middle = (low + high) / 2;
-    (call.first_tile(middle, kTileRows) <= tile ? low : high) = middle;
+    (call.first_tile(middle, rows) <= tile ? low : high) = middle;
   }
-  return call.locate(tile, kTileRows, low);
+  return call.locate(tile, rows, low);
 }
 
 }  // namespace
 
 // A sequence's last tiles are its longest, so they go first.
 void run_attention(const AttentionCall& call, ThreadPool& pool) {
-  const int tiles = call.tiles(kTileRows);
+  auto* run = run_portable;
+#ifdef __x86_64__
+  if (has_avx2()) run = run_avx2;
+#endif
+  const int rows = kLanes * std::min(kTileVectors / call.spec.head_size, kMostBands);
+  const int tiles = call.tiles(rows);
   pool.for_each(int64_t{tiles} * call.heads, [&](int64_t index) {
-    const RowTile tile = find_tile(call, tiles - 1 - static_cast<int>(index / call.heads));
-    if (tile.rows <= 0) return;
-    Task task(call, tile, static_cast<int>(index % call.heads));
-    task.attend();
-    task.write();
+    const RowTile tile = find_tile(call, tiles - 1 - static_cast<int>(index / call.heads), rows);
+    if (tile.rows > 0) run(call, tile, static_cast<int>(index % call.heads));
   });
 }
 

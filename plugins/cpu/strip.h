@@ -1,5 +1,4 @@
 // Fills a strip: a piece of four weight rows in FP32, which stays in L1 while every token is multiplied against it.
-// It is written on the compiler's vectors, and inlined into one entry point for each instruction set.
 #pragma once
 
 #include <algorithm>
@@ -7,12 +6,9 @@
 
 #include "common/plugin.h"
 #include "common/range.h"
+#include "cpu/vectors.h"
 
 namespace tw::cpu {
-
-inline constexpr int kLanes = 8;
-using Floats = float __attribute__((vector_size(kLanes * 4)));
-using Ints = int32_t __attribute__((vector_size(kLanes * 4)));
 
 inline constexpr int kStripRows = 4;
 inline constexpr int kStripColumns = 1024;

@@ -114,7 +114,7 @@ void run_tile(const LinearCall& call, const Tile& tile) {
 std::vector<TileKernel> tile_kernels() {
   std::vector<TileKernel> kernels;
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) kernels.push_back({"avx2", run_avx2});
+  if (has_avx2()) kernels.push_back({"avx2", run_avx2});
 #endif
   kernels.push_back({"portable", run_portable});
   return kernels;

@@ -1,6 +1,7 @@
 // Offsets past 2^32 elements. Only the blocks that matter are touched, so on a CPU the rest takes no memory.
 #include <map>
 
+#include "support/linear.h"
 #include "support/paged_cache.h"
 
 namespace test {
@@ -108,6 +109,27 @@ TEST_SUITE("large") {
         cache.check();
       }
       check_attention_reads(caches, shape, slot_values[1], source, 1);
+    }
+  }
+
+  TEST_CASE("a product has more than 2^31 outputs") {
+    constexpr int64_t kRows = 32768 + 300;
+    constexpr int64_t kColumns = 65536;
+    const Layer layer({.n = kColumns, .k = 16});
+    const Dense values = random_dense(kRows, 16, Type::kF16);
+    const Array x(Type::kF16, values);
+    const tilewright::Memory memory = tilewright::allocate(context(), kRows * kColumns * sizeof(uint16_t));
+    const tilewright::Tensor y(memory.get(), backend().device, tilewright::kFloat16, {kRows, kColumns});
+    Array row(tilewright::kFloat16, {1, kColumns});
+    const auto address = [&](int64_t index) { return static_cast<uint16_t*>(memory.get()) + index * kColumns; };
+    const Extents checked{
+        0, 16383, 16384, 32767, 32768, kRows - 1, random_between(0, 32767), random_between(32768, kRows - 1)};
+    for (const int64_t index : checked) copy(address(index), row.data(), kColumns * sizeof(uint16_t));
+    run_once(tw_linear_plan, tw_linear_run, tw_linear_attrs{},
+             tw_linear_tensors{.x = x.tensor(), .weight = layer.weight.get(), .y = y.get()});
+    for (const int64_t index : checked) {
+      copy(row.data(), address(index), kColumns * sizeof(uint16_t));
+      check_close(row.read(), multiply(values.slice(index, 1, 0, 16), layer.values), 1e-3);
     }
   }
 

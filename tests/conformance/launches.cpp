@@ -1,9 +1,8 @@
 // Plans, streams, threads, graphs and overlapped launches.
-#include <dlfcn.h>
-
 #include <future>
 #include <list>
 
+#include "support/driver.h"
 #include "support/linear.h"
 
 namespace test {
@@ -35,13 +34,6 @@ Dense run_chain(const std::vector<Layer>& layers, const Dense& x, uint32_t flags
   return buffers[0].read();
 }
 
-void* current_cuda_context() {
-  const auto get = reinterpret_cast<int (*)(void**)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxGetCurrent"));
-  void* current = nullptr;
-  REQUIRE(get(&current) == 0);
-  return current;
-}
-
 // This suite has a process to itself, so its first run is the library's first.
 TEST_SUITE("graphs") {
   TEST_CASE("the first run is captured, and replays see new inputs and scalars") {
@@ -69,6 +61,48 @@ TEST_SUITE("graphs") {
         tilewright::capture(context(), stream(), [&] { tilewright::create_weight(context(), attrs); });
       });
       CHECK(current_cuda_context() == nullptr);  // As it was when the process began.
+    }
+  }
+}
+
+// Other users of a GPU.
+TEST_SUITE("neighbours") {
+  TEST_CASE("overlapped launches wait for other people's kernels, and those for them") {
+    constexpr int64_t kWidth = 1024;
+    const ForeignCopy foreign;
+    const Layer layer({.n = kWidth, .k = kWidth});
+    for (const int64_t m : {1, 16, 130}) {
+      Linear linear(layer, {.m = m});
+      const auto chain = [&](uint32_t flags) {
+        linear.set_x(linear.x_values);
+        linear.launch.flags = flags;
+        recorded([&] {
+          for (int i = 0; i < 6; ++i) {
+            linear.enqueue();
+            foreign.enqueue(linear.x.data(), linear.y.data(), m * kWidth);
+          }
+        })();
+        return linear.x.read();
+      };
+      Dense expected = linear.x_values;
+      for (int i = 0; i < 6; ++i) expected = multiply(expected, layer.values);
+      const Dense plain = chain(0);
+      check_close(plain, expected, 3e-3);
+      for (int i = 0; i < 3; ++i) CHECK((chain(TW_LAUNCH_OVERLAP) == plain));
+    }
+  }
+
+  TEST_CASE("a part of the SMs gives the same bits as all") {
+    void* narrow = stream_on_few_processors(16);
+    const Layer layer({.n = 2048, .k = 4096});
+    for (const int64_t m : {1, 16, 130}) {
+      Linear linear(layer, {.m = m});
+      const Dense whole = linear.run();
+      linear.reset_outputs();
+      linear.launch.stream = narrow;
+      linear.enqueue();
+      synchronize(narrow);
+      CHECK((linear.check() == whole));
     }
   }
 }
@@ -115,10 +149,15 @@ TEST_SUITE("launches") {
     check_refused(TW_ERROR_INVALID, "plan with this weight", [&] { narrow.enqueue(); });
   }
 
-  TEST_CASE("threads share one plan and one weight, each on its own stream") {
+  TEST_CASE("eight threads share one plan and one weight, each on its own stream, and get the bits that one gets") {
     const Layer layer({.n = 1024, .k = 2048});
     std::list<Linear> runs;
-    for (const int64_t m : {64, 1, 16, 40}) runs.emplace_back(layer, Problem{.m = m, .attrs = {.max_m = 64}});
+    std::vector<Dense> alone;
+    for (const int64_t m : {64, 1, 16, 40, 1, 2, 7, 16}) {
+      Linear& run = runs.emplace_back(layer, Problem{.m = m, .attrs = {.max_m = 64}});
+      alone.push_back(run.run());
+      run.reset_outputs();
+    }
     std::vector<std::future<void>> threads;
     for (Linear& run : runs) {
       threads.push_back(std::async(std::launch::async, [&run, plan = runs.front().plan.get()] {
@@ -129,7 +168,7 @@ TEST_SUITE("launches") {
       }));
     }
     for (std::future<void>& thread : threads) thread.get();
-    for (Linear& run : runs) run.check();
+    for (auto wanted = alone.begin(); Linear& run : runs) CHECK((run.check() == *wanted++));
   }
 
   TEST_CASE("the default stream") {
@@ -176,11 +215,6 @@ TEST_SUITE("launches") {
                                    linear.tensors);
     passing.reset();
     linear.run();
-  }
-
-  TEST_CASE("a failed allocation leaves the context usable") {
-    check_refused(TW_ERROR_OUT_OF_MEMORY, "bytes", [] { tilewright::allocate(context(), uint64_t{1} << 50); });
-    check_linear(Layer({.n = 64, .k = 256}), {.m = 3});
   }
 }
 
