@@ -36,7 +36,9 @@ bool multiply_within_limit(int64_t a, int64_t b, int64_t& product) {
   return !__builtin_mul_overflow(a, b, &product) && product <= kLargestBytes && product >= -kLargestBytes;
 }
 
+// An extent of 0 does not excuse the others, since operations multiply any of them.
 void read_extents(const tw_tensor& given, Tensor& t) {
+  int64_t product = 1;
   t.elements = 1;
   t.high = t.element_size();
   for (int dim = t.ndim - 1; dim >= 0; --dim) {
@@ -46,15 +48,19 @@ void read_extents(const tw_tensor& given, Tensor& t) {
     t.shape[dim] = extent;
     t.strides[dim] = extent > 1 ? stride : 0;
     int64_t reach = 0;
-    if (!multiply_within_limit(t.elements, extent, t.elements) ||
+    if (!multiply_within_limit(product, std::max<int64_t>(extent, 1), product) ||
         !multiply_within_limit(t.strides[dim], extent - 1, reach) ||
-        !multiply_within_limit(reach, t.element_size(), reach)) {
+        !multiply_within_limit(reach, t.element_size(), reach) || t.high - t.low + std::abs(reach) > kLargestBytes) {
       invalid(t.name, " has extent ", extent, " and stride ", stride, " in dimension ", dim,
               ", which takes it past 2^60 bytes or elements");
     }
+    t.elements *= extent;
     (reach < 0 ? t.low : t.high) += reach;
   }
-  if (t.elements == 0) t.low = t.high = 0;
+  if (t.elements != 0) return;
+  // Its data may be null, from which no offset can be taken.
+  t.strides = {};
+  t.low = t.high = 0;
 }
 
 uintptr_t lowest_address(const Tensor& t) { return reinterpret_cast<uintptr_t>(t.data) + t.low; }

@@ -26,7 +26,8 @@ void differentiate_by_rows(const EpilogueBackwardCall& call, ThreadPool& pool) {
 void sum_columns(const EpilogueBackwardCall& call, int group, Columns strip, float* totals) {
   double gates[kSummedColumns] = {};
   double ups[kSummedColumns] = {};
-  for (int batch = group; batch < group + call.group_batches(); ++batch) {
+  const int batches = call.epilogue.rows > 0 ? call.group_batches() : 0;
+  for (int batch = group; batch < group + batches; ++batch) {
     const Epilogue e = call.epilogue.of_batch(batch);
     for (int row = 0; row < e.rows; ++row) {
       for (int done = 0; done < strip.count; done += kOctet) {

@@ -57,7 +57,10 @@ std::vector<CellPacker::Entry> CellPacker::read_block(int block) const {
   std::vector<Entry> entries;
   for (int row = 0; row < std::min(kSlabRows, weight_.n - block * kSlabRows); ++row) {
     const int source = weight_.source_row(block * kSlabRows + row);
-    for (int64_t i = matrix_.row_start(source), end = matrix_.row_start(source + 1); i < end; ++i) {
+    const int64_t start = matrix_.row_start(source);
+    // K + 1 entries already hold a column twice, which is refused below.
+    const int64_t end = std::min(matrix_.row_start(source + 1), start + weight_.k + 1);
+    for (int64_t i = start; i < end; ++i) {
       const int column = packed_columns_[matrix_.column(i, source)];
       const uint32_t band = column / kSlabColumns * kSlabBands + row / kBandRows;
       entries.push_back(

@@ -1,6 +1,8 @@
 // The formats, one function each.
 #include "weight/checkpoint.h"
 
+#include "size_limits.h"
+
 namespace tw {
 namespace {
 
@@ -17,6 +19,7 @@ int64_t count_groups(const HostTensor& scales, int dim, const char* meaning) {
   if (scales.ndim != 2 || scales.shape[dim] == 0) {
     invalid("scales has shape ", scales.shape_text(), "; expected ", meaning, " with at least one group");
   }
+  expect_size(scales.shape[dim], 1, kMaxK, "the number of groups");
   return scales.shape[dim];
 }
 

@@ -69,6 +69,7 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   out.expect_device(kHost);
   out.expect_data();
   out.expect_distinct_elements();
+  out.expect_apart(byte_range(weight.memory.data(), layout.bytes(), "weight"));
   const Scalar<float> alpha = bind_ortho_alpha(read_ortho_alpha(attrs.ortho_alpha, attrs.ortho, kHost));
 
   const PrivateStream stream(context);
@@ -80,6 +81,7 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   std::vector<uint32_t> entries;
   if (attrs.ortho != nullptr) {
     const tw_ortho& ortho = read_ortho(attrs.ortho, weight);
+    out.expect_apart(byte_range(ortho.memory.data(), ortho.layout.bytes(), "ortho"));
     entries = download<uint32_t>(context, ortho.memory.data(), ortho.layout.bytes(), stream.get());
     writer.ortho = ortho.layout.stream(entries.data(), alpha);
   }

@@ -84,7 +84,6 @@ Shard::Shard(const tw_weight_source& source, const Context& context, void* strea
     : source_(source),
       tensors_(read_tensors(source, context, stream)),
       checkpoint_(read_checkpoint(source, tensors_, context.log)) {
-  expect_size(checkpoint_.groups, 1, kMaxK, "the number of groups");
   assign_groups();
   summarize(pool);
   // ONNX's float zeros often hold integers, which have a smaller layout and a faster kernel.

@@ -231,6 +231,17 @@ TEST_SUITE("refusals") {
     CHECK(codes.untouched());
   }
 
+  TEST_CASE("dequantizing onto the packed weight") {
+    const Checkpoint checkpoint(Quantized({.n = 64, .k = 256}), TW_FORMAT_CODES);
+    const Array memory(tilewright::kFloat32, {64, 256});
+    const tw_weight_source* source = &checkpoint.source;
+    const tilewright::Weight weight = tilewright::create_weight(
+        context(), sized<tw_weight_attrs>(
+                       {.sources = &source, .source_count = 1, .memory = memory.data(), .memory_size = 1 << 16}));
+    check_refused(kInvalid, on_gpu() ? "out.device" : "out overlaps weight",
+                  [&] { call(tw_weight_dequantize, weight.get(), nullptr, memory.tensor()); });
+  }
+
   TEST_CASE("an import's values") {
     const Array memory(tilewright::kUint8, {1 << 16});
     const Fault<Quantized> faults[] = {

@@ -31,7 +31,7 @@ class Samples {
     return buffers_.emplace_back(size / 8 + 1).data();
   }
   const tw_tensor* tensor(tw_dtype dtype, const Shape& shape, const Shape& strides = {}) {
-    const uint64_t size = std::accumulate(shape.begin(), shape.end(), uint64_t{8}, std::multiplies<uint64_t>());
+    const uint64_t size = std::accumulate(shape.begin(), shape.end(), uint64_t{8}, std::multiplies());
     return tensors_.emplace_back(memory(size), tilewright::kCpu, dtype, shape, strides).get();
   }
   const tw_tensor* floats(const Shape& shape) { return tensor(tilewright::kFloat32, shape); }

@@ -1,0 +1,36 @@
+// Tensors without elements, which may have any strides and no data.
+#include <algorithm>
+
+#include "support/backend.h"
+
+namespace test {
+namespace {
+
+using tilewright::kCpu;
+using tilewright::kFloat32;
+using tilewright::Tensor;
+
+TEST_SUITE("empty") {
+  TEST_CASE("batches without rows give a zero gradient, at once" * doctest::timeout(2)) {
+    const Tensor y_gradient(nullptr, kCpu, kFloat32, {int64_t{1} << 30, 0, 256}, {256, 256, 1});
+    std::vector<float> sums(256, 1);
+    const Tensor bias_gradient(sums.data(), kCpu, kFloat32, {256});
+    run_once(tw_epilogue_backward_plan, tw_epilogue_backward_run, tw_epilogue_attrs{},
+             tw_epilogue_backward_tensors{.y_gradient = y_gradient.get(), .bias_gradient = bias_gradient.get()});
+    CHECK(std::ranges::count(sums, 0.0F) == 256);
+  }
+
+  TEST_CASE("a table without rows gathers zeros") {
+    const Tensor x(nullptr, kCpu, kFloat32, {0, 2, 2}, {8, 4, 1});
+    const int32_t row = 0;
+    const Tensor indices(&row, kCpu, tilewright::kInt32, {1});
+    std::vector<float> values(4, 1);
+    const Tensor y(values.data(), kCpu, kFloat32, {1, 2, 2});
+    run_once(tw_gather_plan, tw_gather_run, tw_gather_attrs{},
+             tw_gather_tensors{.x = x.get(), .indices = indices.get(), .y = y.get()});
+    CHECK(std::ranges::count(values, 0.0F) == 4);
+  }
+}
+
+}  // namespace
+}  // namespace test
