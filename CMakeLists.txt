@@ -8,6 +8,7 @@ project(tilewright VERSION ${version} LANGUAGES C CXX)
 set(TW_CUDA AUTO CACHE STRING "Build the GPU plugins: ON, OFF, or AUTO for whenever nvcc is found")
 set(TW_ARCHITECTURES "75;80;86;89;90" CACHE STRING "The GPU plugins to build")
 set(TW_TEST_ON "" CACHE STRING "A compute capability, such as 90, on which the older plugins shall run too")
+set(TW_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined or thread")
 option(TW_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(TW_WERROR "Treat warnings as errors" OFF)
 

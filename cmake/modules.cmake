@@ -3,8 +3,11 @@
 # Exports the symbols of a version script alone, and needs nothing but libc at run time.
 function(tw_seal target script)
   set(script ${PROJECT_SOURCE_DIR}/cmake/${script})
-  target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--version-script=${script}
-                      LINKER:-z,nodelete)
+  # A private C++ runtime would hide `new` and `throw` from a sanitizer.
+  if(NOT TW_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+  endif()
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 

@@ -18,6 +18,12 @@ find_package(Threads REQUIRED)
 # The ABI's structs are meant to be filled in part: zero is every field's default.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wno-missing-field-initializers>")
 
+if(TW_SANITIZE)
+  set(checks -fsanitize=${TW_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${checks}>")
+  add_link_options(-fsanitize=${TW_SANITIZE})
+endif()
+
 set(TW_HAS_CUDA OFF)
 set(why_no_cuda "TW_CUDA is OFF")
 if(TW_CUDA)

@@ -1,7 +1,7 @@
 /* The client's use of weights, Ortho streams, the linear layer and the quantizer. */
 #include "client.h"
 
-#define K 16
+enum { K = 16 };
 
 /* Row 0 is 0.5 x (column - 8), and row 1 is 2 x (15 - column - 3). */
 static tw_weight* import_weight(void) {

@@ -55,7 +55,7 @@ def padding_faults(layout):
 
 
 def type_faults(new_types, old_layout, scratch):
-    """abidiff, after appended fields are cut off. Its own suppression for those hides a struct's other changes too."""
+    """abidiff, after appended fields are cut off, so that no suppression can hide another change."""
     corpus = ElementTree.fromstring(new_types)
     for struct in corpus.iter("class-decl"):
         if not is_growable(struct.get("name"), old_layout):
