@@ -120,7 +120,7 @@ TEST_SUITE("large") {
     const Array x(Type::kF16, values);
     const tilewright::Memory memory = tilewright::allocate(context(), kRows * kColumns * sizeof(uint16_t));
     const tilewright::Tensor y(memory.get(), backend().device, tilewright::kFloat16, {kRows, kColumns});
-    Array row(tilewright::kFloat16, {1, kColumns});
+    const Array row(tilewright::kFloat16, {1, kColumns});
     const auto address = [&](int64_t index) { return static_cast<uint16_t*>(memory.get()) + index * kColumns; };
     const Extents checked{
         0, 16383, 16384, 32767, 32768, kRows - 1, random_between(0, 32767), random_between(32768, kRows - 1)};

@@ -32,7 +32,10 @@ Placement place(const AttentionProblem& p) {
   return p.odd_strides ? kOddPlacements[random()() % std::size(kOddPlacements)] : Placement{.batch_padding = 128};
 }
 
-double unit_roundoff(Type type) { return type == Type::kF16 ? 0x1p-11 : (type == Type::kBf16 ? 0x1p-8 : 0x1p-24); }
+double unit_roundoff(Type type) {
+  if (type == Type::kF32) return 0x1p-24;
+  return type == Type::kF16 ? 0x1p-11 : 0x1p-8;
+}
 
 }  // namespace
 
@@ -46,7 +49,6 @@ AttentionCase::AttentionCase(AttentionProblem given)
       y_(dtype_of(problem.y.value_or(problem.query)), {tokens_, problem.heads * problem.group, problem.head_size},
          place(problem)),
       log_sum_exp_(tilewright::kFloat32, {tokens_, problem.heads * problem.group}, place(problem)),
-      caches_{make(shape_.dtype, shape_.extents(0)), make(shape_.dtype, shape_.extents(1))},
       table_(make(tilewright::kInt32, {std::ssize(problem.sequences), pages_})),
       lengths_(make(tilewright::kInt32, {std::ssize(problem.sequences)})),
       starts_(make(tilewright::kInt32, {std::ssize(problem.sequences) + 1})) {
@@ -70,7 +72,7 @@ AttentionCase::AttentionCase(AttentionProblem given)
   }
   plan = tilewright::plan(tw_attention_plan, context(), attrs, tensors);
   const uint64_t size = tilewright::info(plan.get()).workspace_size;
-  workspace_.emplace(tilewright::kUint8, Extents{static_cast<int64_t>(size)}, Placement{.offset = 1});
+  workspace_ = std::make_unique<Array>(tilewright::kUint8, Extents{static_cast<int64_t>(size)}, Placement{.offset = 1});
   launch = sized<tw_launch>({.flags = problem.overlap ? uint32_t{TW_LAUNCH_OVERLAP} : 0,
                              .stream = stream(),
                              .workspace = workspace_->data(),
@@ -88,7 +90,8 @@ int64_t AttentionCase::first_key(int64_t position) const {
 
 void AttentionCase::draw_token(int64_t slot, Dense (&own)[2], int64_t key) {
   const tw_dtype dtype = shape_.dtype;
-  const Type type = dtype.code == TW_TYPE_BFLOAT ? Type::kBf16 : (dtype.bits == 16 ? Type::kF16 : Type::kF32);
+  const Type half = dtype.code == TW_TYPE_BFLOAT ? Type::kBf16 : Type::kF16;
+  const Type type = dtype.bits == 16 ? half : Type::kF32;
   for (const int side : {0, 1}) {
     for (int64_t i = 0; i < own[side].columns; ++i) {
       const int64_t head = i / problem.head_size;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <optional>
 
 #include "support/array.h"
@@ -77,12 +78,12 @@ class AttentionCase {
   Array query_;
   Array y_;
   Array log_sum_exp_;
-  Strided caches_[2];
+  Strided caches_[2]{make(shape_.dtype, shape_.extents(0)), make(shape_.dtype, shape_.extents(1))};
   Strided table_;
   Strided lengths_;
   Strided starts_;
   std::deque<Array> scale_tensors_;
-  std::optional<Array> workspace_;
+  std::unique_ptr<Array> workspace_;
 };
 
 void check_attention(const AttentionProblem& problem);

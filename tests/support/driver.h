@@ -45,7 +45,7 @@ inline int64_t free_device_memory() {
 class ForeignCopy {
  public:
   ForeignCopy() {
-    constexpr const char* kPtx = R"(
+    static constexpr const char* kPtx = R"(
       .version 7.0
       .target sm_75
       .address_size 64

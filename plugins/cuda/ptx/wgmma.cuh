@@ -61,6 +61,7 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 
 // An asm statement must spell out every register.
 // clang-format off
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names and types.
 #define TW_NAMES_4 "%0,%1,%2,%3"
 #define TW_NAMES_8 TW_NAMES_4 ",%4,%5,%6,%7"
 #define TW_NAMES_16 TW_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
@@ -112,6 +113,7 @@ TW_WGMMA(64, 32, 32, 33, 34, 35, 36)
 TW_WGMMA(128, 64, 64, 65, 66, 67, 68)
 TW_WGMMA(192, 96, 96, 97, 98, 99, 100)
 TW_WGMMA(256, 128, 128, 129, 130, 131, 132)
+// NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
 }  // namespace tw::gpu

@@ -178,6 +178,11 @@ std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu, bool usual_
   return ops;
 }
 
+void check_attention_case(const std::vector<int64_t>& extents) {
+  if (extents[1] > extents[2])
+    throw UsageError(text("--shape has ", extents[1], " queries for attention, but a context of only ", extents[2]));
+}
+
 }  // namespace
 
 std::string bench_usage() {
@@ -243,12 +248,7 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
       throw UsageError(
           text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));
     }
-    if (op.kind != Op::Kind::kAttention) continue;
-    for (const std::vector<int64_t>& extents : options.own_cases(op)) {
-      if (extents[1] > extents[2])
-        throw UsageError(
-            text("--shape has ", extents[1], " queries for attention, but a context of only ", extents[2]));
-    }
+    if (op.kind == Op::Kind::kAttention) std::ranges::for_each(options.own_cases(op), check_attention_case);
   }
   return options;
 }
