@@ -73,16 +73,17 @@ if(TW_HAS_CUDA)
 
     tw_add_test_program(copy atoms.cu)
     target_compile_options(test_copy PRIVATE --generate-code=arch=compute_90a,code=sm_90a)
-    target_link_libraries(test_copy PRIVATE tw_gpu)
+    target_link_libraries(test_copy PRIVATE tw_gpu doc_samples)
     tw_add_suites(sm_90 copy sm_90 atoms)
   endif()
 endif()
 
-tw_add_test_program(host floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp)
+tw_add_test_program(host divisor.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
-tw_add_suites(host host cpu floats heuristics layouts threads tile_tables)
+tw_add_suites(host host cpu divisor floats heuristics layouts threads tile_tables)
 
 add_subdirectory(abi)
+add_subdirectory(docs)
 add_subdirectory(fuzz)
 
 add_test(NAME exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/exports.sh

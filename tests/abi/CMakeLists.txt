@@ -1,5 +1,5 @@
 # It sees the frozen header alone, as a program that was built long ago did.
-add_executable(abi_client client.c client_decoder.c client_elementwise.c client_weights.c)
+add_executable(abi_client client.c client_decoder.c client_elementwise.c client_weights.c frame.c)
 target_include_directories(abi_client PRIVATE baseline)
 target_link_libraries(abi_client PRIVATE $<LINK_ONLY:tilewright> m)
 if(TW_SANITIZE)

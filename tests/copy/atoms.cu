@@ -3,6 +3,7 @@
 #include "cuda/copy/matrix_copy.cuh"
 #include "cuda/copy/tensor_map.h"
 #include "cuda/copy/transfer.cuh"
+#include "cuda/ptx/mma.cuh"
 #include "support/array.h"
 
 namespace tw::gpu {
@@ -188,7 +189,31 @@ void check_copy(void (*kernel)(Operands), int blocks = 1) {
   CHECK((to.read() == expected));
 }
 
+#include "tile-copy.inc"
+
+void check_worked_kernel() {
+  const test::Dense a = test::random_dense(11, 40, test::Type::kF16);
+  const test::Dense b = test::random_dense(5, 40, test::Type::kF16);
+  const test::Array a_array(test::Type::kF16, a, {.padding = 8});
+  const test::Array b_array(test::Type::kF16, b, {.padding = 8});
+  const test::Array out(tilewright::kFloat32, {16, 8});
+  REQUIRE(cudaSetDevice(test::backend().device.id) == cudaSuccess);
+  GlobalTile<const uint16_t> a_tile{static_cast<uint16_t*>(a_array.data()), 48, 11, 40};
+  GlobalTile<const uint16_t> b_tile{static_cast<uint16_t*>(b_array.data()), 48, 5, 40};
+  void* sums = out.data();
+  void* arguments[] = {&a_tile, &b_tile, static_cast<void*>(&sums)};
+  REQUIRE(cudaLaunchKernel(product, 1, kWarpThreads, arguments, 0, static_cast<cudaStream_t>(test::stream())) ==
+          cudaSuccess);
+  const test::Dense found = out.read();
+  for (int i = 0; i < 16 * 8; ++i) {
+    double wanted = 0;
+    for (int k = 0; k < 40 && i / 8 < 11 && i % 8 < 5; ++k) wanted += a(i / 8, k) * b(i % 8, k);
+    CHECK(std::abs(found.values[i] - wanted) < 1e-4);
+  }
+}
+
 TEST_SUITE("atoms") {
+  TEST_CASE("the worked kernel of the docs") { check_worked_kernel(); }
   TEST_CASE("vector loads, staged in registers") { check_copy(by_transfer<StagedTransfer<WholeCopy<8>>>); }
   TEST_CASE("vector stores") { check_copy(by_vector_store); }
   TEST_CASE("cp.async past L1") { check_copy(by_transfer<AsyncTransfer<WholeCopy<8>>>); }

@@ -4,9 +4,9 @@
  *
  * Structs   A struct that starts with `struct_size` may gain fields at its end. Zero it, then set `struct_size` to
  *           its `sizeof`; zero is every field's default. A shorter struct is read as if the missing fields were zero.
- *           A longer one is accepted only if the bytes that this library does not know are zero. Unknown flags and
- *           enumerators are TW_ERROR_UNSUPPORTED, so a program can probe for newer ones. Nothing that a struct points
- *           to is kept after the call, unless a field says so.
+ *           A longer one is accepted only if the bytes that this library does not know are zero. A size is a multiple
+ *           of 8, up to 4096. Unknown flags and enumerators are TW_ERROR_UNSUPPORTED, so a program can probe for newer
+ *           ones. Nothing that a struct points to is kept after the call, unless a field says so.
  * Errors    A call returns TW_OK, or a status and a message in `error`, which may be NULL. A call that refuses its
  *           arguments writes nothing else. The library never exits, aborts or throws.
  * Threads   Every object is immutable, so any number of threads and streams may use it at once.
@@ -84,7 +84,8 @@ typedef struct tw_dtype {
 } tw_dtype;
 
 /* A view of the caller's memory, laid out as DLPack's DLTensor: a pointer to one can be cast to the other.
- * Any address aligned to the element and any strides will do, unless an operation says otherwise. */
+ * Any address aligned to the element and any strides will do, unless an operation says otherwise. It spans at most 2^60
+ * bytes, and its extents other than 0 multiply to at most 2^60. */
 typedef struct tw_tensor {
   void* data;             /* May be NULL if the tensor has no elements. */
   tw_device device;       /* Where `data` lives. */
@@ -205,7 +206,7 @@ typedef struct tw_weight_source {
                                    short. Default: the format's own (GGUF, ONNX), else K / G, if G is 1 or that is
                                    a power of two. With a group_index, that alone decides the groups. */
   const tw_tensor* codes;       /* Required. */
-  const tw_tensor* scales;      /* Finite. Required, but absent for GGUF. */
+  const tw_tensor* scales;      /* Finite, with G at most 2^20. Required, but absent for GGUF. */
   const tw_tensor* zeros;       /* Optional. */
   const tw_tensor* offsets;     /* Optional, for TW_FORMAT_CODES. */
   const tw_tensor* group_index; /* Optional (g_idx, act-order): int32 or int64 [K], each column's group, 0 to G - 1.
@@ -279,7 +280,8 @@ tw_status tw_weight_memory_size(const tw_context* context, const tw_weight_attrs
 tw_status tw_weight_create(const tw_context* context, const tw_weight_attrs* attrs, tw_weight** weight,
                            tw_error* error);
 tw_status tw_weight_get_info(const tw_weight* weight, tw_weight_info* info, tw_error* error);
-/* Writes the weights, in the sources' order, to `out`: FP32 [N, K] in host memory. Blocks. `attrs` may be NULL. */
+/* Writes the weights, in the sources' order, to `out`: FP32 [N, K] in host memory, which overlaps neither the weight
+ * nor its stream. Blocks. `attrs` may be NULL. */
 tw_status tw_weight_dequantize(const tw_weight* weight, const tw_dequantize_attrs* attrs, const tw_tensor* out,
                                tw_error* error);
 void tw_weight_destroy(tw_weight* weight);
@@ -789,7 +791,8 @@ tw_status tw_argmax_run(const tw_plan* plan, const tw_argmax_tensors* tensors, c
 typedef struct tw_statistics_args {
   uint32_t struct_size;
   uint32_t flags;              /* None is defined. */
-  const tw_tensor* matrix;     /* [M, K] or [B, M, K] of a float type. Required. */
+  const tw_tensor* matrix;     /* [M, K] or [B, M, K] of a float type, with K from 1 to 2^20 and at most 2^38
+                                  elements. Required. */
   const tw_tensor* statistics; /* FP64 [2, K], zeroed before the first call: each column's sum of squares, then its
                                   largest magnitude. Updated. Required. */
   void* stream;
