@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "common/divisor.h"
 #include "common/indices.h"
 #include "common/kv_cache.h"
 #include "common/matrix.h"
@@ -41,12 +42,12 @@ struct AttentionCall {
   Indices seq_lens;
   Indices query_starts;
   int64_t blocks = 0;
-  int32_t block_size = 0;
+  Divisor block_size;
   int32_t capacity = 0;  // The tokens that a row of the table has blocks for.
   int32_t tokens = 0;
   int32_t sequences = 0;
-  int32_t heads = 0;  // Of the caches.
-  int32_t group = 0;  // Query heads for each.
+  Divisor heads;  // Of the caches.
+  Divisor group;  // Query heads for each.
   int32_t window = 0;
   float scale = 0;
   void* workspace = nullptr;
@@ -77,13 +78,13 @@ struct AttentionCall {
 
   // These three are for a row within the tile.
   [[nodiscard]] TW_HOST_DEVICE int token(const RowTile& tile, int row) const {
-    return tile.first_token + quotient(tile.first_row + row, group);
+    return tile.first_token + group.quotient(tile.first_row + row);
   }
   [[nodiscard]] TW_HOST_DEVICE int query_head(const RowTile& tile, int row, int head) const {
-    return head * group + static_cast<int>(static_cast<unsigned>(tile.first_row + row) % group);
+    return head * group + group.remainder(tile.first_row + row);
   }
   [[nodiscard]] TW_HOST_DEVICE int last_key(const RowTile& tile, int row) const {
-    return tile.first_position + quotient(tile.first_row + min_of(row, tile.rows - 1), group);
+    return tile.first_position + group.quotient(tile.first_row + min_of(row, tile.rows - 1));
   }
   [[nodiscard]] TW_HOST_DEVICE int first_key(int last) const { return last < window ? 0 : last - window + 1; }
 

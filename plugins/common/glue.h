@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "common/divisor.h"
 #include "common/indices.h"
 #include "common/pending_octet.h"
 
@@ -16,7 +17,7 @@ struct RmsNormCall {
   Matrix residual;
   Matrix sum;
   int32_t batches = 1;
-  int32_t rows = 0;
+  Divisor rows;
   int32_t columns = 0;
   float epsilon = 0;
   void* stream = nullptr;
@@ -31,20 +32,26 @@ struct RmsNormCall {
     return own;
   }
 
-  [[nodiscard]] TW_HOST_DEVICE int count(int column) const { return min_of(kOctet, columns - column); }
-
-  [[nodiscard]] TW_HOST_DEVICE Octet values(int row, int column) const {
-    const PendingOctet first(x, row, column, count(column));
-    if (residual.data == nullptr && sum.data == nullptr) return first.get();
-    const Octet added = residual.data != nullptr ? load_octet(residual, row, column, count(column)) : Octet{};
-    Octet v = first.get();
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) v.at[i] = round_to(v.at[i] + added.at[i], sum.type);
-    return v;
+  // `kWhole` promises that rows end with a whole octet.
+  template <bool kWhole>
+  [[nodiscard]] TW_HOST_DEVICE int count(int column) const {
+    return kWhole ? kOctet : min_of(kOctet, columns - column);
   }
 
+  template <bool kWhole = false>
+  [[nodiscard]] TW_HOST_DEVICE Octet values(int row, int column) const {
+    const PendingOctet first(x, row, column, count<kWhole>(column));
+    if (residual.data == nullptr && sum.data == nullptr) return first.get();
+    const Octet added = residual.data != nullptr ? load_octet(residual, row, column, count<kWhole>(column)) : Octet{};
+    Octet v = first.get();
+    TW_UNROLL
+    for (int i = 0; i < kOctet; ++i) v.at[i] += added.at[i];
+    return sum.data == nullptr || sum.type == ValueType::kF32 ? v : unpack_octet(pack_octet(v, sum.type), sum.type);
+  }
+
+  template <bool kWhole = false>
   [[nodiscard]] TW_HOST_DEVICE PendingOctet weights(int column) const {
-    return weight.data != nullptr ? PendingOctet(weight, 0, column, count(column)) : PendingOctet();
+    return weight.data != nullptr ? PendingOctet(weight, 0, column, count<kWhole>(column)) : PendingOctet();
   }
 
   [[nodiscard]] TW_HOST_DEVICE float factor(float squares) const {
@@ -52,12 +59,13 @@ struct RmsNormCall {
   }
 
   // Only once the whole row has been read, since either output may be an input.
+  template <bool kWhole = false>
   TW_HOST_DEVICE void finish(int row, int column, Octet v, const PendingOctet& own_weights, float row_factor) const {
     const Octet gains = own_weights.get();
-    if (sum.data != nullptr) store_octet(sum, row, column, count(column), v);
+    if (sum.data != nullptr) store_octet(sum, row, column, count<kWhole>(column), v);
     TW_UNROLL
     for (int i = 0; i < kOctet; ++i) v.at[i] = v.at[i] * row_factor * (weight.data != nullptr ? gains.at[i] : 1.0F);
-    store_octet(y, row, column, count(column), v);
+    store_octet(y, row, column, count<kWhole>(column), v);
   }
 };
 
@@ -67,6 +75,27 @@ TW_HOST_DEVICE float sum_of_squares(const Octet& v) {
   for (const float value : v.at) sum = multiply_add(value, value, sum);
   return sum;
 }
+
+// As a PendingOctet, for the element at an offset.
+class PendingFloat {
+ public:
+  TW_HOST_DEVICE PendingFloat(const Matrix& matrix, int64_t offset) : type_(matrix.type) {
+    if (type_ == ValueType::kF32) {
+      wide_ = static_cast<const float*>(matrix.data)[offset];
+    } else {
+      narrow_ = static_cast<const uint16_t*>(matrix.data)[offset];
+    }
+  }
+
+  [[nodiscard]] TW_HOST_DEVICE float get() const {
+    return type_ == ValueType::kF32 ? wide_ : from_16_bits(narrow_, type_);
+  }
+
+ private:
+  ValueType type_;
+  float wide_ = 0;
+  uint32_t narrow_ = 0;
+};
 
 struct RotaryCall {
   Matrix query;  // A row for each token and a batch for each head, as has the key.
@@ -79,7 +108,7 @@ struct RotaryCall {
   int32_t tokens = 0;
   int32_t query_heads = 0;
   int32_t key_heads = 0;
-  int32_t pairs = 0;
+  Divisor pairs;
   bool interleaved = false;
   void* stream = nullptr;
   bool overlap = false;
@@ -88,21 +117,22 @@ struct RotaryCall {
 
   // One of those.
   TW_HOST_DEVICE void turn(int token, int index) const {
-    const int head = quotient(index, pairs);
+    const int head = pairs.quotient(index);
     const int pair = index - head * pairs;
     const Matrix x = head < query_heads ? query.of_batch(head) : key.of_batch(head - query_heads);
     const int64_t first = token * x.row_stride + (interleaved ? 2 * pair : pair) * x.column_stride;
-    const int64_t second = first + (interleaved ? 1 : pairs) * x.column_stride;
+    const int64_t second = first + (interleaved ? 1 : int{pairs}) * x.column_stride;
     const int64_t position = positions.at(token);
-    const float a = load_float(x.data, first, x.type);
-    const float b = load_float(x.data, second, x.type);
+    const PendingFloat a(x, first);
+    const PendingFloat b(x, second);
     if (position >= position_count && index == 0) skipped.increment();
     if (position < 0 || position >= position_count) return;
-    const float cosine =
-        load_float(cosines.data, position * cosines.row_stride + pair * cosines.column_stride, cosines.type);
-    const float sine = load_float(sines.data, position * sines.row_stride + pair * sines.column_stride, sines.type);
-    store_float(x.data, first, x.type, multiply_add(a, cosine, -b * sine));
-    store_float(x.data, second, x.type, multiply_add(b, cosine, a * sine));
+    const PendingFloat cosine(cosines, position * cosines.row_stride + pair * cosines.column_stride);
+    const PendingFloat sine(sines, position * sines.row_stride + pair * sines.column_stride);
+    const float turned[2] = {multiply_add(a.get(), cosine.get(), -b.get() * sine.get()),
+                             multiply_add(b.get(), cosine.get(), a.get() * sine.get())};
+    store_float(x.data, first, x.type, turned[0]);
+    store_float(x.data, second, x.type, turned[1]);
   }
 };
 

@@ -1,60 +1,14 @@
 // Ada: RTX 40, L4, L40.
 #pragma once
 
-#include "cuda/tiled/tile.h"
+#include "sm_86/tiles.h"
 
 namespace tw::sm_89 {
 
 inline constexpr gpu::Architecture kArchitecture{"sm_89", 89, 89, 99 << 10};
 
-inline constexpr gpu::Tile kTiles[] = {
-    {.family = TW_FAMILY_TUNED, .tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2},
-    {.family = TW_FAMILY_TUNED, .tokens = 8, .bands = 2, .row_warps = 4, .k_warps = 2, .resident = 2},
-    {.family = TW_FAMILY_TUNED, .tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2},
-    {.family = TW_FAMILY_TUNED, .tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2},
-    {.family = TW_FAMILY_TUNED, .tokens = 32, .bands = 2, .row_warps = 2, .k_warps = 2, .stages = 3, .resident = 2},
-    {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 4, .resident = 2},
-    {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 8},
-    {.family = TW_FAMILY_WMMA, .tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2},
-    {.family = TW_FAMILY_WMMA, .tokens = 64, .bands = 2, .row_warps = 4, .resident = 2},
-    {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2},
-    {.family = TW_FAMILY_STANDARD, .tokens = 16, .bands = 2, .row_warps = 4, .resident = 3},
-    {.family = TW_FAMILY_TUNED, .tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 2, .dense = true},
-    {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .dense = true},
-    {.family = TW_FAMILY_TUNED, .tokens = 128, .bands = 2, .row_warps = 4, .dense = true},
-    {.family = TW_FAMILY_WMMA, .tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 2, .dense = true},
-    {.family = TW_FAMILY_WMMA, .tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2, .dense = true},
-    {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2, .dense = true},
-    {.family = TW_FAMILY_STANDARD, .tokens = 16, .bands = 2, .row_warps = 4, .resident = 2, .dense = true},
-    {.family = TW_FAMILY_TUNED,
-     .tokens = 8,
-     .bands = 1,
-     .row_warps = 2,
-     .k_warps = 4,
-     .stages = 4,
-     .resident = 2,
-     .int8 = true},
-    {.family = TW_FAMILY_TUNED,
-     .tokens = 16,
-     .bands = 1,
-     .row_warps = 4,
-     .k_warps = 2,
-     .stages = 4,
-     .resident = 2,
-     .int8 = true},
-    {.family = TW_FAMILY_TUNED,
-     .tokens = 32,
-     .bands = 2,
-     .row_warps = 2,
-     .k_warps = 2,
-     .stages = 3,
-     .resident = 2,
-     .int8 = true},
-    {.family = TW_FAMILY_TUNED, .tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2, .int8 = true},
-    {.family = TW_FAMILY_TUNED, .tokens = 96, .bands = 2, .row_warps = 8, .stages = 3, .int8 = true},
-    {.family = TW_FAMILY_WMMA, .tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2, .int8 = true},
-    {.family = TW_FAMILY_STANDARD, .tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2, .int8 = true},
-};
+// Its SMs have the same registers and shared memory.
+inline constexpr const auto& kTiles = sm_86::kTiles;
 static_assert(gpu::fits(kTiles, kArchitecture));
 
 }  // namespace tw::sm_89

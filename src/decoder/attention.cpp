@@ -122,8 +122,9 @@ void run(const tw_plan& plan, const tw_attention_tensors& tensors, const tw_laun
   const tw_launch launch = plan.read_launch(given_launch);
   expect_addresses({o.y, o.log_sum_exp, plan.workspace(launch)}, {o.query, o.keys.tensor, o.values.tensor, o.keys.scale,
                                                                   o.values.scale, o.table, o.lengths, o.starts});
+  if (o.query.elements == 0 || o.lengths.elements == 0) return;
   AttentionCall call = o.bind(planned.attention);
-  if (call.tokens != 0 && call.sequences != 0) plan.run(call, launch);
+  plan.run(call, launch);
 }
 
 }  // namespace

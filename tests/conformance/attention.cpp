@@ -70,6 +70,9 @@ TEST_SUITE("attention") {
     }
     check_attention(
         {.sequences = {{1, 3}, {2, 3000}, {1, 0}}, .cache = kFloat8E4m3, .spare_pages = 2000, .spare_queries = 3});
+    for (const int64_t length : {130, 200, 330, 520, 1000})
+      check_attention(
+          {.sequences = {{1, length}, {5, length - 60}}, .head_size = length % 3 == 1 ? 80 : 256, .heads = 1});
     check_attention({.sequences = {{1100, 1100}}, .head_size = 128, .heads = 1, .group = 2});
   }
 

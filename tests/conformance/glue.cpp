@@ -90,6 +90,30 @@ Dense added(Dense x, const Dense& residual, Type type) {
   return x;
 }
 
+// The bits of `round` choose the optional tensors, and odd strides with mixed types.
+void check_rms_norm(const Extents& shape, int round) {
+  const bool odd = round >= 8;
+  const auto make = [&](const Extents& extents) {
+    return Operand(kTypes[odd ? random()() % 3 : round % 3], extents, any_placement(odd));
+  };
+  const Operand x = make(shape);
+  const Operand y = make(shape);
+  const Operand weight = make({shape.back()});
+  const Operand residual = make(shape);
+  const Operand sum = make(shape);
+  const auto given = [&](int bit, const Operand& operand) { return (round & bit) != 0 ? operand.tensor() : nullptr; };
+  rms_norm({.x = x.tensor(),
+            .y = y.tensor(),
+            .weight = given(1, weight),
+            .residual = given(2, residual),
+            .sum = given(4, sum)},
+           odd ? 0.25 : 0);
+  const Dense v = added(x.values, (round & 2) != 0 ? residual.values : Dense(x.values.rows, x.values.columns),
+                        (round & 4) != 0 ? sum.type : Type::kF32);
+  y.check_close(normalized(v, (round & 1) != 0 ? &weight.values : nullptr, odd ? 0.25 : 1e-6));
+  sum.check_close((round & 4) != 0 ? v : sum.values, 0);
+}
+
 Dense turned(const Operand& x, const Extents& positions, const Dense& cosines, const Dense& sines, bool interleaved) {
   Dense y = x.values;
   for (int64_t row = 0; row < y.rows; ++row) {
@@ -159,29 +183,25 @@ TEST_SUITE("glue") {
          {Extents{1, 1}, {0, 8}, {3, 576}, {2, 4096}, {5, 77}, {2, 20003}, {7, 9, 128}, {3000, 8}}) {
       for (int round = 0; round < 16; ++round) {
         INFO("N ", shape.back(), ", round ", round);
-        const bool odd = round >= 8;
-        const auto make = [&](const Extents& extents) {
-          return Operand(kTypes[odd ? random()() % 3 : round % 3], extents, any_placement(odd));
-        };
-        const Operand x = make(shape);
-        const Operand y = make(shape);
-        const Operand weight = make({shape.back()});
-        const Operand residual = make(shape);
-        const Operand sum = make(shape);
-        const auto given = [&](int bit, const Operand& operand) {
-          return (round & bit) != 0 ? operand.tensor() : nullptr;
-        };
-        rms_norm({.x = x.tensor(),
-                  .y = y.tensor(),
-                  .weight = given(1, weight),
-                  .residual = given(2, residual),
-                  .sum = given(4, sum)},
-                 odd ? 0.25 : 0);
-        const Dense v = added(x.values, (round & 2) != 0 ? residual.values : Dense(x.values.rows, x.values.columns),
-                              (round & 4) != 0 ? sum.type : Type::kF32);
-        y.check_close(normalized(v, (round & 1) != 0 ? &weight.values : nullptr, odd ? 0.25 : 1e-6));
-        sum.check_close((round & 4) != 0 ? v : sum.values, 0);
+        check_rms_norm(shape, round);
       }
+    }
+  }
+
+  TEST_CASE("RMSNorm from an FP32 stream to 16 bits") {
+    for (const Type type : kHalfTypes) {
+      const Operand x(Type::kF32, {3, 8192});
+      const Operand residual(Type::kF32, {3, 8192});
+      const Operand weight(type == Type::kF16 ? Type::kF32 : type, {8192});
+      const Operand y(type, {3, 8192});
+      rms_norm({.x = x.tensor(),
+                .y = y.tensor(),
+                .weight = weight.tensor(),
+                .residual = residual.tensor(),
+                .sum = x.tensor()});
+      const Dense v = added(x.values, residual.values, Type::kF32);
+      x.check_close(v, 0);
+      y.check_close(normalized(v, &weight.values, 1e-6));
     }
   }
 
@@ -219,7 +239,8 @@ TEST_SUITE("glue") {
         for (const bool odd : {false, true}) CHECK(find_largest(type, values, odd) == wanted);
       }
       Dense special(3, 3);
-      special.values = {INFINITY, NAN, NAN, -INFINITY, -INFINITY, -INFINITY, -1, -0.0, 0};
+      const double nan = std::nan("");
+      special.values = {HUGE_VAL, nan, nan, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL, -1, -0.0, 0};
       CHECK(find_largest(type, special) == std::vector<double>{1, 0, 1});
     }
   }

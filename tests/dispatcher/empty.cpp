@@ -1,7 +1,7 @@
 // Tensors without elements, which may have any strides and no data.
 #include <algorithm>
 
-#include "support/backend.h"
+#include "dispatcher/samples.h"
 
 namespace test {
 namespace {
@@ -18,6 +18,12 @@ TEST_SUITE("empty") {
     run_once(tw_epilogue_backward_plan, tw_epilogue_backward_run, tw_epilogue_attrs{},
              tw_epilogue_backward_tensors{.y_gradient = y_gradient.get(), .bias_gradient = bias_gradient.get()});
     CHECK(std::ranges::count(sums, 0.0F) == 256);
+  }
+
+  TEST_CASE("attention without queries may have more heads than 32 bits count") {
+    Samples samples(true);
+    CHECK_NOTHROW(run_once(tw_attention_plan, tw_attention_run, tw_attention_attrs{},
+                           samples.attention({.tokens = 0, .query_heads = int64_t{1} << 32})));
   }
 
   TEST_CASE("a table without rows gathers zeros") {

@@ -102,3 +102,14 @@ def test_a_cached_call_takes_little_host_time(xp, rng):
     least = min(microseconds() for _ in range(50))
     print(f"{xp.name}: {least:.1f} us a call, the launch included")
     assert least <= 25
+
+
+@pytest.mark.gpu
+def test_one_thread_uses_every_gpu_with_large_tiles(rng):
+    torch = pytest.importorskip("torch")
+    layer, values = Layer(rng, 512, 512), rng.normal(size=(1024, 512)).astype(np.float16)
+    # The last comes first, so that nothing has been set up on device 0.
+    for device in reversed([name for name in tw.devices() if name != "cpu"]):
+        y = tw.linear(torch.from_numpy(values).to(device), layer.weight(device))
+        assert str(y.device) == device and torch.cuda.current_device() == 0
+        assert error(y.cpu().double().numpy(), values @ layer.values.T) < 1e-3

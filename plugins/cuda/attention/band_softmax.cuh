@@ -86,13 +86,6 @@ class BandSoftmax {
  private:
   __device__ __forceinline__ static constexpr int index(int half, int j) { return j / 2 * 4 + 2 * half + j % 2; }
 
-  // `exp2f` spends further instructions on subnormal results.
-  __device__ __forceinline__ static float power_of_2(float exponent) {
-    float power = 0;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-    return power;
-  }
-
   __device__ __forceinline__ void write_octets(int half, const RowOutput& output, int size) const {
 #pragma unroll
     for (int first = 0; first < kHeadSize; first += 4 * kOctet) {
@@ -145,8 +138,8 @@ struct KeyBounds {
     end = first_row < work.tile.rows ? min_of(last + 1, work.end_key) : 0;
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool needs_mask(int first_key, int keys) const {
-    return first_key < common_first || first_key + keys > common_end;
+  [[nodiscard]] __device__ __forceinline__ bool needs_mask(int key, int count) const {
+    return key < common_first || key + count > common_end;
   }
 };
 

@@ -9,6 +9,7 @@
 namespace tw::gpu {
 
 inline constexpr int kLoadingWarps = 4;
+inline constexpr int kLoadingThreads = kLoadingWarps * kWarpThreads;
 inline constexpr int kWarpKeys = 16;  // That each of them loads in a pass.
 inline constexpr int kPassKeys = kLoadingWarps * kWarpKeys;
 
@@ -21,6 +22,18 @@ __device__ __forceinline__ void start_octet(const T* from, bool exists, void* to
   OctetTransfer<T> transfer;
   transfer.start(GlobalTile<const T>{from, 0, 1, exists ? kOctet : 0}, piece, 0);
   transfer.land(piece, 0);
+}
+
+// For a cache. Another thread, or another head's block, wants the next line too, and memory is quicker with both.
+template <typename T>
+__device__ __forceinline__ void start_cached_octet(const T* from, bool exists, void* to) {
+  if constexpr (kArchitecture >= 80 && sizeof(T) == 2) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(exists ? 16 : 0)
+                 : "memory");
+  } else {
+    start_octet(from, exists, to);
+  }
 }
 
 // `kRows` rows from `first_row` on, by one warp. They arrive with its next group of copies.
@@ -120,7 +133,7 @@ class KeyLoader {
   // A pass ahead, so that no copy waits for the table.
   __device__ __forceinline__ void look_up() {
     const AttentionCall& call = work_.p.call;
-    const int page = quotient(key_, call.block_size);
+    const int page = call.block_size.quotient(key_);
     position_ = key_ - page * call.block_size;
     block_ = key_ < work_.end_key ? call.block_of(work_.tile.sequence, page) : -1;
   }
@@ -138,8 +151,8 @@ class KeyLoader {
 
   template <typename T>
   [[nodiscard]] __device__ __forceinline__ static const T* head_of(int side, const KeyPlaces& places, int first) {
-    return reinterpret_cast<const T*>(__shfl_sync(
-        kWholeWarp, places.address, side * kWarpKeys + first + lane_index() / 8));  // NOLINT(performance-no-int-to-ptr)
+    const auto address = __shfl_sync(kWholeWarp, places.address, side * kWarpKeys + first + lane_index() / 8);
+    return reinterpret_cast<const T*>(address);  // NOLINT(performance-no-int-to-ptr)
   }
 
   [[nodiscard]] __device__ __forceinline__ bool exists(const KeyPlaces& places, int first, int line) const {
@@ -152,7 +165,7 @@ class KeyLoader {
     for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
       const T* from = head_of<T>(side, places, first) + own_.column;
       for_each_line(to, first_row, first, [&](int line, uint16_t* piece) TW_INLINE_LAMBDA {
-        start_octet(from + line, exists(places, first, line), piece);
+        start_cached_octet(from + line, exists(places, first, line), piece);
       });
     }
   }

@@ -3,6 +3,7 @@
 
 #include "cuda/attention/band_softmax.cuh"
 #include "cuda/attention/loaders.cuh"
+#include "cuda/attention/merge.cuh"
 #include "cuda/copy/matrix_copy.cuh"
 #include "cuda/copy/ring.h"
 #include "cuda/plugin/table.h"
@@ -16,7 +17,10 @@ template <int kHeadSize, bool kDividesKeys, ValueType kType>
 class MmaAttention {
   // Two bands halve the reads of shared memory, where there are the registers and the room for their queries.
   static constexpr int kBands = !kDividesKeys && kHeadSize <= 128 && TW_PLUGIN::kArchitecture.capability >= 80 ? 2 : 1;
-  static constexpr int kKeys = kDividesKeys ? kWarpKeys : kPassKeys;
+  static constexpr int kOwnKeys = kDividesKeys ? kWarpKeys : kPassKeys;
+  // At a time. Beside many sums, the scores of a whole pass would spill.
+  static constexpr int kFewKeys = TW_PLUGIN::kArchitecture.capability >= 80 ? 32 : 16;
+  static constexpr int kKeys = !kDividesKeys && kBands * kHeadSize > 128 ? kFewKeys : kOwnKeys;
   static constexpr int kPitch = kHeadSize + 8;  // The padding spreads a column over the banks.
   using Tile = SharedTile<uint16_t, kPassKeys, kPitch>;
   using Band = BandSoftmax<kHeadSize, kKeys, kType>;
@@ -51,11 +55,13 @@ class MmaAttention {
       filled.advance(stages);
       if (key < work_.first_key) continue;
       if (stages == 1) receive(loader, 0, key);
-      attend(emptied.stage, key);
+#pragma unroll 1
+      for (int done = 0; done < kOwnKeys; done += kKeys)
+        attend(emptied.stage, key, kDividesKeys ? warp_ * kKeys : done);
       emptied.advance(stages);
     }
     if constexpr (kDividesKeys) {
-      merge_warps();
+      WarpMerge<kHeadSize, kLoadingWarps>(work_, reinterpret_cast<float*>(tile(0, 0).data)).finish(bands_[0], warp_);
     } else {
 #pragma unroll
       for (const Band& band : bands_) band.write();
@@ -102,8 +108,8 @@ class MmaAttention {
     meet(key);
   }
 
-  __device__ __forceinline__ void attend(int stage, int stage_key) {
-    const int own = kDividesKeys ? warp_ * kWarpKeys : 0;
+  // To `kKeys` keys, from the stage's `own` on.
+  __device__ __forceinline__ void attend(int stage, int stage_key, int own) {
     const int first_key = stage_key + own;
     if (first_key >= bounds_.end) return;
     typename Band::Scores scores[kBands] = {};
@@ -159,41 +165,6 @@ class MmaAttention {
     }
   }
 
-  // Their results meet where a stage was. A row has its sums, its largest score and its total.
-  __device__ __forceinline__ void merge_warps() const {
-    const SharedTile<float, kLoadingWarps * 16, kPitch> rows{reinterpret_cast<float*>(tile(0, 0).data)};
-    const Band& own = bands_[0];
-    __syncthreads();
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      auto* row = reinterpret_cast<float2*>(rows.address({16 * warp_ + own.row(half), 0}));
-#pragma unroll
-      for (int i = 0; i < kHeadSize / 2; i += 4)
-        row[i + lane_index() % 4] = {own.sums[i + 2 * half], own.sums[i + 2 * half + 1]};
-      const float total = own.total(half);
-      if (lane_index() % 4 == 0) row[kHeadSize / 2] = {own.largest[half], total};
-    }
-    __syncthreads();
-    for (int row = warp_; row < work_.tile.rows; row += kLoadingWarps) {
-      const auto at = [&](int other, int column) { return *rows.address({16 * other + row, column}); };
-      float largest = kNoScore;
-#pragma unroll
-      for (int other = 0; other < kLoadingWarps; ++other) largest = fmaxf(largest, at(other, kHeadSize));
-      float decays[kLoadingWarps];
-#pragma unroll
-      for (int other = 0; other < kLoadingWarps; ++other) decays[other] = exp2f(at(other, kHeadSize) - largest);
-      const auto merged = [&](int column) {
-        float sum = 0;
-#pragma unroll
-        for (int other = 0; other < kLoadingWarps; ++other) sum = fmaf(decays[other], at(other, column), sum);
-        return sum;
-      };
-      const RowOutput output(work_, row, largest, merged(kHeadSize + 1), lane_index() == 0);
-      for (int column = lane_index(); column < work_.p.call.spec.head_size; column += kWarpThreads)
-        output.store(column, merged(column));
-    }
-  }
-
   const AttentionWork& work_;
   uint16_t* memory_;  // The queries, then stages of keys and values.
   int warp_;
@@ -203,8 +174,7 @@ class MmaAttention {
 };
 
 template <int kHeadSize, bool kDividesKeys, ValueType kType>
-__global__ void __launch_bounds__(kLoadingWarps* kWarpThreads, 2)
-    mma_attention(const __grid_constant__ AttentionParams p) {
+__global__ void __launch_bounds__(kLoadingThreads, 2) mma_attention(const __grid_constant__ AttentionParams p) {
   using Block = MmaAttention<kHeadSize, kDividesKeys, kType>;
   extern __shared__ __align__(128) uint16_t attention_memory[];
   wait_for_predecessor();
@@ -219,8 +189,8 @@ std::vector<FlashEntry> mma_attention_entries(const char* name) {
   const auto add = [&]<int kHeadSize, ValueType kType>() {
     using Block = MmaAttention<kHeadSize, kDividesKeys, kType>;
     entries.push_back({name, reinterpret_cast<const void*>(mma_attention<kHeadSize, kDividesKeys, kType>), kType,
-                       kHeadSize, Block::kRows, kPassKeys, kLoadingWarps * kWarpThreads, Block::kQueryBytes,
-                       Block::kStageBytes, Block::kMostStages, 2});
+                       kHeadSize, Block::kRows, kPassKeys, kLoadingThreads, Block::kQueryBytes, Block::kStageBytes,
+                       Block::kMostStages, 2, kDividesKeys && TW_PLUGIN::kArchitecture.capability >= 90});
   };
   (add.template operator()<kHeadSizes, ValueType::kF16>(), ...);
   if constexpr (TW_PLUGIN::kArchitecture.has_bf16()) (add.template operator()<kHeadSizes, ValueType::kBf16>(), ...);

@@ -7,6 +7,8 @@
 
 namespace tw::gpu {
 
+inline constexpr int kMostClusterSplits = 8;
+
 // A kernel on the tensor cores.
 struct FlashEntry {
   const char* name;
@@ -20,6 +22,7 @@ struct FlashEntry {
   int stage_bytes;
   int most_stages;
   int most_resident;
+  bool merges_in_cluster = false;
 
   [[nodiscard]] int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
 };
@@ -34,12 +37,14 @@ enum class CachePath : uint8_t {
 struct AttentionParams {
   AttentionCall call;
   int32_t tiles;
-  // If there are several, the workspace gets each one's result: [token][query head][split] logarithms of the
-  // denominator, to base 2, and then as many heads of floats.
-  int32_t splits;
+  // If there are several, and they are no cluster, the workspace gets each one's result: [token][query head][split]
+  // logarithms of the denominator, to base 2, and then as many heads of floats.
+  Divisor splits;
   int32_t stages;
   CachePath paths[2];
+  bool merges_in_cluster;
 
+  [[nodiscard]] TW_HOST_DEVICE bool leaves_partials() const { return splits > 1 && !merges_in_cluster; }
   [[nodiscard]] TW_HOST_DEVICE int query_heads() const { return call.heads * call.group; }
   [[nodiscard]] TW_HOST_DEVICE float* log_sums(int token, int head) const {
     return static_cast<float*>(call.workspace) + (token * query_heads() + head) * splits;

@@ -11,7 +11,14 @@ namespace {
 
 constexpr int64_t kWorkspaceBytes = int64_t{8} << 20;
 constexpr int kMostSplits = 128;
-constexpr int kBlockCost = 192;  // To start and end a block, and to merge what it leaves, in keys.
+// Times, in the keys that a lone block takes meanwhile. They are fitted to an H100, where 64 are a microsecond.
+constexpr int kBlockCost = 192;
+constexpr int kClusterCost = 64;
+constexpr int kMergeCost = 128;
+constexpr int kMergeCostPerSplit = 4;
+// Of blocks that do little but read.
+constexpr double kSaturatingShare = 0.7;  // One on each of so many of the SMs fills the memory bus.
+constexpr double kPairSlowdown = 1.55;    // For two on one SM.
 constexpr int kSystemSharedBytes = 1024;
 constexpr int kFewRows = 32;  // For each sequence, on average.
 
@@ -20,6 +27,10 @@ struct Choice {
   Kernel kernel;
   int stages = 0;
   int resident = 0;
+
+  [[nodiscard]] bool merges_in_cluster(int splits) const {
+    return entry.merges_in_cluster && splits > 1 && splits <= kMostClusterSplits;
+  }
 };
 
 CachePath path_of(const AttentionCall& call, const KvCache& cache) {
@@ -66,19 +77,22 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
   tw_status run(const AttentionCall& call, tw_error* error) const noexcept override {
     return device_.enter(error, [&] {
       const Choice& choice = choose(call.tokens * call.group / call.sequences);
+      const int count = splits(call, choice);
       const AttentionParams params{call,
                                    call.tiles(choice.entry.rows),
-                                   splits(call, choice),
+                                   count,
                                    choice.stages,
-                                   {path_of(call, call.caches[0]), path_of(call, call.caches[1])}};
+                                   {path_of(call, call.caches[0]), path_of(call, call.caches[1])},
+                                   choice.merges_in_cluster(count)};
       choice.kernel.launch({.grid_x = params.tiles * call.heads,
                             .grid_y = params.splits,
                             .threads = choice.entry.threads,
                             .shared_bytes = choice.entry.shared_bytes(choice.stages),
                             .overlap = call.overlap && can_overlap_,
-                            .stream = call.stream},
+                            .stream = call.stream,
+                            .cluster_y = params.merges_in_cluster ? count : 1},
                            &params);
-      if (params.splits == 1) return;
+      if (!params.leaves_partials()) return;
       merge_.launch({.grid_x = call.tokens * params.query_heads(),
                      .threads = kMergeThreads,
                      .overlap = can_overlap_,
@@ -100,22 +114,34 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
 
   [[nodiscard]] const Choice& choose(int rows) const { return rows <= kFewRows ? choices_.front() : choices_.back(); }
 
-  // The fewest that end the last wave soonest, if every sequence fills its table.
-  [[nodiscard]] int splits(const AttentionCall& call, const Choice& choice) const {
-    const int64_t rows = int64_t{call.tokens} * call.group;
-    const int64_t blocks =
-        std::max<int64_t>(ceil_div<int64_t>(rows, choice.entry.rows), std::min(call.sequences, call.tokens)) *
-        call.heads;
-    const int64_t room = kWorkspaceBytes / (rows * call.heads * (call.spec.head_size + 1) * int64_t{sizeof(float)});
-    const int keys = std::min(call.capacity, call.window);
-    const auto cost = [&](int count) {
-      return ceil_div<int64_t>(blocks * count, int64_t{processors_} * choice.resident) *
-             (round_up(ceil_div(keys, count), choice.entry.keys) + kBlockCost);
+  // If every sequence fills its table.
+  [[nodiscard]] double cost(const AttentionCall& call, const Choice& choice, int splits) const {
+    const int tiles =
+        std::max(ceil_div(call.tokens * call.group, choice.entry.rows), std::min(call.sequences, call.tokens));
+    const int64_t blocks = int64_t{tiles} * call.heads * splits;
+    const int keys = round_up(ceil_div(std::min(call.capacity, call.window), splits), choice.entry.keys);
+    // Tiles without rows take a place at first too.
+    const bool has_pairs =
+        choice.resident > 1 && int64_t{call.tiles(choice.entry.rows)} * call.heads * splits > processors_;
+    const auto wave = [&](int64_t count) {
+      const double slowdown =
+          std::max(has_pairs ? kPairSlowdown : 1, static_cast<double>(count) / (kSaturatingShare * processors_));
+      return count == 0 ? 0 : kBlockCost + keys * (choice.entry.rows <= kFewRows ? slowdown : 1);
     };
+    const int slots = processors_ * choice.resident;
+    const int64_t full_waves = blocks / slots;
+    const int merge = choice.merges_in_cluster(splits) ? kClusterCost : kMergeCost + kMergeCostPerSplit * splits;
+    return static_cast<double>(full_waves) * wave(slots) + wave(blocks % slots) + (splits > 1 ? merge : 0);
+  }
+
+  [[nodiscard]] int splits(const AttentionCall& call, const Choice& choice) const {
+    const int64_t row_bytes = (call.spec.head_size + 1) * int64_t{sizeof(float)};
+    const int64_t room = kWorkspaceBytes / (int64_t{call.tokens} * call.group * call.heads * row_bytes);
+    const auto most = std::min<int64_t>({room, kMostSplits, std::min(call.capacity, call.window) / choice.entry.keys});
     int best = 1;
-    int64_t least = cost(1);
-    for (int count = 2; count <= std::min<int64_t>({room, kMostSplits, keys / choice.entry.keys}); ++count) {
-      if (const int64_t own = cost(count); own < least) {
+    double least = cost(call, choice, 1);
+    for (int count = 2; count <= most; ++count) {
+      if (const double own = cost(call, choice, count); own < least) {
         best = count;
         least = own;
       }

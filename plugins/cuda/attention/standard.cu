@@ -56,27 +56,33 @@ __global__ void __launch_bounds__(kWarpThreads) standard_attention(const __grid_
 }
 
 __global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ AttentionParams p) {
+  constexpr int kInFlight = 16;
   const AttentionCall& call = p.call;
   const int token = quotient(static_cast<int>(blockIdx.x), p.query_heads());
   const int head = static_cast<int>(blockIdx.x) - token * p.query_heads();
   wait_for_predecessor();
   admit_successor();
-  const float* log_sums = p.log_sums(token, head);
-  float largest = kNoScore;
-  for (int split = lane_index(); split < p.splits; split += kWarpThreads) largest = fmaxf(largest, log_sums[split]);
-  if (token < call.query_start(0) || token >= call.query_start(call.sequences)) return;
-  largest = warp_maximum(largest);
-  for (int i = thread_index(); i < call.spec.head_size; i += kMergeThreads) {
-    float total = 0;
-    float sum = 0;
-#pragma unroll 16
-    for (int split = 0; split < p.splits; ++split) {
-      const float weight = exp2f(log_sums[split] - largest);
-      total += weight;
-      sum = fmaf(weight, p.partials(token, head)[split * call.spec.head_size + i], sum);
+  const int first_token = call.query_start(0);
+  const int end_token = call.query_start(call.sequences);
+#pragma unroll 1
+  for (int column = thread_index(); column < call.spec.head_size; column += kMergeThreads) {
+    PartialSoftmax<1> merged;
+    const float* log_sums = p.log_sums(token, head);
+    const float* partials = p.partials(token, head) + column;
+#pragma unroll 1
+    for (int first = 0; first < p.splits; first += kInFlight) {
+      PartialSoftmax<1> parts[kInFlight + 1];
+      parts[kInFlight] = merged;
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i < p.splits) parts[i] = {log_sums[first + i], 1, {partials[(first + i) * call.spec.head_size]}};
+      }
+      merged = PartialSoftmax<1>::merged(parts);
     }
-    call.store(token, head, i, total == 0 ? 0 : sum / total);
-    if (i == 0) call.store_log_sum(token, head, (largest + log2f(total)) * std::numbers::ln2_v<float>);
+    if (token < first_token || token >= end_token) return;
+    call.store(token, head, column, merged.total == 0 ? 0 : merged.sums[0] / merged.total);
+    if (column == 0)
+      call.store_log_sum(token, head, (merged.largest + log2f(merged.total)) * std::numbers::ln2_v<float>);
   }
 }
 

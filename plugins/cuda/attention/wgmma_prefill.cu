@@ -56,7 +56,11 @@ __device__ __forceinline__ void produce(const AttentionWork& work, Shared<kHeadS
 #pragma unroll 1
         for (int pass = 0; pass < kPasses; ++pass) loader.widen(shared.stage(at.stage), pass * kPassKeys);
       }
-      shared.pipeline().full(at.stage).arrive_after_copies();
+      if (work.p.paths[side] == CachePath::kDirect) {
+        shared.pipeline().full(at.stage).arrive_after_copies();
+      } else {
+        shared.pipeline().full(at.stage).arrive();
+      }
       at.advance(work.p.stages);
     }
   }
@@ -195,7 +199,7 @@ template <int kHeadSize, ValueType kType>
 __global__ void __launch_bounds__(kThreads, 1) wgmma_attention(const __grid_constant__ AttentionParams p) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t wgmma_attention_memory[];
   const Shared<kHeadSize> shared{wgmma_attention_memory};
-  if (thread_index() == 0) shared.pipeline().init(kConsumerWarps, kLoadingWarps * kWarpThreads);
+  if (thread_index() == 0) shared.pipeline().init(kConsumerWarps, kLoadingThreads);
   wait_for_predecessor();
   admit_successor();
   const AttentionWork work(p, kRows, Shared<kHeadSize>::kKeys);

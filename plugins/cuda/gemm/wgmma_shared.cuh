@@ -48,7 +48,7 @@ struct WgmmaShared {
   }
 
   // The block's hardware barriers.
-  __device__ __forceinline__ static NamedBarrier started() { return {1, kTile.threads()}; }
+  __device__ __forceinline__ static BlockBarrier started() { return {1, kTile.threads()}; }
   __device__ __forceinline__ static NamedBarrier consumers() { return {2, kTile.groups * kGroupThreads}; }
   __device__ __forceinline__ static NamedBarrier output_staged(int group) {
     return {3 + group, kGroupThreads + kWarpThreads};

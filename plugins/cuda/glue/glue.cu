@@ -5,26 +5,43 @@ namespace tw::gpu {
 namespace {
 
 // A thread keeps its first octet in registers, and reads any further ones twice.
-__global__ void __launch_bounds__(kMaxGlueThreads) rms_norm(const __grid_constant__ RmsNormCall whole) {
-  const int batch = quotient(static_cast<int>(blockIdx.x), whole.rows);
-  const int row = static_cast<int>(blockIdx.x) - batch * whole.rows;
-  const RmsNormCall call = whole.of_batch(batch);
+template <bool kRegular>
+__device__ __forceinline__ void normalize(const RmsNormCall& call, int row) {
   const int first = thread_index() * kOctet;
   const auto step = static_cast<int>(blockDim.x) * kOctet;
+  const bool has_columns = first < call.columns;
+  // A model reads these once in a step, so they are in no cache.
+  if (has_columns && call.weight.data != nullptr)
+    prefetch_to_l2(static_cast<const uint8_t*>(call.weight.data) +
+                   first * call.weight.column_stride * size_of_float(call.weight.type));
   wait_for_predecessor();
   admit_successor();
-  const bool has_columns = first < call.columns;
-  const PendingOctet weights = has_columns ? call.weights(first) : PendingOctet();
-  const Octet held = has_columns ? call.values(row, first) : Octet{};
+  const PendingOctet weights = has_columns ? call.weights<kRegular>(first) : PendingOctet();
+  const Octet held = has_columns ? call.values<kRegular>(row, first) : Octet{};
   float squares = sum_of_squares(held);
-  for (int column = first + step; column < call.columns; column += step)
+  for (int column = first + step; !kRegular && column < call.columns; column += step)
     squares += sum_of_squares(call.values(row, column));
   const float factor = call.factor(block_sum(squares));
-  for (int column = first; column < call.columns; column += step) {
-    const bool is_held = column == first;
-    call.finish(row, column, is_held ? held : call.values(row, column), is_held ? weights : call.weights(column),
-                factor);
-  }
+  if (has_columns) call.finish<kRegular>(row, first, held, weights, factor);
+  for (int column = first + step; !kRegular && column < call.columns; column += step)
+    call.finish(row, column, call.values(row, column), call.weights(column), factor);
+}
+
+__global__ void __launch_bounds__(kMaxGlueThreads) rms_norm(const __grid_constant__ RmsNormCall whole) {
+  const auto block = static_cast<int>(blockIdx.x);
+  normalize<false>(whole.of_batch(whole.rows.quotient(block)), whole.rows.remainder(block));
+}
+
+// Few rows are all latency, of which the branches on types and alignment would be the larger part.
+template <ValueType kX, ValueType kY>
+__global__ void __launch_bounds__(kMaxGlueThreads) regular_rms_norm(const __grid_constant__ RmsNormCall whole) {
+  const auto block = static_cast<int>(blockIdx.x);
+  RmsNormCall call = whole.of_batch(whole.rows.quotient(block));
+  call.x.type = call.residual.type = call.sum.type = kX;
+  call.y.type = kY;
+  call.x.vectorizable = call.residual.vectorizable = call.sum.vectorizable = call.y.vectorizable =
+      call.weight.vectorizable = true;
+  normalize<true>(call, whole.rows.remainder(block));
 }
 
 __global__ void __launch_bounds__(kMaxGlueThreads) rotary(const __grid_constant__ RotaryCall call) {
@@ -60,6 +77,12 @@ __global__ void __launch_bounds__(kMaxGlueThreads) argmax(const __grid_constant_
 }  // namespace
 
 const void* rms_norm_kernel() { return reinterpret_cast<const void*>(rms_norm); }
+const void* regular_rms_norm_kernel(ValueType x, ValueType y) {
+  const auto to = [&]<ValueType kY>() {
+    return reinterpret_cast<const void*>(x == kY ? regular_rms_norm<kY, kY> : regular_rms_norm<ValueType::kF32, kY>);
+  };
+  return y == ValueType::kF16 ? to.operator()<ValueType::kF16>() : to.operator()<ValueType::kBf16>();
+}
 const void* rotary_kernel() { return reinterpret_cast<const void*>(rotary); }
 const void* argmax_kernel() { return reinterpret_cast<const void*>(argmax); }
 

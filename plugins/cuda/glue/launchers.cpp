@@ -9,14 +9,28 @@ namespace {
 
 int threads_for(int items, int most = kMaxGlueThreads) { return std::min(round_up(items, 32), most); }
 
+bool is_regular(const RmsNormCall& call) {
+  const auto suits = [](const Matrix& matrix, ValueType type) {
+    return matrix.data == nullptr || (matrix.vectorizable && matrix.type == type);
+  };
+  const ValueType x = call.x.type;
+  const ValueType y = call.y.type;
+  return call.columns % kOctet == 0 && call.columns <= kMaxGlueThreads * kOctet && y != ValueType::kF32 &&
+         (x == y || x == ValueType::kF32) && suits(call.x, x) && suits(call.residual, x) && suits(call.sum, x) &&
+         suits(call.y, y) && suits(call.weight, call.weight.type);
+}
+
 }  // namespace
 
 GlueLauncher::GlueLauncher(const GpuDevice& device) {
   for (const void* entry : {rms_norm_kernel(), rotary_kernel(), argmax_kernel()}) kernels_.load(device, entry);
+  for (const ValueType y : {ValueType::kF16, ValueType::kBf16}) {
+    for (const ValueType x : {y, ValueType::kF32}) kernels_.load(device, regular_rms_norm_kernel(x, y));
+  }
 }
 
 void GlueLauncher::operator()(const RmsNormCall& call) const {
-  kernels_.launch(rms_norm_kernel(),
+  kernels_.launch(is_regular(call) ? regular_rms_norm_kernel(call.x.type, call.y.type) : rms_norm_kernel(),
                   {.grid_x = call.batches * call.rows,
                    .threads = threads_for(ceil_div(call.columns, kOctet)),
                    .overlap = call.overlap,

@@ -26,6 +26,20 @@ __device__ __forceinline__ uint32_t cluster_address(const void* pointer, int ran
   return address;
 }
 
+// A hardware barrier at which a whole block meets, each warp at its own place in the code. NamedBarrier's instructions
+// would then have to be the same one for all.
+struct BlockBarrier {
+  int id;
+  int threads;
+
+  __device__ __forceinline__ void sync() const {
+    asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  }
+  __device__ __forceinline__ void arrive() const {
+    asm volatile("barrier.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
+  }
+};
+
 // A barrier in shared memory that counts arrivals and the bytes of asynchronous copies.
 struct Mbarrier {
   uint64_t state;
@@ -47,11 +61,9 @@ struct Mbarrier {
     cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta, cuda::ptx::space_shared, &state,
                                          bytes);
   }
+  __device__ __forceinline__ void arrive() { cuda::ptx::mbarrier_arrive(&state); }
   // Counts once this thread's `cp.async` copies have landed.
-  __device__ __forceinline__ void arrive_after_copies() {
-    cuda::ptx::cp_async_mbarrier_arrive(&state);
-    cuda::ptx::mbarrier_arrive(&state);
-  }
+  __device__ __forceinline__ void arrive_after_copies() { cuda::ptx::cp_async_mbarrier_arrive_noinc(&state); }
   __device__ __forceinline__ void wait(uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(&state, parity)) {
     }

@@ -9,7 +9,8 @@ CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribut
   unsigned count = 0;
   if (as_cluster) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attributes[count++].value.clusterDim = {static_cast<unsigned>(launch.cluster), 1, 1};
+    attributes[count++].value.clusterDim = {static_cast<unsigned>(launch.cluster),
+                                            static_cast<unsigned>(launch.cluster_y), 1};
   }
   if (launch.overlap) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -40,7 +41,7 @@ Kernel::Kernel(const GpuDevice& device, const void* entry, int max_shared_bytes)
 
 void Kernel::launch(const Launch& launch, const void* parameter) const {
   CUlaunchAttribute attributes[2];
-  const CUlaunchConfig config = configure(launch, launch.cluster > 1, attributes);
+  const CUlaunchConfig config = configure(launch, launch.cluster * launch.cluster_y > 1, attributes);
   void* parameters[] = {const_cast<void*>(parameter)};
   // By its CUkernel it runs in the stream's own context, which may be one for a part of the SMs.
   check(driver().cuLaunchKernelEx(&config, reinterpret_cast<CUfunction>(kernel_), parameters, nullptr),

@@ -18,6 +18,7 @@ struct Launch {
   int cluster = 1;       // Blocks along x.
   bool overlap = false;  // Only for a kernel that waits for its predecessor itself.
   void* stream = nullptr;
+  int cluster_y = 1;
 };
 
 // All calls are made inside the device's context.
