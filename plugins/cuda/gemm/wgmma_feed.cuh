@@ -35,10 +35,10 @@ class SlabFeed {
   __device__ __forceinline__ Reader& reader() { return reader_; }
   [[nodiscard]] __device__ __forceinline__ bool has_more() const { return left_ > 0; }
 
-  // Without a stage to wait for, the reader finds stale bytes.
-  __device__ __forceinline__ void open(bool waits = true) {
-    if (waits) pipeline_.wait_until_full(position_);
-    const int offset = position_.stage * schedule_.weight_stage_bytes;
+  // If no stage is to come, the reader gets the `held` one again, which nobody else may write yet.
+  __device__ __forceinline__ void open(bool exists = true, int held = 0) {
+    if (exists) pipeline_.wait_until_full(position_);
+    const int offset = (exists ? position_.stage : held) * schedule_.weight_stage_bytes;
     reader_.open(codes_ + offset, slab_ + offset, reinterpret_cast<const uint32_t*>(cell_ + offset));
   }
 
@@ -49,7 +49,10 @@ class SlabFeed {
     return {stage, wgmma_descriptor(first_x_ + stage * x_step_)};
   }
 
-  __device__ __forceinline__ void release(Taken taken) const { releaser_.release(taken.stage); }
+  __device__ __forceinline__ void release(Taken taken) const {
+    __syncwarp();  // One lane vouches for the reads of all.
+    releaser_.release(taken.stage);
+  }
 
  private:
   __device__ __forceinline__ static uint8_t* if_patched(uint8_t* address) {

@@ -49,9 +49,9 @@ template <WgmmaTile kTile, ValueType kType, typename Variant>
 __device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Variant>& feed,
                                                    Sum<kType> (&sums)[kTile.tokens / 2]) {
   HalfSlab<kType> halves[2];
-  const auto start_stage = [&](bool exists) {
-    if (Variant::kPatched && !exists) return;  // A stale cell could lead anywhere.
-    feed.open(exists);
+  const auto start_stage = [&](bool exists, int held = 0) {
+    if (Variant::kPatched && !exists) return;  // A patch may have overwritten the codes.
+    feed.open(exists, held);
     halves[0].decode(feed.reader(), 0);
   };
 
@@ -65,7 +65,7 @@ __device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Varian
     halves[1].template multiply<kTile>(taken.x, 1, sums);
     if constexpr (kTile.looks_ahead) {
       wgmma_wait<1>();
-      start_stage(feed.has_more());  // After the last stage, what this decodes is never used.
+      start_stage(feed.has_more(), taken.stage);  // After the last stage, what this decodes is never used.
     }
     wgmma_wait<0>();
     feed.release(taken);

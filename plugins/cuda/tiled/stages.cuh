@@ -36,7 +36,7 @@ class Stages {
 #pragma unroll 1
     for (int left = place_.passes(p_); left > 0; --left) {
       Transfer<XCopy>::template wait<kTile.stages - 2>();
-      NamedBarrier{kTile.k_warps > 1 ? 1 + place_.k_warp : 0, kSliceThreads}.sync();
+      meet_slice();
       if constexpr (!kTile.interleaves()) start<kManyParams>();
       multiply(weights_.operands(stage(offset), x_tile(stage(offset))), [&]() TW_INLINE_LAMBDA {
         if constexpr (kTile.interleaves()) start<kManyParams>();
@@ -46,6 +46,8 @@ class Stages {
       offset = offset == (kTile.stages - 1) * p_.stage_bytes ? 0 : offset + p_.stage_bytes;
     }
     Transfer<XCopy>::template wait<0>();
+    // racecheck overlooks the block's next barriers unless every warp has passed as many before.
+    if (kTile.k_warps > 1 && place_.passes(p_) * kTile.k_warps < p_.slabs) meet_slice();
   }
 
  private:
@@ -54,6 +56,9 @@ class Stages {
   static constexpr int kSliceThreads = kTile.row_warps * kWarpThreads;
   using XCopy = RowsCopy<Element, kTile.tokens, kTile.columns(), kSliceThreads>;
 
+  __device__ __forceinline__ void meet_slice() const {
+    NamedBarrier{kTile.k_warps > 1 ? 1 + place_.k_warp : 0, kSliceThreads}.sync();
+  }
   [[nodiscard]] __device__ __forceinline__ uint8_t* stage(int offset) const {
     return static_cast<uint8_t*>(__cvta_shared_to_generic(ring_ + offset));
   }
