@@ -19,8 +19,7 @@ class MmaAttention {
   static constexpr int kBands = !kDividesKeys && kHeadSize <= 128 && TW_PLUGIN::kArchitecture.capability >= 80 ? 2 : 1;
   static constexpr int kOwnKeys = kDividesKeys ? kWarpKeys : kPassKeys;
   // At a time. Beside many sums, the scores of a whole pass would spill.
-  static constexpr int kFewKeys = TW_PLUGIN::kArchitecture.capability >= 80 ? 32 : 16;
-  static constexpr int kKeys = !kDividesKeys && kBands * kHeadSize > 128 ? kFewKeys : kOwnKeys;
+  static constexpr int kKeys = !kDividesKeys && kBands * kHeadSize > 128 ? kOwnKeys / 2 : kOwnKeys;
   static constexpr int kPitch = kHeadSize + 8;  // The padding spreads a column over the banks.
   using Tile = SharedTile<uint16_t, kPassKeys, kPitch>;
   using Band = BandSoftmax<kHeadSize, kKeys, kType>;
@@ -188,9 +187,11 @@ std::vector<FlashEntry> mma_attention_entries(const char* name) {
   std::vector<FlashEntry> entries;
   const auto add = [&]<int kHeadSize, ValueType kType>() {
     using Block = MmaAttention<kHeadSize, kDividesKeys, kType>;
-    entries.push_back({name, reinterpret_cast<const void*>(mma_attention<kHeadSize, kDividesKeys, kType>), kType,
-                       kHeadSize, Block::kRows, kPassKeys, kLoadingThreads, Block::kQueryBytes, Block::kStageBytes,
-                       Block::kMostStages, 2, kDividesKeys && TW_PLUGIN::kArchitecture.capability >= 90});
+    if constexpr (Block::kQueryBytes + Block::kStageBytes <= TW_PLUGIN::kArchitecture.shared_per_block) {
+      entries.push_back({name, reinterpret_cast<const void*>(mma_attention<kHeadSize, kDividesKeys, kType>), kType,
+                         kHeadSize, Block::kRows, kPassKeys, kLoadingThreads, Block::kQueryBytes, Block::kStageBytes,
+                         Block::kMostStages, 2, kDividesKeys && TW_PLUGIN::kArchitecture.capability >= 90});
+    }
   };
   (add.template operator()<kHeadSizes, ValueType::kF16>(), ...);
   if constexpr (TW_PLUGIN::kArchitecture.has_bf16()) (add.template operator()<kHeadSizes, ValueType::kBf16>(), ...);
