@@ -35,6 +35,10 @@ class Memory {
   // Or puts it into an earlier tensor's, if it fits there.
   bool alias(tw_tensor& tensor, const Footprint& print, size_t other, int64_t offset, bool written);
 
+  [[nodiscard]] size_t tensors() const { return views_.size(); }
+  // Later tensors are not put into those from the `first` on, whose bytes must then stay as they are.
+  void retire(size_t first) { views_.resize(first); }
+
   // What a call has changed since the last look, and should not have; null if there is nothing.
   const char* find_stray_write(bool refused);
 

@@ -94,7 +94,7 @@ tw_tensor* counter(Scene& s) { return s.one_in(2) ? s.output(s.index_type(), {1}
 // With an entry in each row.
 tilewright::Ortho some_ortho(Scene& s, const tw_weight* weight) {
   if (weight == nullptr) return {};
-  return s.without_faults([&] {
+  return s.imported([&] {
     const tw_weight_info info = tilewright::info(weight);
     const tw_ortho_attrs attrs{.row_starts = s.compact_input(kInt32, {info.n + 1}, [](int64_t row) { return row; }),
                                .columns = s.input(kInt32, {info.n}, s.integers(0, info.k - 1)),
@@ -351,6 +351,7 @@ void plan_and_run(Scene& s) {
   s.call(tw_plan_get_kernel, plan.get(), m, s.field<int64_t>(0), &kernel);
   if (s.one_in(8)) {
     s.spoil();  // These tensors have nothing to do with the plan.
+    s.retire_tensors();
     call = kDescribe(s);
   }
   const auto* tensors = s.give(call.tensors);

@@ -58,6 +58,16 @@ class Scene : public Choices {
   // For an import's `memory` and `memory_size`.
   void offer_memory(uint64_t needed, void*& address, uint64_t& size);
 
+  // For a valid import. Its tensors are no arguments of later calls, so those would be free to overwrite them.
+  template <typename Import>
+  auto imported(const Import& make) {
+    const size_t first = memory_.tensors();
+    auto made = without_faults(make);
+    memory_.retire(first);
+    return made;
+  }
+  void retire_tensors() { memory_.retire(0); }
+
   // Returns whether the library accepted the call, which it must if there has been no fault.
   template <typename Function, typename... Arguments>
   bool call(Function function, Arguments... arguments) {

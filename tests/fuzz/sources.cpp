@@ -120,7 +120,7 @@ tw_weight_source describe_source(Scene& s, int64_t n, int64_t k, bool offsets_al
 }
 
 tilewright::Weight some_weight(Scene& s, bool gated) {
-  return s.without_faults([&] {
+  return s.imported([&] {
     const int64_t n = s.extent(1, 70) * (gated ? 2 : 1);
     const int64_t k = s.extent(1, 300);
     const bool offsets = s.one_in(4);
