@@ -138,8 +138,8 @@ struct KeyBounds {
     end = first_row < work.tile.rows ? min_of(last + 1, work.end_key) : 0;
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool needs_mask(int key, int count) const {
-    return key < common_first || key + count > common_end;
+  [[nodiscard]] __device__ __forceinline__ bool needs_mask(int first, int count) const {
+    return first < common_first || first + count > common_end;
   }
 };
 
