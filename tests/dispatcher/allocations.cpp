@@ -18,6 +18,16 @@ extern "C" {
 // A sanitizer has replaced malloc already, and calls this.
 void __sanitizer_malloc_hook(const volatile void* /*memory*/, size_t size) { requested += size; }
 
+#ifdef __SANITIZE_THREAD__
+int __interceptor_posix_memalign(void** memory, size_t alignment, size_t size);
+
+// TSan's own does not call the hook.
+int posix_memalign(void** memory, size_t alignment, size_t size) noexcept {
+  requested += size;
+  return __interceptor_posix_memalign(memory, alignment, size);
+}
+#endif
+
 #else
 
 void* __libc_malloc(size_t size);
