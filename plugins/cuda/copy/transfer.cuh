@@ -17,12 +17,13 @@ enum class CacheMode : uint8_t {
 template <typename Copy,
           CacheMode kMode = sizeof(typename Copy::Atom::Value) == 16 ? CacheMode::kL2Only : CacheMode::kAllLevels>
 struct AsyncTransfer {
-  // Atoms past the source's edge become zeros.
+  // Atoms past the source's edge become zeros. It may be started in several parts.
   template <typename From, typename To>
-  __device__ __forceinline__ void start(const From& from, const To& to, int thread) {
+  __device__ __forceinline__ void start(const From& from, const To& to, int thread, int part = 0, int parts = 1) {
     constexpr int kBytes = sizeof(typename Copy::Atom::Value);
 #pragma unroll
     for (int value = 0; value < Copy::kValues; ++value) {
+      if (value * parts / Copy::kValues != part) continue;
       const uint32_t address = shared_address(Copy::address(to, thread, value));
       const void* source = Copy::address(from, thread, value);
       const int bytes = Copy::exists(from, thread, value) ? kBytes : 0;

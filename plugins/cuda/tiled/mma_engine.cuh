@@ -29,7 +29,7 @@ class MmaEngine {
         for (int band = 0; band < kTile.bands; ++band)
           mma<kType>(sums_[band][chunk], a[band], b[2 * half], b[2 * half + 1]);
       }
-      if (step == 0) meanwhile();
+      meanwhile(step);
     }
   }
 

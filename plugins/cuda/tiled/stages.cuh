@@ -29,7 +29,7 @@ class Stages {
     }
   }
 
-  // Calls `multiply(operands, meanwhile)` for each pass. `meanwhile()` starts to refill the stage of the pass before.
+  // Calls `multiply(operands, meanwhile)` for each pass. `meanwhile(step)` refills the stage of the pass before.
   template <bool kManyParams, typename Multiply>
   __device__ __forceinline__ void for_each_pass(const Multiply& multiply) {
     int offset = 0;
@@ -38,8 +38,12 @@ class Stages {
       Transfer<XCopy>::template wait<kTile.stages - 2>();
       meet_slice();
       if constexpr (!kTile.interleaves()) start<kManyParams>();
-      multiply(weights_.operands(stage(offset), x_tile(stage(offset))), [&]() TW_INLINE_LAMBDA {
-        if constexpr (kTile.interleaves()) start<kManyParams>();
+      multiply(weights_.operands(stage(offset), x_tile(stage(offset))), [&](int step) TW_INLINE_LAMBDA {
+        if constexpr (kTile.spreads_copies()) {
+          start_part<kManyParams>(step);
+        } else if (kTile.interleaves() && step == 0) {
+          start<kManyParams>();
+        }
       });
       land();
       free_ = offset;
@@ -81,10 +85,27 @@ class Stages {
     if (kTile.interleaves() || unstarted_ > 0) {
       weights_.template start<kManyParams>(stage(free_), !kTile.interleaves() || unstarted_ > 0);
       if (copies_x()) x_transfer_.start(x_, free_x(), 0);
-      x_.data += kTile.k_warps * kTile.columns();
-      x_.columns -= kTile.k_warps * kTile.columns();
+      advance_x();
     }
     Transfer<XCopy>::commit();
+  }
+
+  // The same, step by step. A burst from all warps at once would hold up their loads of shared memory.
+  template <bool kManyParams>
+  __device__ __forceinline__ void start_part(int step) {
+    constexpr int kLast = kTile.columns() / kStepColumns - 1;
+    if (step < kLast) {
+      if (copies_x()) x_transfer_.start(x_, free_x(), 0, step, kLast);
+      return;
+    }
+    weights_.template start<kManyParams>(stage(free_), unstarted_ > 0);
+    advance_x();
+    Transfer<XCopy>::commit();
+  }
+
+  __device__ __forceinline__ void advance_x() {
+    x_.data += kTile.k_warps * kTile.columns();
+    x_.columns -= kTile.k_warps * kTile.columns();
   }
 
   __device__ __forceinline__ void land() {

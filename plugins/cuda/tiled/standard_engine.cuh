@@ -29,7 +29,7 @@ class StandardEngine {
   template <typename Meanwhile>
   __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
                                            const Meanwhile& meanwhile) {
-    meanwhile();
+    meanwhile(0);
 #pragma unroll 1
     for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
       float2 weights[kTile.bands][4];
@@ -98,7 +98,7 @@ class StandardEngine<kTile, ValueType::kInt8> {
   __device__ __forceinline__ void multiply(Fragments& weights, const WarpOperands<kTile>& in,
                                            const Meanwhile& meanwhile) {
     weights.open(in);
-    meanwhile();
+    meanwhile(0);
 #pragma unroll
     for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
       uint32_t a[kTile.bands][4];

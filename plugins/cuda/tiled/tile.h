@@ -44,6 +44,10 @@ struct Tile {
   }
   // Whether it has enough MMAs to issue its copies between them, not before.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool interleaves() const { return tokens >= 64; }
+  // Whether they may take the whole pass, since another stage is on its way.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool spreads_copies() const {
+    return family == TW_FAMILY_TUNED && interleaves() && stages > 2;
+  }
 
   // Shared memory holds the warps' scratch, then stages of x, bands and parameters. The sums reuse the stages.
   [[nodiscard]] TW_HOST_DEVICE constexpr int scratch_bytes() const { return family == TW_FAMILY_WMMA ? 1280 : 0; }

@@ -46,7 +46,7 @@ class WmmaEngine {
           nvcuda::wmma::mma_sync(sums_[band][fragment], weights[band][step], tokens, sums_[band][fragment]);
         }
       }
-      if (column == 0) meanwhile();
+      if (column == 0) meanwhile(0);
     }
   }
 
