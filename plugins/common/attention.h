@@ -67,10 +67,15 @@ struct AttentionCall {
 
   // `sequence` is the last whose first tile is not past this one.
   [[nodiscard]] TW_HOST_DEVICE RowTile locate(int tile, int tile_rows, int sequence) const {
+    return tile_of(sequence, tile - first_tile(sequence, tile_rows), tile_rows);
+  }
+
+  // `index` counts within the sequence.
+  [[nodiscard]] TW_HOST_DEVICE RowTile tile_of(int sequence, int index, int tile_rows) const {
     const int first = query_start(sequence);
     const int queries = query_start(sequence + 1) - first;
     const int length = clamped(seq_lens.at(sequence), capacity);
-    const int64_t first_row = int64_t{tile - first_tile(sequence, tile_rows)} * tile_rows;
+    const int64_t first_row = int64_t{index} * tile_rows;
     if (first_row < 0 || first_row >= queries * group) return {};
     return {sequence, first, length - queries, static_cast<int>(first_row),
             min_of(tile_rows, static_cast<int>(queries * group - first_row))};
@@ -89,8 +94,9 @@ struct AttentionCall {
   [[nodiscard]] TW_HOST_DEVICE int first_key(int last) const { return last < window ? 0 : last - window + 1; }
 
   // As the table has it, for `key / block_size`.
-  [[nodiscard]] TW_HOST_DEVICE int block_of(int sequence, int page) const {
-    return static_cast<const int32_t*>(block_table.data)[sequence * table_stride + page * block_table.stride];
+  [[nodiscard]] TW_HOST_DEVICE int block_of(int sequence, int page) const { return *table_entry(sequence, page); }
+  [[nodiscard]] TW_HOST_DEVICE const int32_t* table_entry(int sequence, int page) const {
+    return static_cast<const int32_t*>(block_table.data) + sequence * table_stride + page * block_table.stride;
   }
   [[nodiscard]] TW_HOST_DEVICE bool has_block(int block) const { return block >= 0 && block < blocks; }
 
@@ -108,9 +114,13 @@ struct AttentionCall {
   TW_HOST_DEVICE void store(int token, int head, int index, float value) const {
     store_float(y.of_batch(head).data, token * y.row_stride + index * y.column_stride, y.type, value);
   }
+  // Null if nobody wants it.
+  [[nodiscard]] TW_HOST_DEVICE float* log_sum_of(int token, int head) const {
+    if (log_sum_exp.data == nullptr) return nullptr;
+    return static_cast<float*>(log_sum_exp.of_batch(head).data) + token * log_sum_exp.row_stride;
+  }
   TW_HOST_DEVICE void store_log_sum(int token, int head, float value) const {
-    if (log_sum_exp.data != nullptr)
-      static_cast<float*>(log_sum_exp.of_batch(head).data)[token * log_sum_exp.row_stride] = value;
+    if (float* to = log_sum_of(token, head)) *to = value;
   }
 
  private:

@@ -97,6 +97,18 @@ TEST_SUITE("layouts") {
     }
   }
 
+  TEST_CASE("a place in a square, plus whole squares, has the address of their sum") {
+    using Tile = PanelTile<32, 128>;
+    std::vector<uint16_t> memory(Tile::kBytes / 2);
+    const Tile tile{memory.data()};
+    for (int row = 0; row < 32; ++row) {
+      for (int column = 0; column < 128; column += 8) {
+        const Coord own{row % 16, column % 16};
+        CHECK(tile.address(own, {row - own.row, column - own.column}) == tile.address({row, column}));
+      }
+    }
+  }
+
   TEST_CASE("two shuffles turn the rows r and r + 8 into neighbours") {
     for (int lane = 0; lane < 32; ++lane) {
       const PairExchange exchange(lane);

@@ -71,7 +71,7 @@ class BandSoftmax {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int size = row(half) < work_.tile.rows ? work_.p.call.spec.head_size : 0;
-      const RowOutput output(work_, row(half), largest[half], total(half), size > 0 && lane_index() % 4 == 0);
+      const RowOutput output({work_, row(half)}, largest[half], total(half), size > 0 && lane_index() % 4 == 0);
       if (output.to.vectorizable && output.to.type == kType) {
         write_octets(half, output, size);
       } else {

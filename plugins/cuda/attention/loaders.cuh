@@ -12,6 +12,7 @@ inline constexpr int kLoadingWarps = 4;
 inline constexpr int kLoadingThreads = kLoadingWarps * kWarpThreads;
 inline constexpr int kWarpKeys = 16;  // That each of them loads in a pass.
 inline constexpr int kPassKeys = kLoadingWarps * kWarpKeys;
+inline constexpr int kKeysAtOnce = 4;  // Or queries. Eight lanes take a cache line of each.
 
 template <typename T>
 using OctetTransfer = Transfer<TiledCopy<VectorAtom<T, kOctet>, Layout<1, 1>>>;
@@ -24,12 +25,25 @@ __device__ __forceinline__ void start_octet(const T* from, bool exists, void* to
   transfer.land(piece, 0);
 }
 
+// Returns once at most `pending` of this thread's groups of copies are in flight, or `kFewest` if that is more.
+template <int kFewest, int kMost>
+__device__ __forceinline__ void wait_for_copies(int pending) {
+  if constexpr (kArchitecture >= 80) {
+    if (kFewest == kMost || pending >= kMost) {
+      OctetTransfer<uint16_t>::template wait<kMost>();
+    } else if constexpr (kFewest < kMost) {
+      wait_for_copies<kFewest, kMost - 1>(pending);
+    }
+  }
+}
+
 // For a cache. Another thread, or another head's block, wants the next line too, and memory is quicker with both.
 template <typename T>
 __device__ __forceinline__ void start_cached_octet(const T* from, bool exists, void* to) {
   if constexpr (kArchitecture >= 80 && sizeof(T) == 2) {
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-                 "r"(exists ? 16 : 0)
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }"
+                 :
+                 : "r"(shared_address(to)), "l"(from), "r"(static_cast<uint32_t>(exists))
                  : "memory");
   } else {
     start_octet(from, exists, to);
@@ -41,7 +55,7 @@ template <int kRows, int kHeadSize, typename Tile>
 __device__ __forceinline__ void load_queries(const AttentionWork& work, int first_row, Tile to) {
   const AttentionCall& call = work.p.call;
 #pragma unroll 1
-  for (int row = first_row + lane_index() / 8; row < first_row + kRows; row += kWarpThreads / 8) {
+  for (int row = first_row + lane_index() / 8; row < first_row + kRows; row += kKeysAtOnce) {
     const Matrix head = call.query.of_batch(call.query_head(work.tile, row, work.head));
     const uint16_t* start = static_cast<const uint16_t*>(head.data) + call.token(work.tile, row) * head.row_stride;
 #pragma unroll 1
@@ -76,15 +90,13 @@ struct KeyPlaces {
   uint32_t existing;  // A bit for each key, from this lane's first on.
 };
 
-// A `side` is 0 for keys and 1 for values. `first_row` is where a pass starts within its tile.
-template <int kHeadSize, ValueType kType>
+// A `side` is 0 for keys and 1 for values. A pass has `kKeys`. `first_row` is where the warp's start within their tile.
+template <int kHeadSize, ValueType kType, int kKeys = kPassKeys>
 class KeyLoader {
-  static constexpr int kKeysAtOnce = 4;  // Eight lanes take a cache line of each.
-
  public:
   __device__ __forceinline__ KeyLoader(const AttentionWork& work, int warp)
       : work_(work),
-        own_{warp * kWarpKeys + lane_index() / 8, lane_index() % 8 * kOctet},
+        own_{lane_index() / 8, lane_index() % 8 * kOctet},
         key_(work.first_key + warp * kWarpKeys + lane_index() % kWarpKeys) {
     look_up();
     const KvCache& cache = work.p.call.caches[lane_index() / kWarpKeys];
@@ -97,13 +109,13 @@ class KeyLoader {
   __device__ __forceinline__ KeyPlaces next_pass() {
     const KeyPlaces places{head_ + static_cast<uint32_t>(block_) * block_bytes_ + position_ * position_bytes_,
                            lanes_where(work_.p.call.has_block(block_)) >> (lane_index() / 8)};
-    key_ += kPassKeys;
+    key_ += kKeys;
     look_up();
     return places;
   }
 
   template <typename Tile>
-  __device__ __forceinline__ void start(int side, const KeyPlaces& places, Tile to, int first_row = 0) const {
+  __device__ __forceinline__ void start(int side, const KeyPlaces& places, Tile to, int first_row) const {
     const CachePath path = work_.p.paths[side];
     if (path == CachePath::kDirect) {
       copy<uint16_t>(side, places, to, first_row);
@@ -120,7 +132,7 @@ class KeyLoader {
 
   // Once this thread's copies have arrived, if it `widens`.
   template <typename Tile>
-  __device__ __forceinline__ void widen(Tile tile, int first_row = 0) const {
+  __device__ __forceinline__ void widen(Tile tile, int first_row) const {
 #pragma unroll 2
     for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
       for_each_line(tile, first_row, first, [&](int /*line*/, uint16_t* piece) TW_INLINE_LAMBDA {

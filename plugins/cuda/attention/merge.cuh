@@ -1,109 +1,141 @@
-// Joins the results of warps that had the same rows and different keys: a block's, and then a cluster's. No lock, no
+// Joins the results of warps that had the same 16 rows and different keys: a block's, and then a cluster's. No lock, no
 // workspace and no second launch.
 #pragma once
 
 #include "cuda/attention/work.cuh"
-#include "cuda/copy/layout.h"
+#include "cuda/copy/async_atoms.cuh"
 
 namespace tw::gpu {
 
-// A warp takes a row, and a lane four of its columns.
-template <int kHeadSize, int kWarps>
+// A warp takes a row, and a lane four of its columns. In a cluster the blocks own the rows by turns, and each sends its
+// part of a row to the owner.
+template <int kHeadSize, int kWarps, bool kClusters>
 class WarpMerge {
-  // A row has its sums, then its largest score and total. The block's take the place of the first warp's sums, and have
-  // the next place for those two.
-  using Rows = SharedTile<float, kWarps * 16, kHeadSize + 8>;
-  static constexpr int kOfWarp = kHeadSize;
-  static constexpr int kOfBlock = kHeadSize + 2;
+  static constexpr int kRows = 16;
   using Part = PartialSoftmax<4>;
+  // The swizzle spreads the rows that a warp stores together over the banks.
+  using WarpSums = SharedTile<float, kRows, kHeadSize, Swizzle<2, 5, std::bit_width(4U * kHeadSize) - 1>>;
+
+  struct Letter {
+    float4 sums[kHeadSize / 4];
+    float4 scalars;  // The largest score, then the total.
+  };
+
+  struct alignas(128) Own {
+    Letter inbox[kClusters ? kRows + kMostClusterSplits - 3 : 1];  // The most is 3 rows x 7 blocks.
+    RowTarget targets[kRows];
+    float2 scalars[kRows][kWarps];
+    Mbarrier arrived;
+  };
 
  public:
-  // `memory` is free once every warp has arrived in `finish`.
-  __device__ __forceinline__ WarpMerge(const AttentionWork& work, float* memory) : work_(work), rows_{memory} {}
+  static constexpr int kOwnBytes = sizeof(Own);
+  static constexpr int kWarpBytes = WarpSums::kBytes;
+
+  // As the block starts. Each warp's memory is `warp_step` bytes after the last's, and is needed only in `finish`.
+  __device__ __forceinline__ WarpMerge(const AttentionParams& p, uint8_t* own, uint8_t* warps, int warp_step)
+      : p_(p), own_(*reinterpret_cast<Own*>(own)), warps_(warps), warp_step_(warp_step) {}
+
+  // Once, while the block waits for its first keys.
+  __device__ __forceinline__ void prepare(const AttentionWork& work, int warp) const {
+    if (warp == kWarps - 1 && lane_index() < work.tile.rows) own_.targets[lane_index()] = RowTarget(work, lane_index());
+    if constexpr (kClusters) {
+      if (!p_.merges_in_cluster) return;
+      if (warp == kWarps - 2 && elect_one()) {
+        const int owned = p_.splits.quotient(work.tile.rows + p_.splits - 1 - rank());
+        own_.arrived.init(1);
+        own_.arrived.arrive_expecting(owned * p_.splits * (p_.call.spec.head_size * 4 + sizeof(float4)));
+        Mbarrier::publish();
+      }
+      __syncwarp();
+      cluster_arrive();
+    }
+  }
 
   template <typename Band>
-  __device__ __forceinline__ void finish(const Band& own, int warp) const {
-    __syncthreads();
+  __device__ __forceinline__ void finish(const Band& band, int rows, int warp) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const float total = own.total(half);
-      if (own.row(half) >= work_.tile.rows) continue;
-      auto* row = reinterpret_cast<float2*>(rows_.address({16 * warp + own.row(half), 0}));
+      const float total = band.total(half);
+      if (band.row(half) >= rows) continue;
 #pragma unroll
-      for (int i = 0; i < kHeadSize / 2; i += 4)
-        row[i + lane_index() % 4] = {own.sums[i + 2 * half], own.sums[i + 2 * half + 1]};
-      if (lane_index() % 4 == 0) row[kOfWarp / 2] = {own.largest[half], total};
+      for (int i = 0; i < kHeadSize / 2; i += 4) {
+        *reinterpret_cast<float2*>(
+            sums_of(warp).address_apart({band.row(half), 2 * (lane_index() % 4)}, {0, 2 * i})) = {
+            band.sums[i + 2 * half], band.sums[i + 2 * half + 1]};
+      }
+      if (lane_index() % 4 == 0) own_.scalars[band.row(half)][warp] = {band.largest[half], total};
     }
     __syncthreads();
-    if constexpr (kArchitecture >= 90) {
-      if (work_.p.merges_in_cluster) {
-        finish_in_cluster(warp);
-        return;
+    const bool in_cluster = kClusters && p_.merges_in_cluster;
+    if constexpr (kClusters) {
+      if (in_cluster) {
+        cluster_wait();
+        for_each_piece(warp, kWarps, rows, [&](Coord at) TW_INLINE_LAMBDA { send(at, of_block(at)); });
+        // Other blocks write here until then.
+        if (rank() < rows) own_.arrived.wait_for_cluster(0);
       }
     }
-    for_each_piece(warp, kWarps, [&](Coord at) TW_INLINE_LAMBDA { write(at, of_block(at)); });
+    const int blocks = in_cluster ? int{p_.splits} : 1;
+    for_each_piece(in_cluster ? warp * blocks + rank() : warp, kWarps * blocks, rows, [&](Coord at) TW_INLINE_LAMBDA {
+      const Part part = in_cluster ? of_cluster(at) : of_block(at);
+      RowOutput(own_.targets[at.row], part.largest, part.total, at.column == 0).store_four(at.column, part.sums);
+    });
   }
 
  private:
-  template <typename Visit>
-  __device__ __forceinline__ void for_each_piece(int first_row, int step, const Visit& visit) const {
-#pragma unroll 1
-    for (int row = first_row; row < work_.tile.rows; row += step) {
-#pragma unroll 1
-      for (int column = 4 * lane_index(); column < work_.p.call.spec.head_size; column += 4 * kWarpThreads)
-        visit(Coord{row, column});
-    }
+  __device__ __forceinline__ static int rank() { return static_cast<int>(blockIdx.y); }
+
+  [[nodiscard]] __device__ __forceinline__ WarpSums sums_of(int warp) const {
+    return {reinterpret_cast<float*>(warps_ + warp * warp_step_)};
   }
 
-  __device__ __forceinline__ static Part read(const float* row, int column, int scalars) {
-    const float2 own = *reinterpret_cast<const float2*>(row + scalars);
-    const float4 sums = *reinterpret_cast<const float4*>(row + column);
-    return {own.x, own.y, {sums.x, sums.y, sums.z, sums.w}};
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_piece(int first_row, int step, int rows, const Visit& visit) const {
+#pragma unroll 1
+    for (int row = first_row; row < rows; row += step) {
+#pragma unroll 1
+      for (int column = 4 * lane_index(); column < p_.call.spec.head_size; column += 4 * kWarpThreads) {
+        visit(Coord{row, column});
+        if (kHeadSize <= 4 * kWarpThreads) break;
+      }
+    }
   }
 
   [[nodiscard]] __device__ __forceinline__ Part of_block(Coord at) const {
     Part parts[kWarps];
 #pragma unroll
-    for (int warp = 0; warp < kWarps; ++warp)
-      parts[warp] = read(rows_.address({16 * warp + at.row, 0}), at.column, kOfWarp);
+    for (int warp = 0; warp < kWarps; ++warp) {
+      const float2 scalars = own_.scalars[at.row][warp];
+      const float4 sums = *reinterpret_cast<const float4*>(sums_of(warp).address(at));
+      parts[warp] = {scalars.x, scalars.y, {sums.x, sums.y, sums.z, sums.w}};
+    }
     return Part::merged(parts);
   }
 
-  __device__ __forceinline__ void write(Coord at, const Part& part) const {
-    const RowOutput output(work_, at.row, part.largest, part.total, at.column == 0);
+  __device__ __forceinline__ void send(Coord at, const Part& part) const {
+    const int owner = p_.splits.remainder(at.row);
+    Letter& letter = own_.inbox[at.row - owner + rank()];
+    ClusterStoreAtom::store(owner, &letter.sums[at.column / 4].x, part.sums, own_.arrived);
+    if (at.column == 0) ClusterStoreAtom::store(owner, &letter.scalars.x, {part.largest, part.total}, own_.arrived);
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Part of_cluster(Coord at) const {
+    Part parts[kMostClusterSplits];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) output.store(at.column + i, part.sums[i]);
+    for (int block = 0; block < kMostClusterSplits; ++block) {
+      if (block >= p_.splits) continue;
+      const Letter& letter = own_.inbox[at.row - rank() + block];
+      const float4 sums = letter.sums[at.column / 4];
+      parts[block] = {letter.scalars.x, letter.scalars.y, {sums.x, sums.y, sums.z, sums.w}};
+    }
+    return Part::merged(parts);
   }
 
-  __device__ __forceinline__ void finish_in_cluster(int warp) const {
-    const int blocks = work_.p.splits;
-    for_each_piece(warp, kWarps, [&](Coord at) TW_INLINE_LAMBDA {
-      const Part part = of_block(at);
-      *reinterpret_cast<float4*>(rows_.address(at)) = bits_as<float4>(part.sums);
-      if (at.column == 0) *reinterpret_cast<float2*>(rows_.address({at.row, kOfBlock})) = {part.largest, part.total};
-    });
-    // A whole release would wait for every store in flight.
-    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
-    meet_cluster();
-    for_each_piece(warp * blocks + static_cast<int>(blockIdx.y), kWarps * blocks, [&](Coord at) TW_INLINE_LAMBDA {
-      Part parts[kMostClusterSplits];
-#pragma unroll
-      for (int block = 0; block < kMostClusterSplits; ++block) {
-        const float* row = rows_.address({at.row, 0});
-        asm("mapa.u64 %0, %0, %1;" : "+l"(row) : "r"(min_of(block, blocks - 1)));
-        if (block < blocks) parts[block] = read(row, at.column, kOfBlock);
-      }
-      write(at, Part::merged(parts));
-    });
-    meet_cluster();  // Others may still read this block's memory.
-  }
-
-  __device__ __forceinline__ static void meet_cluster() {
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-  }
-
-  const AttentionWork& work_;
-  Rows rows_;
+  const AttentionParams& p_;
+  Own& own_;
+  uint8_t* warps_;
+  int warp_step_;
 };
 
 }  // namespace tw::gpu

@@ -22,9 +22,11 @@ struct FlashEntry {
   int stage_bytes;
   int most_stages;
   int most_resident;
+  int fewest_stages = 1;
+  int registers = 255;
   bool merges_in_cluster = false;
 
-  [[nodiscard]] int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
+  [[nodiscard]] constexpr int shared_bytes(int stages) const { return fixed_bytes + stages * stage_bytes; }
 };
 
 // How a head of a cache reaches shared memory. The first two are for one that is contiguous and aligned.

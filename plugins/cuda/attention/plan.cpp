@@ -11,14 +11,14 @@ namespace {
 
 constexpr int64_t kWorkspaceBytes = int64_t{8} << 20;
 constexpr int kMostSplits = 128;
-// Times, in the keys that a lone block takes meanwhile. They are fitted to an H100, where 64 are a microsecond.
-constexpr int kBlockCost = 192;
-constexpr int kClusterCost = 64;
-constexpr int kMergeCost = 128;
-constexpr int kMergeCostPerSplit = 4;
+// Times, in the keys that a lone block takes meanwhile. They are fitted to an H100, where 95 are a microsecond.
+constexpr int kBlockCost = 310;
+constexpr int kClusterCostPerSplit = 16;
+constexpr int kMergeCost = 230;
+constexpr int kMergeCostPerSplit = 6;
 // Of blocks that do little but read.
-constexpr double kSaturatingShare = 0.7;  // One on each of so many of the SMs fills the memory bus.
-constexpr double kPairSlowdown = 1.55;    // For two on one SM.
+constexpr double kSaturatingThreads = 128;  // So many for each SM, on average, fill the memory bus.
+constexpr double kPairSlowdown = 1.55;      // For two on one SM.
 constexpr int kSystemSharedBytes = 1024;
 constexpr int kFewRows = 32;  // For each sequence, on average.
 
@@ -53,7 +53,7 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
     for (const auto& entries : {decode_entries(), prefill_entries()}) {
       const auto found = std::ranges::find_if(entries, [&](const FlashEntry& entry) {
         return entry.type == spec.query_type && entry.head_size >= spec.head_size &&
-               entry.shared_bytes(1) <= shared_per_block;
+               entry.shared_bytes(entry.fewest_stages) <= shared_per_block;
       });
       if (suits && found != entries.end()) add(*found, shared_per_block);
     }
@@ -106,7 +106,8 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
   void add(const FlashEntry& entry, int shared_per_block) {
     const int half =
         device_.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / 2 - kSystemSharedBytes;
-    const bool pairs = entry.most_resident > 1 && entry.shared_bytes(std::min(2, entry.most_stages)) <= half;
+    const bool pairs =
+        entry.most_resident > 1 && entry.shared_bytes(std::min(entry.fewest_stages + 1, entry.most_stages)) <= half;
     const int budget = pairs ? std::min(half, shared_per_block) : shared_per_block;
     const int stages = std::min((budget - entry.fixed_bytes) / entry.stage_bytes, entry.most_stages);
     choices_.push_back({entry, Kernel(device_, entry.kernel, entry.shared_bytes(stages)), stages, pairs ? 2 : 1});
@@ -120,17 +121,16 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
         std::max(ceil_div(call.tokens * call.group, choice.entry.rows), std::min(call.sequences, call.tokens));
     const int64_t blocks = int64_t{tiles} * call.heads * splits;
     const int keys = round_up(ceil_div(std::min(call.capacity, call.window), splits), choice.entry.keys);
-    // Tiles without rows take a place at first too.
-    const bool has_pairs =
-        choice.resident > 1 && int64_t{call.tiles(choice.entry.rows)} * call.heads * splits > processors_;
+    const bool has_pairs = choice.resident > 1 && blocks > processors_;
     const auto wave = [&](int64_t count) {
-      const double slowdown =
-          std::max(has_pairs ? kPairSlowdown : 1, static_cast<double>(count) / (kSaturatingShare * processors_));
+      const double demand = static_cast<double>(count * choice.entry.threads) / (kSaturatingThreads * processors_);
+      const double slowdown = std::max(has_pairs ? kPairSlowdown : 1, demand);
       return count == 0 ? 0 : kBlockCost + keys * (choice.entry.rows <= kFewRows ? slowdown : 1);
     };
     const int slots = processors_ * choice.resident;
     const int64_t full_waves = blocks / slots;
-    const int merge = choice.merges_in_cluster(splits) ? kClusterCost : kMergeCost + kMergeCostPerSplit * splits;
+    const int merge =
+        choice.merges_in_cluster(splits) ? kClusterCostPerSplit * splits : kMergeCost + kMergeCostPerSplit * splits;
     return static_cast<double>(full_waves) * wave(slots) + wave(blocks % slots) + (splits > 1 ? merge : 0);
   }
 

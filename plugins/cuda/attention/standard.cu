@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kWarpThreads) standard_attention(const __grid_
       if (i < size) sums[i] = fmaf(sums[i], decay, sum);
     }
   }
-  const RowOutput output(work, 0, largest, total, lane_index() == 0);
+  const RowOutput output({work, 0}, largest, total, lane_index() == 0);
   for (int i = lane_index(); i < size; i += kWarpThreads) output.store(i, sums[i]);
 }
 

@@ -50,11 +50,12 @@ __device__ __forceinline__ void produce(const AttentionWork& work, Shared<kHeadS
       shared.pipeline().wait_until_free(at);
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass)
-        loader.start(side, places[pass], shared.stage(at.stage), pass * kPassKeys);
+        loader.start(side, places[pass], shared.stage(at.stage), pass * kPassKeys + warp * kWarpKeys);
       if (loader.widens(side)) {
         finish_copies();
 #pragma unroll 1
-        for (int pass = 0; pass < kPasses; ++pass) loader.widen(shared.stage(at.stage), pass * kPassKeys);
+        for (int pass = 0; pass < kPasses; ++pass)
+          loader.widen(shared.stage(at.stage), pass * kPassKeys + warp * kWarpKeys);
       }
       if (work.p.paths[side] == CachePath::kDirect) {
         shared.pipeline().full(at.stage).arrive_after_copies();

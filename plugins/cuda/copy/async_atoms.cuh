@@ -108,13 +108,18 @@ struct BulkAtom {
   }
 };
 
-// Stores four floats from registers into another block of the cluster. Both pointers are this block's own.
+// Stores four floats from registers into another block of the cluster.
 struct ClusterStoreAtom {
+  // Both pointers are this block's own.
   __device__ __forceinline__ static void store(int rank, float* to, const float (&values)[4], Mbarrier& done) {
+    store(cluster_address(to, rank), values, cluster_address(&done, rank));
+  }
+
+  // At two `cluster_address`es.
+  __device__ __forceinline__ static void store(uint32_t to, const float (&values)[4], uint32_t done) {
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
                  :
-                 : "r"(cluster_address(to, rank)), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]),
-                   "r"(cluster_address(&done, rank))
+                 : "r"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(done)
                  : "memory");
   }
 };

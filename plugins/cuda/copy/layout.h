@@ -36,6 +36,8 @@ struct Layout {
 // tile spreads over the banks.
 template <int kBits, int kInto, int kFrom>
 struct Swizzle {
+  static constexpr int kChanged = ((1 << kBits) - 1) << kInto;
+
   TW_HOST_DEVICE static constexpr int apply(int offset) {
     return offset ^ ((offset >> kFrom) & ((1 << kBits) - 1)) << kInto;
   }
@@ -74,6 +76,12 @@ struct SharedTile {
     if constexpr (std::is_same_v<Swizzle, NoSwizzle>) return SharedTile{address(own)}.address(step);
     return address(own + step);
   }
+  // The same where their rows share no bit, nor do their columns. A swizzle then costs one XOR.
+  [[nodiscard]] TW_HOST_DEVICE T* address_apart(Coord own, Coord step) const {
+    const int offset = byte_offset(step);
+    return reinterpret_cast<T*>(reinterpret_cast<char*>(data) + (byte_offset(own) ^ (offset & Swizzle::kChanged)) +
+                                (offset & ~Swizzle::kChanged));
+  }
   TW_HOST_DEVICE static constexpr bool contains(Coord /*own*/, Coord /*step*/ = {}) { return true; }
 };
 
@@ -91,6 +99,12 @@ struct PanelTile {
   }
   [[nodiscard]] TW_HOST_DEVICE uint16_t* address(Coord at) const {
     return reinterpret_cast<uint16_t*>(reinterpret_cast<char*>(data) + byte_offset(at));
+  }
+  // For a place within 16 x 16, and a step of whole such squares.
+  [[nodiscard]] TW_HOST_DEVICE uint16_t* address(Coord own, Coord step) const {
+    const int panel = quotient(step.column, Panel::kColumns);
+    return Panel{data + panel * Panel::kBytes / 2}.address_apart(own,
+                                                                 {step.row, step.column - panel * Panel::kColumns});
   }
 };
 

@@ -21,7 +21,7 @@ struct RowBounds {
   __device__ __forceinline__ static void prefetch(const float* row_bounds, const OrthoStream& stream, int band,
                                                   int row_blocks) {
     const float* rows = lane_index() % 2 == 0 || stream.cells == nullptr ? row_bounds : stream.row_maxima;
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(rows + 2 * own_pair(band, row_blocks)));
+    prefetch_to_l1(rows + 2 * own_pair(band, row_blocks));
   }
 
   // A band past the last reads that one.

@@ -100,6 +100,9 @@ __device__ __forceinline__ float block_sum(float value) {
   return block_reduce(value, [](float a, float b) { return a + b; });
 }
 
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
