@@ -42,10 +42,10 @@ CellPacker::CellPacker(const Csr& matrix, const WeightLayout& weight, const std:
   size_cells(counts);
 }
 
-// Kernels fetch whole cells, and wait for what overflows. So cells hold everything, unless the entries are skewed.
+// Kernels fetch whole cells, and wait for what overflows. So cells hold everything, unless a few are far fuller.
 void CellPacker::size_cells(const std::vector<uint16_t>& counts) {
   const int64_t mean = std::accumulate(counts.begin(), counts.end(), int64_t{0}) / std::ssize(counts);
-  const auto wanted = static_cast<int>(std::min<int64_t>(std::ranges::max(counts), 2 * mean + 24));
+  const auto wanted = static_cast<int>(std::min<int64_t>(std::ranges::max(counts), 4 * mean + 24));
   layout_.cell_words = std::min(round_up(kCellHeaderWords + wanted, 4), kMaxCellWords);
   for (int64_t cell = 0; cell < std::ssize(counts); ++cell) {
     if (cell % layout_.slabs == 0) overflow_starts_.push_back(layout_.overflow_words);
