@@ -122,7 +122,8 @@ TEST_SUITE("epilogues") {
   }
 
   TEST_CASE("everything at once") {
-    const Layer layer = gated_layer(105);
+    Layer layer = gated_layer(105);
+    layer.values = dequantize(layer.weight.get(), TW_COMPUTE_A16_F16);  // As above: the gate magnifies their rounding.
     for (const int64_t m : kRowCounts) {
       for (const Type y : kTypes) {
         check_linear(layer, {.m = m,
