@@ -63,6 +63,13 @@ struct Epilogue {
            residual.data == nullptr && alpha.is_constant(1) && beta.is_constant(0);
   }
 
+  // Whether it can be applied to pairs of neighbouring weight rows, each on its own.
+  [[nodiscard]] bool is_light() const {
+    return y.vectorizable && (gated || columns % 2 == 0) && bias.row_stride == 0 && head_size == 1 &&
+           drop_threshold == 0 && mask.data == nullptr && beta.is_constant(0) &&
+           (residual.data == nullptr || residual.column_stride == 1);
+  }
+
   // Whether each row takes one 16-byte load at most, and whole stores.
   [[nodiscard]] bool is_regular() const {
     return y.vectorizable && columns % kOctet == 0 && bias.row_stride == 0 && beta.is_constant(0) &&

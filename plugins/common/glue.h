@@ -76,27 +76,6 @@ TW_HOST_DEVICE float sum_of_squares(const Octet& v) {
   return sum;
 }
 
-// As a PendingOctet, for the element at an offset.
-class PendingFloat {
- public:
-  TW_HOST_DEVICE PendingFloat(const Matrix& matrix, int64_t offset) : type_(matrix.type) {
-    if (type_ == ValueType::kF32) {
-      wide_ = static_cast<const float*>(matrix.data)[offset];
-    } else {
-      narrow_ = static_cast<const uint16_t*>(matrix.data)[offset];
-    }
-  }
-
-  [[nodiscard]] TW_HOST_DEVICE float get() const {
-    return type_ == ValueType::kF32 ? wide_ : from_16_bits(narrow_, type_);
-  }
-
- private:
-  ValueType type_;
-  float wide_ = 0;
-  uint32_t narrow_ = 0;
-};
-
 struct RotaryCall {
   Matrix query;  // A row for each token and a batch for each head, as has the key.
   Matrix key;

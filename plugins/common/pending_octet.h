@@ -33,4 +33,28 @@ class PendingOctet {
   ValueType type_ = ValueType::kF32;
 };
 
+// The same for the element at an offset.
+class PendingFloat {
+ public:
+  PendingFloat() = default;  // Of 0.
+  TW_HOST_DEVICE PendingFloat(const Matrix& matrix, int64_t offset) : type_(matrix.type) {
+    if (type_ == ValueType::kF32) {
+      wide_ = static_cast<const float*>(matrix.data)[offset];
+    } else {
+      narrow_ = static_cast<const uint16_t*>(matrix.data)[offset];
+    }
+  }
+
+  [[nodiscard]] TW_HOST_DEVICE float get() const {
+    const float of_f16 = from_f16(static_cast<uint16_t>(narrow_));  // Apart, so that the choice needs no branch.
+    const float of_16_bits = type_ == ValueType::kF16 ? of_f16 : from_bf16(static_cast<uint16_t>(narrow_));
+    return type_ == ValueType::kF32 ? wide_ : of_16_bits;
+  }
+
+ private:
+  ValueType type_ = ValueType::kF32;
+  float wide_ = 0;
+  uint32_t narrow_ = 0;
+};
+
 }  // namespace tw

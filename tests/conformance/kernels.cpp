@@ -40,6 +40,24 @@ TEST_SUITE("kernels") {
     check_kernels(gated, problem);
   }
 
+  TEST_CASE("light epilogues, which tiles of few tokens finish in pairs") {
+    const Quantized q({.n = 976, .k = 1152});
+    const Checkpoint checkpoint(q, TW_FORMAT_CODES);
+    const Layer gated(concatenate({&checkpoint.source}, TW_WEIGHT_GATED), q.weights());
+    Problem problem{.m = 13,
+                    .epilogue = {.activation = TW_ACTIVATION_SILU},
+                    .bias = Type::kBf16,
+                    .residual = Type::kF32,
+                    .alpha = 2};
+    check_kernels(Layer(q), problem, 3);
+    problem.epilogue.flags = TW_EPILOGUE_GATED;
+    check_kernels(gated, problem, 3);
+    problem.m = 3;
+    problem.y_type = Type::kF32;
+    problem.residual = Type::kF16;
+    check_kernels(gated, problem, 5);
+  }
+
   TEST_CASE("aligned rows of x and y that end inside a 16-byte piece") {
     check_kernels(Layer({.n = 260, .k = 251}), {.m = 70, .x_at = {.padding = 5}, .y_at = {.padding = 4}});
   }

@@ -85,6 +85,8 @@ void check_schedule(const WgmmaSelection& chosen, const WeightLayout& weight, in
   CHECK(ring_end <= s.shared_bytes);
   if (s.reduces()) {
     CHECK(s.clusters == s.units());
+    CHECK(s.warp_chunks * tile.consumer_warps() >= s.chunks_each);
+    if (tile.finishes_in_pairs()) CHECK((s.warp_chunks == 1 && !s.partials_reuse_ring));
     CHECK((s.partials_reuse_ring || s.partials_offset >= ring_end));
     CHECK(s.partials_offset + s.chunks_each * s.partial_sums() * ChunkTile::kBytes <= s.shared_bytes);
   }
@@ -108,8 +110,8 @@ TEST_SUITE("heuristics") {
         check_schedule(candidate, weight, m, limits);
         CHECK(names.insert(candidate.choice.name()).second);
         if (weight.dense) continue;
-        const auto cell_bytes = static_cast<int>(16 * random_between(2, kMaxCellWords / 4));
-        check_schedule({candidate.choice, with_cells(candidate.choice, candidate.schedule, weight, cell_bytes, limits)},
+        const RunNeeds needs{static_cast<int>(16 * random_between(2, kMaxCellWords / 4)), random_between(0, 1) == 1};
+        check_schedule({candidate.choice, with_ring_for(needs, candidate.choice, candidate.schedule, weight, limits)},
                        weight, m, limits);
       }
     }

@@ -37,13 +37,15 @@ struct Model {
   double fill_share;       // Of a stage's, before the pipeline runs.
   double mma_power_share;  // Work lowers the clock, even where it is hidden.
   double cache_power_share;
-  double neighbour_share;    // Of the loop's, for a second block on the SM.
-  double padding_share = 0;  // Of a token's fetch, for one past the last.
-  double reread_share = 0;   // Of the memory's, if several clusters read the same weights, and so from far-apart SMs.
+  double neighbour_share;   // Of the loop's, for a second block on the SM.
+  double reread_share = 0;  // Of the memory's, if several clusters read the same weights, and so from far-apart SMs.
   // Clocks of one SM to issue a packed slab.
   double decode_clocks = 0;
   double token_clocks = 0;
-  double lone_group_clocks = 0;  // Latency that other warpgroups would hide.
+  double lone_group_clocks = 0;   // Latency that other warpgroups would hide.
+  double warp_decode_clocks = 0;  // The first two, with mma.sync.
+  double warp_token_clocks = 0;
+  double warp_time = 0;  // Microseconds, to start and end the many warps of such a block.
 };
 
 constexpr Model kPacked{.memory_rate = 3.33e6,
@@ -65,7 +67,10 @@ constexpr Model kPacked{.memory_rate = 3.33e6,
                         .neighbour_share = 0.0374,
                         .decode_clocks = 208,
                         .token_clocks = 1.88,
-                        .lone_group_clocks = 300};
+                        .lone_group_clocks = 300,
+                        .warp_decode_clocks = 180,
+                        .warp_token_clocks = 3,
+                        .warp_time = 1};
 
 constexpr Model kInt8{.memory_rate = 3.17e6,
                       .cache_rate = 18.3e6,
@@ -86,7 +91,10 @@ constexpr Model kInt8{.memory_rate = 3.17e6,
                       .neighbour_share = 0,
                       .decode_clocks = 213,
                       .token_clocks = 0.852,
-                      .lone_group_clocks = 428};
+                      .lone_group_clocks = 428,
+                      .warp_decode_clocks = 205,
+                      .warp_token_clocks = 0.852,
+                      .warp_time = 0.56};
 
 constexpr Model kDense{.memory_rate = 3.12e6,
                        .cache_rate = 14.6e6,
@@ -105,7 +113,6 @@ constexpr Model kDense{.memory_rate = 3.12e6,
                        .mma_power_share = 0.148,
                        .cache_power_share = 0.0421,
                        .neighbour_share = 0.0027,
-                       .padding_share = 2.37,
                        .reread_share = 0.37};
 
 const Model& model_of(const WgmmaTile& tile) {
@@ -144,8 +151,10 @@ double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem&
     return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
   }
   const int groups = load.together * tile.groups;
-  const double issue = model.decode_clocks * decode_effort(problem) + model.token_clocks * tile.tokens +
-                       model.lone_group_clocks / (groups * groups);
+  const double decode = tile.by_warps ? model.warp_decode_clocks : model.decode_clocks;
+  const double each_token = tile.by_warps ? model.warp_token_clocks : model.token_clocks;
+  const double issue =
+      decode * decode_effort(problem) + each_token * tile.tokens + model.lone_group_clocks / (groups * groups);
   return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
 }
 
@@ -168,19 +177,18 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double own_stages = load.tiles * tile_stages;
   const double all_stages = tile_stages * s.units() * s.cluster() * problem.batches;
   const double x_bytes = static_cast<double>(s.x_stage_bytes) * problem.m / s.token_tiles / tile.tokens;
-  const double padding_bytes = model.padding_share * (s.x_stage_bytes - x_bytes);
 
   const double stage = stage_time(model, tile, problem, load);
   const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double memory = static_cast<double>(problem.weight.bytes()) * problem.batches / model.memory_rate *
                         (s.token_tiles > 1 && s.cluster() > 1 ? 1 + model.reread_share : 1);
   const double loop =
-      soft_maximum({own_stages * stage, memory, cache,
-                    own_stages * (x_bytes + padding_bytes + s.weight_stage_bytes) / model.fetch_rate,
+      soft_maximum({own_stages * stage, memory, cache, own_stages * (x_bytes + s.weight_stage_bytes) / model.fetch_rate,
                     load.waves * tile_stages * model.fetch_latency / (s.stages - (tile.looks_ahead ? 1 : 0))});
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
-  return model.launch_time + model.fill_share * stage + loop * (1 + model.neighbour_share * (load.together - 1)) +
-         model.mma_power_share * mma + model.cache_power_share * cache + output_time(model, tile, s, load);
+  return model.launch_time + (tile.by_warps ? model.warp_time : 0) + model.fill_share * stage +
+         loop * (1 + model.neighbour_share * (load.together - 1)) + model.mma_power_share * mma +
+         model.cache_power_share * cache + output_time(model, tile, s, load);
 }
 
 }  // namespace tw::gpu

@@ -27,7 +27,7 @@ class SlabFeed {
         pipeline_(*uniform_shared(&shared.barriers().pipeline)),
         slab_(uniform_shared(shared.weights(0) + role.group() * p.slab_bytes)),
         codes_(uniform_shared(slab_ + role.band_in_slab() * BandTile::kBytes)),
-        cell_(if_patched(shared.weights(0) + kTile.groups * p.slab_bytes + role.group() * p.schedule.cell_bytes)),
+        cell_(if_patched(shared.weights(0) + shared.groups() * p.slab_bytes + role.group() * p.schedule.cell_bytes)),
         first_x_(warp_uniform(shared_address(shared.x(0, kTile.panels() * role.k_group).data) / 16)),
         x_step_(warp_uniform(p.schedule.x_stage_bytes / 16)),
         left_(role.slabs(p.schedule)) {}

@@ -12,6 +12,7 @@ namespace tw::gpu {
 namespace {
 
 OutputPath choose_path(const Epilogue& e, ValueType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+  if (tile.finishes_in_pairs()) return e.is_light() ? OutputPath::kLight : OutputPath::kGeneral;
   if (!e.is_plain(compute)) {
     return e.is_regular() && tile.finishes_in_lines() && !schedule.reduces() ? OutputPath::kRegular
                                                                              : OutputPath::kGeneral;
@@ -23,7 +24,7 @@ OutputPath choose_path(const Epilogue& e, ValueType compute, const WgmmaTile& ti
 
 // A warpgroup's output takes a stage in FP32. Partial sums have their own place.
 int output_stages(OutputPath path, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
-  if (schedule.reduces() || path == OutputPath::kDirect) return 0;
+  if (schedule.reduces() || path == OutputPath::kDirect || path == OutputPath::kLight) return 0;
   return path == OutputPath::kStaged ? tile.staged_stages() : tile.groups;
 }
 
@@ -31,6 +32,19 @@ int output_stages(OutputPath path, const WgmmaTile& tile, const WgmmaSchedule& s
 int residual_slab(const WeightLayout& weight) {
   constexpr int kColumnsAhead = 640;
   return std::max(weight.packed_k - kColumnsAhead, 0) / slab_columns(weight.dense);
+}
+
+// Enough to bridge the gap between two kernels. x would queue behind more, which only a long run makes up for.
+int early_stages(const WgmmaSchedule& schedule) {
+  constexpr int kSlabs = 8;
+  constexpr int kLongRun = 32;
+  const int further = schedule.slabs_each >> schedule.k_shift >= kLongRun ? 1 : 0;
+  return std::min(ceil_div(kSlabs, schedule.groups) + further, schedule.stages);
+}
+
+// Late, so that the successor's first weights fill the gap between the two, and do not compete with this kernel's.
+int admitting_slab(const WgmmaSchedule& schedule) {
+  return (schedule.slabs_each - 1) * 7 / 8 >> schedule.k_shift << schedule.k_shift;
 }
 
 // A stage's x comes in one copy where it can, or in two halves if blocks share it.
@@ -42,6 +56,13 @@ TiledMatrix tile_x(const Operand& x, int batches, const WgmmaTile& tile, const W
     tiled.tiles = tile.panels() * schedule.k_groups();
   }
   return tiled;
+}
+
+// The tokens of the last tile if it is the edge, or else 0. With few missing, one copy is quicker than one for each
+// panel.
+int edge_tokens(int m, const WgmmaTile& tile) {
+  const int tokens = m % tile.tokens;
+  return tile.tokens - tokens >= 4 ? tokens : 0;
 }
 
 class WgmmaGemm final : public Gemm {
@@ -75,15 +96,19 @@ class WgmmaGemm final : public Gemm {
     const Epilogue& e = piece.epilogue;
     auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches);
     const bool patched = piece.ortho.cells != nullptr;
-    if (patched) schedule = with_cells(choice, schedule, weight, piece.ortho.cell_words * 4, selector_.limits());
+    const RunNeeds needs{patched ? piece.ortho.cell_words * 4 : 0, piece.overlap};
+    schedule = with_ring_for(needs, choice, schedule, weight, selector_.limits());
     const WgmmaTile& tile = choice.tile;
     const OutputPath path = choose_path(e, compute_, tile, schedule);
     const TiledMatrix x = tile_x(piece.x.in_pairs(), piece.batches, tile, schedule);
+    const TiledMatrix edge{x.matrix, x.rows, x.columns, x.batches, edge_tokens(x.rows, tile)};
+    const int edge_tile = edge.tile_rows != 0 ? schedule.token_tiles - 1 : -1;
     const bool prefetches = path == OutputPath::kRegular && suits_tma(e.residual, e.rows, e.columns);
     const TiledMatrix y{prefetches ? e.residual : e.y, e.rows, e.columns, piece.batches, tile.tokens};
     const TiledMatrix dense{piece.dense.matrix, weight.n, piece.dense.columns,  piece.batches,
                             kSlabRows,          1,        piece.dense.in_halves};
-    const WgmmaParams params{.x = x.map(),
+    const WgmmaParams params{.x = edge_tile != 0 ? x.map() : CUtensorMap{},
+                             .edge_x = edge_tile >= 0 ? edge.map() : CUtensorMap{},
                              .y = path == OutputPath::kStaged || prefetches ? y.map() : CUtensorMap{},
                              .dense = weight.dense ? dense.map() : CUtensorMap{},
                              .packed = piece.packed,
@@ -91,7 +116,10 @@ class WgmmaGemm final : public Gemm {
                              .block_bytes = weight.block_bytes(),
                              .slab_bytes = weight.slab_bytes(),
                              .row_blocks = weight.row_blocks(),
-                             .early_stages = piece.overlap ? schedule.stages : 1,
+                             .early_stages = piece.overlap ? early_stages(schedule) : 1,
+                             .admitting_slab = admitting_slab(schedule),
+                             .edge_tile = edge_tile,
+                             .edge_bytes = schedule.x_stage_bytes / tile.tokens * edge.tile_rows,
                              .schedule = schedule,
                              .x_shape = x.shape(),
                              .y_shape = y.shape(),

@@ -20,18 +20,20 @@ constexpr int kDenseStages = 6;  // They are half as large, as are those of many
 constexpr int kStripeTokens = 1024;
 constexpr int kDenseStripeTokens = 2048;
 
-bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight, int budget, WgmmaSchedule& s) {
+bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const WeightLayout& weight, int budget,
+                          WgmmaSchedule& s) {
   const WgmmaTile& tile = choice.tile;
+  s.cell_bytes = needs.cell_bytes;
   s.x_stage_bytes = tile.x_slab_bytes() << s.k_shift;
   s.weight_stage_bytes = tile.groups * (weight.slab_bytes() + s.cell_bytes);
   const int stage_bytes = s.x_stage_bytes + s.weight_stage_bytes;
   const int partials_bytes = s.reduces() ? s.chunks_each * s.partial_sums() * ChunkTile::kBytes : 0;
-  s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes;
+  s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes && !tile.finishes_in_pairs();
   const int own_partials = s.partials_reuse_ring ? 0 : partials_bytes;
   const int patches = s.cell_bytes != 0 ? tile.consumer_warps() * tile.patch_bytes() : 0;
 
-  int wanted =
-      std::max(ceil_div(kWeightsInFlight / choice.resident, tile.groups * weight.slab_bytes()), kFewestWantedStages);
+  const int blocks = needs.overlap ? tile.resident : choice.resident;
+  int wanted = std::max(ceil_div(kWeightsInFlight / blocks, tile.groups * weight.slab_bytes()), kFewestWantedStages);
   if (tile.dense || (tile.int8 && tile.stages_output())) wanted = kDenseStages;
   s.stages = std::min({(budget - kBarrierBytes - patches - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < std::max(2, tile.stages_output() && !s.reduces() ? tile.staged_stages() : 0)) return false;
@@ -45,15 +47,16 @@ bool divide_shared_memory(const WgmmaChoice& choice, const WeightLayout& weight,
 }  // namespace
 
 std::string WgmmaChoice::name() const {
-  return text("wgmma", tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens, "_n",
-              (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups, split > 1 ? text("_split", split) : "",
+  return text(tile.by_warps ? "mma" : "wgmma", tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens,
+              "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups, split > 1 ? text("_split", split) : "",
               share > 1 ? "_multicast" : "", resident > 1 ? text("_x", resident) : "");
 }
 
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
                                            const GpuLimits& limits) {
   const WeightLayout& weight = problem.weight;
-  WgmmaSchedule s{.split = choice.split, .share = choice.share, .k_shift = choice.k_shift};
+  WgmmaSchedule s{
+      .groups = choice.tile.groups, .split = choice.split, .share = choice.share, .k_shift = choice.k_shift};
   if (s.partial_sums() > weight.slabs()) return std::nullopt;
   s.row_blocks = choice.tile.groups >> choice.k_shift;
   s.row_units = ceil_div(weight.row_blocks(), s.row_blocks * s.share);
@@ -62,6 +65,7 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   s.slabs_each = weight.slabs() / s.split;
   s.slabs_left_over = weight.slabs() % s.split;
   s.chunks_each = ceil_div(s.row_blocks * kGroupWarps * choice.tile.token_chunks(), s.split);
+  s.warp_chunks = ceil_div(s.chunks_each, choice.tile.consumer_warps());
   s.inverse_chunks_each = ceil_div(1 << kInverseBits, s.chunks_each);
 
   const int resident = limits.resident_clusters[choice.resident - 1][s.cluster() - 1];
@@ -71,16 +75,16 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   const int budget = limits.shared_per_block(choice.resident);
   // A run may bring any Ortho stream.
   WgmmaSchedule patched = s;
-  patched.cell_bytes = weight.dense ? 0 : kMaxCellWords * 4;
-  if (!divide_shared_memory(choice, weight, budget, patched) || !divide_shared_memory(choice, weight, budget, s))
+  const RunNeeds most{weight.dense ? 0 : kMaxCellWords * 4};
+  if (!divide_shared_memory(most, choice, weight, budget, patched) ||
+      !divide_shared_memory({}, choice, weight, budget, s))
     return std::nullopt;
   return s;
 }
 
-WgmmaSchedule with_cells(const WgmmaChoice& choice, WgmmaSchedule s, const WeightLayout& weight, int cell_bytes,
-                         const GpuLimits& limits) {
-  s.cell_bytes = cell_bytes;
-  divide_shared_memory(choice, weight, limits.shared_per_block(choice.resident), s);
+WgmmaSchedule with_ring_for(RunNeeds needs, const WgmmaChoice& choice, WgmmaSchedule s, const WeightLayout& weight,
+                            const GpuLimits& limits) {
+  divide_shared_memory(needs, choice, weight, limits.shared_per_block(choice.resident), s);
   return s;
 }
 

@@ -49,21 +49,31 @@ struct WgmmaChoice {
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
                                            const GpuLimits& limits);
 
-// Makes room in the ring for an Ortho stream's cells. The division of the work stays as it is, and so
-// do the bits where the stream adds nothing.
-WgmmaSchedule with_cells(const WgmmaChoice& choice, WgmmaSchedule s, const WeightLayout& weight, int cell_bytes,
-                         const GpuLimits& limits);
+// What a plan cannot know of a run.
+struct RunNeeds {
+  int cell_bytes = 0;  // Of an Ortho stream.
+  bool overlap = false;
+};
+
+// Makes room in the ring for a stream's cells, or beside it for an overlapping kernel. The division of the work stays
+// as it is, and so do the bits where the stream adds nothing.
+WgmmaSchedule with_ring_for(RunNeeds needs, const WgmmaChoice& choice, WgmmaSchedule s, const WeightLayout& weight,
+                            const GpuLimits& limits);
 
 template <typename Visit>
 void for_each_choice(std::span<const WgmmaTile> tiles, const Visit& visit) {
-  for (int index = 0; index < std::ssize(tiles); ++index) {
-    const WgmmaTile& tile = tiles[index];
+  const auto visit_schedules = [&](int index, const WgmmaTile& tile) {
     for (int resident = 1; resident <= tile.resident; ++resident) {
       if (tile.can_share()) visit(WgmmaChoice{index, tile, 0, 1, 2, resident});
       for (int k_shift = 0; tile.groups % (1 << k_shift) == 0; ++k_shift) {
         for (int split = 1; split <= kMaxCluster; ++split) visit(WgmmaChoice{index, tile, k_shift, split, 1, resident});
       }
     }
+  };
+  for (int index = 0; index < std::ssize(tiles); ++index) {
+    const WgmmaTile& tile = tiles[index];
+    for (int groups = tile.fewest_groups != 0 ? tile.fewest_groups : tile.groups; groups <= tile.groups; ++groups)
+      visit_schedules(index, tile.with_groups(groups));
   }
 }
 

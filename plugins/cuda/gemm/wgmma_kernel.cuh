@@ -20,7 +20,7 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
   if (copier == 0) {
     // Small layers are all latency, so the first weights are requested before anything else.
     if (elect_one()) {
-      shared.barriers().pipeline.init(kTile.consumer_warps() * p.schedule.share);
+      shared.barriers().pipeline.init(shared.consumer_warps() * p.schedule.share);
       shared.barriers().partials.init(1);
       Mbarrier::publish();
       loader.request_early_weights();
@@ -29,7 +29,11 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
     __syncwarp();
     shared.started().arrive();
   } else {
-    if (copier == 1 && elect_one()) TmaAtom<typename WgmmaShared<kTile>::XPanel>{p.x}.prefetch_map();
+    if (copier == 1 && elect_one()) {
+      using Atom = TmaAtom<typename WgmmaShared<kTile>::XPanel>;
+      if (p.edge_tile != 0) Atom{p.x}.prefetch_map();
+      if (p.edge_tile >= 0) Atom{p.edge_x}.prefetch_map();
+    }
     shared.started().sync();
   }
   if constexpr (kTile.registers != 0) shrink_registers<kTile.producer_registers()>();
@@ -51,15 +55,22 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     if (kTile.int8 && next != BlockTiles::end())
       RowBounds::prefetch(p.row_bounds, p.correction.stream, role.band_in_weight(p.schedule, *next), p.row_blocks);
   };
+  const auto start = [&] {
+    shared.started().sync();
+    if (meets_at_start(p.schedule)) cluster_arrive();
+    if constexpr (kTile.registers != 0) grow_registers<kTile.registers>();
+    if (meets_at_start(p.schedule)) cluster_wait();
+  };
   BlockTiles ahead(p.schedule);
   prefetch_bounds(ahead);
-  shared.started().sync();
-  if (meets_at_start(p.schedule)) cluster_arrive();
-  if constexpr (kTile.registers != 0) grow_registers<kTile.registers>();
-  if (meets_at_start(p.schedule)) cluster_wait();
+  // For few tokens the output is prepared while the loader starts.
+  bool started = !kTile.finishes_in_pairs();
+  if (started) start();
   RingPosition position;
   for (const TileIndex tile : BlockTiles(p.schedule)) {
     const TileOutput<kTile, kType> output(p, shared, role, tile);
+    if (!started) start();
+    started = true;
     Accumulators<kTile> acc{};
     if constexpr (kTile.dense) {
       multiply_dense<kTile, kType>(shared, role, position, acc);
@@ -81,8 +92,8 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   extern __shared__ __align__(kBarrierBytes) uint8_t shared_memory[];
   const WgmmaShared<kTile> shared{shared_memory, p.schedule};
   const int warp = warp_index();
-  if (warp >= kTile.consumer_warps()) {
-    run_copier(p, shared, warp - kTile.consumer_warps());
+  if (warp >= shared.consumer_warps()) {
+    run_copier(p, shared, warp - shared.consumer_warps());
   } else {
     run_consumer<kTile, kType>(p, shared, WarpRole(p.schedule, warp));
   }

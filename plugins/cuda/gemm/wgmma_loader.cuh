@@ -13,8 +13,7 @@ class Loader {
       : p_(p),
         shared_(shared),
         range_(p.schedule.slabs(cluster_rank())),
-        weights_policy_(p.schedule.token_tiles == 1),
-        x_{p.x, p.x_shape} {}
+        weights_policy_(p.schedule.token_tiles == 1) {}
 
   // Needs neither the other warps nor the preceding kernel.
   __device__ __forceinline__ void request_early_weights() const {
@@ -30,7 +29,6 @@ class Loader {
     const WgmmaSchedule& schedule = p_.schedule;
     Pipeline& pipeline = shared_.barriers().pipeline;
     wait_for_predecessor();
-    admit_successor();
     RingPosition position;
     int early = p_.early_stages;
     for (const TileIndex tile : BlockTiles(schedule)) {
@@ -42,6 +40,7 @@ class Loader {
           load_weights(tile, done, position.stage);
         }
         load_x(tile, done, position.stage);
+        if (done == p_.admitting_slab) admit_successor();
         if (kTile.finishes_in_lines() && done == p_.residual_slab) prefetch_residual(tile);
         position.advance(schedule.stages);
       }
@@ -75,13 +74,13 @@ class Loader {
     Mbarrier& full = shared_.barriers().pipeline.full(stage);
     full.arrive_expecting(slabs *
                               (blocks * p_.slab_bytes + (kTile.dense ? 0 : schedule.row_blocks * schedule.cell_bytes)) +
-                          schedule.x_stage_bytes);
+                          (tile.tokens == p_.edge_tile ? p_.edge_bytes : schedule.x_stage_bytes));
     if constexpr (kTile.dense) {
       load_dense({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
     } else {
       load_packed({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
       if (schedule.cell_bytes == 0) return;
-      load_cells(first_block, {range_.first + done, slabs}, shared_.weights(stage) + kTile.groups * p_.slab_bytes,
+      load_cells(first_block, {range_.first + done, slabs}, shared_.weights(stage) + shared_.groups() * p_.slab_bytes,
                  full);
     }
   }
@@ -126,18 +125,21 @@ class Loader {
     const WgmmaSchedule& schedule = p_.schedule;
     const Coord origin{tile.tokens * kTile.tokens, (range_.first + done) * kTile.x_columns() - p_.lead};
     Mbarrier& full = shared_.barriers().pipeline.full(stage);
-    if (kTile.can_share() && schedule.share > 1) {
+    const bool is_edge = tile.tokens == p_.edge_tile;
+    if (kTile.can_share() && schedule.share > 1 && !is_edge) {
       // Each of the two blocks fetches half for both: one panel of two, or half the tokens of one.
       const int rank = cluster_rank();
       const Coord own = kTile.panels() == 1 ? Coord{rank * kTile.tokens / 2, 0} : Coord{0, rank * kPanelColumns};
-      x_.multicast({shared_.x(stage, 0).data + rank * kTile.x_slab_bytes() / 4}, origin + own, full, schedule.share);
+      TmaAtom<XPanel>{p_.x, p_.x_shape}.multicast({shared_.x(stage, 0).data + rank * kTile.x_slab_bytes() / 4},
+                                                  origin + own, full, schedule.share);
       return;
     }
-    const int copies = p_.x_shape.fold == Fold::kPanels ? 1 : kTile.panels() * schedule.k_groups();
+    const TmaAtom<XPanel> x{is_edge ? p_.edge_x : p_.x, {is_edge ? Fold::kNone : p_.x_shape.fold, p_.x_shape.batched}};
+    const int copies = x.shape.fold == Fold::kPanels ? 1 : kTile.panels() * schedule.k_groups();
     int panel = 0;
 #pragma unroll 1
     do {
-      x_.load(shared_.x(stage, panel), origin + Coord{0, panel * kPanelColumns}, full);
+      x.load(shared_.x(stage, panel), origin + Coord{0, panel * kPanelColumns}, full);
     } while (++panel < copies);
   }
 
@@ -154,7 +156,6 @@ class Loader {
   WgmmaShared<kTile> shared_;
   Range range_;
   CachePolicy weights_policy_;
-  TmaAtom<XPanel> x_;
 };
 
 }  // namespace tw::gpu

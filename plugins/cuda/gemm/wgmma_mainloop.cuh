@@ -4,6 +4,7 @@
 
 #include "cuda/epilogue/int8_sums.cuh"
 #include "cuda/gemm/wgmma_feed.cuh"
+#include "cuda/ptx/mma.cuh"
 
 namespace tw::gpu {
 
@@ -95,6 +96,37 @@ __device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Varian
   } while (feed.has_more());
 }
 
+// mma.sync needs the registers of one step only, so a block can have more warps.
+template <WgmmaTile kTile, ValueType kType, typename Variant>
+__device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant>& feed,
+                                                  Sum<kType> (&sums)[kTile.tokens / 2]) {
+  using Panel = typename WgmmaShared<kTile>::XPanel;
+  constexpr bool kWide = kTile.token_chunks() > 1;
+  const uint32_t own =
+      kept(Panel::byte_offset(matrix_row<std::conditional_t<kWide, FragmentWideB, FragmentB>>(lane_index())));
+#pragma unroll 1
+  do {
+    feed.open();
+    const auto taken = feed.take();
+    const uint32_t x = static_cast<uint32_t>(taken.x) * 16 + own;
+    uint32_t b[4];
+#pragma unroll
+    for (int step = 0; step < slab_steps(kType); ++step) {
+      // Under the swizzle, a step along a row is an XOR.
+      const uint32_t row = (x ^ step % kPanelSteps * kStepColumns * 2) + step / kPanelSteps * Panel::kBytes;
+      if (kWide || step % 2 == 0) load_matrices(__cvta_shared_to_generic(row), b);
+      uint32_t a[4];
+      feed.reader().decode(step, a);
+#pragma unroll
+      for (int chunk = 0; chunk < kTile.token_chunks(); ++chunk) {
+        const int half = kWide ? chunk : step % 2;
+        mma<kType>(*reinterpret_cast<Sum<kType>(*)[4]>(sums + 4 * chunk), a, b[2 * half], b[2 * half + 1]);
+      }
+    }
+    feed.release(taken);
+  } while (feed.has_more());
+}
+
 // Leaves the products of a 4-bit weight in `acc`, in mode a16 still times the range factor.
 template <WgmmaTile kTile, ValueType kType>
 __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
@@ -109,7 +141,9 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
     pin(sums);
     visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
       SlabFeed<kTile, kType, decltype(variant)> feed(p, shared, role, units, position);
-      if constexpr (kTile.int8 && decltype(variant)::kPatched) {
+      if constexpr (kTile.by_warps) {
+        multiply_by_steps(feed, sums);
+      } else if constexpr (kTile.int8 && decltype(variant)::kPatched) {
         multiply_corrected(feed, sums);
       } else {
         multiply_by_halves(feed, sums);

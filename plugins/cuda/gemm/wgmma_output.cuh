@@ -3,6 +3,7 @@
 
 #include "cuda/epilogue/chunk_output.cuh"
 #include "cuda/epilogue/line_output.cuh"
+#include "cuda/gemm/wgmma_light_output.cuh"
 #include "cuda/gemm/wgmma_reduce.cuh"
 
 namespace tw::gpu {
@@ -13,7 +14,11 @@ class TileOutput {
  public:
   // Made before the tile is multiplied.
   __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role, TileIndex tile)
-      : p_(p), shared_(shared), role_(role), origin_(origin_of<kTile>(p, tile)) {
+      : p_(p),
+        shared_(shared),
+        role_(role),
+        origin_(origin_of<kTile>(p, tile)),
+        light_(p, shared, role, origin_, factor()) {
     prefetch_addends(p_.epilogue, origin_.token, p_.residual_slab < 0 ? kTile.tokens : 0, own_row());
   }
 
@@ -27,15 +32,21 @@ class TileOutput {
   }
 
   __device__ __forceinline__ void write(Accumulators<kTile>& acc, RingPosition& position) const {
+    if constexpr (kTile.finishes_in_pairs()) {
+      if (p_.path == OutputPath::kLight) {
+        light_.write(acc);
+        return;
+      }
+    }
     const bool reduces = p_.schedule.reduces();
     if (reduces) exchange_partials(shared_, role_, acc);
     wait_for_predecessor();
-    if (p_.path == OutputPath::kGeneral) {
+    if (kTile.finishes_in_pairs() || p_.path == OutputPath::kGeneral) {
       finish(acc, position);
     } else if (kTile.finishes_in_lines() && p_.path == OutputPath::kRegular) {
       finish_regular(acc, position);
     } else if (reduces) {
-      for_each_run(owned_share(),
+      for_each_run(owned_share(shared_, role_),
                    [&](const StoredChunks& chunks) { store_chunks<kType>(p_.epilogue, chunks, factor()); });
     } else if constexpr (kTile.stages_output()) {
       stage_rounded(acc, position);
@@ -56,30 +67,14 @@ class TileOutput {
   static constexpr int kRoundChunks = kChunks / kRounds;
   static_assert(kRoundChunks > 0);
 
-  // Chunks in shared memory, by their numbers in the tile.
-  struct Share {
-    float* first;
-    int number;
-    int end;
-  };
-
   [[nodiscard]] __device__ __forceinline__ float factor() const {
     return kTile.dense || kTile.int8 ? 1 : p_.decode.inverse_range_factor;
   }
   [[nodiscard]] __device__ __forceinline__ int own_row() const { return origin_.row + role_.band * kBandRows; }
 
-  // This warp's part of what the block owns after `exchange_partials`.
-  [[nodiscard]] __device__ __forceinline__ Share owned_share() const {
-    const WgmmaSchedule& schedule = p_.schedule;
-    const int each = quotient(schedule.chunks_each - 1, kTile.consumer_warps()) + 1;
-    const int index = role_.warp * each;
-    const int first = cluster_rank() * schedule.chunks_each;
-    return {shared_.partials(index), first + index, first + min_of(index + each, owned_chunks<kTile>(schedule))};
-  }
-
   // Cuts a share where it passes from one band to the next.
   template <typename Visit>
-  __device__ __forceinline__ void for_each_run(Share share, const Visit& visit) const {
+  __device__ __forceinline__ void for_each_run(ChunkShare share, const Visit& visit) const {
     const int parts = p_.schedule.partial_sums();
 #pragma unroll 1
     while (share.number < share.end) {
@@ -139,7 +134,7 @@ class TileOutput {
     TmaAtom<Panel>::publish_writes();  // The copy engine writes here next.
     __syncwarp();
     shared_.releaser().release(stage);
-    pass_stages(kTile.groups - role_.group() - 1, position);
+    pass_stages(shared_.groups() - role_.group() - 1, position);
   }
 
   // Both sources meet in one loop, so that the kernel holds the whole epilogue once.
@@ -148,7 +143,7 @@ class TileOutput {
     const int stage = reduces ? 0 : take_stage(role_.group(), position);
 #pragma unroll 1
     for (int round = 0; round < (reduces ? 1 : kRounds); ++round) {
-      Share share = owned_share();
+      ChunkShare share = owned_share(shared_, role_);
       if (!reduces) {
         const int number = role_.band * kChunks + round * kRoundChunks;
         share = {
@@ -200,6 +195,7 @@ class TileOutput {
   WgmmaShared<kTile> shared_;
   WarpRole role_;
   TileOrigin origin_;
+  std::conditional_t<kTile.finishes_in_pairs(), LightOutput<kTile>, NoLightOutput> light_;
 };
 
 }  // namespace tw::gpu

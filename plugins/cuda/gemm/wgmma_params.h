@@ -16,6 +16,7 @@ namespace tw::gpu {
 enum class OutputPath : uint8_t {
   kDirect,   // Threads store them.
   kStaged,   // Threads round them into a stage of the ring, which the copy engine stores during the next tile.
+  kLight,    // Threads take them through an epilogue that `is_light`, for few tokens.
   kRegular,  // They pass through shared memory, in FP32, to an epilogue that `is_regular`: a line of y at a time.
   kGeneral   // The same, to any epilogue, and each warp on its own.
 };
@@ -23,14 +24,20 @@ enum class OutputPath : uint8_t {
 // The parameter of a wgmma kernel. What its first instructions need stands together.
 struct WgmmaParams {  // NOLINT(*Padding)
   CUtensorMap x;
-  CUtensorMap y;  // For the staged path. For the regular one it is the residual's, if that is prefetched.
+  CUtensorMap edge_x;  // For one panel of the edge's tokens.
+  CUtensorMap y;       // For the staged path. For the regular one it is the residual's, if that is prefetched.
   CUtensorMap dense;
   const uint8_t* packed;
   const float* row_bounds;
   int64_t block_bytes;
   int32_t slab_bytes;
   int32_t row_blocks;
-  int32_t early_stages;  // Their weights are requested before the preceding kernel has ended.
+  int32_t early_stages;    // Their weights are requested before the preceding kernel has ended.
+  int32_t admitting_slab;  // With whose request a block lets an overlapping successor start.
+  // TMA takes four times as long to make up a row as to fetch one. So of the last tile of tokens, if that is the edge,
+  // only those that exist are copied. The others' sums are never stored.
+  int32_t edge_tile;   // -1 if there is none.
+  int32_t edge_bytes;  // Of a stage.
   WgmmaSchedule schedule;
   MapShape x_shape;
   MapShape y_shape;

@@ -18,6 +18,7 @@ struct TileIndex {
 // The grid is (blocks of a cluster, clusters, batches). A cluster either splits the K of one tile or shares one x
 // between two.
 struct WgmmaSchedule {
+  int groups = 0;      // As the tile's.
   int split = 1;       // Blocks that divide a tile's K.
   int share = 1;       // Blocks with neighbouring rows and the same tokens, to which x is multicast.
   int k_shift = 0;     // 2^this warpgroups of a block divide its K in turn; the others divide its rows.
@@ -30,6 +31,7 @@ struct WgmmaSchedule {
   int slabs_left_over = 0;
   int chunks_each = 0;               // Of a tile's, for each block that divides its K to finish.
   uint32_t inverse_chunks_each = 0;  // In units of 2^-kInverseBits, rounded up.
+  int warp_chunks = 0;               // Each warp's share of those.
 
   int stages = 0;
   int x_stage_bytes = 0;

@@ -23,6 +23,11 @@ struct WgmmaShared {
   uint8_t* base;
   const WgmmaSchedule& schedule;
 
+  [[nodiscard]] __device__ __forceinline__ int groups() const {
+    return kTile.fewest_groups != 0 ? schedule.groups : kTile.groups;
+  }
+  [[nodiscard]] __device__ __forceinline__ int consumer_warps() const { return groups() * kGroupWarps; }
+
   [[nodiscard]] __device__ __forceinline__ WgmmaBarriers& barriers() const {
     return *reinterpret_cast<WgmmaBarriers*>(base);
   }
@@ -48,8 +53,10 @@ struct WgmmaShared {
   }
 
   // The block's hardware barriers.
-  __device__ __forceinline__ static BlockBarrier started() { return {1, kTile.threads()}; }
-  __device__ __forceinline__ static NamedBarrier consumers() { return {2, kTile.groups * kGroupThreads}; }
+  [[nodiscard]] __device__ __forceinline__ BlockBarrier started() const {
+    return {1, kTile.threads() + (groups() - kTile.groups) * kGroupThreads};
+  }
+  [[nodiscard]] __device__ __forceinline__ NamedBarrier consumers() const { return {2, groups() * kGroupThreads}; }
   __device__ __forceinline__ static NamedBarrier output_staged(int group) {
     return {3 + group, kGroupThreads + kWarpThreads};
   }

@@ -16,6 +16,16 @@ struct WgmmaTile {
   bool looks_ahead = false;  // Starts to decode the next stage before this one's MMAs have ended.
   bool dense = false;        // Takes 16-bit weights, straight from shared memory.
   bool int8 = false;         // For mode a8.
+  bool by_warps = false;     // Multiplies with mma.sync, which takes fewer registers.
+  // If not 0, one kernel serves any number of warpgroups from this to `groups`, so that a layer's blocks can come out
+  // even with the SMs.
+  int fewest_groups = 0;
+
+  [[nodiscard]] constexpr WgmmaTile with_groups(int count) const {
+    WgmmaTile own = *this;
+    own.groups = count;
+    return own;
+  }
 
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
   // A warp that loads and one that stores follow. Only whole warpgroups can give registers away.
@@ -41,6 +51,8 @@ struct WgmmaTile {
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
   // Whether x is enough of the traffic for multicast to be worth a try.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128; }
+  // Whether its output is so small that a light epilogue can take it straight from the accumulators.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_pairs() const { return tokens <= 16; }
   // Whether an output is large enough for the copy engine to be quicker than stores from registers.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool stages_output() const { return tokens >= 64; }
   // Whether it is large enough for a regular epilogue to be worth code of its own.

@@ -5,7 +5,9 @@
 namespace tw::gpu {
 namespace {
 
-CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribute (&attributes)[2]) {
+constexpr int kMostAttributes = 3;
+
+CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribute (&attributes)[kMostAttributes]) {
   unsigned count = 0;
   if (as_cluster) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
@@ -15,6 +17,9 @@ CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribut
   if (launch.overlap) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+    // An SM divides its memory between L1 and shared only when it is empty, which would keep a larger successor out.
+    attributes[count].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+    attributes[count++].value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
   }
   return {.gridDimX = static_cast<unsigned>(launch.grid_x),
           .gridDimY = static_cast<unsigned>(launch.grid_y),
@@ -40,7 +45,7 @@ Kernel::Kernel(const GpuDevice& device, const void* entry, int max_shared_bytes)
 }
 
 void Kernel::launch(const Launch& launch, const void* parameter) const {
-  CUlaunchAttribute attributes[2];
+  CUlaunchAttribute attributes[kMostAttributes];
   const CUlaunchConfig config = configure(launch, launch.cluster * launch.cluster_y > 1, attributes);
   void* parameters[] = {const_cast<void*>(parameter)};
   // By its CUkernel it runs in the stream's own context, which may be one for a part of the SMs.
@@ -49,7 +54,7 @@ void Kernel::launch(const Launch& launch, const void* parameter) const {
 }
 
 int Kernel::resident_clusters(const Launch& launch) const {
-  CUlaunchAttribute attributes[2];
+  CUlaunchAttribute attributes[kMostAttributes];
   const CUlaunchConfig config = configure(launch, true, attributes);
   int clusters = 0;
   check(driver().cuOccupancyMaxActiveClusters(&clusters, function_, &config), "query the occupancy");
