@@ -42,9 +42,7 @@ class WarpMerge {
     if constexpr (kClusters) {
       if (!p_.merges_in_cluster) return;
       if (warp == kWarps - 2 && elect_one()) {
-        const int owned = p_.splits.quotient(work.tile.rows + p_.splits - 1 - rank());
         own_.arrived.init(1);
-        own_.arrived.arrive_expecting(owned * p_.splits * (p_.call.spec.head_size * 4 + sizeof(float4)));
         Mbarrier::publish();
       }
       __syncwarp();
@@ -70,6 +68,7 @@ class WarpMerge {
     const bool in_cluster = kClusters && p_.merges_in_cluster;
     if constexpr (kClusters) {
       if (in_cluster) {
+        if (warp == kWarps - 1) expect_letters(rows);
         cluster_wait();
         for_each_piece(warp, kWarps, rows, [&](Coord at) TW_INLINE_LAMBDA { send(at, of_block(at)); });
         // Other blocks write here until then.
@@ -111,6 +110,13 @@ class WarpMerge {
       parts[warp] = {scalars.x, scalars.y, {sums.x, sums.y, sums.z, sums.w}};
     }
     return Part::merged(parts);
+  }
+
+  // Apart from `init`, which ptxas has the whole warp run: racecheck wants a barrier between the two.
+  __device__ __forceinline__ void expect_letters(int rows) const {
+    const int owned = p_.splits.quotient(rows + p_.splits - 1 - rank());
+    if (elect_one()) own_.arrived.arrive_expecting(owned * p_.splits * (p_.call.spec.head_size * 4 + sizeof(float4)));
+    __syncwarp();
   }
 
   __device__ __forceinline__ void send(Coord at, const Part& part) const {
