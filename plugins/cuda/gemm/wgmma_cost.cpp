@@ -1,4 +1,4 @@
-// The constants are fitted to timings on an H100 SXM, of the best candidates for layers from 1024 x 4096 to
+// The constants are fitted to timings on an H100 SXM, of the best candidates for layers from 1536 x 1536 to
 // 57344 x 8192. They are for ranking: a rate here need not be what its name's unit can do alone.
 #include "cuda/gemm/wgmma_cost.h"
 
@@ -11,6 +11,7 @@ namespace tw::gpu {
 namespace {
 
 constexpr double kClocksPerMicrosecond = 1800;
+constexpr double kCopyTime = 0.029;  // Microseconds that a further copy in each stage adds.
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
@@ -48,29 +49,29 @@ struct Model {
   double warp_time = 0;  // Microseconds, to start and end the many warps of such a block.
 };
 
-constexpr Model kPacked{.memory_rate = 3.33e6,
-                        .cache_rate = 13.3e6,
-                        .fetch_rate = 120e3,
-                        .output_rate = 54.5e3,
-                        .cluster_rate = 58.6e3,
-                        .partials_rate = 39.4e3,
-                        .launch_time = 1.83,
-                        .fetch_latency = 1.34,
-                        .tile_time = 0.125,
-                        .reduce_time = 0.225,
-                        .cluster_time = 0.204,
-                        .part_time = 0.0166,
-                        .restart_time = 1.69,
-                        .fill_share = 0.663,
-                        .mma_power_share = 0.17,
-                        .cache_power_share = 0.0529,
-                        .neighbour_share = 0.0374,
-                        .decode_clocks = 208,
-                        .token_clocks = 1.88,
-                        .lone_group_clocks = 300,
-                        .warp_decode_clocks = 180,
-                        .warp_token_clocks = 3,
-                        .warp_time = 1};
+constexpr Model kPacked{.memory_rate = 3.45e6,
+                        .cache_rate = 14.8e6,
+                        .fetch_rate = 112e3,
+                        .output_rate = 50.1e3,
+                        .cluster_rate = 63.8e3,
+                        .partials_rate = 43.9e3,
+                        .launch_time = 1.92,
+                        .fetch_latency = 0.99,
+                        .tile_time = 0.134,
+                        .reduce_time = 0.216,
+                        .cluster_time = 0.126,
+                        .part_time = 0.0254,
+                        .restart_time = 2.29,
+                        .fill_share = 0.92,
+                        .mma_power_share = 0.111,
+                        .cache_power_share = 0.0379,
+                        .neighbour_share = 0.0285,
+                        .decode_clocks = 198,
+                        .token_clocks = 2.12,
+                        .lone_group_clocks = 316,
+                        .warp_decode_clocks = 175,
+                        .warp_token_clocks = 3.02,
+                        .warp_time = 1.01};
 
 constexpr Model kInt8{.memory_rate = 3.17e6,
                       .cache_rate = 18.3e6,
@@ -158,6 +159,13 @@ double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem&
   return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
 }
 
+// An edge's x comes a panel at a time.
+double edge_time(const WgmmaTile& tile, const WgmmaSchedule& s, int m, const Load& load) {
+  if (tile.edge_tokens(m) == 0) return 0;
+  return kCopyTime * (tile.panels() * s.k_groups() - 1) * ceil_div(s.slabs(0).count, s.k_groups()) *
+         std::ceil(load.waves / s.token_tiles);
+}
+
 double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, const Load& load) {
   const double sums_bytes = 4.0 * tile.groups * kSlabRows * tile.tokens;
   if (!s.reduces()) return load.tiles * (model.tile_time + sums_bytes / 2 / model.output_rate);
@@ -188,7 +196,7 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
   return model.launch_time + (tile.by_warps ? model.warp_time : 0) + model.fill_share * stage +
          loop * (1 + model.neighbour_share * (load.together - 1)) + model.mma_power_share * mma +
-         model.cache_power_share * cache + output_time(model, tile, s, load);
+         model.cache_power_share * cache + edge_time(tile, s, problem.m, load) + output_time(model, tile, s, load);
 }
 
 }  // namespace tw::gpu

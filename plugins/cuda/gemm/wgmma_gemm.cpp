@@ -34,12 +34,10 @@ int residual_slab(const WeightLayout& weight) {
   return std::max(weight.packed_k - kColumnsAhead, 0) / slab_columns(weight.dense);
 }
 
-// Enough to bridge the gap between two kernels. x would queue behind more, which only a long run makes up for.
+// Enough to bridge the gap between two kernels. x would queue behind more.
 int early_stages(const WgmmaSchedule& schedule) {
   constexpr int kSlabs = 8;
-  constexpr int kLongRun = 32;
-  const int further = schedule.slabs_each >> schedule.k_shift >= kLongRun ? 1 : 0;
-  return std::min(ceil_div(kSlabs, schedule.groups) + further, schedule.stages);
+  return std::min(ceil_div(kSlabs, schedule.groups), schedule.stages);
 }
 
 // Late, so that the successor's first weights fill the gap between the two, and do not compete with this kernel's.
@@ -56,13 +54,6 @@ TiledMatrix tile_x(const Operand& x, int batches, const WgmmaTile& tile, const W
     tiled.tiles = tile.panels() * schedule.k_groups();
   }
   return tiled;
-}
-
-// The tokens of the last tile if it is the edge, or else 0. With few missing, one copy is quicker than one for each
-// panel.
-int edge_tokens(int m, const WgmmaTile& tile) {
-  const int tokens = m % tile.tokens;
-  return tile.tokens - tokens >= 4 ? tokens : 0;
 }
 
 class WgmmaGemm final : public Gemm {
@@ -101,7 +92,7 @@ class WgmmaGemm final : public Gemm {
     const WgmmaTile& tile = choice.tile;
     const OutputPath path = choose_path(e, compute_, tile, schedule);
     const TiledMatrix x = tile_x(piece.x.in_pairs(), piece.batches, tile, schedule);
-    const TiledMatrix edge{x.matrix, x.rows, x.columns, x.batches, edge_tokens(x.rows, tile)};
+    const TiledMatrix edge{x.matrix, x.rows, x.columns, x.batches, tile.edge_tokens(x.rows)};
     const int edge_tile = edge.tile_rows != 0 ? schedule.token_tiles - 1 : -1;
     const bool prefetches = path == OutputPath::kRegular && suits_tma(e.residual, e.rows, e.columns);
     const TiledMatrix y{prefetches ? e.residual : e.y, e.rows, e.columns, piece.batches, tile.tokens};

@@ -49,6 +49,9 @@ struct WgmmaTile {
     return dense == weight.dense && int8 == (compute == ValueType::kInt8);
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
+  // The tokens of the last tile if it is copied as an edge, a panel at a time, or else 0. With fewer than 16 missing,
+  // one copy that makes them up is quicker.
+  [[nodiscard]] constexpr int edge_tokens(int m) const { return m % tokens + 16 <= tokens ? m % tokens : 0; }
   // Whether x is enough of the traffic for multicast to be worth a try.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128; }
   // Whether its output is so small that a light epilogue can take it straight from the accumulators.
