@@ -58,6 +58,13 @@ TEST_SUITE("kernels") {
     check_kernels(gated, problem, 5);
   }
 
+  TEST_CASE("a sample of the schedules, on a layer small enough for the sanitizers") {
+    const Layer layer({.n = 136, .k = 1024});
+    check_kernels(layer, {.m = 40}, 29);
+    check_kernels(layer, {.m = 40, .epilogue = {.dropout = 0.2F}}, 29);
+    check_kernels(layer, {.m = 40, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}, .epilogue = {.dropout = 0.2F}}, 5);
+  }
+
   TEST_CASE("aligned rows of x and y that end inside a 16-byte piece") {
     check_kernels(Layer({.n = 260, .k = 251}), {.m = 70, .x_at = {.padding = 5}, .y_at = {.padding = 4}});
   }
