@@ -1,6 +1,6 @@
 // An engine holds one warp's sums. It has `multiply(weights, operands, meanwhile)` for a stage, which calls
-// `meanwhile(0)` on its way, or if its tile `spreads_copies`, `meanwhile(step)` in each. `take(band, sums)` gives them in
-// an MMA's order.
+// `meanwhile(0)` on its way, or if its tile `spreads_copies`, `meanwhile(step)` in each. `take(band, sums)` gives them
+// in an MMA's order.
 #pragma once
 
 #include <utility>
