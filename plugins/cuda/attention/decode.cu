@@ -22,6 +22,7 @@ class DecodeBlock {
   static_assert(kRows == kWarpKeys && Merge::kWarpBytes <= 2 * Tile::kBytes);
 
   static constexpr int kKeys = kWarps * kWarpKeys;
+  using Loader = KeyLoader<kHeadSize, kType, kKeys>;
 
  public:
   static constexpr FlashEntry kEntry{.name = "mma_attention_decode",
@@ -48,7 +49,7 @@ class DecodeBlock {
     prefetch_table(p.call);
     const AttentionWork work(p, kRows, kKeys, TileOrder::kLeadingFirst);
     if (work.tile.rows <= 0) return;
-    KeyLoader<kHeadSize, kType, kKeys> loader(work, warp);
+    Loader loader(work, warp);
     const Tile queries{reinterpret_cast<uint16_t*>(memory)};
     if (warp < kRows / kKeysAtOnce) load_queries<kKeysAtOnce, kHeadSize>(work, warp * kKeysAtOnce, queries);
     uint8_t* ring = uniform_shared(memory + kEntry.fixed_bytes + warp * p.stages * Tile::kBytes);
@@ -75,10 +76,7 @@ class DecodeBlock {
         if (key < bounds.end && (step & 1) != 0) Products::add_values(weights, tile, band);
         __syncwarp();
       }
-      if (const int next = step + p.stages; next < steps) {
-        if ((next & 1) == 0) places = loader.next_pass();
-        loader.start(next & 1, places, tile, 0);
-      }
+      if (const int next = step + p.stages; next < steps) refill(tile, next & 1, loader, places);
       OctetTransfer<uint16_t>::commit();
     }
     if (steps == 0) merge.prepare(work, warp);
@@ -86,6 +84,12 @@ class DecodeBlock {
   }
 
  private:
+  // One look-up serves a pass's keys and its values.
+  __device__ __forceinline__ static void refill(Tile tile, int side, Loader& loader, KeyPlaces& places) {
+    if (side == 0) places = loader.next_pass();
+    loader.start(side, places, tile, 0);
+  }
+
   // The table then arrives together with the length that says which part of it is wanted.
   __device__ __forceinline__ static void prefetch_table(const AttentionCall& call) {
     constexpr int kLineEntries = 32;
