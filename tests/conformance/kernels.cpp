@@ -25,8 +25,7 @@ TEST_SUITE("kernels") {
 
   TEST_CASE("regular epilogues, which large tiles finish a line at a time") {
     const Quantized q({.n = 272, .k = 384});
-    const Checkpoint checkpoint(q, TW_FORMAT_CODES);
-    const Layer gated(concatenate({&checkpoint.source}, TW_WEIGHT_GATED), q.weights());
+    const Layer gated(q, TW_WEIGHT_GATED);
     Problem problem{.m = 300,
                     .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT},
                     .epilogue = {.activation = TW_ACTIVATION_GELU_TANH, .dropout = 0.1F},
@@ -42,8 +41,7 @@ TEST_SUITE("kernels") {
 
   TEST_CASE("light epilogues, which tiles of few tokens finish in pairs") {
     const Quantized q({.n = 976, .k = 1152});
-    const Checkpoint checkpoint(q, TW_FORMAT_CODES);
-    const Layer gated(concatenate({&checkpoint.source}, TW_WEIGHT_GATED), q.weights());
+    const Layer gated(q, TW_WEIGHT_GATED);
     Problem problem{.m = 13,
                     .epilogue = {.activation = TW_ACTIVATION_SILU},
                     .bias = Type::kBf16,

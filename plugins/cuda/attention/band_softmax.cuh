@@ -2,7 +2,8 @@
 // of values are kept relative to the largest score so far.
 #pragma once
 
-#include "cuda/attention/work.cuh"
+#include "cuda/attention/partial_softmax.cuh"
+#include "cuda/attention/row_output.cuh"
 
 namespace tw::gpu {
 

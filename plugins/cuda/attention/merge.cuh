@@ -2,7 +2,8 @@
 // workspace and no second launch.
 #pragma once
 
-#include "cuda/attention/work.cuh"
+#include "cuda/attention/partial_softmax.cuh"
+#include "cuda/attention/row_output.cuh"
 #include "cuda/copy/async_atoms.cuh"
 
 namespace tw::gpu {

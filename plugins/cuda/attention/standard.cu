@@ -1,5 +1,6 @@
 // Attention in FP32 for whatever the tensor cores cannot take, and the merge of a context's splits.
-#include "cuda/attention/work.cuh"
+#include "cuda/attention/partial_softmax.cuh"
+#include "cuda/attention/row_output.cuh"
 
 namespace tw::gpu {
 namespace {
