@@ -6,6 +6,8 @@ target_link_libraries(tw_common PUBLIC Threads::Threads)
 tw_add_plugin(cpu cpu/attention.cpp cpu/copies.cpp cpu/entry.cpp cpu/epilogue.cpp cpu/linear.cpp cpu/tile.cpp)
 # Fused multiply-adds in the kernels, whose vectors never pass through a call.
 set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
+# None in the epilogue, which must give the same bits after a product as alone.
+set_source_files_properties(cpu/epilogue.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # The GPU heuristics are tested where there is no CUDA.
 add_library(tw_heuristics STATIC cuda/gemm/wgmma_cost.cpp cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp

@@ -1,6 +1,6 @@
 #include "cpu/tile.h"
 
-#include "common/finish_columns.h"
+#include "cpu/epilogue.h"
 #include "cpu/strip.h"
 
 namespace tw::cpu {
@@ -86,19 +86,7 @@ void run_tile(const LinearCall& call, const Tile& tile) {
   if (call.ortho.cells != nullptr) add_ortho(call.ortho, tile, grids, sums);
   if (tile.int8)
     scale(tile, sums, [&](int token, int /*row*/) { return tile.x[token * tile.pitch + call.weight.packed_k]; });
-  const Epilogue epilogue = call.epilogue.of_batch(tile.batch);
-  const int rows_per_output = epilogue.gated ? 2 : 1;
-  for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
-    const int column = (tile.row_block * kSlabRows + row) / rows_per_output;
-    finish_columns(
-        epilogue, {tile.first_token, tile.first_token + tile.tokens}, column,
-        [&](int token, int j) {
-          Octet products;
-          std::memcpy(&products, &sums[token - tile.first_token][row + j], sizeof products);
-          return products;
-        },
-        Dice<false>(epilogue));
-  }
+  finish_tile(call.epilogue.of_batch(tile.batch), {tile.first_token, tile.tokens}, tile.row_block, sums);
 }
 
 [[gnu::flatten]] void run_portable(const LinearCall& call, const Tile& tile) { run_tile(call, tile); }

@@ -137,6 +137,7 @@ TEST_SUITE("alone") {
     Linear products(layer, {.m = 50, .y_type = Type::kF32, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}});
     Problem problem = everything(0, 50);
     problem.attrs = products.problem.attrs;
+    problem.y_type = Type::kF32;  // A narrower one would hide the last bits.
     Linear fused(layer, problem);
     fused.set_x(products.x_values);
     const Dense wanted = fused.run();
