@@ -69,7 +69,7 @@ void expect_planned_weight(const WeightLayout& weight, const WeightLayout& plann
             name_of(planned.param_type));
   }
   if (weight.packed_k > planned.planned_k()) {
-    invalid("weight has uneven groups that pad it to ", weight.packed_k, " columns, but the plan has room for ",
+    invalid("weight has groups that pad it to ", weight.packed_k, " columns, but the plan has room for ",
             planned.planned_k(), "; plan with this weight");
   }
 }

@@ -38,7 +38,11 @@ WeightLayout with_span(WeightLayout layout, int32_t span, const std::vector<int3
   return layout;
 }
 
-double cost(const WeightLayout& layout) {
+// As if every weight had the commonest parameters: those with the same groups then share plans and Ortho streams.
+double cost(WeightLayout layout) {
+  layout.param_type = ValueType::kF16;
+  layout.extra = Extra::kNone;
+  layout.has_zeros = false;
   return static_cast<double>(layout.block_bytes()) * (layout.gathered ? kGatherPenalty : 1.0);
 }
 

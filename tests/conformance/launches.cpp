@@ -123,6 +123,49 @@ TEST_SUITE("launches") {
     owner.check();
   }
 
+  TEST_CASE("a plan and a stream serve any weight with the same groups, whatever its scales and zeros") {
+    // Such shards have several ways to pad that take about the same memory.
+    for (const auto& [begin, count, group_size] :
+         {std::array<int64_t, 3>{96, 3424, 128}, {8, 1376, 64}, {0, 896, 112}}) {
+      const auto shard = [&](Type scale_type, Zeros zeros) {
+        const Quantized q({.n = 16, .k = 4096, .group_size = group_size, .scale_type = scale_type, .zeros = zeros});
+        Checkpoint checkpoint(q, TW_FORMAT_CODES);
+        checkpoint.source.k_begin = begin;
+        checkpoint.source.k_count = count;
+        return Layer(checkpoint.import(), q.weights().slice(0, 16, begin, count));
+      };
+      Layer first = shard(Type::kF16, Zeros::kSymmetric);
+      first.correct(Sparse(16, count, 0.01, 0.003, Type::kF16));
+      Linear owner(first, {.m = 9});
+      for (const Zeros zeros : kAllZeros) {
+        Layer layer = shard(Type::kF32, zeros);
+        layer.correction = first.correction;
+        std::swap(layer.ortho, first.ortho);
+        Linear linear(layer, {.m = 9});
+        tilewright::call(tw_linear_run, owner.plan.get(), &linear.tensors, &owner.launch);
+        linear.check();
+        std::swap(layer.ortho, first.ortho);
+      }
+    }
+  }
+
+  TEST_CASE("any plan serves groups of a power of two") {
+    for (int i = 0; i < 40; ++i) {
+      const int64_t k = random_between(1, i % 2 == 0 ? 300 : 3000);
+      const Layer planned({.n = 16, .k = k, .group_size = -1});
+      const Layer layer({.n = 16,
+                         .k = k,
+                         .group_size = int64_t{16} << random_between(0, 7),
+                         .scale_type = Type::kF32,
+                         .zeros = kAllZeros[i % 4],
+                         .act_order = i % 3 == 0});
+      const Linear owner(planned, {.m = 3});
+      Linear linear(layer, {.m = 3});
+      tilewright::call(tw_linear_run, owner.plan.get(), &linear.tensors, &owner.launch);
+      linear.check();
+    }
+  }
+
   TEST_CASE("a plan for one act-order shard serves the other layers'") {
     const auto shard = [] {
       const Quantized q({.n = 16, .k = 4096, .act_order = true});
