@@ -95,7 +95,7 @@ tw_device_info describe_cpu() {
 }
 
 [[noreturn]] void refuse_device_type(int32_t type) {
-  invalid("the device type is ", type, "; expected TW_DEVICE_CPU (1) or TW_DEVICE_CUDA (2)");
+  fail(unknown_value_status(type), "the device type is ", type, "; expected TW_DEVICE_CPU (1) or TW_DEVICE_CUDA (2)");
 }
 
 }  // namespace

@@ -62,9 +62,10 @@ inline void expect_flags(uint32_t flags, uint32_t known, const char* name) {
 }
 
 // A positive value may be one of a later version's, so that a caller can tell "do without" from a mistake.
+inline tw_status unknown_value_status(int64_t value) { return value > 0 ? TW_ERROR_UNSUPPORTED : TW_ERROR_INVALID; }
+
 [[noreturn]] inline void refuse_enumerator(int64_t value, const char* name, const char* family) {
-  fail(value > 0 ? TW_ERROR_UNSUPPORTED : TW_ERROR_INVALID, name, " is ", value, "; expected a ", family,
-       " value of this version");
+  fail(unknown_value_status(value), name, " is ", value, "; expected a ", family, " value of this version");
 }
 
 inline void expect_enumerator(int64_t value, int32_t last, const char* name, const char* family) {

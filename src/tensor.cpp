@@ -19,7 +19,8 @@ std::string list_text(std::span<const int64_t> values) {
   return out + "]";
 }
 
-std::string type_text(tw_dtype dtype) {
+// Nothing for a code that this version lacks.
+std::optional<std::string> type_name(tw_dtype dtype) {
   switch (dtype.code) {
     case TW_TYPE_INT: return text("int", dtype.bits);
     case TW_TYPE_UINT: return text("uint", dtype.bits);
@@ -28,9 +29,15 @@ std::string type_text(tw_dtype dtype) {
     case TW_TYPE_BOOL: return text("bool", dtype.bits);
     case TW_TYPE_FLOAT8_E4M3: return text("float", dtype.bits, "_e4m3fn");
     case TW_TYPE_FLOAT8_E5M2: return text("float", dtype.bits, "_e5m2");
-    default: return text("code ", dtype.code, " of ", dtype.bits, " bits");
+    default: return std::nullopt;
   }
 }
+
+std::string type_text(tw_dtype dtype) {
+  return type_name(dtype).value_or(text("code ", dtype.code, " of ", dtype.bits, " bits"));
+}
+
+tw_status wrong_type_status(tw_dtype dtype) { return type_name(dtype) ? TW_ERROR_INVALID : TW_ERROR_UNSUPPORTED; }
 
 bool multiply_within_limit(int64_t a, int64_t b, int64_t& product) {
   return !__builtin_mul_overflow(a, b, &product) && product <= kLargestBytes && product >= -kLargestBytes;
@@ -152,7 +159,7 @@ bool Tensor::has_shape(std::initializer_list<int64_t> extents) const {
 std::string Tensor::shape_text() const { return list_text(std::span(shape).first(ndim)); }
 
 void Tensor::refuse_type(const char* expected) const {
-  invalid(name, " has type ", type_text(dtype), "; expected ", expected);
+  fail(wrong_type_status(dtype), name, " has type ", type_text(dtype), "; expected ", expected);
 }
 
 ValueType Tensor::float_type() const {
@@ -170,7 +177,7 @@ ValueType Tensor::value_type() const {
 
 void Tensor::expect_type(tw_dtype expected, const char* whose) const {
   if (!is(expected.code, expected.bits))
-    invalid(name, " has type ", type_text(dtype), ", but ", whose, " ", type_text(expected));
+    fail(wrong_type_status(dtype), name, " has type ", type_text(dtype), ", but ", whose, " ", type_text(expected));
 }
 
 void Tensor::expect_indices() const {
@@ -207,7 +214,9 @@ void Tensor::expect_shape_of(const Tensor& other) const {
 
 void Tensor::expect_device(tw_device expected) const {
   if (same_device(device, expected) || (device.type == kManaged && expected.type == TW_DEVICE_CUDA)) return;
-  invalid(name, ".device is ", device_text(device), "; expected ", device_text(expected));
+  const bool known = device.type == TW_DEVICE_CPU || device.type == TW_DEVICE_CUDA || device.type == kManaged;
+  fail(known ? TW_ERROR_INVALID : unknown_value_status(device.type), name, ".device is ", device_text(device),
+       "; expected ", device_text(expected));
 }
 
 void Tensor::expect_host_or_device(tw_device expected) const {
@@ -247,7 +256,8 @@ void Tensor::expect_apart(const Tensor& other) const {
   const uintptr_t distance = lowest_address(second) - lowest_address(first);
   if (distance >= static_cast<uintptr_t>(first.high - first.low)) return;
   if (apart(first, second, static_cast<int64_t>(distance))) return;
-  invalid(name, " overlaps ", other.name, " in memory; what is written needs memory of its own");
+  invalid(name, " overlaps ", other.name,
+          " in memory, or interleaves with it unevenly; what is written needs memory of its own");
 }
 
 void Tensor::expect_apart_or_same(const Tensor& other) const {

@@ -85,7 +85,12 @@ typedef struct tw_dtype {
 
 /* A view of the caller's memory, laid out as DLPack's DLTensor: a pointer to one can be cast to the other.
  * Any address aligned to the element and any strides will do, unless an operation says otherwise. It spans at most 2^60
- * bytes, and its extents other than 0 multiply to at most 2^60. */
+ * bytes, and its extents other than 0 multiply to at most 2^60.
+ *
+ * Overlap is judged by strides, not element by element. In a tensor that is written, each stride must clear all that
+ * the smaller ones span. Two tensors are apart if one ends before the other starts, or if they take turns as slices of
+ * one array with a step of 1 do; other patterns may be refused. Where an output "may be" an input, the two have the
+ * same address, type and strides. */
 typedef struct tw_tensor {
   void* data;             /* May be NULL if the tensor has no elements. */
   tw_device device;       /* Where `data` lives. */
@@ -427,7 +432,7 @@ typedef struct tw_epilogue_tensors {
   const tw_tensor* residual; /* Shaped like y, of a float type. Optional. */
   const tw_tensor* alpha;    /* One FP32 element. Default: 1. */
   const tw_tensor* beta;     /* One FP32 element. Default: 0. At 0, y is not read. */
-  const tw_tensor* rng;      /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0. */
+  const tw_tensor* rng;      /* int64 or uint64 [2]: seed and offset. Required if dropout is above 0, else unused. */
   const tw_tensor* mask;     /* Output, 1 = kept: uint8 or bool, shaped like y. With TW_EPILOGUE_BIT_MASK, uint8
                                 [M, columns / 8 rounded up]: column j is bit j mod 8, spare bits are 0. Optional. */
 } tw_epilogue_tensors;
@@ -518,9 +523,10 @@ typedef struct tw_linear_tensors {
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
  *
  * A run may bring any M and B up to their bounds, any addresses and strides, other optional tensors, and another weight
- * of the same shape and kind, 4-bit or dense. The types of x, y and a dense weight stay as planned. Groups that are
- * uneven, or not cut at multiples of 16 columns, need padding: a plan for a weight with such groups or with act-order
- * has room for twice its own padded K, any other for no more than its own. */
+ * of the same shape and kind, 4-bit or dense. The types of x, y and a dense weight stay as planned.
+ *
+ * A 4-bit weight always fits if it has the planned weight's groups, or if its groups have one size that is a power of
+ * two, and only the last is short. Any other may need more room than the plan has, and is then refused. */
 tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
                          tw_plan** plan, tw_error* error);
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
@@ -628,8 +634,8 @@ typedef struct tw_kv_copy_attrs {
   uint32_t flags; /* None is defined. */
 } tw_kv_copy_attrs;
 
-/* Copies whole blocks within each cache, bit for bit. A cache is here any tensor whose first dimension counts blocks,
- * so one view may hold every layer's keys and values. Tensors are placed as in tw_kv_write_tensors. */
+/* Copies whole blocks within each cache, bit for bit. A cache is here any tensor, not empty, whose first dimension
+ * counts blocks, so one view may hold every layer's keys and values. Tensors are placed as in tw_kv_write_tensors. */
 typedef struct tw_kv_copy_tensors {
   uint32_t struct_size;
   uint32_t flags;               /* None is defined. */
@@ -651,7 +657,8 @@ tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors,
  *
  * A batch has S sequences, in any mix of prefill and decode. A sequence's queries are its last tokens, whose keys and
  * values are in the cache already. Each attends to the tokens up to itself; one that has none gives zeros. Query head i
- * uses the caches' head i / (Q / H). */
+ * uses the caches' head i / (Q / H). A value that is not finite may make NaN of all its sequence's queries, if one of
+ * them attends to it. */
 
 typedef struct tw_attention_attrs {
   uint32_t struct_size;
@@ -673,7 +680,8 @@ typedef struct tw_attention_tensors {
   const tw_tensor* value_cache;  /* The same. */
   const tw_tensor* block_table;  /* int32 [S, P]: each sequence's blocks, in order. S x H is at most 2^28,
                                     and P x B at most 2^30. */
-  const tw_tensor* seq_lens;     /* int32 [S]: each sequence's tokens, the new ones included. At most P x B count. */
+  const tw_tensor* seq_lens;     /* int32 [S]: each sequence's tokens, the new ones included. More than P x B are
+                                    taken as P x B. */
   const tw_tensor* query_starts; /* int32 [S + 1], which rise or stay: sequence s has the queries from [s] to before
                                     [s + 1]. Outputs for the others are not written. */
   const tw_tensor* y;            /* Output: shaped like the query, of a float type. */
@@ -705,9 +713,9 @@ typedef struct tw_gather_tensors {
   uint32_t struct_size;
   uint32_t flags;           /* None is defined. */
   const tw_tensor* x;       /* [V, ...]. Required. */
-  const tw_tensor* indices; /* int32 or int64 [T]. One that is negative or past V gives zeros. Required. */
+  const tw_tensor* indices; /* int32 or int64 [T]. One outside 0 to V - 1 gives zeros. Required. */
   const tw_tensor* y;       /* Output: [T, ...], with 0 to 2^38 elements. Required. */
-  const tw_tensor* skipped; /* As in tw_kv_write_tensors, for the indices past V. Optional. */
+  const tw_tensor* skipped; /* As in tw_kv_write_tensors, for the indices from V on, if y has elements. Optional. */
 } tw_gather_tensors;
 
 tw_status tw_gather_plan(const tw_context* context, const tw_gather_attrs* attrs, const tw_gather_tensors* tensors,
@@ -753,10 +761,10 @@ typedef struct tw_rotary_tensors {
   uint32_t flags;         /* None is defined. */
   const tw_tensor* query; /* Updated: [T, Q, D] of a float type, with T up to 2^30 and Q x D up to 2^24. Required. */
   const tw_tensor* key;   /* Updated: the same, with its own heads and D. Optional. */
-  const tw_tensor* positions; /* int32 or int64 [T]. One that is negative or past P changes nothing. Required. */
+  const tw_tensor* positions; /* int32 or int64 [T]. One outside 0 to P - 1 changes nothing. Required. */
   const tw_tensor* cosines;   /* [P, R] of a float type, with R from 1 to D / 2. Required. */
   const tw_tensor* sines;     /* The same. Required. */
-  const tw_tensor* skipped;   /* As in tw_kv_write_tensors, for the positions past P. Optional. */
+  const tw_tensor* skipped;   /* As in tw_kv_write_tensors, for the positions from P on. Optional. */
 } tw_rotary_tensors;
 
 tw_status tw_rotary_plan(const tw_context* context, const tw_rotary_attrs* attrs, const tw_rotary_tensors* tensors,

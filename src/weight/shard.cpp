@@ -67,6 +67,9 @@ void ParamSummary::merge(const ParamSummary& other) {
 tw_weight_source read_source(const tw_weight_source* given) {
   tw_weight_source source = read_struct(given, "source");
   expect_flags(source.flags, TW_SOURCE_TRUST_ZEROS, "flags");
+  // First, since the other fields mean nothing without it.
+  if (source.format < TW_FORMAT_CODES || source.format > TW_FORMAT_GGUF_Q4_1)
+    refuse_enumerator(source.format, "format", "TW_FORMAT_*");
   expect_enumerator(source.gptq_writer, TW_GPTQ_WRITER_AUTOGPTQ, "gptq_writer", "TW_GPTQ_WRITER_*");
   if (source.gptq_writer != TW_GPTQ_WRITER_UNKNOWN && source.format != TW_FORMAT_GPTQ_V1) {
     invalid("gptq_writer is ", source.gptq_writer, ", but it applies only to TW_FORMAT_GPTQ_V1");

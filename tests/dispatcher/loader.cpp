@@ -100,7 +100,7 @@ TEST_SUITE("loader") {
     if (gpus == 0) CHECK(plugin_of({}) == "cpu");
     check_refused(TW_ERROR_NO_DEVICE, "cuda:" + std::to_string(gpus),
                   [&] { plugin_of({.device = {TW_DEVICE_CUDA, gpus}}); });
-    check_refused(TW_ERROR_INVALID, "device type is 5", [] { plugin_of({.device = {5, 0}}); });
+    check_refused(TW_ERROR_UNSUPPORTED, "device type is 5", [] { plugin_of({.device = {5, 0}}); });
   }
 
   TEST_CASE("TW_PLUGIN forces a plugin, unless the caller does") {
