@@ -14,6 +14,7 @@ from reference import Layer, error, sparse
 torch = pytest.importorskip("torch")
 twt = pytest.importorskip("tilewright.torch")
 prune = pytest.importorskip("torch.nn.utils.prune")
+proxy_tensor = pytest.importorskip("torch.fx.experimental.proxy_tensor")
 nn, forward_ad = torch.nn, torch.autograd.forward_ad
 
 
@@ -133,6 +134,51 @@ def test_a_layer_names_what_is_wrong(rng):
         module(torch.ones(()))
     with pytest.raises(TypeError, match="ortho_alpha is tensor"):
         twt.Linear(layer.source(), ortho_alpha=torch.tensor(0.5))
+
+
+def test_a_layer_checks_its_options_at_once(rng):
+    source, model = Layer(rng).source(), mlp("cpu")
+    for words, options in [
+        ("activation is 'tanh'", {"activation": "tanh"}),
+        (r"bias has shape \(3,\); expected \(72,\)", {"bias": torch.zeros(3)}),
+        (r"smoothing has shape \(3,\); expected \(256,\)", {"smoothing": np.ones(3, "f4")}),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            twt.Linear(source, **options)
+    with pytest.raises(ValueError, match="compute is 'int8'"):
+        twt.quantize_model(model, compute="int8")
+    assert not names(model, twt.Linear)
+
+
+def test_an_operand_without_memory_is_refused(rng):
+    module, x = twt.Linear(Layer(rng).source()), torch.ones(2, 256, requires_grad=True)
+    with pytest.raises(ValueError, match="bias is on the device meta"):
+        twt.epilogue(x, torch.ones(256, device="meta"))
+    with pytest.raises(ValueError, match="residual is on the device meta"):
+        module(x, torch.ones(2, 72, device="meta"))
+
+
+def test_tracers_see_the_layer(rng):
+    module, other = (twt.Linear(Layer(rng).source(), torch.randn(72)) for _ in range(2))
+    example, x = torch.randn(2, 4, 256)
+    assert torch.equal(proxy_tensor.make_fx(module)(example)(x), module(input=x))
+    if hasattr(torch.jit, "trace"):
+        assert torch.equal(torch.jit.trace(lambda x: module(input=x), example)(x), module(x))
+    tensors = dict(other.named_parameters()) | dict(other.named_buffers())
+    assert torch.equal(torch.func.functional_call(module, tensors, x), other(x))
+
+
+def test_a_copied_token_stands_for_no_other_layer(rng):
+    modules, x = [twt.Linear(Layer(rng).source()) for _ in range(20)], torch.ones(1, 256, requires_grad=True)
+    strays = []
+    for _ in range(10):
+        for module in modules:
+            module.ortho = None  # It frees the old token, whose address is soon taken again.
+            strays.append(module.token.clone())
+    for stray in strays:
+        with pytest.raises(RuntimeError, match="copied or moved behind its back"):
+            torch.func.functional_call(modules[0], {"token": stray}, x)
+    assert torch.equal(modules[0](x), modules[0].share_memory()(x))
 
 
 @pytest.mark.parametrize("shape", [(3, 2, 72), (6, 72), (72,), (2, 3, 71), ()])

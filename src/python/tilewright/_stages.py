@@ -22,6 +22,10 @@ _ACTIVATIONS = {
 _BIAS_KINDS = {"column": abi.BIAS_PER_COLUMN, "row": abi.BIAS_PER_ROW, "head": abi.BIAS_PER_HEAD}
 
 
+def activation_number(activation: str | None) -> int:
+    return choice(activation, "activation", _ACTIVATIONS)
+
+
 class Stages(NamedTuple):
     """As the caller gave them. They are part of a plan's key, and are checked when it is made."""
 
@@ -34,11 +38,11 @@ class Stages(NamedTuple):
     bit_mask: bool
 
     def attrs(self) -> abi.EpilogueAttrs:
-        if self.slope is not None and real(self.slope, "slope") == 0:
-            raise ValueError("slope is 0, which is the activation 'relu'")
+        if self.slope is not None and ctypes.c_float(real(self.slope, "slope")).value == 0:
+            raise ValueError(f"slope is {self.slope}, which is the activation 'relu'")
         return abi.EpilogueAttrs(
             flags=(abi.EPILOGUE_GATED if self.gated else 0) | (abi.EPILOGUE_BIT_MASK if self.bit_mask else 0),
-            activation=choice(self.activation, "activation", _ACTIVATIONS),
+            activation=activation_number(self.activation),
             leaky_slope=self.slope or 0,
             bias_kind=choice(self.bias_per, "bias_per", _BIAS_KINDS),
             head_size=0 if self.head_size is None else integer(self.head_size, "head_size"),

@@ -6,7 +6,7 @@ import torch
 
 from .. import _epilogue
 from .._arguments import real
-from ._autograd import refuse_tangents
+from ._refusals import refuse_meta, refuse_tangents
 
 _OPTIONS = "str? activation, float dropout, float alpha, bool gated, float? slope, str bias_per, int? head_size"
 _NAMES = [option.split()[1] for option in _OPTIONS.split(", ")]
@@ -27,6 +27,7 @@ def _forward(x: torch.Tensor, bias: Any, residual: Any, seed: Any, *options: Any
 
 @_forward.register_fake
 def _(x: torch.Tensor, bias: Any, residual: Any, seed: Any, *options: Any) -> torch.Tensor:
+    refuse_meta(x, bias=bias, residual=residual)
     return x.new_empty((*x.shape[:-1], x.shape[-1] // (2 if _named(options)["gated"] else 1)))
 
 

@@ -1,7 +1,6 @@
 """The 4-bit layer as a PyTorch module."""
 
 import copy
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,13 +11,13 @@ from .._call import Array
 from .._linear import linear
 from .._quantizer import quantize_arrays
 from .._source import Source
-from .._weight import Csr, Weight
-from ._autograd import missing_gradient, refuse_tangents
+from .._stages import activation_number
+from .._weight import Csr, Weight, compute_mode
+from ._refusals import missing_gradient, refuse_meta, refuse_tangents
 from ._state import checked_state, host_csr, make_state, pack
+from ._token import Binding, weight_of
 
-# An operator takes only tensors. Each layer has a byte on its device, whose address stands for its weight, so that
-# layers can share compiled code.
-_WEIGHTS: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()
+_is_jit_tracing: Callable[[], bool] = getattr(torch.jit, "is_tracing", bool)  # PyTorch is dropping that tracer.
 
 
 @torch.library.custom_op("tilewright::linear", mutates_args=())
@@ -33,15 +32,13 @@ def _operator(
     compute: str | None,
     ortho_alpha: float,
 ) -> torch.Tensor:
-    weight = _WEIGHTS.get(token.data_ptr())
-    if weight is None:
-        raise RuntimeError("a Tilewright layer's buffers were moved behind its back; move it with .to()")
-    y: torch.Tensor = linear(x, weight, bias, activation, residual, compute, ortho_alpha, smoothing=smoothing)
+    y: torch.Tensor = linear(x, weight_of(token), bias, activation, residual, compute, ortho_alpha, smoothing=smoothing)
     return y
 
 
 @_operator.register_fake
-def _(x: torch.Tensor, token: torch.Tensor, columns: int, *others: Any) -> torch.Tensor:
+def _(x: torch.Tensor, token: torch.Tensor, columns: int, bias: Any, residual: Any, *others: Any) -> torch.Tensor:
+    refuse_meta(x, token=token, bias=bias, residual=residual)
     return x.new_empty((x.shape[0], columns))
 
 
@@ -87,6 +84,8 @@ class Linear(torch.nn.Module):
         ortho_alpha: float = 1.0,
     ) -> None:
         super().__init__()
+        activation_number(activation)  # A mistake must show before `quantize_model` drops the float layers.
+        compute_mode(compute)
         self.activation = activation
         self.compute = compute
         self.ortho_alpha = real(ortho_alpha, "ortho_alpha")
@@ -95,7 +94,11 @@ class Linear(torch.nn.Module):
         self.register_parameter("bias", None if own_bias is None else torch.nn.Parameter(own_bias, False))
         given = sources if isinstance(sources, (list, tuple)) else [sources]
         state = make_state([instance(source, "a source", Source) for source in given], ortho, gated, smoothing)
-        self._adopt(state, pack(state, self.token.device))
+        weight = pack(state, self.token.device)
+        for name, vector, size in (("bias", bias, weight.shape[0]), ("smoothing", state["smoothing"], weight.shape[1])):
+            if vector is not None and vector.shape != (size,):
+                raise ValueError(f"{name} has shape {tuple(vector.shape)}; expected {(size,)}")
+        self._adopt(state, weight)
 
     @classmethod
     def from_linear(cls, layer: torch.nn.Linear, *, compute: str | None = None, **options: Any) -> "Linear":
@@ -120,7 +123,8 @@ class Linear(torch.nn.Module):
         """Base + ortho_alpha * Ortho, as float32 [N, K] in host memory."""
         return torch.from_numpy(self._packed.dequantize(ortho_alpha=self.ortho_alpha))
 
-    def forward(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+    def forward(self, input: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        x = input  # nn.Linear's name for it.
         if x.dim() == 0:
             raise ValueError(f"x has no dimensions; expected [..., {self.in_features}]")
         shape = (*x.shape[:-1], self.out_features)
@@ -131,11 +135,13 @@ class Linear(torch.nn.Module):
         added = None if residual is None else residual.reshape(-1, self.out_features)
         options = (self.activation, self.compute, self.ortho_alpha)
         y: torch.Tensor
-        # The operator costs host time. Only the compiler and autograd need it.
-        if torch.compiler.is_compiling() or (torch.is_grad_enabled() and _any_requires_grad(x, residual, self.bias)):
+        # The operator costs host time. Only tracers and autograd need it.
+        if _is_traced(x) or (torch.is_grad_enabled() and _any_requires_grad(x, residual, self.bias)):
             y = _operator(rows, self.token, self.out_features, self.bias, added, self.smoothing, *options)
         else:
-            y = linear(rows, self._packed, self.bias, options[0], added, *options[1:], smoothing=self.smoothing)
+            y = linear(
+                rows, weight_of(self.token), self.bias, options[0], added, *options[1:], smoothing=self.smoothing
+            )
         return y.view(shape)
 
     def extra_repr(self) -> str:
@@ -153,24 +159,27 @@ class Linear(torch.nn.Module):
 
     def _adopt(self, state: dict[str, Any], weight: Weight) -> None:
         self._state = state
-        self._packed = weight
         self.in_features = weight.shape[1]
         self.out_features = weight.shape[0] // (2 if weight.gated else 1)
         # No buffer, which .half() would round. A new token makes compiled code capture its graphs anew.
         self.smoothing = None if state["smoothing"] is None else state["smoothing"].to(self.token.device)
         self.token = torch.zeros_like(self.token)
-        _WEIGHTS[self.token.data_ptr()] = weight
+        self._binding = Binding(self.token, weight)
+
+    @property
+    def _packed(self) -> Weight:
+        return self._binding.weight
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "Linear":
         device = fn(self.token).device
         weight = self._packed if device == self.token.device else pack(self._state, device)
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        if _WEIGHTS.get(self.token.data_ptr()) is not weight:
+        if weight is not self._packed or self.token.data_ptr() != self._binding.address:
             self._adopt(self._state, weight)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name not in ("_packed", "_compiled_call_impl")}
+        return {name: value for name, value in self.__dict__.items() if name not in ("_binding", "_compiled_call_impl")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -196,6 +205,10 @@ def _autocast(x: torch.Tensor) -> torch.Tensor:
     if torch.is_autocast_enabled(kind) and x.dtype in (torch.float32, torch.float16, torch.bfloat16):
         return x.to(torch.get_autocast_dtype(kind))
     return x
+
+
+def _is_traced(x: torch.Tensor) -> bool:
+    return torch.compiler.is_compiling() or torch.overrides.has_torch_function_unary(x) or _is_jit_tracing()
 
 
 def _any_requires_grad(*tensors: Any) -> bool:
