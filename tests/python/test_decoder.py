@@ -128,7 +128,7 @@ def test_misuse_is_named():
         (tw.Error, "scale is -1", lambda: tw.paged_attention(q, *given, scale=-1)),
         (ValueError, r"v_scale\[1\] is 0", lambda: tw.paged_attention(q, *given, v_scale=np.array([1, 0], "f4"))),
         (ValueError, "layout is 'x'", lambda: tw.paged_attention(q, *given, "x")),
-        (tw.Error, "query", lambda: tw.paged_attention(q[:, :1], *given)),
+        (tw.Error, "^q has shape", lambda: tw.paged_attention(q[:, :1], *given)),
         (ValueError, "indices has shape", lambda: tw.gather(q, given[2])),
         (ValueError, "epsilon is 0", lambda: tw.rms_norm(q, epsilon=0)),
         (tw.Error, "weight has shape", lambda: tw.rms_norm(q, q[0, 0, :3])),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from reference import Layer, error
+from reference import Layer, error, sparse
 
 
 def test_wrong_arguments_are_named(rng):
@@ -23,7 +23,7 @@ def test_wrong_arguments_are_named(rng):
     tw.linear(x, w, out=out.copy())  # Some of the calls below are then taken for repeats of this.
     closed = layer.weight()
     closed.close()
-    cache = np.zeros((1, 4, 1, 8), np.float16)
+    cache, packed = np.zeros((1, 4, 1, 8), np.float16), np.zeros((16, 8), np.int32)
     for kind, words, action in [
         (tw.Error, "x has type float64", lambda: tw.linear(x.astype("f8"), w, out=out)),
         (TypeError, "x has type complex64", lambda: tw.linear(x.astype("c8"), w)),
@@ -58,6 +58,13 @@ def test_wrong_arguments_are_named(rng):
         (tw.Error, "cuda:99", lambda: layer.weight("cuda:99")),
         (TypeError, "ortho is a ndarray", lambda: layer.weight(ortho=x)),
         (ValueError, "ortho_density is 2", lambda: tw.quantize(x, ortho_density=2)),
+        (tw.Error, "^out has type int32", lambda: tw.linear(x, w, out=out.astype("i4"))),
+        (tw.Error, "^w has type float64", lambda: tw.linear(x, x.astype("f8"))),
+        (tw.Error, "^seed has type uint32", lambda: tw.epilogue(x, dropout=0.5, seed=np.zeros(2, "u4"))),
+        (tw.Error, "qzeros has shape", lambda: tw.Weight.from_gptq(packed, packed, x[:1, :8])),
+        (tw.Error, "^indptr has shape", lambda: tw.Ortho(w, packed[0], packed[0], x[0, :8])),
+        (TypeError, "^indptr is None", lambda: tw.Ortho(w, None, None, None)),
+        (ValueError, "slope is 1e-60", lambda: tw.epilogue(x, activation="leaky_relu", slope=1e-60)),
         (ValueError, "group_size is 0", lambda: tw.quantize(x, 0)),
         (TypeError, "cannot be pickled", lambda: pickle.dumps(w)),
         (TypeError, "cannot be pickled", lambda: copy.deepcopy(w)),
@@ -182,6 +189,20 @@ def test_a_weight_may_be_closed_while_another_thread_uses_it(rng):
     weight.close()
     thread.join()
     assert np.array_equal(results[0], results[-1])
+
+
+@pytest.mark.parametrize("use", [lambda w: tw.linear(np.eye(256, dtype="f4"), w).T, tw.Weight.dequantize])
+def test_a_close_in_the_middle_of_a_call_leaves_it_the_stream(rng, use):
+    layer, (csr, dense) = Layer(rng), sparse(rng, (72, 256))
+    weight = layer.weight(ortho=csr)
+
+    def open_then_close(name):
+        handle = tw.Weight._open(weight, name)
+        weight.close()
+        return handle
+
+    weight._open = open_then_close
+    assert error(use(weight), layer.values + dense) < 1e-6 and weight.closed
 
 
 def test_the_interpreter_ends_cleanly(device):

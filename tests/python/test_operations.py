@@ -60,6 +60,26 @@ def test_repeated_calls_follow_their_arguments_and_keep_nothing(mutable, rng):
         assert [held() for held in watched] == [None] * 3
 
 
+def test_a_static_scale_may_be_a_numpy_scalar(rng):
+    w, x = Layer(rng).weight(), rng.normal(size=(4, 256)).astype("f4")
+    for scale in (np.abs(x).max() / 127, np.float64(0.01), np.float32(0.02)):
+        assert np.array_equal(
+            *(tw.linear(x, w, compute="a8", x_scales=given) for given in (scale, np.array(scale, "f4")))
+        )
+
+
+def test_a_plan_runs_a_weights_own_stream(rng):
+    layer, (csr, dense) = Layer(rng), sparse(rng, (72, 256))
+    x, y = rng.normal(size=(4, 256)).astype("f4"), np.empty((4, 72), "f4")
+    tensors = {name: tw.Tensor(a.ctypes.data, a.shape, "float32") for name, a in (("x", x), ("y", y))}
+    tensors["weight"] = layer.weight(ortho=csr)
+    plan = tw.Plan(tw.Context("cpu"), "linear", **tensors)
+    workspace = np.empty(plan.workspace_size, "u1")
+    for given, matrix in (({}, layer.values + dense), ({"ortho": None}, layer.values)):
+        plan.run(workspace=workspace.ctypes.data, workspace_size=workspace.size, **tensors, **given)
+        assert error(y, x @ matrix.T) < 1e-5
+
+
 def test_dense_weights_and_batches(xp, rng):
     x, w = xp(rng.normal(size=(3, 9, 64)), "bfloat16"), xp(rng.normal(size=(3, 40, 64)), "bfloat16")
     assert error(xp.values(tw.linear(x, w)), xp.values(x) @ xp.values(w).transpose(0, 2, 1)) < 6e-3

@@ -8,12 +8,22 @@ from typing import Any, TypeVar
 from . import _dlpack, abi
 from ._context import shared_context
 from ._frameworks import framework_of, workspace
+from ._library import Error, renamed
 from ._plan import Operands, Plan
 from ._tensor import Tensor, host_scalar, merged
 
 Array = Any
 _T = TypeVar("_T")
 
+_ARGUMENTS = {
+    "y": "out",
+    "sum": "sum_out",
+    "rng": "seed",
+    "dense_weight": "w",
+    "query": "q",
+    "key_scale": "k_scale",
+    "value_scale": "v_scale",
+}
 _MOST_KEPT = 1024
 # Plans hold no memory on a device and belong to no stream, so all threads and graphs share these.
 _PLANS: dict[Hashable, Plan] = {}
@@ -80,10 +90,13 @@ class Call:
         except TypeError:
             attrs()  # It names the option that is of no usable type.
             raise
-        plan = plan or remember(_PLANS, key, Plan(shared_context(self.device), operation, attrs(), **operands))
-        size = plan.workspace_size
-        address, owner = workspace(self.framework, self._like, size, self.device, self.stream)
-        plan._enqueue(operands, self.stream, address, size, overlap)
+        try:
+            plan = plan or remember(_PLANS, key, Plan(shared_context(self.device), operation, attrs(), **operands))
+            size = plan.workspace_size
+            address, owner = workspace(self.framework, self._like, size, self.device, self.stream)
+            plan._enqueue(operands, self.stream, address, size, overlap)
+        except Error as problem:
+            raise renamed(problem, _ARGUMENTS) from None
         if self._waits:
             shared_context(self.device).synchronize(self.stream)
         del owner

@@ -12,7 +12,7 @@ from ._tensor import merged
 def gather(
     x: Array, indices: Array, *, skipped: Array = None, dtype: Any = None, out: Array = None, overlap: bool = False
 ) -> Array:
-    """x[indices], for int32 or int64 indices [T]. One that is negative or past x gives zeros.
+    """x[indices], for int32 or int64 indices [T]. One that is negative or past the end of x gives zeros.
 
     Float types convert to `dtype`. `skipped`, one int32 or int64, counts the indices past x.
     """

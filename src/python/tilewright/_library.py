@@ -3,8 +3,9 @@
 import ctypes
 import functools
 import os
+import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -20,6 +21,15 @@ class Error(Exception):
     def __init__(self, message: str, status: int = abi.ERROR_INVALID) -> None:
         super().__init__(message)
         self.status = status
+
+
+def renamed(problem: Error, names: Mapping[str, str]) -> Error:
+    """A message starts with the field at fault, which the caller may know by another name."""
+    message = str(problem)
+    for field, name in names.items():
+        if re.match(rf"{re.escape(field)}\b", message):
+            return Error(name + message[len(field) :], problem.status)
+    return problem
 
 
 def library_path() -> Path:

@@ -1,6 +1,7 @@
 """The linear layer, and its activations' way to INT8."""
 
 import ctypes
+from numbers import Real
 from typing import Any
 
 from . import abi
@@ -75,14 +76,16 @@ def linear(
         arrays["y"] = out
     handles: dict[str, Handle] = {}
     if isinstance(w, Weight):
-        handles["weight"] = w._open("w")
-        if (ortho := w.ortho) is not None:
-            handles["ortho"] = ortho._open("w.ortho")
+        handles["weight"], ortho = w._open_both("w")
+        if ortho is not None:
+            handles["ortho"] = ortho
         kind, gated = w._kind, w.gated if gated is None else gated
     else:
         arrays["dense_weight"], kind = w, None
-    static_scale = x_scales if type(x_scales) in _NUMBERS else None
-    if x_scales is not static_scale:
+    static_scale = None
+    if x_scales is not None and isinstance(x_scales, (float, int, Real)):
+        static_scale = float(x_scales)
+    elif x_scales is not None:
         arrays["x_scales"] = x_scales
     chosen = (activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask)
     options = (kind, chosen, compute, family, batch_invariant)

@@ -41,6 +41,7 @@ class Plan(Closable):
     """`tw_<operation>_plan`, for threads and streams to share.
 
     The keywords, here and in `run`, are the fields of the operation's tensors struct: a Tensor, Weight or Ortho each.
+    A Weight brings its own Ortho stream, unless `ortho` is given.
     """
 
     def __init__(self, context: Context, operation: str, attrs: abi.Sized | None = None, **tensors: Any) -> None:
@@ -82,6 +83,8 @@ class Plan(Closable):
         known = [field[0] for field in self._struct._fields_[2:]]
         objects = ("weight", "ortho") if self.operation == "linear" else ()
         operands: dict[str, Tensor | Handle] = {}
+        if objects and "ortho" not in tensors:
+            tensors = {**tensors, "ortho": getattr(tensors.get("weight"), "ortho", None)}
         for name, value in tensors.items():
             if name not in known:
                 raise TypeError(f"{self.operation} has no tensor {name!r}; it has {', '.join(known)}")

@@ -1,6 +1,7 @@
 """One matrix of a checkpoint, as it is stored."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,21 @@ FORMATS = {
 }
 _WRITERS = {None: abi.GPTQ_WRITER_UNKNOWN, "gptqmodel": abi.GPTQ_WRITER_GPTQMODEL, "autogptq": abi.GPTQ_WRITER_AUTOGPTQ}
 ARRAYS = ("codes", "scales", "zeros", "offsets", "group_index")
+
+_ARGUMENTS = {
+    **{name: {"codes": "qweight", "zeros": "qzeros"} for name in ("gptq_v1", "gptq_v2", "awq")},
+    **{name: {"codes": "blocks"} for name in ("q4_0", "q4_1")},
+    "compressed_tensors": {"codes": "packed"},
+}
+
+
+def argument_names(sources: Sequence["Source"]) -> dict[str, str]:
+    """For each array as the library's messages name it, the argument of its `from_*`."""
+    return {
+        f"sources[{index}]: {field}": f"sources[{index}]: {name}"
+        for index, source in enumerate(sources)
+        for field, name in {"group_index": "g_idx", **_ARGUMENTS.get(source.format, {})}.items()
+    }
 
 
 def _extents(array: Array, name: str, ndim: int = 2) -> tuple[int, ...]:

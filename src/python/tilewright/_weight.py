@@ -1,7 +1,7 @@
 """A 4-bit matrix on a device, and its sparse correction."""
 
 import ctypes
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ from ._arguments import choice, instance, real
 from ._call import Array, Call
 from ._context import shared_context
 from ._frameworks import framework_of
-from ._library import Closable, Handle, function, info
+from ._library import Closable, Error, Handle, function, info, renamed
 from ._plan import addresses
-from ._source import ARRAYS, Source
+from ._source import ARRAYS, Source, argument_names
 from ._tensor import Tensor, device_name, host_scalar
 
 Csr = tuple[Array, Array, Array]
@@ -33,11 +33,11 @@ def compute_mode(compute: str | None, x_dtype: str = "float16") -> int:
     return choice("a16_bf16" if compute == "a16" and x_dtype == "bfloat16" else compute, "compute", _MODES)
 
 
-def _reader(arrays: Iterable[tuple[str, Array]]) -> Call:
+def _reader(arrays: Sequence[tuple[str, Array]]) -> Call:
     """For arrays of which some may be in host memory: led by one that is not, if there is any."""
     given = [(array, name) for name, array in arrays if array is not None]
     if not given:
-        raise TypeError("codes is None; expected an array")
+        raise TypeError(f"{arrays[0][0]} is None; expected an array")
     return Call(*max(given, key=lambda pair: framework_of(*pair).device(*pair) != "cpu"))
 
 
@@ -46,11 +46,17 @@ class Ortho(Closable):
 
     def __init__(self, weight: "Weight", indptr: Array, columns: Array, values: Array) -> None:
         base = instance(weight, "weight", Weight)._open("weight")
-        arrays = {"row_starts": indptr, "columns": columns, "values": values}
-        call = _reader(arrays.items())
-        operands = {name: call.read(array, name) for name, array in arrays.items()}
+        call = _reader([("indptr", indptr), ("columns", columns), ("values", values)])
+        operands = {
+            "row_starts": call.read(indptr, "indptr"),
+            "columns": call.read(columns, "columns"),
+            "values": call.read(values, "values"),
+        }
         attrs = abi.OrthoAttrs(stream=call.stream if call.device == weight.device else 0, **addresses(operands))
-        self._handle = Handle.create("tw_ortho_create", "ortho", base, ctypes.byref(attrs))
+        try:
+            self._handle = Handle.create("tw_ortho_create", "ortho", base, ctypes.byref(attrs))
+        except Error as problem:
+            raise renamed(problem, {"row_starts": "indptr"}) from None
         details = info("tw_ortho_get_info", abi.OrthoInfo, self._handle)
         self.entries: int = details.entries
         self.memory_size: int = details.memory_size
@@ -80,7 +86,7 @@ class Weight(Closable):
         parts = [instance(source, "a source", Source) for source in given]
         if not parts:
             raise ValueError("sources is empty; expected one at least")
-        call = _reader((name, getattr(source, name)) for source in parts for name in ARRAYS)
+        call = _reader([(name, getattr(source, name)) for source in parts for name in ARRAYS])
         self.device = call.device if device is None else device_name(device)
         operands = [{name: call.optional(getattr(source, name), name) for name in ARRAYS} for source in parts]
         structs = [source._struct(**addresses(own)) for source, own in zip(parts, operands, strict=True)]
@@ -92,7 +98,10 @@ class Weight(Closable):
             stream=call.stream if call.device == self.device else 0,
         )
         context = shared_context(self.device)._open("context")
-        self._handle = Handle.create("tw_weight_create", "weight", context, ctypes.byref(attrs))
+        try:
+            self._handle = Handle.create("tw_weight_create", "weight", context, ctypes.byref(attrs))
+        except Error as problem:
+            raise renamed(problem, argument_names(parts)) from None
         details = info("tw_weight_get_info", abi.WeightInfo, self._handle)
         self.shape: tuple[int, int] = (details.n, details.k)
         self.gated = bool(gated)
@@ -171,9 +180,9 @@ class Weight(Closable):
 
     def dequantize(self, compute: str | None = None, ortho_alpha: float = 1.0) -> NDArray[np.float32]:
         """Base + ortho_alpha * Ortho: the exact weights, or those that a mode of `linear` really multiplies by."""
-        handle, ortho = self._open("weight"), self._ortho
+        handle, ortho = self._open_both("weight")
         alpha = host_scalar(real(ortho_alpha, "ortho_alpha"))
-        operands: dict[str, Any] = {} if ortho is None else {"ortho": ortho._open("ortho"), "ortho_alpha": alpha}
+        operands: dict[str, Any] = {} if ortho is None else {"ortho": ortho, "ortho_alpha": alpha}
         attrs = abi.DequantizeAttrs(compute=compute_mode(compute), **addresses(operands))
         weights = np.empty(self.shape, np.float32)
         out = Tensor(weights.ctypes.data, self.shape, "float32")
@@ -183,6 +192,10 @@ class Weight(Closable):
     def close(self) -> None:
         super().close()
         self._ortho = None
+
+    def _open_both(self, name: str) -> tuple[Handle, Handle | None]:
+        ortho = self._ortho  # First, or another thread's `close` could leave Base alone.
+        return self._open(name), None if ortho is None else ortho._open(f"{name}.ortho")
 
     def __repr__(self) -> str:
         return f"<Weight {self.shape[0]} x {self.shape[1]} on {self.device}{', closed' if self.closed else ''}>"
