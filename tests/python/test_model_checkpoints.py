@@ -165,6 +165,8 @@ def test_shards(tmp_path, rng):
         ({"num_hidden_layers": 3}, "model.layers.2.self_attn.q_proj.weight is missing"),
         ({"attention_bias": True}, "q_proj.bias is missing"),
         ({"head_dim": 33}, "head_dim comes to 33"),
+        ({"is_causal": False}, "is_causal is false"),
+        ({"transformers_weights": "../model.safetensors"}, "in the same folder"),
         ({"hidden_act": "mish"}, 'hidden_act is "mish"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type is "dynamic"'),
         ({"rope_scaling": {"factor": 2}}, "rope_scaling.rope_type is missing"),

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
-from models import PROSE, REAL, add_tokenizer, edit_json, random_model, read_json, twm
+from models import PROSE, REAL, add_tokenizer, edit_json, random_model, read_json, tokenizers, twm
 from tilewright.__main__ import main
 
 AWKWARD = "{0} %s {{ 7 * 7 }} $(ls) </s><s> Größe 日本"
@@ -53,7 +53,7 @@ def test_the_four_commands(folder, run, monkeypatch):
     )
 
     answer = "".join(tokenizer.stream(twm.generate(model, tokenizer.chat(AWKWARD, "Be brief."), 30)))
-    monkeypatch.setattr(sys, "stdin", io.StringIO(AWKWARD))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(AWKWARD.encode("utf-8-sig"))))
     for prompt in (AWKWARD, "-"):
         assert (
             run(f"generate 4-bit --chat --max-new-tokens 30 {options}", "--system=Be brief.", prompt) == answer + "\n"
@@ -98,6 +98,60 @@ def test_failures_are_one_line(folder, run, rng):
         message = run(line, status=1)
         assert words in message and message.count("\n") == 1
     assert not list(Path().glob("*new*"))
+
+
+def test_flags_are_spelled_out_and_input_may_be_closed(folder, run, monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        main(["eval", "model", "text.txt", "--ortho", "0.5"])
+    assert "unrecognized arguments: --ortho" in capsys.readouterr().err
+    monkeypatch.setattr(sys, "stdin", None)
+    assert "standard input: it is closed" in run("generate model -", status=1)
+
+
+def test_stray_bytes_do_not_end_a_stream(folder, rng):
+    """With a tokenizer like Llama 2's."""
+    names = ["▁a", "▁", "b", *(f"<0x{byte:02X}>" for byte in range(256))]
+    inner = tokenizers.Tokenizer(
+        tokenizers.models.BPE(dict(zip(names, range(259), strict=True)), [], byte_fallback=True)
+    )
+    steps = tokenizers.decoders
+    inner.decoder = steps.Sequence([steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)])
+    inner.save(str(folder / "tokenizer.json"))
+    tokenizer = twm.Tokenizer(folder)
+
+    def spelled(data):
+        return [3 + byte for byte in data]
+
+    assert list(tokenizer.stream([0, *spelled(b"\n\xf0"), 0, *spelled(b"\xe6")], [2])) == [
+        " a",
+        "\n",
+        "\ufffd a",
+        "\ufffd",
+    ]
+    assert "".join(tokenizer.stream([0], spelled("\ufffd".encode()))) == " a"
+    whole = [[0], [1], [2], *(spelled(text.encode()) for text in "\n日é\ufffd")]
+    for _ in range(200):
+        tokens = [token for index in rng.integers(len(whole), size=8) for token in whole[index]]
+        assert "".join(tokenizer.stream(tokens)) == tokenizer.decode(tokens)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% if tools is not none %}a{% endif %}{% if documents is not none %}b{% endif %}c",
+        "{{ messages[0].content | tojson }}{{ messages | tojson(ensure_ascii=True, indent=1) }}",
+        "{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}",
+        "{{ bos_token }}a{{ eos_token }}",
+    ],
+)
+def test_templates_give_the_tokens_of_transformers(folder, template):
+    transformers, text = pytest.importorskip("transformers"), "it's <b> é"
+    settings = {"chat_template": template, "bos_token": "<s>", "tokenizer_class": "PreTrainedTokenizerFast"}
+    edit_json(folder / "tokenizer_config.json", **settings)
+    (folder / "special_tokens_map.json").write_text('{"eos_token": "</s>"}')
+    theirs = transformers.AutoTokenizer.from_pretrained(folder)
+    wanted = theirs.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)
+    assert twm.Tokenizer(folder).chat(text) == wanted["input_ids"]
 
 
 def test_text_stays_text(folder):

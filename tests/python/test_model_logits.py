@@ -34,6 +34,8 @@ CASES = {
     "qwen3": ("qwen3", {"head_dim": 64, "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
     "qwen3-layers": ("qwen3", {"head_dim": 48, **SLIDING, "layer_types": ["sliding_attention", "full_attention"]}),
     "yarn": ("qwen3", {"head_dim": 32, "rope_parameters": {**YARN, "rope_theta": 1e3, "truncate": False}}),
+    "trained": ("llama", {"rope_scaling": YARN, "original_max_position_embeddings": 64}),
+    "empty-scaling": ("llama", {"rope_scaling": {}, "rope_parameters": {**YARN, "rope_theta": 1e3}}),
     "mscale": ("llama", {"rope_scaling": {**YARN, "beta_fast": 8.0, "mscale": 2.0, "mscale_all_dim": 0.5}}),
 }
 
@@ -68,6 +70,20 @@ def test_generation(tmp_path, rng):
     assert drawn[0] == drawn[1] != drawn[2]
     (tmp_path / "generation_config.json").write_text(f'{{"eos_token_id": [999, {greedy[6]}]}}')
     assert list(twm.generate(model, [3, 4, 5], 20)) == greedy[: greedy.index(greedy[6])]
+
+
+def test_a_generation_keeps_to_its_own_sequence(tmp_path, rng):
+    model = twm.Model(random_model(tmp_path, rng), "cpu")
+    unstarted, started = twm.generate(model, [3], 5, temperature=1), twm.generate(model, [4], 5)
+    next(started)
+    last = twm.generate(model, [5], 5)
+    for stale in (unstarted, started):
+        with pytest.raises(ValueError, match="has started another sequence"):
+            next(stale)
+    assert list(last) == list(twm.generate(model, [5], 5))
+    for stop in (43, ["</s>"]):
+        with pytest.raises(TypeError, match="stop is"):
+            twm.generate(model, [5], stop=stop)
 
 
 def test_tokens_are_drawn_by_their_probabilities(tmp_path, rng):

@@ -101,6 +101,19 @@ def test_rounding_without_text_is_the_quantizers(tmp_path, original):
     assert bits == [4 + 20 / 32, pytest.approx(4 + 20 / 32 + 0.01 * 32 + 32 * 903 / 122880, abs=0.01)]
 
 
+def test_the_output_stands_alone(tmp_path, original):
+    companions = ["LICENCE", "license.txt", "MODEL_LICENSE", "COPYING", "additional_chat_templates/tools.jinja"]
+    (original / "additional_chat_templates").mkdir()
+    for name in companions:
+        (original / name).write_text(name)
+    (original / "model.safetensors").rename(original / "own.safetensors")
+    (original / "model.safetensors").write_text("Not the file that the config names.")
+    edit_json(original / "config.json", transformers_weights="own.safetensors")
+    twm.quantize(original, tmp_path / "saved")
+    assert [(tmp_path / "saved" / name).read_text() for name in companions] == companions
+    assert np.isfinite(logits_of(tmp_path / "saved", TOKENS)).all()
+
+
 def test_smoothing_helps_mode_a8_and_changes_no_function(tmp_path, original, text, monkeypatch):
     with_loud_columns(original)
     wanted, losses = logits_of(original, TOKENS, dtype="float32"), []

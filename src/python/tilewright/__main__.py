@@ -66,7 +66,10 @@ def _bench_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m tilewright", description="Llama- and Qwen-family models at 4 bits.")
+    # A later flag could make an abbreviation ambiguous, and so break a script.
+    parser = argparse.ArgumentParser(
+        "python -m tilewright", description="Llama- and Qwen-family models at 4 bits.", allow_abbrev=False
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, own_options, purpose in (
@@ -75,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         ("eval", _eval_options, "measure perplexity and KL divergence on a text"),
         ("bench", _bench_options, "measure the speed of prefill and decode"),
     ):
-        command = commands.add_parser(name, help=purpose, description=purpose)
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         add = command.add_argument
         add("model", help="a folder, or a Hugging Face name")
         own_options(command)

@@ -12,7 +12,7 @@ from ._hub import COMPANIONS, locate
 from ._matrix import Matrix, Module, Packed
 from ._schemes import OWN_FILES, read_scheme
 from ._settings import Settings, unsupported
-from ._tensors import FLOATS, INDEX, Tensors, weight_files
+from ._tensors import FLOATS, Tensors, weight_files
 
 
 class Checkpoint:
@@ -26,10 +26,10 @@ class Checkpoint:
         settings = Settings.read(folder / "config.json")
         self.config = Config(settings)
         self.scheme = read_scheme(settings, folder)
-        self.folder = locate(model, (*small, INDEX, "*.safetensors"))
+        self.folder = locate(model, (*small, "*.safetensors.index.json", "*.safetensors"))
         if self.folder != folder:
             raise Error(f"{model} changed while it was being fetched; try again")
-        self._tensors = Tensors(weight_files(folder), folder)
+        self._tensors = Tensors(weight_files(folder, settings), folder)
         self._ortho = Tensors([folder / ORTHO] if corrected else [], folder / ORTHO)
         self.corrected = corrected
         modules = [layer_prefix(index) + name for index in range(self.config.layers) for name in self.config.matrices]

@@ -9,11 +9,12 @@ from typing import Any
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from ._checkpoint import Checkpoint
+from ._files import read_input, read_text
 from ._generate import generate
 from ._measure import bench, evaluate
 from ._model import Model
 from ._quantize import Recipe, quantize
-from ._text import Tokenizer, read_text
+from ._text import Tokenizer
 
 
 def _load(options: Namespace, checkpoint: Checkpoint, max_tokens: int) -> Model:
@@ -55,7 +56,7 @@ def _quantize(options: Namespace) -> None:
 def _generate(options: Namespace) -> None:
     if options.system is not None and not options.chat:
         raise ValueError("--system needs --chat")
-    prompt = sys.stdin.read() if options.prompt == "-" else options.prompt
+    prompt = read_input() if options.prompt == "-" else options.prompt
     checkpoint = Checkpoint(options.model)
     tokenizer = Tokenizer(checkpoint)
     tokens = tokenizer.chat(prompt, options.system) if options.chat else tokenizer.encode(prompt)

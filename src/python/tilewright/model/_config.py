@@ -45,6 +45,8 @@ class Config:
             raise unsupported(f"{settings.place}head_dim comes to {self.head_size}; expected an even size up to 512")
         self.epsilon = settings.positive("rms_norm_eps", default=1e-6)
         self.activation = _ACTIVATIONS[settings.choice("hidden_act", among=_ACTIVATIONS, default="silu")]
+        if not settings.flag("is_causal", True):
+            raise unsupported(f"{settings.describe('is_causal')}, but attention is always causal")
         self.tied = settings.flag("tie_word_embeddings")
         self.rope = read_rope(settings, self.head_size, _FAMILIES[family])
         self.windows = _windows(settings, family, self.layers)

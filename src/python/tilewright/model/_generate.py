@@ -1,7 +1,7 @@
 """Continues a sequence."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,9 +52,16 @@ def generate(
     if len(prompt) + integer(max_new_tokens, "max_new_tokens", 1) - 1 > model.max_tokens:
         raise ValueError(f"{len(prompt)} tokens and {max_new_tokens} more do not fit: max_tokens is {model.max_tokens}")
     random = np.random.default_rng(None if seed is None else integer(seed, "seed", 0))
-    ends = _end_tokens(model) if stop is None else stop
+    if stop is not None and not isinstance(stop, Iterable):
+        raise TypeError(f"stop is {stop!r}; expected a collection of tokens")
+    ends = _end_tokens(model) if stop is None else {integer(token, "a token in stop") for token in stop}
+
+    def expect_sequence() -> None:
+        if model._resets != resets:
+            raise ValueError("the model has started another sequence; finish one `generate` before the next")
 
     def tokens(token: int) -> Iterator[int]:
+        expect_sequence()
         for left in reversed(range(max_new_tokens)):
             if temperature > 0:
                 token = _draw(model.logits(), temperature, top_p, random)
@@ -64,7 +71,9 @@ def generate(
                 return
             yield token
             if left:
+                expect_sequence()
                 token = model.feed([token])
 
     model.reset()
+    resets = model._resets
     return tokens(model.feed(prompt))

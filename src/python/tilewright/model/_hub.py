@@ -7,6 +7,11 @@ from pathlib import Path
 
 from .._library import Error
 
+
+def _in_any_case(pattern: str) -> str:
+    return re.sub("[a-z]", lambda letter: f"[{letter[0].upper()}{letter[0]}]", pattern)
+
+
 # What a model needs beside its config and its weights, or must be passed on with.
 COMPANIONS = (
     "added_tokens.json",
@@ -18,8 +23,8 @@ COMPANIONS = (
     "tokenizer.model",
     "tokenizer_config.json",
     "vocab.json",
-    "LICENSE*",
-    "NOTICE*",
+    "additional_chat_templates/*.jinja",
+    *map(_in_any_case, ("*licen?e*", "notice*", "copying*", "use_policy*")),
 )
 
 

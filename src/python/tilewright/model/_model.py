@@ -94,11 +94,13 @@ class Model:
         self._logits = self._device.empty((1, config.vocabulary), "float32")
         self._likeliest = self._device.empty((1,), "int32")
         self._has_logits = False
+        self._resets = 0
         self.length = 0
 
     def reset(self) -> None:
         """Starts a new sequence."""
         self.length, self._has_logits = 0, False
+        self._resets += 1
 
     def feed(self, tokens: Tokens) -> int:
         """Appends tokens to the sequence, and returns the likeliest next one. On a GPU, one token is one graph."""

@@ -25,7 +25,7 @@ class Rope:
 
 
 def read_rope(config: Settings, head_size: int, default_positions: int) -> Rope:
-    rope = config.section("rope_scaling", "rope_parameters")
+    rope = config.section("rope_scaling") or config.section("rope_parameters")
     config.refuse("rope_interleaved")
     rope.refuse("full_attention", "sliding_attention", "mrope_section")
     for place in (config, rope):
@@ -45,7 +45,8 @@ def read_rope(config: Settings, head_size: int, default_positions: int) -> Rope:
         return Rope(plain, positions)
     if kind == "linear":
         return Rope(plain / rope.positive("factor"), positions)
-    trained = rope.integer("original_max_position_embeddings", default=positions)
+    key = "original_max_position_embeddings"
+    trained = (config if config.has(key) else rope).integer(key, default=positions)
     factor = rope.positive("factor", default=positions / trained if kind == "yarn" else None)
     if kind == "llama3":
         return Rope(_slowed(plain, factor, _llama3_shares(rope, plain * trained / math.tau)), positions)

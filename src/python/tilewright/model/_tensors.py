@@ -13,19 +13,31 @@ from .._library import Error
 from ._settings import Settings, unsupported
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
+NAMED_FILE = "transformers_weights"  # The key of config.json that names another file or index.
 FLOATS = ("F16", "BF16", "F32")
 INTEGERS = ("I8", "U8", "I16", "U16", "I32", "U32", "I64")
 
 
-def weight_files(folder: Path) -> list[Path]:
-    if (folder / SINGLE).exists():
-        return [folder / SINGLE]
-    if (folder / INDEX).exists():
-        shards = Settings.read(folder / INDEX).section("weight_map")
-        for tensor in shards.values:
-            if Path(shards.text(tensor)).name != shards.text(tensor):
-                raise Error(f"{shards.describe(tensor)}; expected the name of a file in the same folder")
-        return [folder / name for name in sorted(set(shards.values.values()))]
+def _file_name(settings: Settings, key: str) -> str:
+    name = settings.text(key)
+    if Path(name).name != name:
+        raise Error(f"{settings.describe(key)}; expected the name of a file in the same folder")
+    return name
+
+
+def _files_of(path: Path) -> list[Path]:
+    if path.suffix != ".json":
+        return [path]
+    shards = Settings.read(path).section("weight_map")
+    return [path.parent / name for name in sorted({_file_name(shards, tensor) for tensor in shards.values})]
+
+
+def weight_files(folder: Path, config: Settings) -> list[Path]:
+    if config.has(NAMED_FILE):
+        return _files_of(folder / _file_name(config, NAMED_FILE))
+    for name in (SINGLE, INDEX):
+        if (folder / name).exists():
+            return _files_of(folder / name)
     if found := sorted(folder.glob("[!.]*.safetensors")):
         return found
     raise unsupported(f"{folder} has no .safetensors file; weights in .bin, .pt or .gguf files are not supported")

@@ -1,34 +1,18 @@
 """Text to tokens and back."""
 
-import datetime
 import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
-import jinja2.sandbox
 import tokenizers
-import tokenizers.decoders
 
 from .._arguments import instance, integer
 from .._library import Error
+from ._chat import render
 from ._checkpoint import Checkpoint, opened
-from ._settings import Settings
-
-
-def read_text(path: str | os.PathLike[str]) -> str:
-    try:
-        return Path(path).read_text("utf-8-sig")
-    except OSError as problem:
-        raise Error(f"cannot read {os.fspath(path)}: {problem.strerror}") from None
-    except UnicodeDecodeError as problem:
-        raise Error(f"{os.fspath(path)} is not UTF-8 text: {problem}") from None
-
-
-def _refuse(message: str) -> NoReturn:
-    raise jinja2.TemplateError(message)
+from ._files import read_text
 
 
 class Tokenizer:
@@ -69,7 +53,7 @@ class Tokenizer:
             {"role": role, "content": spelling.sub(lambda found: fence + found[0] + fence, instance(text, role, str))}
             for role, text in ([] if system is None else [("system", system)]) + [("user", prompt)]
         ]
-        pieces = enumerate(self._render(messages).split(fence))
+        pieces = enumerate(render(self._folder, messages).split(fence))
         return [token for index, piece in pieces for token in self._encode(piece, specials=index % 2 == 0)]
 
     def decode(self, tokens: Iterable[int]) -> str:
@@ -77,12 +61,19 @@ class Tokenizer:
 
     def stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Text as it becomes whole. `after` are the tokens before, on which a leading space may depend."""
-        decoder: Any = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
-        for token in after:
-            decoder.step(self._inner, token)
+        # The library's DecodeStream fails where a stray byte follows a whole one, which turns both into U+FFFD.
+        shown, held = list(after), []
         for token in tokens:
-            if piece := decoder.step(self._inner, token):
+            held.append(token)
+            if (piece := self._continuation(shown, held)) and not piece.endswith("\ufffd"):
                 yield piece
+                shown, held = held, []
+        if piece := self._continuation(shown, held):
+            yield piece
+
+    def _continuation(self, shown: list[int], new: list[int]) -> str:
+        before, text = self.decode(shown), self.decode(shown + new)
+        return text[len(before) :] if text.startswith(before) else self.decode(new)
 
     def _encode(self, text: str, framed: bool = False, specials: bool = False) -> list[int]:
         try:
@@ -98,27 +89,3 @@ class Tokenizer:
         while len(tokens := self._encode(text[:end])) < enough and end < len(text):
             end *= 2
         return tokens[:count]
-
-    def _render(self, messages: list[dict[str, str]]) -> str:
-        settings = Settings.read(self._folder / "tokenizer_config.json", optional=True)
-        template = settings.values.get("chat_template")
-        if (path := self._folder / "chat_template.jinja").exists():
-            template = read_text(path)
-        elif isinstance(template, list):
-            named = settings.items("chat_template", dict)
-            template = next((entry.get("template") for entry in named if entry.get("name") == "default"), None)
-        if not isinstance(template, str):
-            raise Error(f"{self._folder} has no chat template")
-        names = {
-            key: value.get("content") if isinstance(value, dict) else value
-            for key, value in settings.values.items()
-            if key.endswith("_token") and value is not None
-        }
-        sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        sandbox.globals.update(raise_exception=_refuse, strftime_now=datetime.datetime.now().strftime)
-        try:
-            return sandbox.from_string(template).render(names, messages=messages, add_generation_prompt=True)
-        except Exception as problem:  # A template is a program, and can fail in any way.
-            raise Error(f"the chat template of {self._folder} failed: {problem}") from None

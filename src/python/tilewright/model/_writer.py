@@ -21,7 +21,7 @@ from ._config import HEAD
 from ._format import FOLDER, MANIFEST, ORTHO, compact, manifest, ortho_tensors
 from ._hub import COMPANIONS
 from ._matrix import Module, Packed
-from ._tensors import INDEX, SINGLE
+from ._tensors import INDEX, NAMED_FILE, SINGLE
 
 SHARD_BYTES = 2**31
 
@@ -115,10 +115,13 @@ class Writer:
             self._write_tensors(ORTHO, self._ortho)
         self._write_json(MANIFEST, manifest(self._corrected, recipe))
         for path in (path for pattern in COMPANIONS for path in source.folder.glob(pattern) if path.is_file()):
-            shutil.copyfile(path, self._folder / path.name)
+            copied = self._folder / path.relative_to(source.folder)
+            copied.parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, copied)
         # Last, so that what a killed process leaves is no model to any reader.
         scheme = _scheme(recipe["group_size"], recipe["symmetric"])
-        self._write_json("config.json", source.config.settings.values | {"quantization_config": scheme})
+        kept = {key: value for key, value in source.config.settings.values.items() if key != NAMED_FILE}
+        self._write_json("config.json", kept | {"quantization_config": scheme})
 
     def _end_shard(self) -> None:
         self._write_tensors(str(len(self._shards)), self._pending)
