@@ -121,7 +121,7 @@ def test_the_config_names_the_writer_of_gptq_zeros(tmp_path, rng):
     save_tensors(folder / "model.safetensors", tensors)
     refused(folder, f"{DOWN}.*meta.quantizer")
     edit_json(folder / "config.json", quantization_config=GPTQ | {"meta": {"quantizer": ["gptqmodel:2.2.0"]}})
-    base = twm.Checkpoint(folder).layer(1).matrices["mlp.down_proj"].base
+    base = twm.Checkpoint(folder)._layer(1).matrices["mlp.down_proj"].base
     assert np.array_equal(tw.Weight(base).dequantize(), layer.weights(np.arange(192) // 64))
 
 

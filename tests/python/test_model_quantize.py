@@ -38,7 +38,7 @@ def text(rng):
 
 def matrices(folder):
     checkpoint = twm.Checkpoint(folder)
-    layers = map(checkpoint.layer, range(checkpoint.config.layers))
+    layers = map(checkpoint._layer, range(checkpoint.config.layers))
     return {layer.prefix + name: matrix for layer in layers for name, matrix in layer.matrices.items()}
 
 

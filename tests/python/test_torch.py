@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import io
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -74,6 +75,15 @@ def test_it_moves_and_is_saved(device, rng):
     state["_extra_state"]["version"] = 2
     with pytest.raises(ValueError, match="has version 2"):
         loaded.load_state_dict(state)
+
+
+def test_a_layer_of_the_first_format_loads(rng):
+    """Never write this file again: users' layers are like it. Its y is an FP64 reference."""
+    stored = torch.load(Path(__file__).parent / "data/layer_v1.pt", weights_only=False)
+    loaded = twt.Linear(Layer(rng, 8, 64).source(), torch.zeros(8), activation="relu", ortho_alpha=0.5)
+    loaded.load_state_dict(stored["state_dict"])
+    for module in (loaded, stored["module"]):
+        assert distance(module(stored["x"]), stored["y"]) < 1e-5
 
 
 def saved(state):

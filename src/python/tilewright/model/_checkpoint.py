@@ -36,16 +36,16 @@ class Checkpoint:
         if strays := corrected - {module for module in (*modules, HEAD) if self._is_packed(module)}:
             raise Error(f"{folder / FOLDER} corrects {min(strays)}, which is no 4-bit matrix of this model")
 
-    def embedding(self) -> NDArray[Any]:
+    def _embedding(self) -> NDArray[Any]:
         module = EMBEDDING.removesuffix(".weight")
         if self.scheme is not None and f"{module}.{self.scheme.codes}" in self._tensors:
             raise unsupported(f"{self.folder}: {module} is quantized, which is not supported")
         return self._tensors.read(EMBEDDING, FLOATS, (self.config.vocabulary, self.config.hidden))
 
-    def layer(self, index: int) -> Module:
+    def _layer(self, index: int) -> Module:
         return self._module(layer_prefix(index), self.config.matrices, self.config.norms)
 
-    def head(self) -> Module:
+    def _head(self) -> Module:
         """The final norm and the head. A tied head that the files do not hold again is left out."""
         config = self.config
         absent = config.tied and f"{HEAD}.weight" not in self._tensors and not self._is_packed(HEAD)

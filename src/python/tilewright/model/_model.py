@@ -82,7 +82,7 @@ class Model:
         if self.max_tokens > positions:
             raise ValueError(f"{self.max_tokens} tokens are more than the {positions} positions of {checkpoint.folder}")
         self.chunk = min(integer(chunk, "chunk", 1), self.max_tokens)
-        embedding = checkpoint.embedding()
+        embedding = checkpoint._embedding()
         floats = {name: name for name in ("float16", "bfloat16", "float32")}
         self.dtype = choice(dtype_name(embedding.dtype if dtype is None else dtype), "dtype", floats)
 
@@ -122,7 +122,7 @@ class Model:
         return map(self._score_chunk, self._chunks(tokens))
 
     def _load_ends(self, embedding: NDArray[Any], mode: Mode) -> None:
-        device, head = self._device, self.checkpoint.head()
+        device, head = self._device, self.checkpoint._head()
         self._embedding = device.upload(converted(embedding, self.dtype, EMBEDDING))
         self._final_norm = Norm(device, self.config, head, FINAL_NORM)
         if HEAD in head.matrices:
@@ -134,7 +134,7 @@ class Model:
         config, size = self.config, 0
         self._layers: list[Layer] = []
         for index in tracked(range(config.layers), "loading", "layer", progress):
-            module = self.checkpoint.layer(index)
+            module = self.checkpoint._layer(index)
             self._layers.append(Layer(self._device, config, mode, module, config.windows[index]))
             for matrix in module.matrices.values():
                 size += matrix.stored_bytes(mode.ortho_alpha != 0) if isinstance(matrix, Packed) else matrix.nbytes

@@ -131,14 +131,14 @@ def quantize(
         if (longest := max(map(len, sequences), default=0)) > config.rope.positions:
             raise ValueError(f"{longest} tokens are more than the {config.rope.positions} positions of {source.folder}")
 
-        writer, embedding = Writer(draft), source.embedding()
+        writer, embedding = Writer(draft), source._embedding()
         # Other engines convert scales to the model's type, which must not round them.
         scale_dtype = "bfloat16" if embedding.dtype.name == "bfloat16" else "float16"
         text = Calibration(Device(device), config, embedding, sequences) if sequences else None
         writer.add({EMBEDDING: embedding})
-        writer.add_module(source.head())
+        writer.add_module(source._head())
         for index in tracked(range(config.layers), "quantizing", "layer", progress):
-            layer, window = source.layer(index), config.windows[index]
+            layer, window = source._layer(index), config.windows[index]
             inputs = text.observe(layer, window, recipe.method == "gptq") if text else {}
             layer = _quantize_layer(layer, config, recipe, inputs, scale_dtype)
             writer.add_module(layer)
