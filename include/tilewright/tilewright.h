@@ -643,7 +643,8 @@ typedef struct tw_kv_copy_tensors {
   const tw_tensor* value_cache; /* Updated, with as many blocks. Optional. */
   const tw_tensor* pairs;       /* int32 or int64 [P, 2]: source and destination, for 0 to 2^38 elements of each cache
                                    in all. A pair with a block that is negative or past the cache copies nothing. A
-                                   destination that is in another pair too leaves what they write unspecified. Required. */
+                                   destination that is in another pair too leaves what they write unspecified.
+                                   Required. */
   const tw_tensor* skipped;     /* As in tw_kv_write_tensors, for the pairs that have no negative block. Optional. */
 } tw_kv_copy_tensors;
 
