@@ -187,7 +187,9 @@ Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& 
     case TW_FORMAT_AWQ: return read_awq(source, tensors);
     case TW_FORMAT_COMPRESSED_TENSORS: return read_compressed_tensors(source, tensors);
     case TW_FORMAT_ONNX: return read_onnx(source, tensors);
-    default: return read_gguf(source, tensors);
+    case TW_FORMAT_GGUF_Q4_0:
+    case TW_FORMAT_GGUF_Q4_1: return read_gguf(source, tensors);
+    default: fail(TW_ERROR_INTERNAL, "the format ", source.format, " was accepted, but has no reader");
   }
 }
 
