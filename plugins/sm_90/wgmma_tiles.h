@@ -20,6 +20,8 @@ inline constexpr gpu::WgmmaTile kWgmmaTiles[] = {
     {.tokens = 64, .groups = 2, .looks_ahead = true},
     {.tokens = 64, .groups = 3},
     {.tokens = 64, .groups = 4, .registers = 112},
+    {.tokens = 96, .groups = 2, .looks_ahead = true},
+    {.tokens = 96, .groups = 3, .registers = 160},
     {.tokens = 128, .groups = 2, .looks_ahead = true},
     {.tokens = 128, .groups = 3, .registers = 160},
     {.tokens = 192, .groups = 2, .registers = 232},

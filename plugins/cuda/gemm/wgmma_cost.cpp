@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kClocksPerMicrosecond = 1800;
 constexpr double kCopyTime = 0.029;  // Microseconds that a further copy in each stage adds.
+constexpr double kMadeUpCost = 3.6;  // Of a row past the end of x, in rows that exist.
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
@@ -166,6 +167,11 @@ double edge_time(const WgmmaTile& tile, const WgmmaSchedule& s, int m, const Loa
          std::ceil(load.waves / s.token_tiles);
 }
 
+// In a tile that is no edge, TMA makes up the missing tokens. This is their time over that of the others.
+double made_up_share(const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
+  return tile.edge_tokens(m) != 0 ? 0 : kMadeUpCost * (s.token_tiles * tile.tokens - m) / m;
+}
+
 double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, const Load& load) {
   const double sums_bytes = 4.0 * tile.groups * kSlabRows * tile.tokens;
   if (!s.reduces()) return load.tiles * (model.tile_time + sums_bytes / 2 / model.output_rate);
@@ -190,9 +196,10 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double memory = static_cast<double>(problem.weight.bytes()) * problem.batches / model.memory_rate *
                         (s.token_tiles > 1 && s.cluster() > 1 ? 1 + model.reread_share : 1);
-  const double loop =
-      soft_maximum({own_stages * stage, memory, cache, own_stages * (x_bytes + s.weight_stage_bytes) / model.fetch_rate,
-                    load.waves * tile_stages * model.fetch_latency / (s.stages - (tile.looks_ahead ? 1 : 0))});
+  const double loop = soft_maximum(
+      {own_stages * stage, memory, cache,
+       own_stages * (x_bytes * (1 + made_up_share(tile, s, problem.m)) + s.weight_stage_bytes) / model.fetch_rate,
+       load.waves * tile_stages * model.fetch_latency / (s.stages - (tile.looks_ahead ? 1 : 0))});
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
   return model.launch_time + (tile.by_warps ? model.warp_time : 0) + model.fill_share * stage +
          loop * (1 + model.neighbour_share * (load.together - 1)) + model.mma_power_share * mma +
