@@ -2,9 +2,17 @@
 // smaller than the band takes it in several rounds.
 #pragma once
 
+#include <cuda/std/array>
+
 #include "cuda/ortho/band_units.cuh"
 
 namespace tw::gpu {
+
+// `cell` is a copy in shared memory. Two kinds of load, since one pointer for both would cost the usual path its
+// set-up.
+__device__ __forceinline__ OrthoEntry load_entry(const OrthoStream& stream, const uint32_t* cell, int index) {
+  return {index < stream.cell_words ? cell[index] : __ldg(stream.spilled(cell, index))};
+}
 
 template <ValueType kType, int kRoundBytes>
 class BandEntries {
@@ -39,27 +47,34 @@ class BandEntries {
   }
   [[nodiscard]] __device__ __forceinline__ const Placed& own() const { return own_; }
 
-  // For each round in turn. Entries lie in that order, so a round goes on where the last one stopped.
+  // For each round in turn. The first entries are loaded once, so that the rounds need not wait for them. The rest lie
+  // in the order of the rounds, so each goes on where the last one stopped.
   template <typename Visit>
   __device__ __forceinline__ void for_each_of_crowd(int round, const Visit& visit) {
-    const OrthoStream& stream = correction_.stream;
     const Range entries = OrthoStream::entries(cell_, band_);
-    if (round == 0) next_ = entries.first;
-    const int end = entries.first + entries.count;
-    int found = kWarpThreads;
-#pragma unroll 1
-    for (; found == kWarpThreads; next_ += found) {
-      const int index = min_of(next_ + quotient(lane_bytes_, 4), end - 1);
-      // Two kinds of load, since one pointer for both would cost the usual path its set-up.
-      const Placed entry = place({index < stream.cell_words ? cell_[index] : __ldg(stream.spilled(cell_, index))});
-      const bool visits = next_ + quotient(lane_bytes_, 4) < end && entry.is_in(round);
-      if (visits) visit(entry);
-      found = __popc(lanes_where(visits));
+    const auto load = [&](int first) {
+      return load_entry(correction_.stream, cell_, entries.first + min_of(first + lane(), entries.count - 1));
+    };
+    const auto visit_if_due = [&](OrthoEntry entry, int first) {
+      const Placed placed = place(entry);
+      const bool is_due = first + lane() < entries.count && placed.is_in(round);
+      if (is_due) visit(placed);
+      return is_due;
+    };
+    if (round == 0) next_ = kHeld * kWarpThreads;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      if (round == 0) held_[i] = load(i * kWarpThreads);
+      visit_if_due(held_[i], i * kWarpThreads);
     }
+#pragma unroll 1
+    for (int found = kWarpThreads; found == kWarpThreads && next_ < entries.count; next_ += found)
+      found = __popc(lanes_where(visit_if_due(load(next_), next_)));
   }
 
  private:
   static constexpr int kRoundElements = kRoundBytes / sizeof(Element);
+  static constexpr int kHeld = kType == ValueType::kInt8 ? 0 : 2;  // INT8 kernels have no registers to spare.
 
   // By the whole warp.
   [[nodiscard]] __device__ __forceinline__ Placed place(OrthoEntry entry) const {
@@ -74,6 +89,8 @@ class BandEntries {
     }
   }
 
+  [[nodiscard]] __device__ __forceinline__ int lane() const { return quotient(lane_bytes_, 4); }
+
   const Correction& correction_;
   float factor_;
   int band_;
@@ -81,6 +98,7 @@ class BandEntries {
   const uint32_t* cell_ = nullptr;
   bool is_crowded_ = false;
   int next_ = 0;
+  cuda::std::array<OrthoEntry, kHeld> held_;
   Placed own_{};
 };
 
