@@ -235,8 +235,9 @@ TEST_SUITE("quantizer") {
     Dense weights = random_dense(20, 40, Type::kF32);
     for (int64_t column = 0; column < 40; ++column)
       weights(0, column) = 0, weights(1, column) = 3, weights(2, column) *= 1e-20;
+    const tw_context_info own = tilewright::info(context());
     const tilewright::Context alone =
-        tilewright::create_context(sized<tw_context_attrs>({.device = backend().device, .threads = 1}));
+        tilewright::create_context(sized<tw_context_attrs>({.device = own.device, .plugin = own.plugin, .threads = 1}));
     for (const int32_t selection : {TW_SELECT_RESIDUALS, TW_SELECT_OUTLIERS}) {
       Job all(weights, 800, 16);
       all.args.selection = selection;
