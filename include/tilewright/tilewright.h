@@ -350,7 +350,7 @@ typedef struct tw_kernel_info {
 
 tw_status tw_plan_get_info(const tw_plan* plan, tw_plan_info* info, tw_error* error);
 /* Describes the kernel that a run of `m` rows uses (`rank` 0) or the next best ones (up to `candidates` - 1). That run
- * has `max_batches` batches, and strides like those that were planned with. */
+ * has `max_batches` batches, strides like those that were planned with, and no `ortho`. */
 tw_status tw_plan_get_kernel(const tw_plan* plan, int64_t m, int64_t rank, tw_kernel_info* info, tw_error* error);
 void tw_plan_destroy(tw_plan* plan);
 

@@ -53,6 +53,11 @@ struct OrthoEntry {
   [[nodiscard]] TW_HOST_DEVICE int row_in_pair() const { return static_cast<int>(bits >> 6 & 1); }
   [[nodiscard]] TW_HOST_DEVICE int row() const { return 2 * pair() + row_in_pair(); }
   [[nodiscard]] TW_HOST_DEVICE int column() const { return static_cast<int>((bits >> 4 & 0x78) | (bits & 7)); }
+  // The column again, as a panel and a byte in one of its 16-bit rows.
+  [[nodiscard]] TW_HOST_DEVICE int panel() const { return static_cast<int>(bits >> 10 & 1); }
+  [[nodiscard]] TW_HOST_DEVICE int panel_byte() const {
+    return static_cast<int>((bits >> 3 & 0x70) | (bits << 1 & 0xE));
+  }
   [[nodiscard]] TW_HOST_DEVICE float head() const { return bits_as<float>(bits & ~kPositionMask); }
 };
 

@@ -57,10 +57,12 @@ TEST_SUITE("kernels") {
   }
 
   TEST_CASE("a sample of the schedules, on a layer small enough for the sanitizers") {
-    const Layer layer({.n = 136, .k = 1024});
+    Layer layer({.n = 136, .k = 1024});
     check_kernels(layer, {.m = 40}, 29);
     check_kernels(layer, {.m = 40, .epilogue = {.dropout = 0.2F}}, 29);
     check_kernels(layer, {.m = 40, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}, .epilogue = {.dropout = 0.2F}}, 5);
+    layer.correct(Sparse(136, 1024, 0.02, 0.01));
+    for (const int64_t m : {1, 40}) check_kernels(layer, {.m = m}, 59);
   }
 
   TEST_CASE("aligned rows of x and y that end inside a 16-byte piece") {

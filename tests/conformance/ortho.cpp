@@ -171,6 +171,28 @@ TEST_SUITE("ortho") {
     check_kernels(wide, {.m = 1100, .attrs = whole_k, .int8_x = true}, 5);
   }
 
+  TEST_CASE("every kernel, with the few tokens that some multiply by the entries directly") {
+    Layer layer({.n = 264, .k = 2832});
+    layer.correct(Sparse(264, 2832, skewed, 5 * step(2832)));
+    for (const int64_t m : {1, 2, 3})
+      check_kernels(layer, {.m = m, .x_type = m % 2 == 0 ? Type::kBf16 : Type::kF16, .ortho_alpha = -1.5F}, 11);
+    check_kernels(layer, {.m = 2, .y_type = Type::kF32, .ortho_alpha = 3e6F}, 11);
+    check_linear(corrected({.n = 40000, .k = 256, .group_size = 32}, 0.02, 5), {.m = 1});
+  }
+
+  TEST_CASE("batch_invariant: a row's bits do not depend on M with a stream either") {
+    const Layer layer = corrected({.n = 264, .k = 2304}, 0.01, 5);
+    Problem problem{.m = 200, .y_type = Type::kF32, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}};
+    Linear whole(layer, problem);
+    const Dense all = whole.run();
+    for (const int64_t m : {1, 2, 20, 90}) {
+      problem.m = m;
+      Linear part(layer, problem);
+      part.set_x(whole.x_values.slice(m, m, 0, 2304));
+      CHECK_MESSAGE((part.run() == all.slice(m, m, 0, 264)), "M = ", m);
+    }
+  }
+
   TEST_CASE("an import from the device, into the caller's memory") {
     Layer layer({.n = 130, .k = 300});
     const Sparse sparse(130, 300, 0.02, 0.02, Type::kF32);

@@ -135,6 +135,22 @@ TEST_SUITE("heuristics") {
     }
   }
 
+  TEST_CASE("a run with an Ortho stream gets a kernel whose loader has a stage to fill") {
+    int changed = 0;
+    for (const int n : {2048, 3584, 4096, 5120}) {
+      const WeightLayout weight = layout_of(n, 12288);
+      const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = ValueType::kF16}, sm_90::kWgmmaTiles,
+                                   kH100);
+      for (int m = 8; m <= 320; m += 8) {
+        const WgmmaSelection chosen = selector.best(weight, m, 1, true);
+        const int stages = with_ring_for({256}, chosen.choice, chosen.schedule, weight, kH100).stages;
+        CHECK(stages >= (chosen.choice.tile.looks_ahead ? 3 : 2));
+        changed += chosen.choice.name() != selector.best(weight, m, 1).choice.name() ? 1 : 0;
+      }
+    }
+    CHECK(changed > 0);
+  }
+
   TEST_CASE("batch_invariant never divides K") {
     CHECK(choose(1, 1024, 8192).schedule.reduces());
     for (const int m : {1, 16, 100, 3000}) CHECK(!choose(m, 1024, 8192, true).schedule.reduces());

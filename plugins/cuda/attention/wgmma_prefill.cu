@@ -80,7 +80,7 @@ class Consumer {
         shared_(shared),
         warp_(warp),
         band_(work, 16 * warp),
-        releaser_(shared.pipeline(), 0, 1),
+        releaser_(shared.pipeline()),
         queries_(warp_uniform(shared_address(shared.queries().address({warp / 4 * 64, 0})) / 16)),
         stages_(warp_uniform(shared_address(shared.stage(0).data) / 16)) {}
 

@@ -13,7 +13,7 @@ class Pipeline {
 #pragma unroll
     for (int stage = 0; stage < kMaxStages; ++stage) {
       full_[stage].init(producers);
-      empty_[stage].init(consumer_warps);
+      empty_[stage].init(consumer_warps * kWarpThreads);
     }
   }
 
@@ -24,20 +24,26 @@ class Pipeline {
 
   __device__ __forceinline__ void wait_until_full(RingPosition at) { full_[at.stage].wait(at.parity); }
 
-  // How a consuming warp hands stages back to the `count` blocks from `first_rank` on that write into them.
+  // How a consuming warp hands stages back. Every lane arrives, since racecheck does not let one lane vouch for the
+  // reads of all, even after a warp barrier.
   class Releaser {
    public:
-    __device__ __forceinline__ Releaser(Pipeline& pipeline, int first_rank, int count)
-        : signals_(lane_index() < count),
-          address_(cluster_address(pipeline.empty_, first_rank + (signals_ ? lane_index() : 0))) {}
+    // With a `partner`, that block of the cluster writes into the stages too.
+    __device__ __forceinline__ explicit Releaser(Pipeline& pipeline, int partner = -1)
+        : own_(warp_uniform(shared_address(pipeline.empty_))),
+          partners_(partner < 0 ? 0 : cluster_address(pipeline.empty_, partner)),
+          has_partner_(partner >= 0) {}
 
     __device__ __forceinline__ void release(int stage, bool condition = true) const {
-      Mbarrier::arrive_if(signals_ && condition, address_ + stage * static_cast<int>(sizeof(Mbarrier)));
+      const int offset = stage * static_cast<int>(sizeof(Mbarrier));
+      Mbarrier::arrive_if(condition, own_ + offset);
+      Mbarrier::arrive_if(has_partner_ && condition, partners_ + offset);
     }
 
    private:
-    bool signals_;
-    uint32_t address_;
+    uint32_t own_;
+    uint32_t partners_;
+    bool has_partner_;
   };
 
  private:

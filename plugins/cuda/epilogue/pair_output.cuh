@@ -23,13 +23,11 @@ class PairOutput {
   };
 
   // By a whole warp, before its main loop. It has `chunks` of one band, from a token and a packed weight row on.
-  __device__ __forceinline__ PairOutput(const Epilogue& e, Coord origin, int chunks, float factor)
+  __device__ __forceinline__ PairOutput(const Epilogue& e, bool adds, Coord origin, int chunks, float factor)
       : e_(e), origin_(origin), factor_(kept(factor)) {
     const Coord at = own();
     y_ = kept(e.y.of_batch(batch_index()).address(at.row, at.column));
     tokens_ = kept(at.column < e.columns ? min_of(e.rows - at.row, chunks * kChunkTokens) : 0);
-    const bool adds = e.bias.data != nullptr || e.residual.data != nullptr || e.alpha.address != nullptr ||
-                      e.alpha.value * e.keep_scale != 1;
     const bool activates = e.activation != TW_ACTIVATION_NONE || e.gated;
     traits_ = kept((adds ? kAdds : 0) | (activates ? kActivates : 0) | (e.gated ? kGated : 0) |
                    (e.y.type == ValueType::kF32 ? kToF32 : 0) | (e.y.type == ValueType::kF16 ? kToF16 : 0));

@@ -12,14 +12,18 @@ namespace tw::gpu {
 namespace {
 
 OutputPath choose_path(const Epilogue& e, ValueType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
-  if (tile.finishes_in_pairs()) return e.is_light() ? OutputPath::kLight : OutputPath::kGeneral;
-  if (!e.is_plain(compute)) {
+  if (!tile.has_plain_paths() || !e.is_plain(compute)) {
+    if (tile.finishes_in_pairs() && e.is_light()) return OutputPath::kLight;
     return e.is_regular() && tile.finishes_in_lines() && !schedule.reduces() ? OutputPath::kRegular
                                                                              : OutputPath::kGeneral;
   }
   if (schedule.reduces() || !tile.stages_output()) return OutputPath::kDirect;
   // The copy engine stores whole 16-byte pieces, even at the end of a row.
   return e.columns % kOctet == 0 && suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
+}
+
+bool adds(const Epilogue& e) {
+  return e.bias.data != nullptr || e.residual.data != nullptr || !e.alpha.is_constant(1) || e.keep_scale != 1;
 }
 
 // A warpgroup's output takes a stage in FP32. Partial sums have their own place.
@@ -60,7 +64,7 @@ class WgmmaGemm final : public Gemm {
  public:
   WgmmaGemm(const GpuDevice& device, const GpuLimits& limits, std::span<const WgmmaEntry> entries,
             const LinearSpec& spec)
-      : compute_(spec.compute), selector_(spec, tiles_of(entries), limits) {
+      : compute_(spec.compute), batch_invariant_(spec.batch_invariant), selector_(spec, tiles_of(entries), limits) {
     for (const WgmmaEntry& entry : entries) {
       const void* kernel = entry.kernels[static_cast<int>(compute_)];
       kernels_.push_back(entry.tile.serves(spec.weight, compute_) ? Kernel(device, kernel, limits.shared_per_block(1))
@@ -85,9 +89,13 @@ class WgmmaGemm final : public Gemm {
   void multiply(const Piece& piece) const override {
     const WeightLayout& weight = piece.weight;
     const Epilogue& e = piece.epilogue;
-    auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches);
-    const bool patched = piece.ortho.cells != nullptr;
-    const RunNeeds needs{patched ? piece.ortho.cell_words * 4 : 0, piece.overlap};
+    const bool corrected = piece.ortho.cells != nullptr;
+    // An alpha in device memory may be 0, and must then give the bits of Base's own kernel.
+    const bool for_stream = corrected && piece.ortho.alpha.address == nullptr;
+    auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches, for_stream);
+    const bool sums_entries =
+        corrected && choice.tile.can_sum_entries() && piece.x.rows <= kMostSummedTokens && !batch_invariant_;
+    const RunNeeds needs{corrected ? piece.ortho.cell_words * 4 : 0, piece.overlap};
     schedule = with_ring_for(needs, choice, schedule, weight, selector_.limits());
     const WgmmaTile& tile = choice.tile;
     const OutputPath path = choose_path(e, compute_, tile, schedule);
@@ -121,7 +129,9 @@ class WgmmaGemm final : public Gemm {
                              .output_stages = output_stages(path, tile, schedule),
                              .residual_slab = prefetches ? residual_slab(weight) : -1,
                              .path = path,
-                             .decode = plan_decode(weight, compute_, patched),
+                             .adds = adds(e),
+                             .sums_entries = sums_entries,
+                             .decode = plan_decode(weight, compute_, corrected && !sums_entries),
                              .correction = piece.correction(patch_limit(weight, compute_)),
                              .x_scales = piece.x.scales,
                              .epilogue = e,
@@ -139,6 +149,7 @@ class WgmmaGemm final : public Gemm {
 
  private:
   ValueType compute_;
+  bool batch_invariant_;
   WgmmaSelector selector_;
   std::vector<Kernel> kernels_;
 };

@@ -34,6 +34,7 @@ bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const Weigh
 
   const int blocks = needs.overlap ? tile.resident : choice.resident;
   int wanted = std::max(ceil_div(kWeightsInFlight / blocks, tile.groups * weight.slab_bytes()), kFewestWantedStages);
+  if (tile.int8 && s.cell_bytes != 0) ++wanted;  // That loop holds two stages at a time.
   if (tile.dense || (tile.int8 && tile.stages_output())) wanted = kDenseStages;
   s.stages = std::min({(budget - kBarrierBytes - patches - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < std::max(2, tile.stages_output() && !s.reduces() ? tile.staged_stages() : 0)) return false;

@@ -9,7 +9,8 @@
 namespace tw::gpu {
 
 // Each thread of a cluster passes its barrier once, so that no block is signalled before its mbarriers are set up.
-// If partial sums go into the ring, consumers put that off until `exchange_partials`, when all have finished with it.
+// If partial sums go into the ring, that is put off until `exchange_partials`, when all have finished with it. Copiers
+// then arrive after their work: synccheck would hold them at an earlier arrival.
 __device__ __forceinline__ bool meets_at_start(const WgmmaSchedule& schedule) {
   return schedule.cluster() > 1 && !schedule.partials_reuse_ring;
 }
@@ -37,7 +38,7 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
     shared.started().sync();
   }
   if constexpr (kTile.registers != 0) shrink_registers<kTile.producer_registers()>();
-  if (p.schedule.cluster() > 1) cluster_arrive();
+  if (meets_at_start(p.schedule)) cluster_arrive();
   if (p.schedule.share > 1) cluster_wait();  // Only multicast makes the loader wait.
   if (copier == 0) {
     if (elect_one()) loader.request_the_rest();
@@ -45,7 +46,9 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
     store_staged(p, shared);
   }
   __syncwarp();
-  if (p.schedule.split > 1) cluster_wait();
+  if (p.schedule.split == 1) return;
+  if (!meets_at_start(p.schedule)) cluster_arrive();
+  cluster_wait();
 }
 
 template <WgmmaTile kTile, ValueType kType>
@@ -62,12 +65,17 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     if (meets_at_start(p.schedule)) cluster_wait();
   };
   BlockTiles ahead(p.schedule);
-  prefetch_bounds(ahead);
-  // For few tokens the output is prepared while the loader starts.
+  // For few tokens the bounds are loaded, and the output is prepared, while the loader starts.
   bool started = !kTile.finishes_in_pairs();
-  if (started) start();
+  if (started) {
+    prefetch_bounds(ahead);
+    start();
+  }
   RingPosition position;
   for (const TileIndex tile : BlockTiles(p.schedule)) {
+    const RowBounds bounds =
+        kTile.int8 ? RowBounds(p.row_bounds, p.correction.stream, role.band_in_weight(p.schedule, tile), p.row_blocks)
+                   : RowBounds();
     const TileOutput<kTile, kType> output(p, shared, role, tile);
     if (!started) start();
     started = true;
@@ -76,7 +84,7 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
       multiply_dense<kTile, kType>(shared, role, position, acc);
       output.restore_range(acc);
     } else {
-      multiply_packed<kTile, kType>(p, shared, role, tile, position, acc);
+      multiply_packed<kTile, kType>(p, shared, role, tile, bounds, position, acc);
       ++ahead;
       prefetch_bounds(ahead);
     }

@@ -47,7 +47,7 @@ class LightOutput {
   __device__ __forceinline__ LightOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, TileOrigin origin,
                                          float factor, ChunkShare share)
       : shared_(shared),
-        pairs_(p.epilogue,
+        pairs_(p.epilogue, p.adds,
                {origin.token + (share.number & (kChunks - 1)) * kChunkTokens,
                 origin.row + quotient(share.number, kChunks) * kBandRows},
                share.end - share.number, factor),

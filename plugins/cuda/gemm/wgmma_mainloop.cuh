@@ -46,8 +46,8 @@ struct HalfSlab {
 
 // While the tensor cores work on one half of a slab, the next is decoded into other registers. No MMA stays in flight
 // from one pass of the loop to the next: ptxas would then serialise them all.
-template <WgmmaTile kTile, ValueType kType, typename Variant>
-__device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Variant>& feed,
+template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
+__device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Variant, kSumsEntries>& feed,
                                                    Sum<kType> (&sums)[kTile.tokens / 2]) {
   HalfSlab<kType> halves[2];
   const auto start_stage = [&](bool exists, int held = 0) {
@@ -68,14 +68,15 @@ __device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Varian
       wgmma_wait<1>();
       start_stage(feed.has_more(), taken.stage);  // After the last stage, what this decodes is never used.
     }
+    feed.sum_entries(taken);
     wgmma_wait<0>();
     feed.release(taken);
   } while (feed.has_more());
 }
 
 // Corrected INT8 weights wait in shared memory, so the whole next slab is made while the tensor cores work on this one.
-template <WgmmaTile kTile, ValueType kType, typename Variant>
-__device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Variant>& feed,
+template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
+__device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Variant, kSumsEntries>& feed,
                                                    Sum<kType> (&sums)[kTile.tokens / 2]) {
   const auto prepare = [&] {
     feed.open();
@@ -97,8 +98,8 @@ __device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Varian
 }
 
 // mma.sync needs the registers of one step only, so a block can have more warps.
-template <WgmmaTile kTile, ValueType kType, typename Variant>
-__device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant>& feed,
+template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
+__device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant, kSumsEntries>& feed,
                                                   Sum<kType> (&sums)[kTile.tokens / 2]) {
   using Panel = typename WgmmaShared<kTile>::XPanel;
   constexpr bool kWide = kTile.token_chunks() > 1;
@@ -123,6 +124,7 @@ __device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant
         mma<kType>(*reinterpret_cast<Sum<kType>(*)[4]>(sums + 4 * chunk), a, b[2 * half], b[2 * half + 1]);
       }
     }
+    feed.sum_entries(taken);
     feed.release(taken);
   } while (feed.has_more());
 }
@@ -130,17 +132,17 @@ __device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant
 // Leaves the products of a 4-bit weight in `acc`, in mode a16 still times the range factor.
 template <WgmmaTile kTile, ValueType kType>
 __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
-                                                TileIndex tile, RingPosition& position, Accumulators<kTile>& acc) {
+                                                TileIndex tile, const RowBounds& bounds, RingPosition& position,
+                                                Accumulators<kTile>& acc) {
   const BandWork work = role.work<kTile>(p.schedule, tile);
-  const RowBounds bounds =
-      kTile.int8 ? RowBounds(p.row_bounds, p.correction.stream, work.band, p.row_blocks) : RowBounds();
   // Alpha and the scales may be that kernel's output. The first stage's x waits for it in any case.
   if (kTile.int8 || p.correction.stream.alpha.address != nullptr) wait_for_predecessor();
   const BandUnits<kType> units(p.correction, p.decode.range_factor, bounds);
-  const auto multiply = [&](auto& sums) TW_INLINE_LAMBDA {
+  const auto multiply = [&](auto& sums, auto sums_entries) TW_INLINE_LAMBDA {
+    constexpr bool kSumsEntries = decltype(sums_entries)::value;
     pin(sums);
-    visit_variant<kType>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      SlabFeed<kTile, kType, decltype(variant)> feed(p, shared, role, units, position);
+    visit_variant<kType, !kSumsEntries>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
+      SlabFeed<kTile, kType, decltype(variant), kSumsEntries> feed(p, shared, role, units, position);
       if constexpr (kTile.by_warps) {
         multiply_by_steps(feed, sums);
       } else if constexpr (kTile.int8 && decltype(variant)::kPatched) {
@@ -149,17 +151,24 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
         multiply_by_halves(feed, sums);
       }
       pin(sums);
+      feed.finish(sums);
     });
   };
   if constexpr (kTile.int8) {
     const TokenScales<kTile.tokens> scales(p.x_scales, work.token, p.correction.tokens);
     int32_t sums[kTile.tokens / 2] = {};
-    multiply(sums);
+    multiply(sums, std::false_type{});
     apply_grids(sums, units.grids, acc.sums);
     gather_entries(p.correction, units, work, p.row_blocks, acc.sums);
     scales.apply(acc.sums);
   } else {
-    multiply(acc.sums);
+    if constexpr (kTile.can_sum_entries()) {
+      if (p.sums_entries) {
+        multiply(acc.sums, std::true_type{});
+        return;
+      }
+    }
+    multiply(acc.sums, std::false_type{});
     if (p.correction.stream.cells != nullptr) wait_for_predecessor();  // This thread may read x itself.
     gather_entries(p.correction, units, work, p.row_blocks, acc.sums);
   }

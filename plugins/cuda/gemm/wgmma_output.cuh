@@ -1,6 +1,8 @@
 // A finished tile's way from the accumulators to y.
 #pragma once
 
+#include <cuda/std/optional>
+
 #include "cuda/epilogue/chunk_output.cuh"
 #include "cuda/epilogue/line_output.cuh"
 #include "cuda/gemm/wgmma_light_output.cuh"
@@ -14,12 +16,9 @@ class TileOutput {
  public:
   // Made before the tile is multiplied.
   __device__ __forceinline__ TileOutput(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role, TileIndex tile)
-      : p_(p),
-        shared_(shared),
-        role_(role),
-        origin_(origin_of<kTile>(p, tile)),
-        light_(p, shared, role, origin_, factor()) {
-    prefetch_addends(p_.epilogue, origin_.token, p_.residual_slab < 0 ? kTile.tokens : 0, own_row());
+      : p_(p), shared_(shared), role_(role), origin_(origin_of<kTile>(p, tile)) {
+    if (!kTile.has_plain_paths() || p.path == OutputPath::kLight) light_.emplace(p, shared, role, origin_, factor());
+    if (p.adds) prefetch_addends(p_.epilogue, origin_.token, p_.residual_slab < 0 ? kTile.tokens : 0, own_row());
   }
 
   // For a dense weight whose rows were scaled.
@@ -34,14 +33,14 @@ class TileOutput {
   __device__ __forceinline__ void write(Accumulators<kTile>& acc, RingPosition& position) const {
     if constexpr (kTile.finishes_in_pairs()) {
       if (p_.path == OutputPath::kLight) {
-        light_.write(acc);
+        light_->write(acc);
         return;
       }
     }
     const bool reduces = p_.schedule.reduces();
     if (reduces) exchange_partials(shared_, role_, acc);
     wait_for_predecessor();
-    if (kTile.finishes_in_pairs() || p_.path == OutputPath::kGeneral) {
+    if (!kTile.has_plain_paths() || p_.path == OutputPath::kGeneral) {
       finish(acc, position);
     } else if (kTile.finishes_in_lines() && p_.path == OutputPath::kRegular) {
       finish_regular(acc, position);
@@ -132,7 +131,6 @@ class TileOutput {
   // Ends this warp's use of the stage that it took for sums in FP32.
   __device__ __forceinline__ void return_stage(int stage, RingPosition& position) const {
     TmaAtom<Panel>::publish_writes();  // The copy engine writes here next.
-    __syncwarp();
     shared_.releaser().release(stage);
     pass_stages(shared_.groups() - role_.group() - 1, position);
   }
@@ -195,7 +193,7 @@ class TileOutput {
   WgmmaShared<kTile> shared_;
   WarpRole role_;
   TileOrigin origin_;
-  std::conditional_t<kTile.finishes_in_pairs(), LightOutput<kTile>, NoLightOutput> light_;
+  cuda::std::optional<std::conditional_t<kTile.finishes_in_pairs(), LightOutput<kTile>, NoLightOutput>> light_;
 };
 
 }  // namespace tw::gpu

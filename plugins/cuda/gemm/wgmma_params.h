@@ -48,6 +48,10 @@ struct WgmmaParams {  // NOLINT(*Padding)
   int32_t output_stages;  // Of the ring, which each tile's output takes after its last slab.
   int32_t residual_slab;  // With which a tile's residual is asked of L2; -1 if not by the loader.
   OutputPath path;
+  // Whether the epilogue has a bias, a residual or a factor. It spares a starting kernel two lines of the parameter,
+  // which take about 0.1 us each to read.
+  bool adds;
+  bool sums_entries;  // Of an Ortho stream, instead of patching the weights.
   DecodePlan decode;
   Correction correction;
   RowScales x_scales;  // Of the rows of the map.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/ortho_layout.h"
 #include "cuda/gemm/refusals.h"
 #include "cuda/gemm/wgmma_cost.h"
 
@@ -28,7 +29,8 @@ WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> 
   });
   if (choices_.empty()) refuse_named_kernel(spec.kernel);
   for (int m = kChunkTokens; m - kChunkTokens < std::min(max_m, kTabulatedRows); m += kChunkTokens) {
-    table_.push_back(search(weight_, m, batches_));
+    const WgmmaSelection& usual = table_.emplace_back(search(weight_, m, batches_, false));
+    stream_table_.push_back(starves(usual, weight_) ? search(weight_, m, batches_, true) : usual);
   }
 }
 
@@ -41,20 +43,27 @@ std::optional<WgmmaSelection> WgmmaSelector::evaluate(const WgmmaChoice& choice,
   return WgmmaSelection{choice, *schedule, estimate_time(choice, *schedule, problem, limits_)};
 }
 
-WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m, int batches) const {
+// A loop that looks ahead holds two stages, so it needs a third for the loader. A stream's cells may leave it none.
+bool WgmmaSelector::starves(const WgmmaSelection& selection, const WeightLayout& weight) const {
+  return selection.choice.tile.looks_ahead &&
+         with_ring_for({kMaxCellWords * 4}, selection.choice, selection.schedule, weight, limits_).stages < 3;
+}
+
+WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m, int batches, bool for_stream) const {
+  const auto key = [&](const WgmmaSelection& s) { return std::pair(for_stream && starves(s, weight), s.rank_key()); };
   std::optional<WgmmaSelection> best;
   for (const WgmmaChoice& choice : choices_) {
     const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m, batches);
-    if (candidate && (!best || candidate->rank_key() < best->rank_key())) best = candidate;
+    if (candidate && (!best || key(*candidate) < key(*best))) best = candidate;
   }
   if (!best) refuse_unplanned_weight();
   return *best;
 }
 
-WgmmaSelection WgmmaSelector::best(const WeightLayout& weight, int m, int batches) const {
+WgmmaSelection WgmmaSelector::best(const WeightLayout& weight, int m, int batches, bool for_stream) const {
   const int index = (m - 1) / kChunkTokens;
   const bool tabulated = index < std::ssize(table_) && batches == batches_ && schedules_alike(weight, weight_);
-  return tabulated ? table_[index] : search(weight, m, batches);
+  return tabulated ? (for_stream ? stream_table_ : table_)[index] : search(weight, m, batches, for_stream);
 }
 
 std::vector<WgmmaSelection> WgmmaSelector::ranked(int m) const {

@@ -25,8 +25,9 @@ class WgmmaSelector {
   // Fails if no kernel meets the spec.
   WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits);
 
-  // Allocates nothing. The weight need not be the planned one.
-  [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches) const;
+  // Allocates nothing. The weight need not be the planned one. `for_stream` avoids kernels that an Ortho stream
+  // starves.
+  [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches, bool for_stream = false) const;
   // Every kernel that can serve the planned weight and batches, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
   [[nodiscard]] const GpuLimits& limits() const { return limits_; }
@@ -34,14 +35,17 @@ class WgmmaSelector {
  private:
   [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
                                                        int batches) const;
-  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches) const;
+  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches, bool for_stream) const;
+  [[nodiscard]] bool starves(const WgmmaSelection& selection, const WeightLayout& weight) const;
 
   WeightLayout weight_;
   int batches_;
   ValueType compute_;
   GpuLimits limits_;
   std::vector<WgmmaChoice> choices_;
-  std::vector<WgmmaSelection> table_;  // For the planned weight and each multiple of 8 rows, while runs are short.
+  // For the planned weight and each multiple of 8 rows, while runs are short.
+  std::vector<WgmmaSelection> table_;
+  std::vector<WgmmaSelection> stream_table_;
 };
 
 }  // namespace tw::gpu

@@ -49,15 +49,15 @@ struct WgmmaShared {
   }
 
   [[nodiscard]] __device__ __forceinline__ Pipeline::Releaser releaser() const {
-    return {barriers().pipeline, schedule.share > 1 ? 0 : cluster_rank(), schedule.share};
+    return Pipeline::Releaser(barriers().pipeline, kTile.can_share() && schedule.share > 1 ? cluster_rank() ^ 1 : -1);
   }
 
   // The block's hardware barriers.
-  [[nodiscard]] __device__ __forceinline__ BlockBarrier started() const {
+  [[nodiscard]] __device__ __forceinline__ RoleBarrier started() const {
     return {1, kTile.threads() + (groups() - kTile.groups) * kGroupThreads};
   }
   [[nodiscard]] __device__ __forceinline__ NamedBarrier consumers() const { return {2, groups() * kGroupThreads}; }
-  __device__ __forceinline__ static NamedBarrier output_staged(int group) {
+  __device__ __forceinline__ static RoleBarrier output_staged(int group) {
     return {3 + group, kGroupThreads + kWarpThreads};
   }
   __device__ __forceinline__ static NamedBarrier warpgroup(int group) { return {7 + group, kGroupThreads}; }

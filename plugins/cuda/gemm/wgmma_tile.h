@@ -43,6 +43,8 @@ struct WgmmaTile {
   }
   // Whether a slab's 16-bit patches are all made before its first MMA: later they would keep the next ones waiting.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool patches_at_once() const { return tokens >= 64 && !looks_ahead; }
+  // Whether it has loops that multiply Ortho entries by the tokens directly.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool can_sum_entries() const { return tokens == 8 && !dense && !int8; }
   // Of the ring, for a tile's 16-bit output: each warpgroup's fills one panel of x.
   [[nodiscard]] TW_HOST_DEVICE constexpr int staged_stages() const { return ceil_div(groups, panels()); }
   [[nodiscard]] constexpr bool serves(const WeightLayout& weight, ValueType compute) const {
@@ -56,6 +58,8 @@ struct WgmmaTile {
   [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128; }
   // Whether its output is so small that a light epilogue can take it straight from the accumulators.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_pairs() const { return tokens <= 16; }
+  // Whether a plain epilogue has paths of its own. The light one is quicker, but mode a8 has no time to prepare it.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool has_plain_paths() const { return !finishes_in_pairs() || int8; }
   // Whether an output is large enough for the copy engine to be quicker than stores from registers.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool stages_output() const { return tokens >= 64; }
   // Whether it is large enough for a regular epilogue to be worth code of its own.

@@ -6,6 +6,9 @@
 
 namespace tw::gpu {
 
+// The tokens that EntrySums takes. With more, patching the weights is quicker.
+inline constexpr int kMostSummedTokens = 2;
+
 struct Correction {
   OrthoStream stream;
   float limit = 0;  // As `patch_limit`, or 0 if the kernel cannot patch. Larger entries are gathered.

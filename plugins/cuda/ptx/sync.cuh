@@ -26,9 +26,9 @@ __device__ __forceinline__ uint32_t cluster_address(const void* pointer, int ran
   return address;
 }
 
-// A hardware barrier at which a whole block meets, each warp at its own place in the code. NamedBarrier's instructions
-// would then have to be the same one for all.
-struct BlockBarrier {
+// A hardware barrier at which warps of different roles meet, each at its own place in the code. NamedBarrier's
+// instructions would then have to be the same one for all.
+struct RoleBarrier {
   int id;
   int threads;
 
@@ -50,7 +50,8 @@ struct Mbarrier {
   __device__ __forceinline__ static void publish() {
     cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
   }
-  // At a `cluster_address`. It is predicated, since ptxas serialises wgmmas that are in flight across a branch.
+  // At a `cluster_address` or this block's `shared_address`. It is predicated, since ptxas serialises wgmmas that are in
+  // flight across a branch.
   __device__ __forceinline__ static void arrive_if(bool condition, uint32_t address) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
                  :
