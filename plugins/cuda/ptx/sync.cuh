@@ -50,8 +50,8 @@ struct Mbarrier {
   __device__ __forceinline__ static void publish() {
     cuda::ptx::fence_mbarrier_init(cuda::ptx::sem_release, cuda::ptx::scope_cluster);
   }
-  // At a `cluster_address` or this block's `shared_address`. It is predicated, since ptxas serialises wgmmas that are in
-  // flight across a branch.
+  // At a `cluster_address` or this block's `shared_address`. It is predicated, since ptxas serialises wgmmas that are
+  // in flight across a branch.
   __device__ __forceinline__ static void arrive_if(bool condition, uint32_t address) {
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
                  :
