@@ -73,20 +73,35 @@ class Dice {
 
   // Bit i tells whether `column` + i is kept.
   [[nodiscard]] TW_HOST_DEVICE uint32_t draw(const Epilogue& e, int row, int column) const {
-    const uint64_t index = e.first_element + static_cast<uint64_t>(row) * e.columns + column;
+    const uint64_t index = index_of(e, row, column);
     return keep_bits(seed_, offset_, kAligned ? index / kOctet * kOctet : index, e.drop_threshold);
   }
 
-  // A byte for each row.
+  // Zeroes what is dropped, and returns a byte of those bits for each row. Aligned values do not wait for the bits, so
+  // a kernel that writes no mask never makes them.
   template <int kRows>
-  TW_HOST_DEVICE uint32_t operator()(const Epilogue& e, const int (&rows)[kRows], int column) const {
+  TW_HOST_DEVICE uint32_t operator()(const Epilogue& e, int column, Strip<kRows>& v) const {
     uint32_t bits = 0;
     TW_UNROLL
-    for (int i = 0; i < kRows; ++i) bits |= draw(e, rows[i], column) << (i * kOctet);
+    for (int row = 0; row < kRows; ++row) {
+      const Words4 block = kAligned ? philox(seed_, index_of(e, v.rows[row], column) / kOctet, offset_) : Words4{};
+      uint32_t own = kAligned ? 0 : draw(e, v.rows[row], column);
+      TW_UNROLL
+      for (int i = 0; i < kOctet; ++i) {
+        const bool kept = kAligned ? is_kept(block, i, e.drop_threshold) : (own & 1U << i) != 0;
+        v.values[row].at[i] = kept ? v.values[row].at[i] : 0.0F;
+        if (kAligned && kept) own |= 1U << i;
+      }
+      bits |= own << (row * kOctet);
+    }
     return bits;
   }
 
  private:
+  TW_HOST_DEVICE static uint64_t index_of(const Epilogue& e, int row, int column) {
+    return e.first_element + static_cast<uint64_t>(row) * e.columns + column;
+  }
+
   uint64_t seed_;
   uint64_t offset_;
 };
@@ -97,12 +112,7 @@ class Drop {
   template <int kRows, typename Keeps>
   TW_HOST_DEVICE void operator()(const Epilogue& e, Columns at, const Keeps& keeps, Strip<kRows>& v) const {
     static_assert(kRows <= 4);
-    uint32_t bits = ~0U;
-    if (e.drop_threshold != 0) {
-      bits = keeps(e, v.rows, at.first);
-      v.transform(
-          [&](float value, int row, int column) { return (bits & 1U << (row * kOctet + column)) != 0 ? value : 0.0F; });
-    }
+    const uint32_t bits = e.drop_threshold != 0 ? keeps(e, at.first, v) : ~0U;
     if (e.mask.data == nullptr) return;
     TW_UNROLL
     for (int row = 0; row < kRows; ++row) write_mask(e.mask, v.rows[row], at, bits >> (row * kOctet));

@@ -25,18 +25,23 @@ TW_HOST_DEVICE Words4 philox(uint64_t key, uint64_t counter_low, uint64_t counte
   return state;
 }
 
-// Bit i tells whether element `index` + i is kept, for i below 8. The threshold is 1 to 65536.
+// For the `i`th of the eight elements that share a block. The threshold is 1 to 65536.
+TW_HOST_DEVICE bool is_kept(const Words4& block, int i, uint32_t threshold) {
+  const uint32_t last_dropped = (threshold << 16) - 1;  // With the lane in a word's high half.
+  return block.at[i / 2] << (i % 2 == 0 ? 16 : 0) > last_dropped;
+}
+
+// Bit i tells whether element `index` + i is kept, for i below 8.
 TW_HOST_DEVICE uint32_t keep_bits(uint64_t seed, uint64_t offset, uint64_t index, uint32_t threshold) {
   const auto skipped = static_cast<uint32_t>(index % kOctet);
   const int blocks = skipped == 0 ? 1 : 2;
-  const uint32_t last_dropped = (threshold << 16) - 1;  // With the lane in a word's high half.
   uint32_t bits = 0;
   TW_NO_UNROLL
   for (int block = 0; block < blocks; ++block) {
     const Words4 random = philox(seed, index / kOctet + block, offset);
     uint32_t kept = 0;
     TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) kept |= random.at[i / 2] << (i % 2 == 0 ? 16 : 0) > last_dropped ? 1U << i : 0;
+    for (int i = 0; i < kOctet; ++i) kept |= is_kept(random, i, threshold) ? 1U << i : 0;
     bits |= kept << (block * kOctet);
   }
   return (bits >> skipped) & 0xFF;

@@ -41,9 +41,7 @@ __global__ void __launch_bounds__(kEpilogueThreads, kGated ? 3 : 4)
   wait_for_predecessor();
   admit_successor();
   if (first >= own.e.rows || at.first >= own.e.columns) return;
-  const auto keeps = [](const Epilogue& e, const auto& strip_rows, int column) {
-    return Dice<true>(e)(e, strip_rows, column);
-  };
+  const auto keeps = [](const Epilogue& e, int column, auto& strip) { return Dice<true>(e)(e, column, strip); };
   finish_alone(OctetView::whole(own.e, own.x), Biases(own.e, at), keeps, rows, at);
 }
 
