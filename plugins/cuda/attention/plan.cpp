@@ -19,6 +19,7 @@ constexpr int kMergeCostPerSplit = 6;
 // Of blocks that do little but read.
 constexpr double kSaturatingThreads = 128;  // So many for each SM, on average, fill the memory bus.
 constexpr double kPairSlowdown = 1.55;      // For two on one SM.
+constexpr double kIdleCost = 0.04;          // Of the bus's time, for the share of SMs that have fewer blocks.
 constexpr int kSystemSharedBytes = 1024;
 constexpr int kFewRows = 32;  // For each sequence, on average.
 
@@ -122,9 +123,12 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
     const int64_t blocks = int64_t{tiles} * call.heads * splits;
     const int keys = round_up(ceil_div(std::min(call.capacity, call.window), splits), choice.entry.keys);
     const bool has_pairs = choice.resident > 1 && blocks > processors_;
+    // A cluster's blocks never spread evenly over the SMs, whatever their number.
+    const double idle_cost = splits > kMostClusterSplits ? kIdleCost : 0;
     const auto wave = [&](int64_t count) {
       const double demand = static_cast<double>(count * choice.entry.threads) / (kSaturatingThreads * processors_);
-      const double slowdown = std::max(has_pairs ? kPairSlowdown : 1, demand);
+      const double idle = static_cast<double>(round_up<int64_t>(count, processors_) - count) / processors_;
+      const double slowdown = std::max(has_pairs ? kPairSlowdown : 1, demand * (1 + idle_cost * idle));
       return count == 0 ? 0 : kBlockCost + keys * (choice.entry.rows <= kFewRows ? slowdown : 1);
     };
     const int slots = processors_ * choice.resident;
