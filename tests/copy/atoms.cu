@@ -109,7 +109,7 @@ __global__ void __cluster_dims__(2) by_cluster(const __grid_constant__ Operands 
   cuda::ptx::barrier_cluster_arrive();
   cluster_wait();
   if (blockIdx.x == 0 && kMulticast) {
-    if (elect_one()) TmaAtom<Swizzled>{o.from_map}.multicast(tile, {}, done, 2);
+    if (elect_one()) TmaAtom<Swizzled>{o.from_map}.place({}).multicast(tile.data, done, 2);
   } else if (blockIdx.x == 0) {
     copy_plainly(o.from, tile);
     for (int i = 4 * lane_index(); i < Swizzled::kBytes / 4; i += 4 * kWarpThreads) {

@@ -135,6 +135,22 @@ TEST_SUITE("heuristics") {
     }
   }
 
+  TEST_CASE("few tokens with an Ortho stream get a small tile, and no fewer warps for each SM") {
+    const auto warpgroups = [](const WgmmaSelection& s) { return s.choice.tile.groups * s.choice.resident; };
+    int changed = 0;
+    for (const int n : {3584, 4096, 7168, 8192}) {
+      const WeightLayout weight = layout_of(n, 8192);
+      const WgmmaSelector selector({.weight = weight, .max_m = 16, .compute = ValueType::kInt8}, sm_90::kWgmmaTiles,
+                                   kH100);
+      const WgmmaSelection usual = selector.best(weight, 16, 1);
+      const WgmmaSelection chosen = selector.best(weight, 16, 1, true);
+      CHECK(chosen.choice.tile.tokens == 16);
+      CHECK(warpgroups(chosen) >= warpgroups(usual));
+      changed += warpgroups(chosen) > warpgroups(usual) ? 1 : 0;
+    }
+    CHECK(changed > 0);
+  }
+
   TEST_CASE("a run with an Ortho stream gets a kernel whose loader has a stage to fill") {
     int changed = 0;
     for (const int n : {2048, 3584, 4096, 5120}) {

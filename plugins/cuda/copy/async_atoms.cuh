@@ -21,6 +21,33 @@ struct CachePolicy {
   }
 };
 
+// Where a tile starts in a tensor map. A loop keeps one and moves it on, which takes fewer instructions than a new one.
+struct MapPlace {
+  const CUtensorMap* map;
+  int32_t at[4];
+
+  // If the map was made for several tiles, they follow each other in shared memory and along the row.
+  __device__ __forceinline__ void load(void* to, Mbarrier& done) const {
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to, map, at, &done.state);
+  }
+
+  __device__ __forceinline__ void load(void* to, Mbarrier& done, CachePolicy policy) const {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes.L2::cache_hint "
+        "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
+        :
+        : "r"(shared_address(to)), "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(shared_address(&done)),
+          "l"(policy.bits)
+        : "memory");
+  }
+
+  // To the same tile and barrier in each of the cluster's first `blocks` blocks.
+  __device__ __forceinline__ void multicast(void* to, Mbarrier& done, int blocks) const {
+    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to, map, at, &done.state,
+                                    static_cast<uint16_t>((1 << blocks) - 1));
+  }
+};
+
 // One thread copies whole tiles between global and shared memory. The hardware swizzles, and minds the edges: it
 // loads zeros past them, and stores no 16-byte piece that starts past them.
 template <typename Tile>
@@ -31,52 +58,27 @@ struct TmaAtom {
   const CUtensorMap& map;
   MapShape shape{};
 
-  struct Place {
-    int32_t at[4];
-  };
-
-  [[nodiscard]] __device__ __forceinline__ Place place(Coord at) const {
+  [[nodiscard]] __device__ __forceinline__ MapPlace place(Coord at) const {
     static_assert(Tile::kColumns == 1 << 6);
     const int batch = shape.batched ? batch_index() : 0;
-    if (shape.fold == Fold::kPanels) return {{0, at.row, at.column >> 6, batch}};
-    if (shape.fold == Fold::kHalves) return {{at.column, 0, at.row >> 1, batch}};
-    return {{at.column, at.row, 0, batch}};
+    if (shape.fold == Fold::kPanels) return {&map, {0, at.row, at.column >> 6, batch}};
+    if (shape.fold == Fold::kHalves) return {&map, {at.column, 0, at.row >> 1, batch}};
+    return {&map, {at.column, at.row, 0, batch}};
   }
 
   __device__ __forceinline__ void prefetch_map() const {
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
   }
 
-  // If the map was made for several tiles, they follow each other in shared memory and along the row.
-  __device__ __forceinline__ void load(Tile to, Coord from, Mbarrier& done) const {
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, place(from).at,
-                                    &done.state);
-  }
-
-  __device__ __forceinline__ void load(Tile to, Coord from, Mbarrier& done, CachePolicy policy) const {
-    const Place own = place(from);
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.tile.mbarrier::complete_tx::bytes.L2::cache_hint "
-        "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;"
-        :
-        : "r"(shared_address(to.data)), "l"(&map), "r"(own.at[0]), "r"(own.at[1]), "r"(own.at[2]), "r"(own.at[3]),
-          "r"(shared_address(&done)), "l"(policy.bits)
-        : "memory");
-  }
+  __device__ __forceinline__ void load(Tile to, Coord from, Mbarrier& done) const { place(from).load(to.data, done); }
 
   // Into L2 alone.
   __device__ __forceinline__ void prefetch(Coord from) const {
-    const Place own = place(from);
+    const MapPlace own = place(from);
     asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.tile [%0, {%1, %2, %3, %4}];"
                  :
                  : "l"(&map), "r"(own.at[0]), "r"(own.at[1]), "r"(own.at[2]), "r"(own.at[3])
                  : "memory");
-  }
-
-  // To the same tile and barrier in each of the cluster's first `blocks` blocks.
-  __device__ __forceinline__ void multicast(Tile to, Coord from, Mbarrier& done, int blocks) const {
-    cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to.data, &map, place(from).at,
-                                    &done.state, static_cast<uint16_t>((1 << blocks) - 1));
   }
 
   // By each thread that wrote a part of a tile, before the barrier that precedes its store.

@@ -11,11 +11,12 @@ namespace tw::gpu {
 namespace {
 
 constexpr double kClocksPerMicrosecond = 1800;
-constexpr double kCopyTime = 0.029;  // Microseconds that a further copy in each stage adds.
-constexpr double kMadeUpCost = 3.6;  // Of a row past the end of x, in rows that exist.
+constexpr double kRereadBytes = 32e6;  // Smaller weights lose less by being read from far-apart SMs.
+constexpr double kMadeUpCost = 3.6;    // Of a row past the end of x, in rows that exist.
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
+constexpr double kPatchClocks = 40;
 constexpr double kDenseReadClocks = 130;  // For its weights to enter and leave shared memory.
 
 // What is fitted for each kind of weight.
@@ -50,72 +51,72 @@ struct Model {
   double warp_time = 0;  // Microseconds, to start and end the many warps of such a block.
 };
 
-constexpr Model kPacked{.memory_rate = 3.45e6,
-                        .cache_rate = 14.8e6,
-                        .fetch_rate = 112e3,
-                        .output_rate = 50.1e3,
-                        .cluster_rate = 63.8e3,
-                        .partials_rate = 43.9e3,
-                        .launch_time = 1.92,
-                        .fetch_latency = 0.99,
-                        .tile_time = 0.134,
-                        .reduce_time = 0.216,
-                        .cluster_time = 0.126,
-                        .part_time = 0.0254,
-                        .restart_time = 2.29,
-                        .fill_share = 0.92,
-                        .mma_power_share = 0.111,
-                        .cache_power_share = 0.0379,
-                        .neighbour_share = 0.0285,
-                        .decode_clocks = 198,
-                        .token_clocks = 2.12,
-                        .lone_group_clocks = 316,
-                        .warp_decode_clocks = 175,
-                        .warp_token_clocks = 3.02,
-                        .warp_time = 1.01};
+constexpr Model kPacked{.memory_rate = 3.38e6,
+                        .cache_rate = 25.8e6,
+                        .fetch_rate = 103e3,
+                        .output_rate = 25.3e3,
+                        .cluster_rate = 105e3,
+                        .partials_rate = 25.6e3,
+                        .launch_time = 1.7,
+                        .fetch_latency = 1.22,
+                        .tile_time = 0.183,
+                        .reduce_time = 0.19,
+                        .cluster_time = 0.327,
+                        .part_time = 0.0311,
+                        .restart_time = 2.09,
+                        .fill_share = 1.04,
+                        .mma_power_share = 0.0685,
+                        .cache_power_share = 0.0315,
+                        .neighbour_share = 0.0808,
+                        .decode_clocks = 228,
+                        .token_clocks = 1.77,
+                        .lone_group_clocks = 296,
+                        .warp_decode_clocks = 208,
+                        .warp_token_clocks = 2.89,
+                        .warp_time = 1.94};
 
-constexpr Model kInt8{.memory_rate = 3.17e6,
-                      .cache_rate = 18.3e6,
-                      .fetch_rate = 131e3,
-                      .output_rate = 29.5e3,
-                      .cluster_rate = 48.4e3,
-                      .partials_rate = 35.6e3,
-                      .launch_time = 2.2,
-                      .fetch_latency = 1.21,
-                      .tile_time = 0.157,
-                      .reduce_time = 0.185,
-                      .cluster_time = 0.184,
-                      .part_time = 0.0119,
-                      .restart_time = 1.63,
-                      .fill_share = 0.781,
-                      .mma_power_share = 0.0866,
-                      .cache_power_share = 0.0306,
+constexpr Model kInt8{.memory_rate = 3.04e6,
+                      .cache_rate = 15.2e6,
+                      .fetch_rate = 134e3,
+                      .output_rate = 23.1e3,
+                      .cluster_rate = 51.8e3,
+                      .partials_rate = 35.7e3,
+                      .launch_time = 2.26,
+                      .fetch_latency = 0.971,
+                      .tile_time = 0.15,
+                      .reduce_time = 0.193,
+                      .cluster_time = 0.13,
+                      .part_time = 0.0154,
+                      .restart_time = 2.31,
+                      .fill_share = 0.766,
+                      .mma_power_share = 0.116,
+                      .cache_power_share = 0.0285,
                       .neighbour_share = 0,
-                      .decode_clocks = 213,
-                      .token_clocks = 0.852,
-                      .lone_group_clocks = 428,
-                      .warp_decode_clocks = 190,
-                      .warp_token_clocks = 0.852,
-                      .warp_time = 0.56};
+                      .decode_clocks = 196,
+                      .token_clocks = 0.706,
+                      .lone_group_clocks = 282,
+                      .warp_decode_clocks = 204,
+                      .warp_token_clocks = 0.856,
+                      .warp_time = 0.612};
 
-constexpr Model kDense{.memory_rate = 3.16e6,
-                       .cache_rate = 17.8e6,
-                       .fetch_rate = 82.4e3,
-                       .output_rate = 105e3,
+constexpr Model kDense{.memory_rate = 3.18e6,
+                       .cache_rate = 12.6e6,
+                       .fetch_rate = 104e3,
+                       .output_rate = 80.7e3,
                        .cluster_rate = 25.3e3,
-                       .partials_rate = 56.4e3,
-                       .launch_time = 1.46,
-                       .fetch_latency = 2.18,
-                       .tile_time = 1.05,
-                       .reduce_time = 0.681,
-                       .cluster_time = 0.0671,
-                       .part_time = 0.0114,
-                       .restart_time = 1.87,
-                       .fill_share = 0.287,
-                       .mma_power_share = 0.105,
-                       .cache_power_share = 0.0344,
-                       .neighbour_share = 0.00321,
-                       .reread_share = 0.399};
+                       .partials_rate = 94.9e3,
+                       .launch_time = 0.947,
+                       .fetch_latency = 2.01,
+                       .tile_time = 0.691,
+                       .reduce_time = 1.46,
+                       .cluster_time = 0.0503,
+                       .part_time = 0.0104,
+                       .restart_time = 2.36,
+                       .fill_share = 0.26,
+                       .mma_power_share = 0.182,
+                       .cache_power_share = 0.0343,
+                       .neighbour_share = 0.00538,
+                       .reread_share = 0.356};
 
 const Model& model_of(const WgmmaTile& tile) {
   if (tile.dense) return kDense;
@@ -155,21 +156,21 @@ double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem&
   const int groups = load.together * tile.groups;
   const double decode = tile.by_warps ? model.warp_decode_clocks : model.decode_clocks;
   const double each_token = tile.by_warps ? model.warp_token_clocks : model.token_clocks;
+  const double patch = problem.counts_patches ? kPatchClocks : 0;
   const double issue =
-      decode * decode_effort(problem) + each_token * tile.tokens + model.lone_group_clocks / (groups * groups);
+      decode * decode_effort(problem) + patch + each_token * tile.tokens + model.lone_group_clocks / (groups * groups);
   return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
-}
-
-// An edge's x comes a panel at a time.
-double edge_time(const WgmmaTile& tile, const WgmmaSchedule& s, int m, const Load& load) {
-  if (tile.edge_tokens(m) == 0) return 0;
-  return kCopyTime * (tile.panels() * s.k_groups() - 1) * ceil_div(s.slabs(0).count, s.k_groups()) *
-         std::ceil(load.waves / s.token_tiles);
 }
 
 // In a tile that is no edge, TMA makes up the missing tokens. This is their time over that of the others.
 double made_up_share(const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
   return tile.edge_tokens(m) != 0 ? 0 : kMadeUpCost * (s.token_tiles * tile.tokens - m) / m;
+}
+
+double memory_time(const Model& model, const WgmmaSchedule& s, const WgmmaProblem& problem) {
+  const auto bytes = static_cast<double>(problem.weight.bytes());
+  const double reread = s.token_tiles > 1 && s.cluster() > 1 ? std::min(1.0, bytes / kRereadBytes) : 0;
+  return bytes * problem.batches / model.memory_rate * (1 + model.reread_share * reread);
 }
 
 double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, const Load& load) {
@@ -194,8 +195,7 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
 
   const double stage = stage_time(model, tile, problem, load);
   const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / model.cache_rate;
-  const double memory = static_cast<double>(problem.weight.bytes()) * problem.batches / model.memory_rate *
-                        (s.token_tiles > 1 && s.cluster() > 1 ? 1 + model.reread_share : 1);
+  const double memory = memory_time(model, s, problem);
   const double loop = soft_maximum(
       {own_stages * stage, memory, cache,
        own_stages * (x_bytes * (1 + made_up_share(tile, s, problem.m)) + s.weight_stage_bytes) / model.fetch_rate,
@@ -203,7 +203,7 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
   return model.launch_time + (tile.by_warps ? model.warp_time : 0) + model.fill_share * stage +
          loop * (1 + model.neighbour_share * (load.together - 1)) + model.mma_power_share * mma +
-         model.cache_power_share * cache + edge_time(tile, s, problem.m, load) + output_time(model, tile, s, load);
+         model.cache_power_share * cache + output_time(model, tile, s, load);
 }
 
 }  // namespace tw::gpu

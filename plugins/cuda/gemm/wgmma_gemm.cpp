@@ -38,10 +38,11 @@ int residual_slab(const WeightLayout& weight) {
   return std::max(weight.packed_k - kColumnsAhead, 0) / slab_columns(weight.dense);
 }
 
-// Enough to bridge the gap between two kernels. x would queue behind more.
-int early_stages(const WgmmaSchedule& schedule) {
-  constexpr int kSlabs = 8;
-  return std::min(ceil_div(kSlabs, schedule.groups), schedule.stages);
+// Enough to bridge the gap between two kernels that overlap, or else the loading of x's map. x would queue behind more.
+int early_slabs(const WgmmaSchedule& schedule, bool overlap) {
+  constexpr int kBridgingSlabs = 8;
+  const int stages = overlap ? ceil_div(kBridgingSlabs, schedule.groups) : 2;
+  return std::min(stages, schedule.stages) << schedule.k_shift;
 }
 
 // Late, so that the successor's first weights fill the gap between the two, and do not compete with this kernel's.
@@ -115,7 +116,7 @@ class WgmmaGemm final : public Gemm {
                              .block_bytes = weight.block_bytes(),
                              .slab_bytes = weight.slab_bytes(),
                              .row_blocks = weight.row_blocks(),
-                             .early_stages = piece.overlap ? early_stages(schedule) : 1,
+                             .early_slabs = early_slabs(schedule, piece.overlap),
                              .admitting_slab = admitting_slab(schedule),
                              .edge_tile = edge_tile,
                              .edge_bytes = schedule.x_stage_bytes / tile.tokens * edge.tile_rows,

@@ -29,6 +29,7 @@ struct WgmmaProblem {
   ValueType compute = ValueType::kF16;
   int m = 0;
   int batches = 1;
+  bool counts_patches = false;  // Of an Ortho stream.
 };
 
 // A kernel as users see it: it has a name, and can serve any M.

@@ -1,4 +1,4 @@
-// The tuned family on Hopper: warpgroups that multiply, then a warp that loads and one that stores.
+// The tuned family on Hopper: warpgroups that multiply, then two warps that load and one that stores.
 #pragma once
 
 #include "cuda/gemm/wgmma_loader.cuh"
@@ -8,6 +8,8 @@
 
 namespace tw::gpu {
 
+enum class Copier : uint8_t { kWeights, kX, kOutput, kIdle };
+
 // Each thread of a cluster passes its barrier once, so that no block is signalled before its mbarriers are set up.
 // If partial sums go into the ring, that is put off until `exchange_partials`, when all have finished with it. Copiers
 // then arrive after their work: synccheck would hold them at an earlier arrival.
@@ -16,34 +18,39 @@ __device__ __forceinline__ bool meets_at_start(const WgmmaSchedule& schedule) {
 }
 
 template <WgmmaTile kTile>
-__device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTile> shared, int copier) {
-  const Loader<kTile> loader(p, shared);
-  if (copier == 0) {
-    // Small layers are all latency, so the first weights are requested before anything else.
-    if (elect_one()) {
-      shared.barriers().pipeline.init(shared.consumer_warps() * p.schedule.share);
-      shared.barriers().partials.init(1);
-      Mbarrier::publish();
-      loader.request_early_weights();
-      expect_partials(shared);
-    }
-    __syncwarp();
-    shared.started().arrive();
-  } else {
-    if (copier == 1 && elect_one()) {
-      using Atom = TmaAtom<typename WgmmaShared<kTile>::XPanel>;
-      if (p.edge_tile != 0) Atom{p.x}.prefetch_map();
-      if (p.edge_tile >= 0) Atom{p.edge_x}.prefetch_map();
-    }
-    shared.started().sync();
+__device__ __forceinline__ void set_up(const WgmmaParams& p, WgmmaShared<kTile> shared) {
+  if (elect_one()) {
+    shared.barriers().pipeline.init(shared.consumer_warps() * p.schedule.share, kLoaders);
+    shared.barriers().partials.init(1);
+    Mbarrier::publish();
+    using Atom = TmaAtom<typename WgmmaShared<kTile>::XPanel>;
+    if (p.edge_tile != 0) Atom{p.x}.prefetch_map();
+    if (p.edge_tile >= 0) Atom{p.edge_x}.prefetch_map();
   }
+  __syncwarp();
+  shared.loaders().arrive();
+  shared.started().arrive();
+}
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTile> shared, Copier copier) {
   if constexpr (kTile.registers != 0) shrink_registers<kTile.producer_registers()>();
-  if (meets_at_start(p.schedule)) cluster_arrive();
-  if (p.schedule.share > 1) cluster_wait();  // Only multicast makes the loader wait.
-  if (copier == 0) {
-    if (elect_one()) loader.request_the_rest();
-  } else if (kTile.stages_output() && copier == 1 && p.path == OutputPath::kStaged) {
-    store_staged(p, shared);
+  const bool shares = kTile.can_share() && p.schedule.share > 1;
+  if (copier == Copier::kWeights) {
+    if (meets_at_start(p.schedule)) cluster_arrive();
+    load_weights(p, shared);
+    if (shares) cluster_wait();
+  } else if (!kTile.stages_output() || copier == Copier::kX) {
+    set_up(p, shared);
+    if (meets_at_start(p.schedule)) cluster_arrive();
+    if (shares) cluster_wait();
+    load_x(p, shared);
+    if (elect_one()) expect_partials(shared);
+  } else if constexpr (kTile.stages_output()) {
+    if (meets_at_start(p.schedule)) cluster_arrive();
+    shared.started().sync();
+    if (shares) cluster_wait();
+    if (copier == Copier::kOutput && p.path == OutputPath::kStaged) store_staged(p, shared);
   }
   __syncwarp();
   if (p.schedule.split == 1) return;
@@ -60,12 +67,12 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
   };
   const auto start = [&] {
     shared.started().sync();
-    if (meets_at_start(p.schedule)) cluster_arrive();
     if constexpr (kTile.registers != 0) grow_registers<kTile.registers>();
     if (meets_at_start(p.schedule)) cluster_wait();
   };
+  if (meets_at_start(p.schedule)) cluster_arrive();
   BlockTiles ahead(p.schedule);
-  // For few tokens the bounds are loaded, and the output is prepared, while the loader starts.
+  // For few tokens the bounds are loaded, and the output is prepared, while the loaders start.
   bool started = !kTile.finishes_in_pairs();
   if (started) {
     prefetch_bounds(ahead);
@@ -101,7 +108,7 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   const WgmmaShared<kTile> shared{shared_memory, p.schedule};
   const int warp = warp_index();
   if (warp >= shared.consumer_warps()) {
-    run_copier(p, shared, warp - shared.consumer_warps());
+    run_copier(p, shared, static_cast<Copier>(warp - shared.consumer_warps()));
   } else {
     run_consumer<kTile, kType>(p, shared, WarpRole(p.schedule, warp));
   }

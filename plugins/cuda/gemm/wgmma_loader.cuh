@@ -1,161 +1,116 @@
-// The one thread that fills the pipeline.
+// The two warps that fill the pipeline: one with weights, and one with x. A thread of each makes the requests. One for
+// both would be slower than the consumers of mode a8.
+//
+// The copy engine serves requests in order, so later weights wait until the early slabs have had their x requested.
 #pragma once
 
-#include "cuda/copy/async_atoms.cuh"
-#include "cuda/gemm/wgmma_shared.cuh"
+#include "cuda/gemm/wgmma_sources.cuh"
 
 namespace tw::gpu {
 
+inline constexpr int kLoaders = 2;
+
+// A loader's way round the ring.
 template <WgmmaTile kTile>
-class Loader {
+class RingFiller {
  public:
-  __device__ __forceinline__ Loader(const WgmmaParams& p, WgmmaShared<kTile> shared)
-      : p_(p),
-        shared_(shared),
-        range_(p.schedule.slabs(cluster_rank())),
-        weights_policy_(p.schedule.token_tiles == 1) {}
-
-  // Needs neither the other warps nor the preceding kernel.
-  __device__ __forceinline__ void request_early_weights() const {
-    const TileIndex tile = *BlockTiles(p_.schedule);
-#pragma unroll 1
-    for (int stage = 0, done = 0; stage < p_.early_stages && done < range_.count;
-         ++stage, done += p_.schedule.k_groups()) {
-      load_weights(tile, done, stage);
-    }
+  __device__ __forceinline__ RingFiller(const WgmmaParams& p, WgmmaShared<kTile> given)
+      : shared{uniform_shared(given.base), p.schedule}, slabs(p.schedule.slabs(cluster_rank())), p_(p) {
+    hold(slabs.count);
   }
 
-  __device__ __forceinline__ void request_the_rest() const {
-    const WgmmaSchedule& schedule = p_.schedule;
-    Pipeline& pipeline = shared_.barriers().pipeline;
-    wait_for_predecessor();
-    RingPosition position;
-    int early = p_.early_stages;
-    for (const TileIndex tile : BlockTiles(schedule)) {
-#pragma unroll 1
-      for (int done = 0; done < range_.count; done += schedule.k_groups()) {
-        if (early-- <= 0) {
-          pipeline.wait_until_free(position);
-          if (kPatchesInRing && schedule.cell_bytes != 0) TmaAtom<XPanel>::publish_writes();
-          load_weights(tile, done, position.stage);
-        }
-        load_x(tile, done, position.stage);
-        if (done == p_.admitting_slab) admit_successor();
-        if (kTile.finishes_in_lines() && done == p_.residual_slab) prefetch_residual(tile);
-        position.advance(schedule.stages);
-      }
-      early = 0;
-#pragma unroll 1
-      for (int i = 0; i < p_.output_stages; ++i) {
-        pipeline.wait_until_free(position);
-        pipeline.full(position.stage).arrive_expecting(0);
-        position.advance(schedule.stages);
-      }
-    }
-    // The other block's signals must have landed before this one's shared memory is given up.
-#pragma unroll 1
-    for (int i = 0; schedule.share > 1 && i < schedule.stages; ++i, position.advance(schedule.stages)) {
-      pipeline.wait_until_free(position);
-    }
-  }
-
- private:
-  using XPanel = typename WgmmaShared<kTile>::XPanel;
-  using DenseSlab = typename WgmmaShared<kTile>::DenseSlab;
-  static constexpr bool kPatchesInRing = !kTile.dense && kTile.patch_bytes() == 0;
-
-  // Announces the stage's x too. Row blocks past the last are left out: what the consumers make of those stale bytes
-  // is never stored.
-  __device__ __forceinline__ void load_weights(TileIndex tile, int done, int stage) const {
-    const WgmmaSchedule& schedule = p_.schedule;
-    const int first_block = tile.rows * schedule.row_blocks;
-    const int blocks = max(0, min_of(schedule.row_blocks, p_.row_blocks - first_block));
-    const int slabs = min_of(schedule.k_groups(), range_.count - done);
-    Mbarrier& full = shared_.barriers().pipeline.full(stage);
-    full.arrive_expecting(slabs *
-                              (blocks * p_.slab_bytes + (kTile.dense ? 0 : schedule.row_blocks * schedule.cell_bytes)) +
-                          (tile.tokens == p_.edge_tile ? p_.edge_bytes : schedule.x_stage_bytes));
-    if constexpr (kTile.dense) {
-      load_dense({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
-    } else {
-      load_packed({first_block, blocks}, {range_.first + done, slabs}, shared_.weights(stage), full);
-      if (schedule.cell_bytes == 0) return;
-      load_cells(first_block, {range_.first + done, slabs}, shared_.weights(stage) + shared_.groups() * p_.slab_bytes,
-                 full);
-    }
-  }
-
-  __device__ __forceinline__ void load_packed(Range blocks, Range slabs, uint8_t* to, Mbarrier& full) const {
-    const uint8_t* from = p_.packed + blocks.first * p_.block_bytes + slabs.first * p_.slab_bytes;
-#pragma unroll
-    for (int block = 0; block < kTile.groups; ++block) {
-      if (block < blocks.count) BulkAtom::load(to, from, slabs.count * p_.slab_bytes, full, weights_policy_);
-      from += p_.block_bytes;
-      to += p_.slab_bytes << p_.schedule.k_shift;
-    }
-  }
-
-  // A stale cell could lead anywhere, so row blocks past the last get that one's.
-  __device__ __forceinline__ void load_cells(int first_block, Range slabs, uint8_t* to, Mbarrier& full) const {
-    const WgmmaSchedule& schedule = p_.schedule;
-    const OrthoStream& stream = p_.correction.stream;
-    const uint32_t* from = stream.cell(min_of(first_block, p_.row_blocks - 1), slabs.first);
-    const int bytes = slabs.count * schedule.cell_bytes;
-#pragma unroll
-    for (int block = 0; block < kTile.groups; ++block) {
-      if (block < schedule.row_blocks) BulkAtom::load(to, from, bytes, full, weights_policy_);
-      from += first_block + block + 1 < p_.row_blocks ? stream.slabs * stream.cell_words : 0;
-      to += schedule.cell_bytes << schedule.k_shift;
-    }
-  }
-
-  __device__ __forceinline__ void load_dense(Range blocks, Range slabs, uint8_t* to, Mbarrier& full) const {
-    const TmaAtom<DenseSlab> atom{p_.dense, p_.dense_shape};
-#pragma unroll
-    for (int group = 0; group < kTile.groups; ++group) {
-      const int block = group >> p_.schedule.k_shift;
-      const int slab = group & (p_.schedule.k_groups() - 1);
-      if (block >= blocks.count || slab >= slabs.count) continue;
-      atom.load({reinterpret_cast<uint16_t*>(to + group * DenseSlab::kBytes)},
-                {(blocks.first + block) * kSlabRows, (slabs.first + slab) * kPanelColumns}, full, weights_policy_);
-    }
-  }
-
-  __device__ __forceinline__ void load_x(TileIndex tile, int done, int stage) const {
-    const WgmmaSchedule& schedule = p_.schedule;
-    const Coord origin{tile.tokens * kTile.tokens, (range_.first + done) * kTile.x_columns() - p_.lead};
-    Mbarrier& full = shared_.barriers().pipeline.full(stage);
-    const bool is_edge = tile.tokens == p_.edge_tile;
-    if (kTile.can_share() && schedule.share > 1 && !is_edge) {
-      // Each of the two blocks fetches half for both: one panel of two, or half the tokens of one.
-      const int rank = cluster_rank();
-      const Coord own = kTile.panels() == 1 ? Coord{rank * kTile.tokens / 2, 0} : Coord{0, rank * kPanelColumns};
-      TmaAtom<XPanel>{p_.x, p_.x_shape}.multicast({shared_.x(stage, 0).data + rank * kTile.x_slab_bytes() / 4},
-                                                  origin + own, full, schedule.share);
-      return;
-    }
-    const TmaAtom<XPanel> x{is_edge ? p_.edge_x : p_.x, {is_edge ? Fold::kNone : p_.x_shape.fold, p_.x_shape.batched}};
-    const int copies = x.shape.fold == Fold::kPanels ? 1 : kTile.panels() * schedule.k_groups();
-    int panel = 0;
+  // Calls `request(slabs done, stage, its barrier)` in one thread, for each of a tile's stages once it is free. All
+  // threads then call `advance`. After the block's early slabs they `meet`.
+  template <typename Meet, typename Request, typename Advance>
+  __device__ __forceinline__ void fill_tile(const Meet& meet, const Request& request, const Advance& advance) {
+    Pipeline& pipeline = shared.barriers().pipeline;
+    int done = 0;
 #pragma unroll 1
     do {
-      x.load(shared_.x(stage, panel), origin + Coord{0, panel * kPanelColumns}, full);
-    } while (++panel < copies);
-  }
-
-  __device__ __forceinline__ void prefetch_residual(TileIndex tile) const {
-    const TileOrigin origin = origin_of<kTile>(p_, tile);
-#pragma unroll
-    for (int group = 0; group < kTile.groups; ++group) {
-      const int column = (origin.row + group * kSlabRows) >> (p_.epilogue.gated ? 1 : 0);
-      TmaAtom<XPanel>{p_.y, p_.y_shape}.prefetch({origin.token, column});
+      if (done == meeting_slab_) meet();
+      pipeline.wait_until_free(position_);
+      if (elect_one()) request(done, position_.stage, pipeline.full(position_.stage));
+      advance();
+      position_.advance(p_.schedule.stages);
+      done += p_.schedule.k_groups();
+    } while (done < slabs.count);
+    meeting_slab_ = -1;  // Else the loader of x could arrive twice for one wait of the other.
+#pragma unroll 1
+    for (int i = 0; i < p_.output_stages; ++i, position_.advance(p_.schedule.stages)) {
+      pipeline.wait_until_free(position_);
+      if (elect_one()) pipeline.full(position_.stage).arrive();
     }
   }
 
+  __device__ __forceinline__ void wait_until_empty() {
+#pragma unroll 1
+    for (int i = 0; i < p_.schedule.stages; ++i, position_.advance(p_.schedule.stages))
+      shared.barriers().pipeline.wait_until_free(position_);
+  }
+
+  WgmmaShared<kTile> shared;
+  Range slabs;
+
+ private:
   const WgmmaParams& p_;
-  WgmmaShared<kTile> shared_;
-  Range range_;
-  CachePolicy weights_policy_;
+  RingPosition position_;
+  int meeting_slab_ = p_.early_slabs;
 };
+
+// Small layers are all latency, so it works out its first addresses while the other loader sets the barriers up.
+template <WgmmaTile kTile>
+__device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<kTile> shared) {
+  using Source = std::conditional_t<kTile.dense, DenseSource<kTile>, PackedSource<kTile>>;
+  constexpr bool kPatchesInRing = !kTile.dense && kTile.patch_bytes() == 0;
+  RingFiller<kTile> ring(p, shared);
+  CachePolicy policy(p.schedule.token_tiles == 1);
+  hold(policy.bits);
+  bool started = false;
+  for (const TileIndex tile : BlockTiles(p.schedule)) {
+    Source source(p, existing_blocks(p, tile), ring.slabs.first);
+    source.hold();
+    if (!started) shared.loaders().sync();
+    started = true;
+    ring.fill_tile([&] { shared.x_requested().sync(); },
+                   [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+                     if (kPatchesInRing && p.schedule.cell_bytes != 0)
+                       TmaAtom<typename WgmmaShared<kTile>::XPanel>::publish_writes();
+                     const int slabs = min_of(p.schedule.k_groups(), ring.slabs.count - done);
+                     full.arrive_expecting(slabs * source.bytes(p));
+                     source.load(p, slabs, ring.shared.weights(stage), full, policy);
+                   },
+                   [&] { source.advance(p); });
+  }
+  // The other block's signals must have landed before this one's shared memory is given up.
+  if (kTile.can_share() && p.schedule.share > 1) ring.wait_until_empty();
+}
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ void prefetch_residual(const WgmmaParams& p, TileIndex tile) {
+  const TileOrigin origin = origin_of<kTile>(p, tile);
+#pragma unroll
+  for (int group = 0; group < kTile.groups; ++group) {
+    const int column = (origin.row + group * kSlabRows) >> (p.epilogue.gated ? 1 : 0);
+    TmaAtom<typename WgmmaShared<kTile>::XPanel>{p.y, p.y_shape}.prefetch({origin.token, column});
+  }
+}
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> shared) {
+  RingFiller<kTile> ring(p, shared);
+  for (const TileIndex tile : BlockTiles(p.schedule)) {
+    XSource<kTile> source(p, tile, ring.slabs.first);
+    source.hold();
+    wait_for_predecessor();
+    ring.fill_tile([&] { shared.x_requested().arrive(); },
+                   [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+                     full.arrive_expecting(source.bytes());
+                     source.load(reinterpret_cast<uint8_t*>(ring.shared.x(stage, 0).data), full);
+                     if (done == p.admitting_slab) admit_successor();
+                     if (kTile.finishes_in_lines() && done == p.residual_slab) prefetch_residual<kTile>(p, tile);
+                   },
+                   [&] { source.advance(); });
+  }
+}
 
 }  // namespace tw::gpu

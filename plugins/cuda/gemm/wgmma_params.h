@@ -32,7 +32,7 @@ struct WgmmaParams {  // NOLINT(*Padding)
   int64_t block_bytes;
   int32_t slab_bytes;
   int32_t row_blocks;
-  int32_t early_stages;    // Their weights are requested before the preceding kernel has ended.
+  int32_t early_slabs;     // Their weights are requested before any x, and so before the preceding kernel has ended.
   int32_t admitting_slab;  // With whose request a block lets an overlapping successor start.
   // TMA takes four times as long to make up a row as to fetch one. So of the last tile of tokens, if that is the edge,
   // only those that exist are copied. The others' sums are never stored.

@@ -13,7 +13,7 @@ __device__ __forceinline__ int owned_chunks(const WgmmaSchedule& schedule) {
   return max(0, min_of(schedule.chunks_each, chunks - cluster_rank() * schedule.chunks_each));
 }
 
-// By one thread, as the block starts.
+// By one thread. Parts may arrive before it.
 template <WgmmaTile kTile>
 __device__ __forceinline__ void expect_partials(WgmmaShared<kTile> shared) {
   const WgmmaSchedule& schedule = shared.schedule;

@@ -33,6 +33,7 @@ struct WgmmaSchedule {
   uint32_t inverse_chunks_each = 0;  // In units of 2^-kInverseBits, rounded up.
   int warp_chunks = 0;               // Each warp's share of those.
 
+  bool partials_reuse_ring = false;
   int stages = 0;
   int x_stage_bytes = 0;
   int weight_stage_bytes = 0;
@@ -40,7 +41,6 @@ struct WgmmaSchedule {
   int weights_offset = 0;  // In shared memory, as are the next two.
   int patches_offset = 0;
   int partials_offset = 0;
-  bool partials_reuse_ring = false;
   int shared_bytes = 0;
 
   [[nodiscard]] TW_HOST_DEVICE int k_groups() const { return 1 << k_shift; }

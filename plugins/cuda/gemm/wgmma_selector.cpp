@@ -11,6 +11,8 @@ namespace {
 
 // Past this many rows a run takes far longer than the search for its kernel.
 constexpr int kTabulatedRows = 1024;
+// Up to this many, the MMAs are too short to hide the making of patches.
+constexpr int kFewPatchedRows = 32;
 
 bool schedules_alike(const WeightLayout& a, const WeightLayout& b) {
   return a.n == b.n && a.packed_k == b.packed_k && a.slab_bytes() == b.slab_bytes() && a.span == b.span &&
@@ -30,14 +32,15 @@ WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> 
   if (choices_.empty()) refuse_named_kernel(spec.kernel);
   for (int m = kChunkTokens; m - kChunkTokens < std::min(max_m, kTabulatedRows); m += kChunkTokens) {
     const WgmmaSelection& usual = table_.emplace_back(search(weight_, m, batches_, false));
-    stream_table_.push_back(starves(usual, weight_) ? search(weight_, m, batches_, true) : usual);
+    const bool may_change = m <= kFewPatchedRows || starves(usual, weight_);
+    stream_table_.push_back(may_change ? search(weight_, m, batches_, true) : usual);
   }
 }
 
 // Every tile has a multiple of 8 tokens, so rounding M up to one changes no schedule.
 std::optional<WgmmaSelection> WgmmaSelector::evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
-                                                      int batches) const {
-  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens), batches};
+                                                      int batches, bool for_stream) const {
+  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens), batches, for_stream && m <= kFewPatchedRows};
   const std::optional<WgmmaSchedule> schedule = make_schedule(choice, problem, limits_);
   if (!schedule) return std::nullopt;
   return WgmmaSelection{choice, *schedule, estimate_time(choice, *schedule, problem, limits_)};
@@ -53,7 +56,7 @@ WgmmaSelection WgmmaSelector::search(const WeightLayout& weight, int m, int batc
   const auto key = [&](const WgmmaSelection& s) { return std::pair(for_stream && starves(s, weight), s.rank_key()); };
   std::optional<WgmmaSelection> best;
   for (const WgmmaChoice& choice : choices_) {
-    const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m, batches);
+    const std::optional<WgmmaSelection> candidate = evaluate(choice, weight, m, batches, for_stream);
     if (candidate && (!best || key(*candidate) < key(*best))) best = candidate;
   }
   if (!best) refuse_unplanned_weight();

@@ -25,8 +25,8 @@ class WgmmaSelector {
   // Fails if no kernel meets the spec.
   WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits);
 
-  // Allocates nothing. The weight need not be the planned one. `for_stream` avoids kernels that an Ortho stream
-  // starves.
+  // Allocates nothing. The weight need not be the planned one. `for_stream` counts the work of an Ortho stream,
+  // and avoids kernels that one starves.
   [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches, bool for_stream = false) const;
   // Every kernel that can serve the planned weight and batches, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
@@ -34,7 +34,7 @@ class WgmmaSelector {
 
  private:
   [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
-                                                       int batches) const;
+                                                       int batches, bool for_stream = false) const;
   [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches, bool for_stream) const;
   [[nodiscard]] bool starves(const WgmmaSelection& selection, const WeightLayout& weight) const;
 

@@ -52,10 +52,13 @@ struct WgmmaShared {
     return Pipeline::Releaser(barriers().pipeline, kTile.can_share() && schedule.share > 1 ? cluster_rank() ^ 1 : -1);
   }
 
-  // The block's hardware barriers.
+  // The block's hardware barriers. The first two tell that its mbarriers are set up: one tells the loader of weights,
+  // which must not wait for the consumers, and one the rest.
+  __device__ __forceinline__ static RoleBarrier loaders() { return {15, 2 * kWarpThreads}; }
   [[nodiscard]] __device__ __forceinline__ RoleBarrier started() const {
-    return {1, kTile.threads() + (groups() - kTile.groups) * kGroupThreads};
+    return {1, kTile.threads() + (groups() - kTile.groups) * kGroupThreads - kWarpThreads};
   }
+  __device__ __forceinline__ static RoleBarrier x_requested() { return {14, 2 * kWarpThreads}; }
   [[nodiscard]] __device__ __forceinline__ NamedBarrier consumers() const { return {2, groups() * kGroupThreads}; }
   __device__ __forceinline__ static RoleBarrier output_staged(int group) {
     return {3 + group, kGroupThreads + kWarpThreads};

@@ -28,9 +28,10 @@ struct WgmmaTile {
   }
 
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
-  // A warp that loads and one that stores follow. Only whole warpgroups can give registers away.
+  // Two warps that load follow, and perhaps one that stores. Only whole warpgroups can give registers away.
   [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const {
-    return groups * kGroupThreads + (registers != 0 ? 128 : 64);
+    const int copiers = stages_output() ? 96 : 64;
+    return groups * kGroupThreads + (registers != 0 ? kGroupThreads : copiers);
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int producer_registers() const { return groups == 2 ? 40 : 32; }
   // A slab's x, in 16-bit elements or pairs of INT8.
