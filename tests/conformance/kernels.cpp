@@ -61,6 +61,7 @@ TEST_SUITE("kernels") {
     check_kernels(layer, {.m = 40}, 29);
     check_kernels(layer, {.m = 40, .epilogue = {.dropout = 0.2F}}, 29);
     check_kernels(layer, {.m = 40, .attrs = {.flags = TW_LINEAR_BATCH_INVARIANT}, .epilogue = {.dropout = 0.2F}}, 5);
+    check_kernels(Layer({.n = 72, .k = 9216}), {.m = 8}, 43);  // The blocks of a cluster go round their rings.
     layer.correct(Sparse(136, 1024, 0.02, 0.01));
     for (const int64_t m : {1, 40}) check_kernels(layer, {.m = m}, 59);
   }

@@ -10,13 +10,6 @@ namespace tw::gpu {
 
 enum class Copier : uint8_t { kWeights, kX, kOutput, kIdle };
 
-// Each thread of a cluster passes its barrier once, so that no block is signalled before its mbarriers are set up.
-// If partial sums go into the ring, that is put off until `exchange_partials`, when all have finished with it. Copiers
-// then arrive after their work: synccheck would hold them at an earlier arrival.
-__device__ __forceinline__ bool meets_at_start(const WgmmaSchedule& schedule) {
-  return schedule.cluster() > 1 && !schedule.partials_reuse_ring;
-}
-
 template <WgmmaTile kTile>
 __device__ __forceinline__ void set_up(const WgmmaParams& p, WgmmaShared<kTile> shared) {
   if (elect_one()) {
@@ -35,26 +28,23 @@ __device__ __forceinline__ void set_up(const WgmmaParams& p, WgmmaShared<kTile> 
 template <WgmmaTile kTile>
 __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTile> shared, Copier copier) {
   if constexpr (kTile.registers != 0) shrink_registers<kTile.producer_registers()>();
-  const bool shares = kTile.can_share() && p.schedule.share > 1;
   if (copier == Copier::kWeights) {
     if (meets_at_start(p.schedule)) cluster_arrive();
     load_weights(p, shared);
-    if (shares) cluster_wait();
   } else if (!kTile.stages_output() || copier == Copier::kX) {
     set_up(p, shared);
     if (meets_at_start(p.schedule)) cluster_arrive();
-    if (shares) cluster_wait();
     load_x(p, shared);
     if (elect_one()) expect_partials(shared);
   } else if constexpr (kTile.stages_output()) {
     if (meets_at_start(p.schedule)) cluster_arrive();
     shared.started().sync();
-    if (shares) cluster_wait();
+    if (meets_at_start(p.schedule)) cluster_wait();
     if (copier == Copier::kOutput && p.path == OutputPath::kStaged) store_staged(p, shared);
   }
   __syncwarp();
-  if (p.schedule.split == 1) return;
-  if (!meets_at_start(p.schedule)) cluster_arrive();
+  if (p.schedule.split == 1 || meets_at_start(p.schedule)) return;
+  cluster_arrive();
   cluster_wait();
 }
 

@@ -15,6 +15,18 @@ struct WgmmaBarriers {
 };
 static_assert(sizeof(WgmmaBarriers) <= kBarrierBytes);
 
+// Known to the compiler, unless the kernel serves several numbers of warpgroups.
+template <WgmmaTile kTile>
+__device__ __forceinline__ int groups_of(const WgmmaSchedule& schedule) {
+  return kTile.fewest_groups != 0 ? schedule.groups : kTile.groups;
+}
+
+// Whether each copy of x goes to two blocks. Narrow tiles have no code for it.
+template <WgmmaTile kTile>
+__device__ __forceinline__ bool shares_x(const WgmmaSchedule& schedule) {
+  return kTile.can_share() && schedule.share > 1;
+}
+
 template <WgmmaTile kTile>
 struct WgmmaShared {
   using XPanel = SharedTile<uint16_t, kTile.tokens, kPanelColumns, Swizzle128>;
@@ -23,9 +35,7 @@ struct WgmmaShared {
   uint8_t* base;
   const WgmmaSchedule& schedule;
 
-  [[nodiscard]] __device__ __forceinline__ int groups() const {
-    return kTile.fewest_groups != 0 ? schedule.groups : kTile.groups;
-  }
+  [[nodiscard]] __device__ __forceinline__ int groups() const { return groups_of<kTile>(schedule); }
   [[nodiscard]] __device__ __forceinline__ int consumer_warps() const { return groups() * kGroupWarps; }
 
   [[nodiscard]] __device__ __forceinline__ WgmmaBarriers& barriers() const {

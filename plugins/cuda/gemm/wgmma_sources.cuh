@@ -63,7 +63,7 @@ class PackedSource {
                      slabs * p.slab_bytes, full, policy);
     }
     if (schedule.cell_bytes == 0) return;
-    to += (kTile.fewest_groups != 0 ? schedule.groups : kTile.groups) * p.slab_bytes;
+    to += groups_of<kTile>(schedule) * p.slab_bytes;
     const uint8_t* from = cells_;
 #pragma unroll
     for (int block = 0; block < kTile.groups; ++block) {
@@ -149,7 +149,7 @@ class XSource {
     copies_ = is_folded ? 1 : panels;
     column_step_ = is_folded ? 0 : panels * kPanelColumns;
     panel_step_ = is_folded ? panels : 0;
-    if (kTile.can_share() && p.schedule.share > 1 && !is_edge) {
+    if (shares_x<kTile>(p.schedule) && !is_edge) {
       // Each of the two blocks fetches half for both: one panel of two, or half the tokens of one.
       const int rank = cluster_rank();
       origin = origin + (kTile.panels() == 1 ? Coord{rank * kTile.tokens / 2, 0} : Coord{0, rank * kPanelColumns});
