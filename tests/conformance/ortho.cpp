@@ -23,6 +23,13 @@ double skewed(int64_t row, int64_t column) {
   return row % 37 == 0 || column % 201 == 0 ? 0.5 : 0.002;
 }
 
+// 256 x 1152 weights have 144 bands of 16 x 128. Each gets one entry more than the last, so that entries end at
+// every lane of a warp's first few loads, and cells end inside bands.
+double staircase(int64_t row, int64_t column) {
+  const int64_t shuffled = (row % 16 * 128 + column % 128) * 797 % 2048;
+  return shuffled < row / 16 + column / 128 * 16 ? 1 : 0;
+}
+
 void check_both_modes(const Layer& layer, Problem problem) {
   check_linear(layer, problem);
   problem.attrs.compute = TW_COMPUTE_A8;
@@ -37,6 +44,13 @@ TEST_SUITE("ortho") {
       const Layer layer = corrected({.n = 200, .k = 700}, density);
       for (const int64_t m : {1, 16, 270}) check_both_modes(layer, {.m = m});
     }
+  }
+
+  TEST_CASE("bands with every number of entries") {
+    Layer layer({.n = 256, .k = 1152});
+    layer.correct(Sparse(256, 1152, staircase, 20 * step(1152)));
+    check_kernels(layer, {.m = 9, .y_type = Type::kF32}, 7);
+    for (const int64_t m : {1, 2, 270}) check_both_modes(layer, {.m = m});
   }
 
   TEST_CASE("each kind of Base") {

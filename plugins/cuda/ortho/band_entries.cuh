@@ -4,6 +4,7 @@
 
 #include <cuda/std/array>
 
+#include "cuda/mma/band_layout.h"
 #include "cuda/ortho/band_units.cuh"
 
 namespace tw::gpu {
@@ -34,6 +35,9 @@ class BandEntries {
   // Spare lanes repeat the last entry, which saves a test.
   __device__ __forceinline__ void open(const uint32_t* cell) {
     cell_ = cell;
+    // Else the last crowd's registers would stay taken all round the loop.
+    next_ = 0;
+    held_ = {};
     const auto band = *reinterpret_cast<const uint32_t*>(&OrthoStream::header(cell).bands[band_]);
     is_crowded_ = (band & CellHeader::Band::kCrowded) != 0;
     const uint32_t offset = min((band & 0xFFFF) + lane_bytes_, band >> 16);
@@ -47,34 +51,54 @@ class BandEntries {
   }
   [[nodiscard]] __device__ __forceinline__ const Placed& own() const { return own_; }
 
-  // For each round in turn. The first entries are loaded once, so that the rounds need not wait for them. The rest lie
-  // in the order of the rounds, so each goes on where the last one stopped.
+  // For each round in turn. The first entries are placed once, so that the rounds need not wait for any load. The rest
+  // lie in the order of the rounds, so each goes on where the last one stopped.
   template <typename Visit>
   __device__ __forceinline__ void for_each_of_crowd(int round, const Visit& visit) {
-    const Range entries = OrthoStream::entries(cell_, band_);
-    const auto load = [&](int first) {
-      return load_entry(correction_.stream, cell_, entries.first + min_of(first + lane(), entries.count - 1));
-    };
-    const auto visit_if_due = [&](OrthoEntry entry, int first) {
-      const Placed placed = place(entry);
-      const bool is_due = first + lane() < entries.count && placed.is_in(round);
-      if (is_due) visit(placed);
-      return is_due;
-    };
-    if (round == 0) next_ = kHeld * kWarpThreads;
+    if (round == 0) hold_first();
 #pragma unroll
-    for (int i = 0; i < kHeld; ++i) {
-      if (round == 0) held_[i] = load(i * kWarpThreads);
-      visit_if_due(held_[i], i * kWarpThreads);
+    for (const uint32_t held : held_) {
+      const auto position = static_cast<int>(held >> 16);
+      const Placed placed{position & -kRoundElements, position - round * kRoundElements, held};
+      if (placed.is_in(round)) visit(placed);
     }
+    if (kHeld != 0 && next_ == kNoMore) return;
+    const Range entries = OrthoStream::entries(cell_, band_);
 #pragma unroll 1
-    for (int found = kWarpThreads; found == kWarpThreads && next_ < entries.count; next_ += found)
-      found = __popc(lanes_where(visit_if_due(load(next_), next_)));
+    for (int found = kWarpThreads; found == kWarpThreads && next_ < entries.count; next_ += found) {
+      const Placed placed = place(load(entries, next_));
+      const bool is_due = next_ + lane() < entries.count && placed.is_in(round);
+      if (is_due) visit(placed);
+      found = __popc(lanes_where(is_due));
+    }
   }
 
  private:
   static constexpr int kRoundElements = kRoundBytes / sizeof(Element);
-  static constexpr int kHeld = kType == ValueType::kInt8 ? 0 : 2;  // INT8 kernels have no registers to spare.
+  // Registers for a crowd. INT8 kernels have none to spare, and those with a large scratch few.
+  static constexpr int kHeld = kType == ValueType::kInt8 ? 0 : 2 + (kRoundBytes == BandTile::kBytes ? 1 : 0);
+  static constexpr int kNoMore = -1;
+
+  [[nodiscard]] __device__ __forceinline__ OrthoEntry load(Range entries, int first) const {
+    return load_entry(correction_.stream, cell_, entries.first + min_of(first + lane(), entries.count - 1));
+  }
+
+  // Only from the cell, so that no load needs a branch. A word holds an entry's position, above its 16-bit value. A
+  // spare lane's position is in no round.
+  __device__ __forceinline__ void hold_first() {
+    if constexpr (kHeld != 0) {
+      const Range entries = OrthoStream::entries(cell_, band_);
+      const int in_cell = max(min_of(entries.count, correction_.stream.cell_words - entries.first), 0);
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i) {
+        const int own = i * kWarpThreads + lane();
+        const OrthoEntry entry{cell_[own < in_cell ? entries.first + own : 0]};
+        held_[i] = (own < in_cell ? entry.position() : 0xFFFF) << 16 | place(entry).value;
+      }
+      const int count = min_of(in_cell, kHeld * kWarpThreads);
+      next_ = count < entries.count ? count : kNoMore;
+    }
+  }
 
   // By the whole warp.
   [[nodiscard]] __device__ __forceinline__ Placed place(OrthoEntry entry) const {
@@ -98,7 +122,7 @@ class BandEntries {
   const uint32_t* cell_ = nullptr;
   bool is_crowded_ = false;
   int next_ = 0;
-  cuda::std::array<OrthoEntry, kHeld> held_;
+  cuda::std::array<uint32_t, kHeld> held_;
   Placed own_{};
 };
 
