@@ -151,20 +151,35 @@ TEST_SUITE("heuristics") {
     CHECK(changed > 0);
   }
 
-  TEST_CASE("a run with an Ortho stream gets a kernel whose loader has a stage to fill") {
-    int changed = 0;
-    for (const int n : {2048, 3584, 4096, 5120}) {
-      const WeightLayout weight = layout_of(n, 12288);
-      const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = ValueType::kF16}, sm_90::kWgmmaTiles,
-                                   kH100);
-      for (int m = 8; m <= 320; m += 8) {
-        const WgmmaSelection chosen = selector.best(weight, m, 1, true);
-        const int stages = with_ring_for({256}, chosen.choice, chosen.schedule, weight, kH100).stages;
-        CHECK(stages >= (chosen.choice.tile.looks_ahead ? 3 : 2));
-        changed += chosen.choice.name() != selector.best(weight, m, 1).choice.name() ? 1 : 0;
+  TEST_CASE("a run with an Ortho stream gets a kernel whose loaders have a stage to fill") {
+    const auto check = [](ValueType compute, int k) {
+      int changed = 0;
+      for (const int n : {2048, 3072, 3584, 4096, 5120, 6144}) {
+        const WeightLayout weight = layout_of(n, k);
+        const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = compute}, sm_90::kWgmmaTiles, kH100);
+        for (int m = 8; m <= 640; m += 8) {
+          const WgmmaSelection chosen = selector.best(weight, m, 1, true);
+          const int stages = with_ring_for({256}, chosen.choice, chosen.schedule, weight, kH100).stages;
+          CHECK(stages >= (chosen.choice.tile.looks_ahead || compute == ValueType::kInt8 ? 3 : 2));
+          changed += chosen.choice.name() != selector.best(weight, m, 1).choice.name() ? 1 : 0;
+        }
       }
-    }
-    CHECK(changed > 0);
+      CHECK(changed > 0);
+    };
+    check(ValueType::kF16, 12288);
+    check(ValueType::kInt8, 14336);
+  }
+
+  TEST_CASE("many tokens with an Ortho stream get the widest tile, whether or not their choice is tabulated") {
+    const WeightLayout weight = layout_of(9216, 4096);
+    const auto selector = [&](int max_m) {
+      return WgmmaSelector({.weight = weight, .max_m = max_m, .compute = ValueType::kF16}, sm_90::kWgmmaTiles, kH100);
+    };
+    const WgmmaSelector tabulated = selector(1024);
+    const WgmmaSelector searching = selector(1);
+    for (int m = 16; m <= 1024; m += 8)
+      CHECK(tabulated.best(weight, m, 1, true).choice.name() == searching.best(weight, m, 1, true).choice.name());
+    for (const int m : {4096, 8192, 16384}) CHECK(searching.best(weight, m, 1, true).choice.tile.tokens == 256);
   }
 
   TEST_CASE("batch_invariant never divides K") {

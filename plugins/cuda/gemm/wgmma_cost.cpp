@@ -16,7 +16,6 @@ constexpr double kMadeUpCost = 3.6;    // Of a row past the end of x, in rows th
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
-constexpr double kPatchClocks = 40;
 constexpr double kDenseReadClocks = 130;  // For its weights to enter and leave shared memory.
 
 // What is fitted for each kind of weight.
@@ -147,6 +146,12 @@ double decode_effort(const WgmmaProblem& problem) {
          (problem.compute == ValueType::kBf16 ? 0.08 : 0);
 }
 
+// Of one SM for one slab of an Ortho stream. They are fitted apart for few tokens, where memory hides much of them.
+double patch_clocks(const WgmmaProblem& problem) {
+  if (!problem.counts_patches) return 0;
+  return problem.m <= 32 ? 40 : 100;
+}
+
 double mma_clocks(const WgmmaTile& tile) { return kMmaClocksPerToken * tile.tokens * tile.panels() / 2; }
 
 double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem& problem, const Load& load) {
@@ -156,7 +161,7 @@ double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem&
   const int groups = load.together * tile.groups;
   const double decode = tile.by_warps ? model.warp_decode_clocks : model.decode_clocks;
   const double each_token = tile.by_warps ? model.warp_token_clocks : model.token_clocks;
-  const double patch = problem.counts_patches ? kPatchClocks : 0;
+  const double patch = patch_clocks(problem);
   const double issue =
       decode * decode_effort(problem) + patch + each_token * tile.tokens + model.lone_group_clocks / (groups * groups);
   return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;

@@ -11,8 +11,6 @@ namespace {
 
 // Past this many rows a run takes far longer than the search for its kernel.
 constexpr int kTabulatedRows = 1024;
-// Up to this many, the MMAs are too short to hide the making of patches.
-constexpr int kFewPatchedRows = 32;
 
 bool schedules_alike(const WeightLayout& a, const WeightLayout& b) {
   return a.n == b.n && a.packed_k == b.packed_k && a.slab_bytes() == b.slab_bytes() && a.span == b.span &&
@@ -32,23 +30,27 @@ WgmmaSelector::WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> 
   if (choices_.empty()) refuse_named_kernel(spec.kernel);
   for (int m = kChunkTokens; m - kChunkTokens < std::min(max_m, kTabulatedRows); m += kChunkTokens) {
     const WgmmaSelection& usual = table_.emplace_back(search(weight_, m, batches_, false));
-    const bool may_change = m <= kFewPatchedRows || starves(usual, weight_);
-    stream_table_.push_back(may_change ? search(weight_, m, batches_, true) : usual);
+    // A stream makes no kernel quicker, so one whose MMAs hide the patches stays the best.
+    const WgmmaProblem patched{weight_, compute_, m, batches_, true};
+    const bool stays =
+        !starves(usual, weight_) && estimate_time(usual.choice, usual.schedule, patched, limits_) <= usual.time;
+    stream_table_.push_back(stays ? usual : search(weight_, m, batches_, true));
   }
 }
 
 // Every tile has a multiple of 8 tokens, so rounding M up to one changes no schedule.
 std::optional<WgmmaSelection> WgmmaSelector::evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
                                                       int batches, bool for_stream) const {
-  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens), batches, for_stream && m <= kFewPatchedRows};
+  const WgmmaProblem problem{weight, compute_, round_up(m, kChunkTokens), batches, for_stream};
   const std::optional<WgmmaSchedule> schedule = make_schedule(choice, problem, limits_);
   if (!schedule) return std::nullopt;
   return WgmmaSelection{choice, *schedule, estimate_time(choice, *schedule, problem, limits_)};
 }
 
-// A loop that looks ahead holds two stages, so it needs a third for the loader. A stream's cells may leave it none.
+// A loop that looks ahead holds two stages, as does any that corrects INT8 weights, so it needs a third for the
+// loaders. A stream's cells may leave it none.
 bool WgmmaSelector::starves(const WgmmaSelection& selection, const WeightLayout& weight) const {
-  return selection.choice.tile.looks_ahead &&
+  return (selection.choice.tile.looks_ahead || selection.choice.tile.int8) &&
          with_ring_for({kMaxCellWords * 4}, selection.choice, selection.schedule, weight, limits_).stages < 3;
 }
 
