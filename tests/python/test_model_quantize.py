@@ -56,16 +56,17 @@ def with_loud_columns(folder):
 def test_gptq_beats_rounding_and_ortho_adds_to_both(tmp_path, original, text, rng):
     tokens = rng.integers(272, size=500)
     wanted, losses = logits_of(original, tokens), {}
+    # So small a model's loss varies by a tenth from one rounding to another, which would hide a sparser stream's gain.
     for method, density, selection in [
         *((method, 0, "residuals") for method in ("rtn", "gptq")),
-        *((method, 0.05, selection) for method in ("rtn", "gptq") for selection in ("residuals", "outliers")),
+        *((method, 0.2, selection) for method in ("rtn", "gptq") for selection in ("residuals", "outliers")),
     ]:
         folder = tmp_path / f"{method}-{density}-{selection}"
         twm.quantize(original, folder, twm.Recipe(method, 64, False, density, selection), text, device="cpu")
         losses[folder.name] = loss = mean_kl(wanted, logits_of(folder, tokens))
         if density:
-            assert loss < losses[f"{method}-0-residuals"]
-            assert loss < mean_kl(wanted, logits_of(folder, tokens, ortho_alpha=0))
+            assert loss < 0.75 * losses[f"{method}-0-residuals"]
+            assert loss < 0.75 * mean_kl(wanted, logits_of(folder, tokens, ortho_alpha=0))
     assert losses["gptq-0-residuals"] < 0.9 * losses["rtn-0-residuals"]
 
 
