@@ -1,4 +1,7 @@
 // `tw bench`. docs/performance.md describes the method.
+#include <algorithm>
+#include <cmath>
+
 #include "bench/own_cases.h"
 #include "bench/report.h"
 #include "commands.h"
@@ -16,13 +19,26 @@ void time_import(const Station& station, const Op& op, const LayerShape& layer, 
   report.add_import(op, layer, microseconds);
 }
 
+// Most candidates are far behind the best, and need no exact figure.
+void time_candidates(Workload& workload, const Op& op, int64_t m, const LayerShape& layer, int64_t count,
+                     Report& report) {
+  constexpr double kFarBehind = 1.2;
+  std::optional<double> enough;
+  for (const std::string& kernel : workload.candidates(m, count)) {
+    const Measurement result = workload.measure(m, kernel, enough);
+    report.add_linear(op, m, layer, result, true);
+    enough = std::min(enough.value_or(INFINITY), kFarBehind * result.microseconds);
+  }
+}
+
 void time_linear(Station& station, const Op& op, const LayerShape& layer, const BenchOptions& options, Report& report) {
   Workload workload(station, op, layer, options.idle);
-  const bool by_name = options.kernels > 0 && op.kind == Op::Kind::kLinear;
   for (const int64_t m : layer.rows) {
     report.begin_case();
-    for (const std::string& kernel : by_name ? workload.candidates(m, options.kernels) : std::vector<std::string>(1)) {
-      report.add_linear(op, m, layer, workload.measure(m, kernel), by_name);
+    if (options.kernels > 0 && op.kind == Op::Kind::kLinear) {
+      time_candidates(workload, op, m, layer, options.kernels, report);
+    } else {
+      report.add_linear(op, m, layer, workload.measure(m), false);
     }
   }
 }

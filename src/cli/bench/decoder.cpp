@@ -58,7 +58,8 @@ class Decoder : PagedBatch {
     };
     step(0);
     const std::vector<double> in_plain_order = download(logits_, 0, batch_ * kVocabulary);
-    const double time = station_.time([&](int /*copy*/) { step(TW_LAUNCH_OVERLAP); }, 1, idle_ * kIdleSeconds);
+    const double time =
+        station_.time([&](int /*copy*/) { step(TW_LAUNCH_OVERLAP); }, 1, idle_ * kIdleSeconds, std::nullopt);
     if (download(logits_, 0, batch_ * kVocabulary) != in_plain_order)
       throw std::runtime_error("decoder is wrong: overlapped launches change its logits");
     check_last_steps(in_plain_order);

@@ -35,13 +35,12 @@ class GpuStation final : public Station {
     return static_cast<int>(std::clamp<uint64_t>(ceil_div(kRotatedBytes, weight_bytes), 2, kMostCopies));
   }
 
-  double time(const Call& call, int copies, double idle_seconds) override {
+  double time(const Call& call, int copies, double idle_seconds, std::optional<double> enough) override {
     const int calls = round_up(kFewestCalls, copies);
     const tilewright::Graph graph = tilewright::capture(context(), stream(), [&] {
       for (int i = 0; i < calls; ++i) call(i % copies);
     });
-    std::this_thread::sleep_for(std::chrono::duration<double>(idle_seconds));
-    return median_of_runs([&] {
+    const auto replay = [&] {
       TW_CALL(driver_, cuEventRecord, start_, static_cast<CUstream>(stream()));
       tilewright::call(tw_graph_launch, graph.get(), stream());
       TW_CALL(driver_, cuEventRecord, end_, static_cast<CUstream>(stream()));
@@ -49,7 +48,15 @@ class GpuStation final : public Station {
       float milliseconds = 0;
       TW_CALL(driver_, cuEventElapsedTime, &milliseconds, start_, end_);
       return milliseconds * 1000.0 / calls;
-    });
+    };
+    if (enough) {
+      // The first replay also loads the kernel and the graph.
+      const double first = replay();
+      const double least = std::min(first, replay());
+      if (least > *enough) return least;
+    }
+    std::this_thread::sleep_for(std::chrono::duration<double>(idle_seconds));
+    return median_of_runs(replay);
   }
 
   [[nodiscard]] std::optional<double> floor(double bytes, double flops, bool overlap) const override {

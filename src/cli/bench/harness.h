@@ -62,7 +62,7 @@ class Harness {
     };
     const auto bytes = static_cast<double>(moved * kElementBytes);
     const double pause = flops > kHeavyFlops ? kHeavyIdleSeconds : kIdleSeconds;
-    return {station_.time(call, copies, idle_ * pause), station_.floor(bytes, flops, false), "", bytes};
+    return {station_.time(call, copies, idle_ * pause, std::nullopt), station_.floor(bytes, flops, false), "", bytes};
   }
 
   void check(const RandomArray& output, int64_t index, double wanted, double tolerance) const {

@@ -24,7 +24,7 @@ void Station::copy(void* to, const void* from, uint64_t size) const {
 
 int Station::copies(uint64_t /*weight_bytes*/) const { return 1; }
 
-double Station::time(const Call& call, int /*copies*/, double /*idle_seconds*/) {
+double Station::time(const Call& call, int /*copies*/, double /*idle_seconds*/, std::optional<double> /*enough*/) {
   return median_of_runs([&] { return host_microseconds([&] { call(0); }); });
 }
 

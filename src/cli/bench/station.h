@@ -42,8 +42,8 @@ class Station {
 
   // How many copies of a weight keep it out of the cache.
   [[nodiscard]] virtual int copies(uint64_t weight_bytes) const;
-  // The median microseconds of a call.
-  virtual double time(const Call& call, int copies, double idle_seconds);
+  // The median microseconds of a call. If a first look finds more than `enough`, that figure is returned.
+  virtual double time(const Call& call, int copies, double idle_seconds, std::optional<double> enough);
   // The microseconds below which no kernel can go, if the device's limits are known.
   [[nodiscard]] virtual std::optional<double> floor(double bytes, double flops, bool overlap) const;
   // The baseline, as a function of the weights' address.

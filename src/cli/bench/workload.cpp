@@ -148,6 +148,15 @@ double Workload::expected(int64_t row, int64_t column) const {
   return activated(sum + addends_->at(column), op_.dropout, index) + addends_->at(index);
 }
 
+const Workload::Samples& Workload::samples(int64_t m) {
+  Samples& found = samples_[m];
+  if (!found.empty()) return found;
+  for (const int64_t row : sample(m, kCheckedRows)) {
+    for (const int64_t column : sample(n_, kCheckedColumns)) found[row][column] = expected(row, column);
+  }
+  return found;
+}
+
 const void* Workload::dense_copy(int copy) const {
   return dense_ ? static_cast<const uint16_t*>(dense_->data()) + copy * dense_pitch_ : nullptr;
 }
@@ -165,19 +174,18 @@ uint64_t Workload::weight_bytes() const {
          (corrects ? tilewright::info(streams_.front().get()).memory_size : 0);
 }
 
-double Workload::time_and_check(int64_t m, const Call& call) {
-  const std::vector<int64_t> rows = sample(m, kCheckedRows);
+double Workload::time_and_check(int64_t m, const Call& call, std::optional<double> enough) {
+  const Samples& rows = samples(m);
   const auto row_address = [&](int64_t row) { return static_cast<uint16_t*>(y_.get()) + row * n_; };
   std::vector<uint16_t> values(n_, 0xFFFF);
-  for (const int64_t row : rows) station_.copy(row_address(row), values.data(), n_ * sizeof(uint16_t));
+  for (const auto& [row, columns] : rows) station_.copy(row_address(row), values.data(), n_ * sizeof(uint16_t));
 
-  const double microseconds = station_.time(call, copies_, idle_ * idle_seconds(m));
+  const double microseconds = station_.time(call, copies_, idle_ * idle_seconds(m), enough);
 
-  for (const int64_t row : rows) {
+  for (const auto& [row, columns] : rows) {
     station_.copy(values.data(), row_address(row), n_ * sizeof(uint16_t));
-    for (const int64_t column : sample(n_, kCheckedColumns)) {
+    for (const auto& [column, wanted] : columns) {
       const double got = from_16_bits(values[column], op_.type);
-      const double wanted = expected(row, column);
       if (std::abs(got - wanted) <= tolerance() * (std::abs(wanted) + 1)) continue;  // The outputs' RMS is about 1.
       throw std::runtime_error(
           text(op_.name, " ", m, "x", n_, "x", k_, " is wrong: y[", row, ", ", column, "] is ", got, ", not ", wanted));
@@ -186,7 +194,7 @@ double Workload::time_and_check(int64_t m, const Call& call) {
   return microseconds;
 }
 
-Measurement Workload::measure(int64_t m, const std::string& kernel) {
+Measurement Workload::measure(int64_t m, const std::string& kernel, std::optional<double> enough) {
   const uint64_t bytes = weight_bytes() + m * (k_ * size_of(x_type(op_)) + n_ * (op_.fused ? 2 : 1) * sizeof(uint16_t));
   // Tensor cores multiply INT8 at twice the rate.
   const double operations = (op_.mode == Op::Mode::kA16 ? 2 : 1) * static_cast<double>(m * n_ * k_);
@@ -195,11 +203,11 @@ Measurement Workload::measure(int64_t m, const std::string& kernel) {
     const auto baseline = station_.prepare_baseline({m, n_, k_, x_.data(), y_.get()});
     const Call call = [&](int copy) { baseline(dense_copy(copy)); };
     call(0);  // cuBLAS loads its kernel in the first call.
-    return {time_and_check(m, call), floor, ""};
+    return {time_and_check(m, call, enough), floor, ""};
   }
   const LinearCase linear(*this, m, kernel);
-  return {time_and_check(m, [&](int copy) { linear.run(copy); }), floor,
-          tilewright::kernel_info(linear.plan(), m).name};
+  const Call call = [&](int copy) { linear.run(copy); };
+  return {time_and_check(m, call, enough), floor, tilewright::kernel_info(linear.plan(), m).name};
 }
 
 }  // namespace tw::cli

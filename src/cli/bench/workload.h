@@ -18,17 +18,19 @@ class Workload {
 
   // The names of the best `count` kernels.
   [[nodiscard]] std::vector<std::string> candidates(int64_t m, int64_t count) const;
-  // With the named kernel, or the default if that is empty. Throws if the output is wrong.
-  Measurement measure(int64_t m, const std::string& kernel);
+  // With the named kernel, or the default if that is empty. Throws if the output is wrong. `enough` is Station's.
+  Measurement measure(int64_t m, const std::string& kernel = "", std::optional<double> enough = std::nullopt);
 
  private:
   class LinearCase;
+  using Samples = std::map<int64_t, std::map<int64_t, double>>;  // Expected outputs, by row and column.
 
   [[nodiscard]] double expected(int64_t row, int64_t column) const;
+  const Samples& samples(int64_t m);
   [[nodiscard]] const void* dense_copy(int copy) const;
   [[nodiscard]] double tolerance() const;
   [[nodiscard]] uint64_t weight_bytes() const;
-  double time_and_check(int64_t m, const Call& call);
+  double time_and_check(int64_t m, const Call& call, std::optional<double> enough);
 
   Station& station_;
   Op op_;
@@ -47,6 +49,7 @@ class Workload {
   std::optional<RandomArray> dense_;  // A dense weight's copies, one after another.
   int64_t dense_pitch_ = 0;
   int copies_ = 0;
+  std::map<int64_t, Samples> samples_;  // By M. They take longer to compute than most kernels take to time.
 };
 
 }  // namespace tw::cli
