@@ -59,7 +59,7 @@ struct WgmmaShared {
   }
 
   [[nodiscard]] __device__ __forceinline__ Pipeline::Releaser releaser() const {
-    return Pipeline::Releaser(barriers().pipeline, kTile.can_share() && schedule.share > 1 ? cluster_rank() ^ 1 : -1);
+    return Pipeline::Releaser(barriers().pipeline, shares_x<kTile>(schedule) ? cluster_rank() ^ 1 : -1);
   }
 
   // The block's hardware barriers. The first two tell that its mbarriers are set up: one tells the loader of weights,
