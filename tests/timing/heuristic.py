@@ -11,16 +11,16 @@ from pathlib import Path
 
 # NxK. A layer that goes into a fit must make way here for a new one.
 LAYERS = {
-    "4608x3584": "Qwen2.5 7B, QKV",
-    "2048x11008": "Qwen2.5 3B, down",
-    "6144x5120": "Mistral Nemo, QKV",
-    "5120x14336": "Mistral Nemo, down",
-    "8192x3584": "Gemma 2 9B, QKV",
-    "1152x6912": "Gemma 3 1B, down",
-    "2048x10944": "K ends inside a group",
-    "7168x2112": "the same",
-    "2048x704": "the same, and K is short",
-    "32x4096": "N is less than a tile",
+    "7168x5120": "Qwen2.5 14B, QKV",
+    "17920x1536": "Qwen2.5 1.5B, gate and up",
+    "5120x4096": "Mistral Nemo, output",
+    "6144x6144": "Mistral's Codestral, output",
+    "4096x2304": "Gemma 2 2B, QKV",
+    "2560x10240": "Gemma 3 4B, down",
+    "3072x10944": "K ends inside a group",
+    "3072x2112": "the same",
+    "4096x704": "the same, and K is short",
+    "32x7168": "N is less than a tile",
 }
 ROWS = "2,7,17,33,65,200,1000"
 MOST_LOSS = 0.1

@@ -1,4 +1,4 @@
-// The constants are fitted to timings on an H100 SXM, of the best candidates for layers from 1536 x 1536 to
+// The constants are fitted to timings on an H100 SXM, of the best candidates for layers from 32 x 4096 to
 // 57344 x 8192. They are for ranking: a rate here need not be what its name's unit can do alone.
 #include "cuda/gemm/wgmma_cost.h"
 
@@ -12,7 +12,6 @@ namespace {
 
 constexpr double kClocksPerMicrosecond = 1800;
 constexpr double kRereadBytes = 32e6;  // Smaller weights lose less by being read from far-apart SMs.
-constexpr double kMadeUpCost = 3.6;    // Of a row past the end of x, in rows that exist.
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
@@ -34,69 +33,80 @@ struct Model {
   double reduce_time;
   double cluster_time;
   double part_time;
-  double restart_time;  // Of a further wave that is not persistent.
+  double restart_time;   // Of a further wave that is not persistent.
+  double edge_time = 0;  // If the last of several tiles of tokens is copied as an edge.
   // Shares of other times.
   double fill_share;       // Of a stage's, before the pipeline runs.
   double mma_power_share;  // Work lowers the clock, even where it is hidden.
   double cache_power_share;
+  double hold_share = 0;    // Of a stage's, during which its memory cannot be filled again.
+  double made_up_share;     // Of a row of x's, for a row past its end.
   double neighbour_share;   // Of the loop's, for a second block on the SM.
   double reread_share = 0;  // Of the memory's, if several clusters read the same weights, and so from far-apart SMs.
   // Clocks of one SM to issue a packed slab.
   double decode_clocks = 0;
   double token_clocks = 0;
-  double lone_group_clocks = 0;   // Latency that other warpgroups would hide.
+  double group_clocks = 0;        // What one warpgroup takes, however many others fill its waits.
+  double ahead_token_clocks = 0;  // It also waits this long for each token, if it looks ahead.
   double warp_decode_clocks = 0;  // The first two, with mma.sync.
   double warp_token_clocks = 0;
   double warp_time = 0;  // Microseconds, to start and end the many warps of such a block.
 };
 
-constexpr Model kPacked{.memory_rate = 3.38e6,
-                        .cache_rate = 25.8e6,
-                        .fetch_rate = 103e3,
-                        .output_rate = 25.3e3,
-                        .cluster_rate = 105e3,
-                        .partials_rate = 25.6e3,
-                        .launch_time = 1.7,
-                        .fetch_latency = 1.22,
-                        .tile_time = 0.183,
-                        .reduce_time = 0.19,
-                        .cluster_time = 0.327,
-                        .part_time = 0.0311,
-                        .restart_time = 2.09,
-                        .fill_share = 1.04,
-                        .mma_power_share = 0.0685,
-                        .cache_power_share = 0.0315,
-                        .neighbour_share = 0.0808,
-                        .decode_clocks = 228,
-                        .token_clocks = 1.77,
-                        .lone_group_clocks = 296,
-                        .warp_decode_clocks = 208,
-                        .warp_token_clocks = 2.89,
-                        .warp_time = 1.94};
+constexpr Model kPacked{.memory_rate = 2.79e6,
+                        .cache_rate = 18e6,
+                        .fetch_rate = 120e3,
+                        .output_rate = 45.9e3,
+                        .cluster_rate = 59.6e3,
+                        .partials_rate = 31.8e3,
+                        .launch_time = 2.42,
+                        .fetch_latency = 0.768,
+                        .tile_time = 0.107,
+                        .reduce_time = 0.235,
+                        .cluster_time = 0.23,
+                        .part_time = 0.023,
+                        .restart_time = 3.02,
+                        .fill_share = 0.698,
+                        .mma_power_share = 0.215,
+                        .cache_power_share = 0.02,
+                        .hold_share = 0.846,
+                        .made_up_share = 3.96,
+                        .neighbour_share = 0.0271,
+                        .decode_clocks = 259,
+                        .token_clocks = 1.8,
+                        .group_clocks = 664,
+                        .ahead_token_clocks = 2.34,
+                        .warp_decode_clocks = 183,
+                        .warp_token_clocks = 6.47,
+                        .warp_time = 1.28};
 
-constexpr Model kInt8{.memory_rate = 3.04e6,
-                      .cache_rate = 15.2e6,
-                      .fetch_rate = 134e3,
-                      .output_rate = 23.1e3,
-                      .cluster_rate = 51.8e3,
-                      .partials_rate = 35.7e3,
-                      .launch_time = 2.26,
-                      .fetch_latency = 0.971,
-                      .tile_time = 0.15,
-                      .reduce_time = 0.193,
-                      .cluster_time = 0.13,
-                      .part_time = 0.0154,
-                      .restart_time = 2.31,
-                      .fill_share = 0.766,
-                      .mma_power_share = 0.116,
-                      .cache_power_share = 0.0285,
-                      .neighbour_share = 0,
-                      .decode_clocks = 196,
-                      .token_clocks = 0.706,
-                      .lone_group_clocks = 282,
-                      .warp_decode_clocks = 204,
-                      .warp_token_clocks = 0.856,
-                      .warp_time = 0.612};
+constexpr Model kInt8{.memory_rate = 3.31e6,
+                      .cache_rate = 16.6e6,
+                      .fetch_rate = 117e3,
+                      .output_rate = 37.9e3,
+                      .cluster_rate = 60.9e3,
+                      .partials_rate = 47.9e3,
+                      .launch_time = 2.36,
+                      .fetch_latency = 0.793,
+                      .tile_time = 0.0691,
+                      .reduce_time = 0.276,
+                      .cluster_time = 0.276,
+                      .part_time = 0.0624,
+                      .restart_time = 3.12,
+                      .edge_time = 0.3,
+                      .fill_share = 0.675,
+                      .mma_power_share = 0.535,
+                      .cache_power_share = 0.0223,
+                      .hold_share = 0.51,
+                      .made_up_share = 0.456,
+                      .neighbour_share = 0.00269,
+                      .decode_clocks = 209,
+                      .token_clocks = 0.734,
+                      .group_clocks = 494,
+                      .ahead_token_clocks = 1.16,
+                      .warp_decode_clocks = 199,
+                      .warp_token_clocks = 0.854,
+                      .warp_time = 0.536};
 
 constexpr Model kDense{.memory_rate = 3.18e6,
                        .cache_rate = 12.6e6,
@@ -114,6 +124,7 @@ constexpr Model kDense{.memory_rate = 3.18e6,
                        .fill_share = 0.26,
                        .mma_power_share = 0.182,
                        .cache_power_share = 0.0343,
+                       .made_up_share = 1,
                        .neighbour_share = 0.00538,
                        .reread_share = 0.356};
 
@@ -158,18 +169,21 @@ double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem&
   if (tile.dense) {
     return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
   }
-  const int groups = load.together * tile.groups;
   const double decode = tile.by_warps ? model.warp_decode_clocks : model.decode_clocks;
   const double each_token = tile.by_warps ? model.warp_token_clocks : model.token_clocks;
-  const double patch = patch_clocks(problem);
-  const double issue =
-      decode * decode_effort(problem) + patch + each_token * tile.tokens + model.lone_group_clocks / (groups * groups);
-  return tile.groups * std::max(mma_clocks(tile), issue) / kClocksPerMicrosecond;
+  const double effort = decode_effort(problem) + patch_clocks(problem) / decode;
+  const double issue = decode * effort + each_token * tile.tokens;
+  const double alone = model.group_clocks * effort + (tile.looks_ahead ? model.ahead_token_clocks * tile.tokens : 0);
+  const double clocks = soft_maximum({issue, alone / (load.together * tile.groups)});
+  return tile.groups * std::max(mma_clocks(tile), clocks) / kClocksPerMicrosecond;
 }
 
-// In a tile that is no edge, TMA makes up the missing tokens. This is their time over that of the others.
-double made_up_share(const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
-  return tile.edge_tokens(m) != 0 ? 0 : kMadeUpCost * (s.token_tiles * tile.tokens - m) / m;
+// What the copies of x cost, in rows. In a tile that is no edge, TMA makes up the missing tokens, which is slow. M
+// stands for the seven numbers below it too, and the lowest is the worst.
+double fetched_rows(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
+  if (tile.edge_tokens(m) != 0) return m;
+  const int fewest = m - kChunkTokens + 1;
+  return fewest + model.made_up_share * (s.token_tiles * tile.tokens - fewest);
 }
 
 double memory_time(const Model& model, const WgmmaSchedule& s, const WgmmaProblem& problem) {
@@ -196,19 +210,20 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double tile_stages = ceil_div(s.slabs(0).count, s.k_groups());
   const double own_stages = load.tiles * tile_stages;
   const double all_stages = tile_stages * s.units() * s.cluster() * problem.batches;
-  const double x_bytes = static_cast<double>(s.x_stage_bytes) * problem.m / s.token_tiles / tile.tokens;
+  const double row_bytes = static_cast<double>(s.x_stage_bytes) / s.token_tiles / tile.tokens;
 
   const double stage = stage_time(model, tile, problem, load);
-  const double cache = all_stages * (x_bytes / s.share + s.weight_stage_bytes) / model.cache_rate;
+  const double cache = all_stages * (row_bytes * problem.m / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double memory = memory_time(model, s, problem);
-  const double loop = soft_maximum(
-      {own_stages * stage, memory, cache,
-       own_stages * (x_bytes * (1 + made_up_share(tile, s, problem.m)) + s.weight_stage_bytes) / model.fetch_rate,
-       load.waves * tile_stages * model.fetch_latency / (s.stages - (tile.looks_ahead ? 1 : 0))});
+  const double fetch = (row_bytes * fetched_rows(model, tile, s, problem.m) + s.weight_stage_bytes) / model.fetch_rate;
+  const double ring_turn = model.fetch_latency + model.hold_share * stage * load.together;
+  const double turns = load.waves * tile_stages / (s.stages - (tile.looks_ahead ? 1 : 0));
+  const double loop = soft_maximum({own_stages * stage, memory, cache, own_stages * fetch, turns * ring_turn});
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
-  return model.launch_time + (tile.by_warps ? model.warp_time : 0) + model.fill_share * stage +
-         loop * (1 + model.neighbour_share * (load.together - 1)) + model.mma_power_share * mma +
-         model.cache_power_share * cache + output_time(model, tile, s, load);
+  const bool ends_in_edge = s.token_tiles > 1 && tile.edge_tokens(problem.m) != 0;
+  return model.launch_time + (tile.by_warps ? model.warp_time : 0) + (ends_in_edge ? model.edge_time : 0) +
+         model.fill_share * stage + loop * (1 + model.neighbour_share * (load.together - 1)) +
+         model.mma_power_share * mma + model.cache_power_share * cache + output_time(model, tile, s, load);
 }
 
 }  // namespace tw::gpu
