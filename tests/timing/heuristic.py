@@ -20,7 +20,7 @@ LAYERS = {
     "3072x10944": "K ends inside a group",
     "3072x2112": "the same",
     "4096x704": "the same, and K is short",
-    "32x7168": "N is less than a tile",
+    "32x5120": "N is less than a tile",
 }
 ROWS = "2,7,17,33,65,200,1000"
 MOST_LOSS = 0.1

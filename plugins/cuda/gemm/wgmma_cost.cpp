@@ -11,7 +11,8 @@ namespace tw::gpu {
 namespace {
 
 constexpr double kClocksPerMicrosecond = 1800;
-constexpr double kRereadBytes = 32e6;  // Smaller weights lose less by being read from far-apart SMs.
+constexpr double kRereadBytes = 32e6;   // Smaller weights lose less by being read from far-apart SMs.
+constexpr double kFirstReadRate = 4e6;  // Bytes of x a microsecond. It limits a layer too narrow to read x again.
 
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
@@ -186,6 +187,10 @@ double fetched_rows(const Model& model, const WgmmaTile& tile, const WgmmaSchedu
   return fewest + model.made_up_share * (s.token_tiles * tile.tokens - fewest);
 }
 
+double x_bytes(const WgmmaTile& tile, const WgmmaProblem& problem) {
+  return 2.0 * tile.x_columns() * problem.weight.slabs() * problem.m * problem.batches;
+}
+
 double memory_time(const Model& model, const WgmmaSchedule& s, const WgmmaProblem& problem) {
   const auto bytes = static_cast<double>(problem.weight.bytes());
   const double reread = s.token_tiles > 1 && s.cluster() > 1 ? std::min(1.0, bytes / kRereadBytes) : 0;
@@ -215,10 +220,12 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double stage = stage_time(model, tile, problem, load);
   const double cache = all_stages * (row_bytes * problem.m / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double memory = memory_time(model, s, problem);
+  const double first_read = x_bytes(tile, problem) / kFirstReadRate;
   const double fetch = (row_bytes * fetched_rows(model, tile, s, problem.m) + s.weight_stage_bytes) / model.fetch_rate;
   const double ring_turn = model.fetch_latency + model.hold_share * stage * load.together;
   const double turns = load.waves * tile_stages / (s.stages - (tile.looks_ahead ? 1 : 0));
-  const double loop = soft_maximum({own_stages * stage, memory, cache, own_stages * fetch, turns * ring_turn});
+  const double loop =
+      soft_maximum({own_stages * stage, memory, cache, first_read, own_stages * fetch, turns * ring_turn});
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
   const bool ends_in_edge = s.token_tiles > 1 && tile.edge_tokens(problem.m) != 0;
   return model.launch_time + (tile.by_warps ? model.warp_time : 0) + (ends_in_edge ? model.edge_time : 0) +
