@@ -1,10 +1,12 @@
 // The sm_90 plugin's choices, on the limits of an H100 and of a part of one.
 #include <doctest/doctest.h>
 
+#include <array>
 #include <set>
 
 #include "common/error.h"
 #include "cuda/copy/ring.h"
+#include "cuda/gemm/wgmma_placement.h"
 #include "cuda/gemm/wgmma_selector.h"
 #include "sm_90/wgmma_tiles.h"
 #include "support/numbers.h"
@@ -94,6 +96,15 @@ void check_schedule(const WgmmaSelection& chosen, const WeightLayout& weight, in
   CHECK(limits.resident_clusters[chosen.choice.resident - 1][s.cluster() - 1] > 0);
 }
 
+// Deals clusters out one by one, to GPCs of the sizes that give kH100's limits for clusters of three or more.
+int most_on_a_gpc(int clusters, int cluster_size) {
+  constexpr std::array kProcessors{18, 18, 16, 16, 16, 16, 16, 8};
+  for (int turn = 1;; ++turn) {
+    for (const int processors : kProcessors) clusters -= turn * cluster_size <= processors ? 1 : 0;
+    if (clusters <= 0) return turn;
+  }
+}
+
 TEST_SUITE("heuristics") {
   TEST_CASE("every candidate covers its problem and fits its device") {
     for (int round = 0; round < 60; ++round) {
@@ -180,6 +191,27 @@ TEST_SUITE("heuristics") {
     for (int m = 16; m <= 1024; m += 8)
       CHECK(tabulated.best(weight, m, 1, true).choice.name() == searching.best(weight, m, 1, true).choice.name());
     for (const int m : {4096, 8192, 16384}) CHECK(searching.best(weight, m, 1, true).choice.tile.tokens == 256);
+  }
+
+  TEST_CASE("the busiest GPC has what dealing the clusters out in turn gives it") {
+    for (int split = 3; split <= kMaxCluster; ++split) {
+      for (int clusters = 1; clusters <= kH100.resident_clusters[0][split - 1]; ++clusters) {
+        INFO(clusters, " clusters of ", split);
+        const WgmmaSchedule s{.split = split, .row_units = clusters, .token_tiles = 1};
+        const GpcLoad busiest(s, 1, SmLoad({}, s, 1, kH100), kH100, 0);
+        CHECK(busiest.clusters == most_on_a_gpc(clusters, split));
+        CHECK(busiest.token_tiles == 1);
+      }
+    }
+  }
+
+  TEST_CASE("a narrow dense layer takes larger tiles rather than have a GPC read its weights twice") {
+    for (const int k : {2560, 6144, 16384}) {
+      const WeightLayout weight = WeightLayout::of_dense(32, k, ValueType::kF16);
+      const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = ValueType::kF16}, sm_90::kWgmmaTiles,
+                                   kH100);
+      for (const int m : {100, 200, 256}) CHECK(selector.best(weight, m, 1).schedule.clusters <= 8);
+    }
   }
 
   TEST_CASE("batch_invariant never divides K") {

@@ -11,15 +11,15 @@ from pathlib import Path
 
 # NxK. A layer that goes into a fit must make way here for a new one.
 LAYERS = {
-    "7168x5120": "Qwen2.5 14B, QKV",
-    "17920x1536": "Qwen2.5 1.5B, gate and up",
-    "5120x4096": "Mistral Nemo, output",
-    "6144x6144": "Mistral's Codestral, output",
-    "4096x2304": "Gemma 2 2B, QKV",
-    "2560x10240": "Gemma 3 4B, down",
-    "3072x10944": "K ends inside a group",
-    "3072x2112": "the same",
-    "4096x704": "the same, and K is short",
+    "2560x2048": "Qwen2.5 3B, QKV",
+    "512x3584": "Qwen2.5 7B, keys",
+    "12288x4096": "Ministral 8B, gate",
+    "1024x5120": "Mistral Nemo, keys",
+    "4608x4096": "Gemma 2 27B, output",
+    "13824x1152": "Gemma 3 1B, gate and up",
+    "4096x10944": "K ends inside a group",
+    "5120x2112": "the same",
+    "6144x704": "the same, and K is short",
     "32x5120": "N is less than a tile",
 }
 ROWS = "2,7,17,33,65,200,1000"

@@ -1,11 +1,10 @@
-// The constants are fitted to timings on an H100 SXM, of the best candidates for layers from 32 x 4096 to
-// 57344 x 8192. They are for ranking: a rate here need not be what its name's unit can do alone.
 #include "cuda/gemm/wgmma_cost.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "cuda/gemm/soft_maximum.h"
+#include "cuda/gemm/wgmma_cost_model.h"
+#include "cuda/gemm/wgmma_placement.h"
 
 namespace tw::gpu {
 namespace {
@@ -17,137 +16,6 @@ constexpr double kFirstReadRate = 4e6;  // Bytes of x a microsecond. It limits a
 // Clocks of one SM for one slab.
 constexpr double kMmaClocksPerToken = 3.88;
 constexpr double kDenseReadClocks = 130;  // For its weights to enter and leave shared memory.
-
-// What is fitted for each kind of weight.
-struct Model {
-  // Bytes a microsecond.
-  double memory_rate;
-  double cache_rate;
-  double fetch_rate;  // Of one SM, as are the next three.
-  double output_rate;
-  double cluster_rate;
-  double partials_rate;
-  // Microseconds.
-  double launch_time;
-  double fetch_latency;
-  double tile_time;
-  double reduce_time;
-  double cluster_time;
-  double part_time;
-  double restart_time;   // Of a further wave that is not persistent.
-  double edge_time = 0;  // If the last of several tiles of tokens is copied as an edge.
-  // Shares of other times.
-  double fill_share;       // Of a stage's, before the pipeline runs.
-  double mma_power_share;  // Work lowers the clock, even where it is hidden.
-  double cache_power_share;
-  double hold_share = 0;    // Of a stage's, during which its memory cannot be filled again.
-  double made_up_share;     // Of a row of x's, for a row past its end.
-  double neighbour_share;   // Of the loop's, for a second block on the SM.
-  double reread_share = 0;  // Of the memory's, if several clusters read the same weights, and so from far-apart SMs.
-  // Clocks of one SM to issue a packed slab.
-  double decode_clocks = 0;
-  double token_clocks = 0;
-  double group_clocks = 0;        // What one warpgroup takes, however many others fill its waits.
-  double ahead_token_clocks = 0;  // It also waits this long for each token, if it looks ahead.
-  double warp_decode_clocks = 0;  // The first two, with mma.sync.
-  double warp_token_clocks = 0;
-  double warp_time = 0;  // Microseconds, to start and end the many warps of such a block.
-};
-
-constexpr Model kPacked{.memory_rate = 2.79e6,
-                        .cache_rate = 18e6,
-                        .fetch_rate = 120e3,
-                        .output_rate = 45.9e3,
-                        .cluster_rate = 59.6e3,
-                        .partials_rate = 31.8e3,
-                        .launch_time = 2.42,
-                        .fetch_latency = 0.768,
-                        .tile_time = 0.107,
-                        .reduce_time = 0.235,
-                        .cluster_time = 0.23,
-                        .part_time = 0.023,
-                        .restart_time = 3.02,
-                        .fill_share = 0.698,
-                        .mma_power_share = 0.215,
-                        .cache_power_share = 0.02,
-                        .hold_share = 0.846,
-                        .made_up_share = 3.96,
-                        .neighbour_share = 0.0271,
-                        .decode_clocks = 259,
-                        .token_clocks = 1.8,
-                        .group_clocks = 664,
-                        .ahead_token_clocks = 2.34,
-                        .warp_decode_clocks = 183,
-                        .warp_token_clocks = 6.47,
-                        .warp_time = 1.28};
-
-constexpr Model kInt8{.memory_rate = 3.31e6,
-                      .cache_rate = 16.6e6,
-                      .fetch_rate = 117e3,
-                      .output_rate = 37.9e3,
-                      .cluster_rate = 60.9e3,
-                      .partials_rate = 47.9e3,
-                      .launch_time = 2.36,
-                      .fetch_latency = 0.793,
-                      .tile_time = 0.0691,
-                      .reduce_time = 0.276,
-                      .cluster_time = 0.276,
-                      .part_time = 0.0624,
-                      .restart_time = 3.12,
-                      .edge_time = 0.3,
-                      .fill_share = 0.675,
-                      .mma_power_share = 0.535,
-                      .cache_power_share = 0.0223,
-                      .hold_share = 0.51,
-                      .made_up_share = 0.456,
-                      .neighbour_share = 0.00269,
-                      .decode_clocks = 209,
-                      .token_clocks = 0.734,
-                      .group_clocks = 494,
-                      .ahead_token_clocks = 1.16,
-                      .warp_decode_clocks = 199,
-                      .warp_token_clocks = 0.854,
-                      .warp_time = 0.536};
-
-constexpr Model kDense{.memory_rate = 3.18e6,
-                       .cache_rate = 12.6e6,
-                       .fetch_rate = 104e3,
-                       .output_rate = 80.7e3,
-                       .cluster_rate = 25.3e3,
-                       .partials_rate = 94.9e3,
-                       .launch_time = 0.947,
-                       .fetch_latency = 2.01,
-                       .tile_time = 0.691,
-                       .reduce_time = 1.46,
-                       .cluster_time = 0.0503,
-                       .part_time = 0.0104,
-                       .restart_time = 2.36,
-                       .fill_share = 0.26,
-                       .mma_power_share = 0.182,
-                       .cache_power_share = 0.0343,
-                       .made_up_share = 1,
-                       .neighbour_share = 0.00538,
-                       .reread_share = 0.356};
-
-const Model& model_of(const WgmmaTile& tile) {
-  if (tile.dense) return kDense;
-  return tile.int8 ? kInt8 : kPacked;
-}
-
-// How the tiles fall on the busiest SM.
-struct Load {
-  int together = 1;  // Blocks at once.
-  double waves = 1;
-  double tiles = 1;
-
-  Load(const WgmmaChoice& choice, const WgmmaSchedule& s, int batches, const GpuLimits& limits) {
-    const double units = static_cast<double>(s.units()) * batches;
-    const auto at_once = [&](int resident) { return limits.resident_clusters[resident - 1][s.cluster() - 1]; };
-    while (together < std::min(choice.resident, kMaxResident) && at_once(together) < units) ++together;
-    waves = std::ceil(units / at_once(together));
-    tiles = waves == 1 || s.reduces() ? waves * together : std::ceil(units / at_once(1));
-  }
-};
 
 // Instructions for decoding, relative to the cheapest way.
 double decode_effort(const WgmmaProblem& problem) {
@@ -166,7 +34,7 @@ double patch_clocks(const WgmmaProblem& problem) {
 
 double mma_clocks(const WgmmaTile& tile) { return kMmaClocksPerToken * tile.tokens * tile.panels() / 2; }
 
-double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem& problem, const Load& load) {
+double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProblem& problem, const SmLoad& load) {
   if (tile.dense) {
     return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
   }
@@ -181,7 +49,7 @@ double stage_time(const Model& model, const WgmmaTile& tile, const WgmmaProblem&
 
 // What the copies of x cost, in rows. In a tile that is no edge, TMA makes up the missing tokens, which is slow. M
 // stands for the seven numbers below it too, and the lowest is the worst.
-double fetched_rows(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
+double fetched_rows(const CostModel& model, const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
   if (tile.edge_tokens(m) != 0) return m;
   const int fewest = m - kChunkTokens + 1;
   return fewest + model.made_up_share * (s.token_tiles * tile.tokens - fewest);
@@ -191,13 +59,25 @@ double x_bytes(const WgmmaTile& tile, const WgmmaProblem& problem) {
   return 2.0 * tile.x_columns() * problem.weight.slabs() * problem.m * problem.batches;
 }
 
-double memory_time(const Model& model, const WgmmaSchedule& s, const WgmmaProblem& problem) {
+double memory_time(const CostModel& model, const WgmmaSchedule& s, const WgmmaProblem& problem) {
   const auto bytes = static_cast<double>(problem.weight.bytes());
   const double reread = s.token_tiles > 1 && s.cluster() > 1 ? std::min(1.0, bytes / kRereadBytes) : 0;
   return bytes * problem.batches / model.memory_rate * (1 + model.reread_share * reread);
 }
 
-double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedule& s, const Load& load) {
+// Each of a GPC's clusters reads its own weights, but those with the same tokens pay for x once.
+double gpc_time(const CostModel& model, const WgmmaTile& tile, const WgmmaSchedule& s, const WgmmaProblem& problem,
+                const SmLoad& load, const GpcLoad& busiest) {
+  const WeightLayout& weight = problem.weight;
+  const double rows = 1.0 * weight.row_blocks() * kSlabRows;
+  const double paid_rows = tile.dense ? weight.n + model.made_up_weight_share * (rows - weight.n) : rows;
+  const double unit_weights = paid_rows / kSlabRows * weight.slabs() * weight.slab_bytes() / s.row_units;
+  const double unit_x = x_bytes(tile, problem) / s.token_tiles / problem.batches;
+  const double rounds = 1.0 * s.units() * problem.batches / load.wave_clusters;
+  return rounds * (busiest.clusters * unit_weights + busiest.token_tiles * unit_x) / model.gpc_rate;
+}
+
+double output_time(const CostModel& model, const WgmmaTile& tile, const WgmmaSchedule& s, const SmLoad& load) {
   const double sums_bytes = 4.0 * tile.groups * kSlabRows * tile.tokens;
   if (!s.reduces()) return load.tiles * (model.tile_time + sums_bytes / 2 / model.output_rate);
   const double transfer = sums_bytes * (s.split - 1) / s.split / model.cluster_rate + sums_bytes / model.partials_rate;
@@ -210,9 +90,10 @@ double output_time(const Model& model, const WgmmaTile& tile, const WgmmaSchedul
 double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const WgmmaProblem& problem,
                      const GpuLimits& limits) {
   const WgmmaTile& tile = choice.tile;
-  const Model& model = model_of(tile);
-  const Load load(choice, s, problem.batches, limits);
-  const double tile_stages = ceil_div(s.slabs(0).count, s.k_groups());
+  const CostModel& model = cost_model_of(tile);
+  const SmLoad load(choice, s, problem.batches, limits);
+  const GpcLoad busiest(s, problem.batches, load, limits, model.crowd_share);
+  const double tile_stages = 1.0 * s.slabs(0).count / s.k_groups();  // A part-filled one is quicker.
   const double own_stages = load.tiles * tile_stages;
   const double all_stages = tile_stages * s.units() * s.cluster() * problem.batches;
   const double row_bytes = static_cast<double>(s.x_stage_bytes) / s.token_tiles / tile.tokens;
@@ -221,16 +102,19 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double cache = all_stages * (row_bytes * problem.m / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double memory = memory_time(model, s, problem);
   const double first_read = x_bytes(tile, problem) / kFirstReadRate;
+  const double gpc = gpc_time(model, tile, s, problem, load, busiest);
   const double fetch = (row_bytes * fetched_rows(model, tile, s, problem.m) + s.weight_stage_bytes) / model.fetch_rate;
   const double ring_turn = model.fetch_latency + model.hold_share * stage * load.together;
   const double turns = load.waves * tile_stages / (s.stages - (tile.looks_ahead ? 1 : 0));
   const double loop =
-      soft_maximum({own_stages * stage, memory, cache, first_read, own_stages * fetch, turns * ring_turn});
+      soft_maximum({own_stages * stage, memory, cache, first_read, gpc, own_stages * fetch, turns * ring_turn});
   const double mma = all_stages * tile.groups * mma_clocks(tile) / kClocksPerMicrosecond / limits.processors;
   const bool ends_in_edge = s.token_tiles > 1 && tile.edge_tokens(problem.m) != 0;
-  return model.launch_time + (tile.by_warps ? model.warp_time : 0) + (ends_in_edge ? model.edge_time : 0) +
-         model.fill_share * stage + loop * (1 + model.neighbour_share * (load.together - 1)) +
-         model.mma_power_share * mma + model.cache_power_share * cache + output_time(model, tile, s, load);
+  const double start = model.launch_time + model.block_time * busiest.clusters * s.cluster() +
+                       (tile.by_warps ? model.warp_time : 0) + (ends_in_edge ? model.edge_time : 0);
+  return start + model.fill_share * stage + model.turn_share * turns * ring_turn +
+         loop * (1 + model.neighbour_share * (load.together - 1)) + model.mma_power_share * mma +
+         model.cache_power_share * cache + output_time(model, tile, s, load);
 }
 
 }  // namespace tw::gpu
