@@ -12,13 +12,13 @@ from pathlib import Path
 # NxK. A layer that goes into a fit must make way here for a new one.
 LAYERS = {
     "2560x2048": "Qwen2.5 3B, QKV",
-    "512x3584": "Qwen2.5 7B, keys",
+    "768x2048": "Qwen3 30B-A3B, an expert's gate",
     "12288x4096": "Ministral 8B, gate",
     "1024x5120": "Mistral Nemo, keys",
     "4608x4096": "Gemma 2 27B, output",
     "13824x1152": "Gemma 3 1B, gate and up",
     "4096x10944": "K ends inside a group",
-    "5120x2112": "the same",
+    "4096x2112": "the same",
     "6144x704": "the same, and K is short",
     "32x5120": "N is less than a tile",
 }

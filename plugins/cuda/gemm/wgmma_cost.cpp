@@ -10,7 +10,7 @@ namespace tw::gpu {
 namespace {
 
 constexpr double kClocksPerMicrosecond = 1800;
-constexpr double kRereadBytes = 32e6;   // Smaller weights lose less by being read from far-apart SMs.
+constexpr double kRereadBytes = 6.5e6;  // Smaller weights lose less by being read from far-apart SMs.
 constexpr double kFirstReadRate = 4e6;  // Bytes of x a microsecond. It limits a layer too narrow to read x again.
 
 // Clocks of one SM for one slab.
