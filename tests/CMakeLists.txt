@@ -78,9 +78,9 @@ if(TW_HAS_CUDA)
   endif()
 endif()
 
-tw_add_test_program(host divisor.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp)
+tw_add_test_program(host divisor.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp workspace.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
-tw_add_suites(host host cpu divisor floats heuristics layouts threads tile_tables)
+tw_add_suites(host host cpu divisor floats heuristics layouts threads tile_tables workspace)
 
 add_subdirectory(abi)
 add_subdirectory(docs)
