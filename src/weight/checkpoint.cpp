@@ -77,12 +77,12 @@ std::optional<Grid> read_group_major(Checkpoint& c, const tw_weight_source& sour
   return tensors.zeros->grid(c.groups, words_for(source.n), "[G, N/8]");
 }
 
-Checkpoint read_gptq(const tw_weight_source& source, const SourceTensors& tensors, const Log& log) {
+Checkpoint read_gptq(const tw_weight_source& source, const SourceTensors& tensors) {
   tensors.codes.expect_words();
   const Grid codes = tensors.codes.grid(words_for(source.k), source.n, "4-bit [K/8, N]").transposed();
   Checkpoint c;
   c.read_codes = [codes](const CodeWindow& window) { read_row_words(codes, window); };
-  if (const auto zeros = read_group_major(c, source, tensors)) c.zero = read_gptq_zeros(source, *zeros, c.groups, log);
+  if (const auto zeros = read_group_major(c, source, tensors)) c.zero = read_gptq_zeros(source, *zeros, c.groups);
   return c;
 }
 
@@ -178,12 +178,12 @@ Checkpoint read_gguf(const tw_weight_source& source, const SourceTensors& tensor
 
 }  // namespace
 
-Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& tensors, const Log& log) {
+Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& tensors) {
   if (tensors.offsets && source.format != TW_FORMAT_CODES) invalid("offsets is set, but only TW_FORMAT_CODES has them");
   switch (source.format) {
     case TW_FORMAT_CODES: return read_plain(source, tensors);
     case TW_FORMAT_GPTQ_V1:
-    case TW_FORMAT_GPTQ_V2: return read_gptq(source, tensors, log);
+    case TW_FORMAT_GPTQ_V2: return read_gptq(source, tensors);
     case TW_FORMAT_AWQ: return read_awq(source, tensors);
     case TW_FORMAT_COMPRESSED_TENSORS: return read_compressed_tensors(source, tensors);
     case TW_FORMAT_ONNX: return read_onnx(source, tensors);

@@ -32,10 +32,10 @@ struct Checkpoint {
 };
 
 // Checks the tensors' shapes and types against the format.
-Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& tensors, const Log& log);
+Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& tensors);
 
 // Reads GPTQ's qzeros, [G, N/8], after checking that they mean what their label says.
 std::function<int64_t(int64_t, int64_t)> read_gptq_zeros(const tw_weight_source& source, const Grid& words,
-                                                         int64_t groups, const Log& log);
+                                                         int64_t groups);
 
 }  // namespace tw

@@ -38,10 +38,11 @@ Survey survey(const Grid& words, int64_t n, int64_t groups, uint32_t suspect) {
 }  // namespace
 
 std::function<int64_t(int64_t, int64_t)> read_gptq_zeros(const tw_weight_source& source, const Grid& words,
-                                                         int64_t groups, const Log& log) {
+                                                         int64_t groups) {
   const bool v1 = source.format == TW_FORMAT_GPTQ_V1;
+  const bool trusted = (source.flags & TW_SOURCE_TRUST_ZEROS) != 0;
   const Survey found = survey(words, source.n, groups, v1 ? 8 : 7);
-  if (found.all_alike && source.n * groups >= kEnoughToJudge && (source.flags & TW_SOURCE_TRUST_ZEROS) == 0) {
+  if (found.all_alike && source.n * groups >= kEnoughToJudge && !trusted) {
     invalid("zeros are all ", v1 ? "0x88888888" : "0x77777777",
             ", as in a symmetric checkpoint of the other version; use ", v1 ? "TW_FORMAT_GPTQ_V2" : "TW_FORMAT_GPTQ_V1",
             ", or TW_SOURCE_TRUST_ZEROS if every zero point is ", v1 ? 9 : 7);
@@ -52,9 +53,11 @@ std::function<int64_t(int64_t, int64_t)> read_gptq_zeros(const tw_weight_source&
             "TW_GPTQ_WRITER_AUTOGPTQ (see meta.quantizer in the checkpoint's config)");
   }
   if (source.gptq_writer == TW_GPTQ_WRITER_AUTOGPTQ) {
-    if (found.overwritten > 0) {
-      log.write(TW_LOG_WARNING, "AutoGPTQ overwrote ", found.overwritten, " zero points, the first after group ",
-                found.first_group, ", row ", found.first_row, "; they read as 0");
+    if (found.overwritten > 0 && !trusted) {
+      invalid("AutoGPTQ overwrote ", found.overwritten, " of the zero points, the first after group ",
+              found.first_group, ", row ", found.first_row,
+              ", so those groups' weights are lost; quantize the model again, or set TW_SOURCE_TRUST_ZEROS to read "
+              "these zero points as 0");
     }
     return [words](int64_t row, int64_t group) -> int64_t {
       return ((words.at<uint32_t>(group, row / 8) >> (row % 8 * 4)) + 1) & 15;

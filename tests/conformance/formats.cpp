@@ -58,9 +58,10 @@ Quantized unit_square(double zero) {
   return q;
 }
 
-Dense zeros_read_from(uint32_t word, int32_t writer) {
+Dense zeros_read_from(uint32_t word, int32_t writer, uint32_t flags = 0) {
   Checkpoint checkpoint(unit_square(0), TW_FORMAT_GPTQ_V1);
   checkpoint.source.gptq_writer = writer;
+  checkpoint.source.flags = flags;
   checkpoint.source.zeros = checkpoint.integers(row_of({static_cast<double>(word)}), tilewright::kInt32);
   Dense zeros = transposed(dequantize(checkpoint.import().get())).slice(0, 1, 0, 8);
   for (double& zero : zeros.values) zero = -zero;
@@ -113,7 +114,11 @@ TEST_SUITE("formats") {
 
   TEST_CASE("a true zero of 0 in GPTQ v1") {
     CHECK((zeros_read_from(0x0E577F67, TW_GPTQ_WRITER_GPTQMODEL) == row_of({8, 7, 0, 9, 8, 6, 15, 1})));
-    CHECK((zeros_read_from(0xFFFFFF67, TW_GPTQ_WRITER_AUTOGPTQ) == row_of({8, 7, 0, 0, 0, 0, 0, 0})));
+    check_refused(TW_ERROR_INVALID, "AutoGPTQ overwrote 5 of the zero points, the first after group 0, row 2",
+                  [] { zeros_read_from(0xFFFFFF67, TW_GPTQ_WRITER_AUTOGPTQ); });
+    CHECK((zeros_read_from(0xFFFFFF67, TW_GPTQ_WRITER_AUTOGPTQ, TW_SOURCE_TRUST_ZEROS) ==
+           row_of({8, 7, 0, 0, 0, 0, 0, 0})));
+    CHECK((zeros_read_from(0xF7777767, TW_GPTQ_WRITER_AUTOGPTQ) == row_of({8, 7, 8, 8, 8, 8, 8, 0})));
     CHECK((zeros_read_from(0xF7777767, TW_GPTQ_WRITER_UNKNOWN) == row_of({8, 7, 8, 8, 8, 8, 8, 0})));
     check_refused(TW_ERROR_INVALID, "gptq_writer", [] { zeros_read_from(0x0E577F67, TW_GPTQ_WRITER_UNKNOWN); });
   }

@@ -4,7 +4,7 @@
 namespace test {
 namespace {
 
-// The log of a context that imports a weight with a fault of AutoGPTQ's, and plans with it.
+// The log of a context that imports a weight whose groups need much padding, and plans with it.
 std::string log_at(int32_t level) {
   std::string log;
   const auto append = [](void* user_data, int32_t severity, const char* message) {
@@ -12,11 +12,9 @@ std::string log_at(int32_t level) {
   };
   const tilewright::Context logged = tilewright::create_context(sized<tw_context_attrs>(
       {.device = tilewright::kCpu, .log_level = level, .log_callback = append, .log_user_data = &log}));
-  Quantized q({.n = 8, .k = 32});
-  q.zero_points(0, 0) = 0;
-  Checkpoint checkpoint(q, TW_FORMAT_GPTQ_V1);
-  checkpoint.source.gptq_writer = TW_GPTQ_WRITER_AUTOGPTQ;
-  const Layer layer(tilewright::create_weight(logged.get(), checkpoint.source), q.weights());
+  Quantized q({.n = 8, .k = 256, .group_size = 16, .act_order = true});
+  for (int column = 0; column < q.k; ++column) q.group_of[column] = column < 15 ? column + 1 : 0;
+  const Layer layer(tilewright::create_weight(logged.get(), Checkpoint(q, TW_FORMAT_CODES).source), q.weights());
   tilewright::plan(tw_linear_plan, logged.get(), sized<tw_linear_attrs>(), Linear(layer, {}).tensors);
   return log;
 }
@@ -28,9 +26,9 @@ TEST_SUITE("logging") {
     for (int32_t level = TW_LOG_DEBUG; level <= TW_LOG_OFF; ++level) {
       const std::string log = log_at(level);
       CAPTURE(log);
-      CHECK(has(log, "1 linear 1x8x32: ") == (level <= TW_LOG_DEBUG));
+      CHECK(has(log, "1 linear 1x8x256: ") == (level <= TW_LOG_DEBUG));
       CHECK(has(log, "2 cpu: using the plugin") == (level <= TW_LOG_INFO));
-      CHECK(has(log, "3 AutoGPTQ overwrote 7 zero points") == (level <= TW_LOG_WARNING));
+      CHECK(has(log, "3 the groups of the 8x256 weight pad it") == (level <= TW_LOG_WARNING));
     }
   }
 
