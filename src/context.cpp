@@ -48,16 +48,21 @@ Choice choose(const tw_context_attrs& attrs, const Log& log) {
            "\", but only the cpu plugin can run here: ", gpus.why_none);
     }
     log.write(TW_LOG_INFO, "no GPU: ", gpus.why_none);
+    return serve(kCpu);
   }
-  for (int32_t id = 0; id < gpus.count; ++id) {
+  if (forced.empty() && list_plugins(dir) == std::vector<std::string>{"cpu"}) {
+    log.write(TW_LOG_WARNING, "this machine has a GPU, but the library was built for the CPU alone");
+    return serve(kCpu);
+  }
+  for (int32_t id = 0;; ++id) {
     try {
       return serve({TW_DEVICE_CUDA, id});
     } catch (const Error& failure) {
-      if (!forced.empty() && id + 1 == gpus.count) throw;
+      if (id + 1 == gpus.count)
+        fail(failure.status(), failure.what(), "\nTo run on the CPU, name that device or set TW_PLUGIN=cpu.");
       log.write(TW_LOG_WARNING, failure.what());
     }
   }
-  return serve(kCpu);
 }
 
 std::shared_ptr<const Context> make_context(const tw_context_attrs& attrs) {

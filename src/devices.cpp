@@ -19,7 +19,12 @@ class Driver {
   static constexpr int kMinor = 76;
 
   Driver() : library_(dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL)) {
-    if (library_ == nullptr) fail(TW_ERROR_NO_DEVICE, "no NVIDIA driver was found: ", dlerror());
+    if (library_ == nullptr) {
+      // The loader names the file that is at fault, which has no folder only if it was not found at all.
+      const std::string_view reason = dlerror();
+      if (reason.starts_with("libcuda.so.1:")) fail(TW_ERROR_NO_DEVICE, "no NVIDIA driver was found: ", reason);
+      fail(TW_ERROR_DEVICE, "the NVIDIA driver cannot be loaded: ", reason);
+    }
     call("cuInit", 0U);
   }
 
@@ -29,7 +34,8 @@ class Driver {
     if (result == 0) return;
     const char* reason = nullptr;
     symbol<int, const char**>("cuGetErrorString")(result, &reason);
-    fail(TW_ERROR_NO_DEVICE, "the NVIDIA driver failed in ", name, " with error ", result, ": ",
+    const bool is_absent = result == kStubLibrary || result == kNoDevice;
+    fail(is_absent ? TW_ERROR_NO_DEVICE : TW_ERROR_DEVICE, "the NVIDIA driver failed in ", name, " with error ", result, ": ",
          reason != nullptr ? reason : "unknown");
   }
 
@@ -41,10 +47,13 @@ class Driver {
   }
 
  private:
+  static constexpr int kStubLibrary = 34;  // CUDA_ERROR_*. The Toolkit's stub stands in where there is no driver.
+  static constexpr int kNoDevice = 100;
+
   template <typename... Args>
   auto symbol(const char* name) const -> int (*)(Args...) {
     void* address = dlsym(library_, name);
-    if (address == nullptr) fail(TW_ERROR_NO_DEVICE, "the NVIDIA driver lacks ", name, "; install a newer one");
+    if (address == nullptr) fail(TW_ERROR_DEVICE, "the NVIDIA driver lacks ", name, "; install a newer one");
     return reinterpret_cast<int (*)(Args...)>(address);
   }
 
@@ -104,6 +113,7 @@ GpuCensus count_gpus() {
   try {
     return {driver().query("cuDeviceGetCount"), "the NVIDIA driver reports no GPU"};
   } catch (const Error& failure) {
+    if (failure.status() != TW_ERROR_NO_DEVICE) throw;
     return {0, failure.what()};
   }
 }

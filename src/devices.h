@@ -12,6 +12,7 @@ struct GpuCensus {
   std::string why_none;
 };
 
+// Fails if there is a driver, but it is broken.
 GpuCensus count_gpus();
 
 // Fails if there is no such device.

@@ -49,10 +49,13 @@ endif()
 set_source_files_properties(dispatcher/header.c PROPERTIES COMPILE_OPTIONS "-Werror=padded;-pedantic-errors")
 tw_add_suites(dispatcher dispatcher cpu empty growth limits loader logging structs)
 
+# A stand-in for the driver, with which plugins are chosen for GPUs that this machine lacks.
+add_library(mock_driver SHARED dispatcher/mock_driver.cpp)
+set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY mock)
+add_test(NAME broken_driver COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/broken_driver.sh $<TARGET_FILE_DIR:mock_driver>
+                                    ${PROJECT_BINARY_DIR})
+
 if(TW_HAS_CUDA)
-  # A stand-in for the driver, with which plugins are chosen for GPUs that this machine lacks.
-  add_library(mock_driver SHARED dispatcher/mock_driver.cpp)
-  set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY mock)
   if(TW_ARCHITECTURES STREQUAL "75;80;86;89;90" AND NOT TW_TEST_ON)
     add_test(NAME dispatch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/dispatch.sh $<TARGET_FILE_DIR:mock_driver> ${PROJECT_BINARY_DIR})
   endif()

@@ -43,8 +43,8 @@ enum {
   TW_ERROR_INVALID = 1,       /* An argument is wrong, whatever the device. */
   TW_ERROR_UNSUPPORTED = 2,   /* The request makes sense, but is past a limit of this version or this plugin. */
   TW_ERROR_OUT_OF_MEMORY = 3, /* Host or device memory ran out. The context stays usable. */
-  TW_ERROR_DEVICE = 4,        /* The driver reported a failure. */
-  TW_ERROR_NO_DEVICE = 5,     /* There is no such device, or no usable driver. */
+  TW_ERROR_DEVICE = 4,        /* The driver reported a failure, or is installed but cannot start. */
+  TW_ERROR_NO_DEVICE = 5,     /* There is no such device, or no driver. */
   TW_ERROR_NO_PLUGIN = 6,     /* No plugin serves the device. The message lists each candidate and its fault. */
   TW_ERROR_INTERNAL = 7       /* A fault in the library. */
 };
@@ -119,7 +119,8 @@ typedef struct tw_device_info {
   uint64_t features;          /* TW_FEATURE_* */
 } tw_device_info;
 
-/* Counts the devices of a TW_DEVICE_* type. A machine without an NVIDIA driver has no CUDA device: that is TW_OK. */
+/* Counts the devices of a TW_DEVICE_* type. A machine without an NVIDIA driver has no CUDA device: that is TW_OK.
+ * A driver that cannot start is TW_ERROR_DEVICE. */
 tw_status tw_device_count(int32_t device_type, int32_t* count, tw_error* error);
 tw_status tw_device_get_info(const tw_device* device, tw_device_info* info, tw_error* error);
 
@@ -132,7 +133,8 @@ typedef void (*tw_log_callback)(void* user_data, int32_t level, const char* mess
 typedef struct tw_context_attrs {
   uint32_t struct_size;
   uint32_t flags;               /* None is defined. */
-  tw_device device;             /* Default: the first GPU that a plugin serves, else the CPU. */
+  tw_device device;             /* Default: the first GPU that a plugin serves. The CPU only if the machine has no
+                                   GPU or no driver, or `plugin_dir` no GPU plugin. */
   const char* plugin_dir;       /* An absolute path. Default: the folder `tilewright` beside the library. */
   const char* plugin;           /* Forces a plugin, such as "sm_90" or "cpu". Default: the environment's TW_PLUGIN
                                    (which leaves a context for TW_DEVICE_CPU alone), else the best for the device. */
@@ -190,12 +192,13 @@ enum {
 enum {
   TW_GPTQ_WRITER_UNKNOWN = 0,   /* Refuses a file in which the difference matters. */
   TW_GPTQ_WRITER_GPTQMODEL = 1, /* Version 0.9 and later. Exact. */
-  TW_GPTQ_WRITER_AUTOGPTQ = 2   /* It overwrote the later zeros of that word: they read as 0, with a warning. */
+  TW_GPTQ_WRITER_AUTOGPTQ = 2   /* It overwrote the later zeros of that word: see TW_SOURCE_TRUST_ZEROS. */
 };
 
 enum {
   /* GPTQ zeros are refused as mislabelled if there are 64 or more and all would be 9 (v1) or all 7 (v2): that is a
-   * symmetric checkpoint of the other version. This flag takes them as they are. */
+   * symmetric checkpoint of the other version. They are refused too if AutoGPTQ overwrote some, which then read as 0.
+   * This flag takes them as they are. */
   TW_SOURCE_TRUST_ZEROS = 1
 };
 

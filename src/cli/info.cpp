@@ -49,14 +49,13 @@ std::string version_text() {
 
 bool run_info() {
   int32_t gpus = 0;
-  tilewright::call(tw_device_count, TW_DEVICE_CUDA, &gpus);
+  bool served = tw_device_count(TW_DEVICE_CUDA, &gpus, nullptr) == TW_OK;
   if (gpus == 0) {
     const tw_device first{TW_DEVICE_CUDA, 0};
     auto unused = sized<tw_device_info>();
     tw_error reason;
     if (tw_device_get_info(&first, &unused, &reason) != TW_OK) std::cout << "cuda: " << reason.message << '\n';
   }
-  bool served = true;
   for (int32_t id = 0; id < gpus; ++id) served = describe({TW_DEVICE_CUDA, id}) && served;
   return describe(tilewright::kCpu) && served;
 }

@@ -1,5 +1,5 @@
 // Answers the dispatcher's questions for the GPUs in MOCK_GPUS, such as "75 90", and the CUDA in MOCK_CUDA.
-// It runs nothing: a plugin that is chosen then fails to open its device.
+// cuInit returns MOCK_INIT. It runs nothing: a plugin that is chosen then fails to open its device.
 #include <cstdlib>
 #include <cstring>
 #include <iterator>
@@ -24,7 +24,8 @@ int answer(T* out, T value) {
 
 // NOLINTBEGIN(misc-use-internal-linkage): they are found by name.
 extern "C" {
-int cuInit(unsigned /*flags*/) { return 0; }
+int cuInit(unsigned /*flags*/) { return numbers("MOCK_INIT").empty() ? 0 : numbers("MOCK_INIT").front(); }
+int cuGetErrorString(int /*error*/, const char** reason) { return answer(reason, "a mock's failure"); }
 int cuDriverGetVersion(int* version) { return answer(version, numbers("MOCK_CUDA").at(0)); }
 int cuDeviceGetCount(int* count) { return answer(count, static_cast<int>(numbers("MOCK_GPUS").size())); }
 int cuDeviceGet(int* device, int ordinal) { return answer(device, ordinal); }
