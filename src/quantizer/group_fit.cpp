@@ -22,11 +22,12 @@ Extent extent_of(Group group) {
   return extent;
 }
 
+float least_scale(ValueType type) { return type == ValueType::kF16 ? 0x1p-24F : 0x1p-126F; }
+
 GroupGrid grid_for(Extent extent, const FitOptions& options) {
-  const float least = options.scale_type == ValueType::kF16 ? 0x1p-24F : 0x1p-126F;
   if (extent.low == extent.high) return {};
   const float wanted = options.symmetric ? std::max(extent.low / -8, extent.high / 7) : (extent.high - extent.low) / 15;
-  const float scale = std::max(round_to(wanted, options.scale_type), least);
+  const float scale = std::max(round_to(wanted, options.scale_type), least_scale(options.scale_type));
   return {scale, options.symmetric ? 8 : static_cast<int>(std::min(std::round(-extent.low / scale), 15.0F))};
 }
 
@@ -59,6 +60,9 @@ int GroupGrid::code(float weight) const {
 }
 
 float largest_weight(ValueType scale_type) { return scale_type == ValueType::kF16 ? 7 * kF16Max : 1e38F; }
+
+// A grid of a few least scales is as good as any. With fewer, most of its 16 values go unused.
+float least_largest_weight(ValueType scale_type) { return 32 * least_scale(scale_type); }
 
 GroupGrid fit_grid(Group group, const FitOptions& options) {
   constexpr int kCandidates = 24;

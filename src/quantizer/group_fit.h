@@ -31,6 +31,8 @@ struct GroupGrid {
 
 // The largest magnitude that a grid with scales of this type can span.
 float largest_weight(ValueType scale_type);
+// If the largest magnitude is below this, scales of this type are too coarse for the weights.
+float least_largest_weight(ValueType scale_type);
 
 GroupGrid fit_grid(Group group, const FitOptions& options);
 

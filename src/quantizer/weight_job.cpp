@@ -89,13 +89,21 @@ Tensor WeightJob::read_importance(const tw_tensor* given) {
 void WeightJob::check_range() const {
   const bool half_values = values.elements > 0 && values.float_type() == ValueType::kF16;
   const float limit = half_values ? kF16Max : largest_weight(options.scale_type);
+  std::vector<float> largest(n);
   pool->for_each(n, [&](int64_t index) {
     const std::vector<float> weights = row(index);
-    const auto found = std::ranges::find_if(weights, [&](float weight) { return std::abs(weight) > limit; });
-    if (found == weights.end()) return;
+    const auto found = std::ranges::max_element(weights, {}, [](float weight) { return std::abs(weight); });
+    largest[index] = std::abs(*found);
+    if (largest[index] <= limit) return;
     unsupported("matrix[", index, ", ", found - weights.begin(), "] is ", *found, " after any smoothing; the limit is ",
                 limit, " with ", half_values ? "values of float16" : text("scales of ", name_of(options.scale_type)));
   });
+  const float overall = std::ranges::max(largest);
+  if (overall != 0 && overall < least_largest_weight(options.scale_type)) {
+    unsupported("the largest weight of matrix is ", overall, " after any smoothing; scales of ",
+                name_of(options.scale_type), " need it to be ", least_largest_weight(options.scale_type), " or more",
+                options.scale_type == ValueType::kF16 ? ", so use scales of bfloat16 or float32" : "");
+  }
 }
 
 std::vector<float> WeightJob::row(int64_t index) const {

@@ -267,6 +267,9 @@ TEST_SUITE("quantizer") {
     const Host<float> negative(tilewright::kFloat32, {256}, -1);
     refused(TW_ERROR_INVALID, "matrix[39, 255] is inf", [](auto& /*args*/, Dense& w) { w(39, 255) = HUGE_VAL; });
     refused(TW_ERROR_UNSUPPORTED, "scales of float16", [](auto& /*args*/, Dense& w) { w(39, 0) = 1e6; });
+    refused(TW_ERROR_UNSUPPORTED, "so use scales of bfloat16 or float32", [](auto& /*args*/, Dense& w) {
+      for (double& weight : w.values) weight *= 1e-8;
+    });
     refused(TW_ERROR_UNSUPPORTED, "group_size is 8", [](auto& args, Dense& /*w*/) { args.group_size = 8; });
     refused(TW_ERROR_INVALID, "scales has shape [40, 2]", [](auto& args, Dense& /*w*/) { args.group_size = 64; });
     refused(TW_ERROR_UNSUPPORTED, "args.selection is 2", [](auto& args, Dense& /*w*/) { args.selection = 2; });
