@@ -1,6 +1,8 @@
 // What is chosen for each run of a wgmma kernel: how tiles, K and shared memory are divided.
 #pragma once
 
+#include <cstdint>
+
 #include "common/range.h"
 
 namespace tw::gpu {
