@@ -1,5 +1,5 @@
 tw_generate_build_id(${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
-add_library(tw_common STATIC common/thread_pool.cpp ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
+add_library(tw_common STATIC common/util/thread_pool.cpp ${CMAKE_CURRENT_BINARY_DIR}/build_id.cpp)
 target_include_directories(tw_common PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tw_common PUBLIC Threads::Threads)
 
@@ -10,28 +10,28 @@ set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OP
 set_source_files_properties(cpu/epilogue.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # The GPU heuristics are tested where there is no CUDA.
-add_library(tw_heuristics STATIC cuda/gemm/wgmma_cost.cpp cuda/gemm/wgmma_heuristic.cpp cuda/gemm/wgmma_selector.cpp
-                                 cuda/tiled/selector.cpp)
+add_library(tw_heuristics STATIC cuda/gemm/hopper/cost.cpp cuda/gemm/hopper/heuristic.cpp cuda/gemm/hopper/selector.cpp
+                                 cuda/gemm/portable/selector.cpp)
 target_link_libraries(tw_heuristics PUBLIC tw_common)
 
 if(TW_HAS_CUDA)
   add_library(
     tw_gpu STATIC
-    cuda/attention/plan.cpp
-    cuda/cache/launcher.cpp
-    cuda/copy/launcher.cpp
-    cuda/copy/tensor_map.cpp
-    cuda/epilogue/launchers.cpp
-    cuda/gemm/linear_plan.cpp
-    cuda/gemm/quantize_launcher.cpp
-    cuda/gemm/wgmma_gemm.cpp
-    cuda/glue/launchers.cpp
+    cuda/ops/attention/plan.cpp
+    cuda/ops/kv_cache/plan.cpp
+    cuda/ops/copy/plan.cpp
+    cuda/runtime/tiled_matrix.cpp
+    cuda/ops/epilogue/plan.cpp
+    cuda/ops/linear/plan.cpp
+    cuda/ops/linear/quantize_rows_plan.cpp
+    cuda/gemm/hopper/gemm.cpp
+    cuda/ops/rms_norm/plan.cpp
     cuda/plugin/common_device.cpp
     cuda/plugin/tiled_device.cpp
     cuda/runtime/device.cpp
     cuda/runtime/driver.cpp
     cuda/runtime/kernel.cpp
-    cuda/tiled/tiled_gemm.cpp)
+    cuda/gemm/portable/gemm.cpp)
   target_link_libraries(tw_gpu PUBLIC tw_heuristics CUDA::cudart_static)
   foreach(architecture IN LISTS TW_ARCHITECTURES)
     tw_add_gpu_plugin(${architecture})

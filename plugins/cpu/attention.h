@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/attention.h"
-#include "common/thread_pool.h"
+#include "common/ops/attention.h"
+#include "common/util/thread_pool.h"
 
 namespace tw::cpu {
 

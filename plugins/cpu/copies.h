@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/kv_write.h"
-#include "common/strided_copy.h"
-#include "common/thread_pool.h"
+#include "common/ops/kv_write.h"
+#include "common/ops/strided_copy.h"
+#include "common/util/thread_pool.h"
 
 namespace tw::cpu {
 

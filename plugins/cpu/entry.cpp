@@ -2,9 +2,9 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "common/error.h"
-#include "common/plugin.h"
-#include "common/simple_plan.h"
+#include "common/interface/plugin.h"
+#include "common/interface/simple_plan.h"
+#include "common/util/error.h"
 #include "cpu/attention.h"
 #include "cpu/copies.h"
 #include "cpu/epilogue.h"

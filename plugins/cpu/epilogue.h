@@ -1,10 +1,10 @@
 #pragma once
 
-#include "common/epilogue_alone.h"
-#include "common/epilogue_backward.h"
-#include "common/range.h"
-#include "common/thread_pool.h"
-#include "common/weight_layout.h"
+#include "common/ops/epilogue_alone.h"
+#include "common/ops/epilogue_backward.h"
+#include "common/util/range.h"
+#include "common/util/thread_pool.h"
+#include "common/weight_types/weight_layout.h"
 
 namespace tw::cpu {
 

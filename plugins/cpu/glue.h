@@ -1,8 +1,8 @@
 // RMSNorm, the rotary embedding and argmax. A task takes one row.
 #pragma once
 
-#include "common/glue.h"
-#include "common/thread_pool.h"
+#include "common/ops/rms_norm.h"
+#include "common/util/thread_pool.h"
 
 namespace tw::cpu {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "common/error.h"
-#include "common/range.h"
+#include "common/util/error.h"
+#include "common/util/range.h"
 #include "cpu/rows.h"
 #include "cpu/tile.h"
 

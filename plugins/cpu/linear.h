@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "common/plugin.h"
-#include "common/thread_pool.h"
+#include "common/interface/plugin.h"
+#include "common/util/thread_pool.h"
 
 namespace tw::cpu {
 

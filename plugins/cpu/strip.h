@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/plugin.h"
-#include "common/range.h"
+#include "common/interface/plugin.h"
+#include "common/util/range.h"
 #include "cpu/vectors.h"
 
 namespace tw::cpu {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "common/plugin.h"
+#include "common/interface/plugin.h"
 
 namespace tw::cpu {
 

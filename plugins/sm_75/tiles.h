@@ -1,7 +1,7 @@
 // Turing: T4, RTX 20.
 #pragma once
 
-#include "cuda/tiled/tile.h"
+#include "cuda/gemm/portable/tile.h"
 
 namespace tw::sm_75 {
 

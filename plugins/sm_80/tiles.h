@@ -1,7 +1,7 @@
 // Ampere: A100, A30. Its PTX also serves every GPU that is newer than the other plugins.
 #pragma once
 
-#include "cuda/tiled/tile.h"
+#include "cuda/gemm/portable/tile.h"
 
 namespace tw::sm_80 {
 

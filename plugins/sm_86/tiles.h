@@ -1,7 +1,7 @@
 // Ampere: RTX 30, A10, A40.
 #pragma once
 
-#include "cuda/tiled/tile.h"
+#include "cuda/gemm/portable/tile.h"
 
 namespace tw::sm_86 {
 

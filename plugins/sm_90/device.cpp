@@ -2,7 +2,7 @@
 #include <array>
 #include <utility>
 
-#include "cuda/gemm/wgmma_gemm.h"
+#include "cuda/gemm/hopper/gemm.h"
 #include "cuda/plugin/tiled_device.h"
 #include "sm_90/wgmma_tiles.h"
 

@@ -1,7 +1,7 @@
 // Hopper: H100, H200. Its tuned family has a table of its own.
 #pragma once
 
-#include "cuda/tiled/tile.h"
+#include "cuda/gemm/portable/tile.h"
 
 namespace tw::sm_90 {
 

@@ -1,4 +1,4 @@
-#include "cuda/gemm/wgmma_kernel.cuh"
+#include "cuda/gemm/hopper/kernel.cuh"
 #include "sm_90/wgmma_tiles.h"
 
 namespace tw::sm_90 {

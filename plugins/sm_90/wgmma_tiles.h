@@ -1,7 +1,7 @@
 // The tiles of the tuned family.
 #pragma once
 
-#include "cuda/gemm/wgmma_tile.h"
+#include "cuda/gemm/hopper/tile.h"
 
 namespace tw::sm_90 {
 

@@ -3,9 +3,9 @@
 #include <cfloat>
 #include <cmath>
 
-#include "common/thread_pool.h"
+#include "common/util/thread_pool.h"
+#include "core/size_limits.h"
 #include "quantizer/host_matrix.h"
-#include "size_limits.h"
 
 namespace tw {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "common/value_types.h"
+#include "common/util/value_types.h"
 
 namespace tw {
 

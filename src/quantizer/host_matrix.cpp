@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "size_limits.h"
+#include "core/size_limits.h"
 
 namespace tw {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "weight/host_tensor.h"
+#include "core/host_tensor.h"
 
 namespace tw {
 

@@ -1,7 +1,7 @@
 // A float matrix to Base and Ortho. Rows are independent but for the choice of entries, which has a pass of its own.
 #include "quantizer/selection.h"
 #include "quantizer/weight_job.h"
-#include "squared_error.h"
+#include "weight/squared_error.h"
 
 namespace tw {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ortho/csr.h"
-#include "size_limits.h"
+#include "core/size_limits.h"
+#include "weight/formats/csr.h"
 
 namespace tw {
 

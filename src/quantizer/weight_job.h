@@ -1,7 +1,7 @@
 // The arguments of tw_quantize_weight, checked: nothing can fail after this.
 #pragma once
 
-#include "common/thread_pool.h"
+#include "common/util/thread_pool.h"
 #include "quantizer/group_fit.h"
 #include "quantizer/host_matrix.h"
 

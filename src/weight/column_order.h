@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/weight_layout.h"
+#include "common/weight_types/weight_layout.h"
 
 namespace tw {
 

@@ -1,9 +1,9 @@
 // Reads a packed weight back from its device, as FP32.
 #include <vector>
 
-#include "common/thread_pool.h"
-#include "compute_mode.h"
-#include "ortho/ortho.h"
+#include "common/util/thread_pool.h"
+#include "core/compute_mode.h"
+#include "weight/ortho.h"
 #include "weight/transfer.h"
 #include "weight/unpacker.h"
 

@@ -1,7 +1,7 @@
 // The device memory of something packed: the caller's, or else the library's own.
 #pragma once
 
-#include "context.h"
+#include "core/context.h"
 
 namespace tw {
 

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/thread_pool.h"
-#include "weight/checkpoint.h"
+#include "common/util/thread_pool.h"
+#include "weight/formats/checkpoint.h"
 
 namespace tw {
 

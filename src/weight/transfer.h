@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/weight_layout.h"
+#include "common/weight_types/weight_layout.h"
 
 namespace tw {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <span>
 
-#include "common/int8_grid.h"
-#include "squared_error.h"
+#include "common/weight_types/int8_grid.h"
+#include "weight/squared_error.h"
 
 namespace tw {
 

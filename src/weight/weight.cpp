@@ -1,7 +1,7 @@
 // Weight import: from the caller's list of sources to packed memory on the device.
 #include "weight/weight.h"
 
-#include "size_limits.h"
+#include "core/size_limits.h"
 #include "weight/packer.h"
 #include "weight/transfer.h"
 #include "weight/unpacker.h"

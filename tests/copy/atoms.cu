@@ -1,8 +1,8 @@
 // Each copy atom on its own. A kernel moves a matrix through shared memory, and the host checks where it all went.
 #include "cuda/copy/async_atoms.cuh"
-#include "cuda/copy/matrix_copy.cuh"
 #include "cuda/copy/tensor_map.h"
 #include "cuda/copy/transfer.cuh"
+#include "cuda/mma/matrix_copy.cuh"
 #include "cuda/ptx/mma.cuh"
 #include "support/array.h"
 

@@ -1,4 +1,4 @@
-#include "common/divisor.h"
+#include "common/util/divisor.h"
 
 #include <doctest/doctest.h>
 

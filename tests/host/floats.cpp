@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "common/float8.h"
+#include "common/util/float8.h"
 #include "support/numbers.h"
 
 namespace test {

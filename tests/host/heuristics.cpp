@@ -4,10 +4,10 @@
 #include <array>
 #include <set>
 
-#include "common/error.h"
+#include "common/util/error.h"
 #include "cuda/copy/ring.h"
-#include "cuda/gemm/wgmma_placement.h"
-#include "cuda/gemm/wgmma_selector.h"
+#include "cuda/gemm/hopper/placement.h"
+#include "cuda/gemm/hopper/selector.h"
 #include "sm_90/wgmma_tiles.h"
 #include "support/numbers.h"
 

@@ -7,12 +7,12 @@
 #include <set>
 #include <vector>
 
-#include "common/ortho_layout.h"
+#include "common/weight_types/ortho_layout.h"
 #include "cuda/copy/ring.h"
-#include "cuda/copy/strided_copy.h"
-#include "cuda/epilogue/chunk_layout.h"
+#include "cuda/gemm/shared/chunk_layout.h"
 #include "cuda/mma/band_layout.h"
 #include "cuda/mma/fragment_layout.h"
+#include "cuda/ops/copy/strided_copy.h"
 
 namespace tw::gpu {
 namespace {

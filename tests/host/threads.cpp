@@ -6,7 +6,7 @@
 #include <future>
 #include <vector>
 
-#include "common/thread_pool.h"
+#include "common/util/thread_pool.h"
 
 namespace {
 

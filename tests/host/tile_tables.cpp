@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "cuda/tiled/selector.h"
+#include "cuda/gemm/portable/selector.h"
 #include "sm_75/tiles.h"
 #include "sm_80/tiles.h"
 #include "sm_86/tiles.h"

@@ -1,7 +1,7 @@
 // The workspace of a GPU's linear plan is one of these areas for x and, with a dense weight, one for that.
 #include <doctest/doctest.h>
 
-#include "cuda/gemm/staging_area.h"
+#include "cuda/ops/linear/staging_area.h"
 
 namespace tw::gpu {
 namespace {

@@ -1,7 +1,7 @@
 // What a run costs the host, beside the launch of an empty kernel with as large a parameter.
 #include <chrono>
 
-#include "cuda/gemm/wgmma_params.h"
+#include "cuda/gemm/hopper/params.h"
 #include "support/linear.h"
 
 namespace test {

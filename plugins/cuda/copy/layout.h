@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "common/portable.h"
+#include "common/util/portable.h"
 
 namespace tw::gpu {
 

@@ -1,7 +1,7 @@
 // An atom for memory that promises nothing: one access where the elements allow it, else one for each.
 #pragma once
 
-#include "common/value_types.h"
+#include "common/util/value_types.h"
 #include "cuda/copy/tiled_copy.h"
 
 namespace tw::gpu {

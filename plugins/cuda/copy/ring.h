@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/portable.h"
+#include "common/util/portable.h"
 
 namespace tw::gpu {
 

@@ -3,7 +3,7 @@
 
 #include <cuda.h>
 
-#include "common/matrix.h"
+#include "common/util/matrix.h"
 
 namespace tw::gpu {
 

@@ -1,7 +1,7 @@
 // A warp's codes in one slab, as an MMA takes them.
 #pragma once
 
-#include "common/weight_layout.h"
+#include "common/weight_types/weight_layout.h"
 #include "cuda/copy/tiled_copy.h"
 
 namespace tw::gpu {

@@ -1,11 +1,11 @@
 #include "cuda/plugin/common_device.h"
 
-#include "common/epilogue_alone.h"
-#include "common/epilogue_backward.h"
-#include "common/glue.h"
-#include "common/kv_write.h"
-#include "common/simple_plan.h"
-#include "common/strided_copy.h"
+#include "common/interface/simple_plan.h"
+#include "common/ops/epilogue_alone.h"
+#include "common/ops/epilogue_backward.h"
+#include "common/ops/kv_write.h"
+#include "common/ops/rms_norm.h"
+#include "common/ops/strided_copy.h"
 #include "cuda/plugin/launchers.h"
 
 namespace tw::gpu {

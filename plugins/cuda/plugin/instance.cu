@@ -1,6 +1,6 @@
 // One row of the tile table of TW_PLUGIN, the architecture that is being built.
+#include "cuda/gemm/portable/kernel.cuh"
 #include "cuda/plugin/table.h"
-#include "cuda/tiled/kernel.cuh"
 
 namespace tw::TW_PLUGIN {
 

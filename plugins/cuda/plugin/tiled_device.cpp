@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cuda/attention/plan.h"
+#include "cuda/ops/attention/plan.h"
 
 namespace tw::gpu {
 namespace {

@@ -1,8 +1,8 @@
 // A GPU with a table of tiled kernels. It settles which family serves a plan.
 #pragma once
 
+#include "cuda/gemm/portable/gemm.h"
 #include "cuda/plugin/common_device.h"
-#include "cuda/tiled/tiled_gemm.h"
 
 namespace tw::gpu {
 

@@ -1,7 +1,7 @@
 // A warp's MMA: D[16, 8] += A[16, 16] x B[8, 16]^T. For INT8, K is 32.
 #pragma once
 
-#include "common/value_types.h"
+#include "common/util/value_types.h"
 #include "cuda/ptx/warp.cuh"
 
 namespace tw::gpu {

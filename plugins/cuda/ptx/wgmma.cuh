@@ -2,7 +2,7 @@
 // For INT8, K is 32.
 #pragma once
 
-#include "common/value_types.h"
+#include "common/util/value_types.h"
 #include "cuda/ptx/sync.cuh"
 
 namespace tw::gpu {

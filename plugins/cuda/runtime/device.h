@@ -1,8 +1,8 @@
 // What every GPU plugin shares: the device's context, memory, streams and graphs.
 #pragma once
 
-#include "common/error.h"
-#include "common/plugin.h"
+#include "common/interface/plugin.h"
+#include "common/util/error.h"
 #include "cuda/runtime/driver.h"
 
 namespace tw::gpu {

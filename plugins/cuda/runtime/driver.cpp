@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "common/error.h"
+#include "common/util/error.h"
 
 namespace tw::gpu {
 namespace {

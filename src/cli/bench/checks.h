@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "common/philox.h"
+#include "common/util/philox.h"
 
 namespace tw::cli {
 

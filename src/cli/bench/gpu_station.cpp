@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "bench/cublas.h"
-#include "common/portable.h"
+#include "common/util/portable.h"
 
 namespace tw::cli {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "bench/checks.h"
 #include "bench/workload.h"
-#include "common/error.h"
+#include "common/util/error.h"
 
 namespace tw::cli {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "common/row_scales.h"
+#include "common/ops/row_scales.h"
 
 namespace tw::cli {
 namespace {

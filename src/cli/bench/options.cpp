@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "commands.h"
-#include "common/error.h"
+#include "common/util/error.h"
 
 namespace tw::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/value_types.h"
+#include "common/util/value_types.h"
 
 namespace tw::cli {
 

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "common/error.h"
+#include "common/util/error.h"
 
 namespace tw::cli {
 

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "bench/checks.h"
-#include "common/error.h"
+#include "common/util/error.h"
 
 namespace tw::cli {
 namespace {

@@ -1,0 +1,84 @@
+// A validated epilogue and its operands, as every plugin gets them. finish_columns.h applies it.
+#pragma once
+
+#include <tilewright/tilewright.h>
+
+#include <cstdint>
+
+#include "common/util/matrix.h"
+
+namespace tw {
+
+struct Mask {
+  uint8_t* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int64_t batch_bytes = 0;
+  bool one_bit = false;
+
+  // Whether these columns' bytes are one aligned word of eight.
+  [[nodiscard]] TW_HOST_DEVICE bool has_word(int row, int column, int count) const {
+    return count == kOctet && column_stride == 1 &&
+           reinterpret_cast<uintptr_t>(data + row * row_stride + column) % 8 == 0;
+  }
+};
+
+// An absent matrix has no data.
+struct Epilogue {
+  Matrix y;
+  int32_t rows = 0;
+  int32_t columns = 0;  // Of y.
+  bool gated = false;
+  int32_t activation = TW_ACTIVATION_NONE;
+  Matrix bias;            // A stride of 0 repeats it along rows or columns.
+  int32_t head_size = 1;  // Columns that share a bias.
+  float leaky_slope = 0;
+  Matrix residual;
+  Scalar<float> alpha{1.0F};
+  Scalar<float> beta;
+  uint32_t drop_threshold = 0;  // Of a 16-bit random lane.
+  float keep_scale = 1.0F;
+  Scalar<uint64_t> seed;
+  Scalar<uint64_t> offset;
+  uint64_t first_element = 0;  // Dropout's index of y[0, 0].
+  uint64_t batch_elements = 0;
+  Mask mask;
+
+  [[nodiscard]] TW_HOST_DEVICE Epilogue of_batch(int batch) const {
+    Epilogue own = *this;
+    own.y = y.of_batch(batch);
+    own.bias = bias.of_batch(batch);
+    own.residual = residual.of_batch(batch);
+    own.mask.data += batch * mask.batch_bytes;
+    own.first_element += batch * batch_elements;
+    return own;
+  }
+
+  // Whether it adds a bias per column at most, and y can be stored in words and has this 16-bit type, or either for
+  // INT8.
+  [[nodiscard]] bool is_plain(ValueType type) const {
+    const bool has_type = type == ValueType::kInt8 ? y.type != ValueType::kF32 : y.type == type;
+    return has_type && y.vectorizable && columns % 2 == 0 && bias.row_stride == 0 && head_size == 1 && !gated &&
+           activation == TW_ACTIVATION_NONE && drop_threshold == 0 && keep_scale == 1 && mask.data == nullptr &&
+           residual.data == nullptr && alpha.is_constant(1) && beta.is_constant(0);
+  }
+
+  // Whether it can be applied to pairs of neighbouring weight rows, each on its own.
+  [[nodiscard]] bool is_light() const {
+    return y.vectorizable && (gated || columns % 2 == 0) && bias.row_stride == 0 && head_size == 1 &&
+           drop_threshold == 0 && mask.data == nullptr && beta.is_constant(0) &&
+           (residual.data == nullptr || residual.column_stride == 1);
+  }
+
+  // Whether each row takes one 16-byte load at most, and whole stores.
+  [[nodiscard]] bool is_regular() const {
+    return y.vectorizable && columns % kOctet == 0 && bias.row_stride == 0 && beta.is_constant(0) &&
+           mask.data == nullptr && (residual.data == nullptr || has_word_residual());
+  }
+
+  [[nodiscard]] TW_HOST_DEVICE bool has_word_residual() const {
+    return residual.vectorizable && residual.type != ValueType::kF32;
+  }
+};
+
+}  // namespace tw

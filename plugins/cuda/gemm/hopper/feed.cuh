@@ -1,0 +1,91 @@
+// A consumer warp's way through the stages of one tile of a 4-bit weight.
+#pragma once
+
+#include "cuda/gemm/hopper/sums.cuh"
+#include "cuda/gemm/ortho/entry_sums.cuh"
+#include "cuda/gemm/shared/band_reader.cuh"
+#include "cuda/ptx/wgmma.cuh"
+
+namespace tw::gpu {
+
+// With `kSumsEntries` an Ortho stream goes through EntrySums, beside a variant that is not patched.
+template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
+class SlabFeed {
+ public:
+  using Reader = BandReader<kType, Variant, kTile.patch_bytes(), kTile.patches_at_once()>;
+
+  // The stage whose MMAs are about to be issued.
+  struct Taken {
+    int stage;
+    uint64_t x;
+  };
+
+  __device__ __forceinline__ SlabFeed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
+                                      const BandUnits<kType>& units, RingPosition& position)
+      : reader_(p.decode, p.correction, units, role.band_in_slab(), if_corrected(shared.patch_scratch(role.warp))),
+        entry_sums_(p.correction, units, role.band_in_slab(), if_corrected(shared.patch_scratch(role.warp))),
+        schedule_(p.schedule),
+        position_(position),
+        releaser_(shared.releaser()),
+        pipeline_(*uniform_shared(&shared.barriers().pipeline)),
+        slab_(uniform_shared(shared.weights(0) + role.group() * p.slab_bytes)),
+        codes_(uniform_shared(slab_ + role.band_in_slab() * BandTile::kBytes)),
+        cell_(if_corrected(shared.weights(0) + shared.groups() * p.slab_bytes + role.group() * p.schedule.cell_bytes)),
+        x_(if_corrected(reinterpret_cast<uint8_t*>(shared.x(0, kTile.panels() * role.k_group).data))),
+        first_x_(warp_uniform(shared_address(shared.x(0, kTile.panels() * role.k_group).data) / 16)),
+        x_step_(warp_uniform(p.schedule.x_stage_bytes / 16)),
+        left_(role.slabs(p.schedule)) {}
+
+  __device__ __forceinline__ Reader& reader() { return reader_; }
+  [[nodiscard]] __device__ __forceinline__ bool has_more() const { return left_ > 0; }
+
+  // If no stage is to come, the reader gets the `held` one again, which nobody else may write yet.
+  __device__ __forceinline__ void open(bool exists = true, int held = 0) {
+    if (exists) pipeline_.wait_until_full(position_);
+    const int offset = (exists ? position_.stage : held) * schedule_.weight_stage_bytes;
+    reader_.open(codes_ + offset, slab_ + offset, reinterpret_cast<const uint32_t*>(cell_ + offset));
+  }
+
+  __device__ __forceinline__ Taken take() {
+    const int stage = position_.stage;
+    position_.advance(schedule_.stages);
+    --left_;
+    return {stage, wgmma_descriptor(first_x_ + stage * x_step_)};
+  }
+
+  // For each stage, before its release.
+  __device__ __forceinline__ void sum_entries(Taken taken) const {
+    if constexpr (kSumsEntries) {
+      entry_sums_.add(reinterpret_cast<const uint32_t*>(cell_ + taken.stage * schedule_.weight_stage_bytes),
+                      x_ + taken.stage * schedule_.x_stage_bytes);
+    }
+  }
+
+  // After the last.
+  __device__ __forceinline__ void finish(Sum<kType> (&sums)[kTile.tokens / 2]) const {
+    if constexpr (kSumsEntries) entry_sums_.finish(sums);
+  }
+
+  __device__ __forceinline__ void release(Taken taken) const { releaser_.release(taken.stage); }
+
+ private:
+  __device__ __forceinline__ static uint8_t* if_corrected(uint8_t* address) {
+    return Variant::kPatched || kSumsEntries ? uniform_shared(address) : address;
+  }
+
+  Reader reader_;
+  std::conditional_t<kSumsEntries, EntrySums<kType, typename WgmmaShared<kTile>::XPanel>, NoEntrySums> entry_sums_;
+  const WgmmaSchedule& schedule_;
+  RingPosition& position_;
+  Pipeline::Releaser releaser_;
+  Pipeline& pipeline_;
+  uint8_t* slab_;
+  uint8_t* codes_;
+  uint8_t* cell_;
+  const uint8_t* x_;
+  uint32_t first_x_;
+  int x_step_;
+  int left_;
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,138 @@
+// The two warps that fill the pipeline: one with weights, and one with x. A thread of each makes the requests. One for
+// both would be slower than the consumers of mode a8.
+//
+// The copy engine serves requests in order, so later weights wait until the early slabs have had their x requested.
+#pragma once
+
+#include "cuda/gemm/hopper/sources.cuh"
+
+namespace tw::gpu {
+
+inline constexpr int kLoaders = 2;
+
+// Each thread of a cluster passes its barrier once, so that no block is signalled before its mbarriers are set up.
+// If partial sums go into the ring, that is put off until `exchange_partials`, when all have finished with it.
+//
+// The sanitizers hold a warp at either half of that barrier until the whole block is there. So no warp may wait for
+// the consumers' work while it has that barrier's wait ahead, nor arrive long before they do.
+__device__ __forceinline__ bool meets_at_start(const WgmmaSchedule& schedule) {
+  return schedule.cluster() > 1 && !schedule.partials_reuse_ring;
+}
+
+// A loader's way round the ring.
+template <WgmmaTile kTile>
+class RingFiller {
+ public:
+  __device__ __forceinline__ RingFiller(const WgmmaParams& p, WgmmaShared<kTile> given)
+      : shared{uniform_shared(given.base), p.schedule}, slabs(p.schedule.slabs(cluster_rank())), p_(p) {
+    hold(slabs.count);
+  }
+
+  // Calls `request(slabs done, stage, its barrier)` in one thread, for each of a tile's stages once it is free. All
+  // threads then call `advance`. After the block's early slabs, which never wait for a stage, they `meet` once.
+  template <typename Meet, typename Request, typename Advance>
+  __device__ __forceinline__ void fill_tile(const Meet& meet, const Request& request, const Advance& advance) {
+    Pipeline& pipeline = shared.barriers().pipeline;
+    int done = 0;
+#pragma unroll 1
+    do {
+      if (done == meeting_slab_) meet();
+      pipeline.wait_until_free(position_);
+      if (elect_one()) request(done, position_.stage, pipeline.full(position_.stage));
+      advance();
+      position_.advance(p_.schedule.stages);
+      done += p_.schedule.k_groups();
+    } while (done < slabs.count);
+    if (meeting_slab_ >= slabs.count) meet();
+    meeting_slab_ = -1;
+#pragma unroll 1
+    for (int i = 0; i < p_.output_stages; ++i, position_.advance(p_.schedule.stages)) {
+      pipeline.wait_until_free(position_);
+      if (elect_one()) pipeline.full(position_.stage).arrive();
+    }
+  }
+
+  __device__ __forceinline__ void wait_until_empty() {
+#pragma unroll 1
+    for (int i = 0; i < p_.schedule.stages; ++i, position_.advance(p_.schedule.stages))
+      shared.barriers().pipeline.wait_until_free(position_);
+  }
+
+  WgmmaShared<kTile> shared;
+  Range slabs;
+
+ private:
+  const WgmmaParams& p_;
+  RingPosition position_;
+  int meeting_slab_ = p_.early_slabs;
+};
+
+// Small layers are all latency, so it works out its first addresses while the other loader sets the barriers up.
+template <WgmmaTile kTile>
+__device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<kTile> shared) {
+  using Source = std::conditional_t<kTile.dense, DenseSource<kTile>, PackedSource<kTile>>;
+  constexpr bool kPatchesInRing = !kTile.dense && kTile.patch_bytes() == 0;
+  RingFiller<kTile> ring(p, shared);
+  CachePolicy policy(p.schedule.token_tiles == 1);
+  hold(policy.bits);
+  const auto meet = [&] {
+    if (meets_at_start(p.schedule)) cluster_wait();
+    shared.x_requested().sync();
+  };
+  bool started = false;
+  for (const TileIndex tile : BlockTiles(p.schedule)) {
+    Source source(p, existing_blocks(p, tile), ring.slabs.first);
+    source.hold();
+    if (!started) shared.loaders().sync();
+    started = true;
+    ring.fill_tile(
+        meet,
+        [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+          if (kPatchesInRing && p.schedule.cell_bytes != 0)
+            TmaAtom<typename WgmmaShared<kTile>::XPanel>::publish_writes();
+          const int slabs = min_of(p.schedule.k_groups(), ring.slabs.count - done);
+          full.arrive_expecting(slabs * source.bytes(p));
+          source.load(p, slabs, ring.shared.weights(stage), full, policy);
+        },
+        [&] { source.advance(p); });
+  }
+  // The other block's signals must have landed before this one's shared memory is given up.
+  if (shares_x<kTile>(p.schedule)) ring.wait_until_empty();
+}
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ void prefetch_residual(const WgmmaParams& p, TileIndex tile) {
+  const TileOrigin origin = origin_of<kTile>(p, tile);
+#pragma unroll
+  for (int group = 0; group < kTile.groups; ++group) {
+    const int column = (origin.row + group * kSlabRows) >> (p.epilogue.gated ? 1 : 0);
+    TmaAtom<typename WgmmaShared<kTile>::XPanel>{p.y, p.y_shape}.prefetch({origin.token, column});
+  }
+}
+
+template <WgmmaTile kTile>
+__device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> shared) {
+  RingFiller<kTile> ring(p, shared);
+  const bool shares = shares_x<kTile>(p.schedule);
+  if (shares) cluster_wait();  // Its first copy already signals the other block.
+  const auto meet = [&] {
+    shared.x_requested().arrive();
+    if (!shares && meets_at_start(p.schedule)) cluster_wait();
+  };
+  for (const TileIndex tile : BlockTiles(p.schedule)) {
+    XSource<kTile> source(p, tile, ring.slabs.first);
+    source.hold();
+    wait_for_predecessor();
+    ring.fill_tile(
+        meet,
+        [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+          full.arrive_expecting(source.bytes());
+          source.load(reinterpret_cast<uint8_t*>(ring.shared.x(stage, 0).data), full);
+          if (done == p.admitting_slab) admit_successor();
+          if (kTile.finishes_in_lines() && done == p.residual_slab) prefetch_residual<kTile>(p, tile);
+        },
+        [&] { source.advance(); });
+  }
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,51 @@
+// A plan's kernel for each M.
+#pragma once
+
+#include <tuple>
+#include <vector>
+
+#include "common/interface/plugin.h"
+#include "cuda/gemm/hopper/heuristic.h"
+
+namespace tw::gpu {
+
+struct WgmmaSelection {
+  WgmmaChoice choice;
+  WgmmaSchedule schedule;
+  double time = 0;
+
+  // No two are equal, so that every way of searching finds the same best.
+  [[nodiscard]] auto rank_key() const {
+    return std::tuple(time, choice.tile_index, choice.resident, choice.k_shift, choice.split, choice.share);
+  }
+};
+
+class WgmmaSelector {
+ public:
+  // Fails if no kernel meets the spec.
+  WgmmaSelector(const LinearSpec& spec, std::span<const WgmmaTile> tiles, const GpuLimits& limits);
+
+  // Allocates nothing. The weight need not be the planned one. `for_stream` counts the work of an Ortho stream,
+  // and avoids kernels that one starves.
+  [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches, bool for_stream = false) const;
+  // Every kernel that can serve the planned weight and batches, the best first.
+  [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
+  [[nodiscard]] const GpuLimits& limits() const { return limits_; }
+
+ private:
+  [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
+                                                       int batches, bool for_stream = false) const;
+  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches, bool for_stream) const;
+  [[nodiscard]] bool starves(const WgmmaSelection& selection, const WeightLayout& weight) const;
+
+  WeightLayout weight_;
+  int batches_;
+  ValueType compute_;
+  GpuLimits limits_;
+  std::vector<WgmmaChoice> choices_;
+  // For the planned weight and each multiple of 8 rows, while runs are short.
+  std::vector<WgmmaSelection> table_;
+  std::vector<WgmmaSelection> stream_table_;
+};
+
+}  // namespace tw::gpu

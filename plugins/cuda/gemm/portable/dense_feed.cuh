@@ -1,0 +1,71 @@
+// Brings a dense weight into the stages. Each warp copies its own bands: the first row of every pair, then the second,
+// which is the order in which an MMA gives a thread two neighbours.
+#pragma once
+
+#include "cuda/gemm/portable/place.cuh"
+
+namespace tw::gpu {
+
+template <ValueType kType>
+using DenseElement = std::conditional_t<kType == ValueType::kF32, float, uint16_t>;
+template <ValueType kType>
+using DenseBand = SharedTile<DenseElement<kType>, kBandRows, kPanelColumns + kRowPadding / size_of(kType)>;
+
+template <ValueType kType>
+__device__ __forceinline__ DenseBand<kType> dense_band(const uint8_t* bands, int band) {
+  return {reinterpret_cast<DenseElement<kType>*>(const_cast<uint8_t*>(bands) + band * DenseBand<kType>::kBytes)};
+}
+
+template <Tile kTile, ValueType kType>
+class DenseFeed {
+ public:
+  __device__ __forceinline__ DenseFeed(const TiledParams& p, WarpPlace<kTile> place)
+      : p_(p),
+        offset_(kTile.x_bytes() + place.warp * kTile.bands * DenseBand<kType>::kBytes),
+        first_pair_(place.band * kPairs),
+        columns_(p.dense.columns - place.k_warp * kPanelColumns),
+        data_(static_cast<const Element*>(p.dense.of_batch(batch_index())) + int64_t{first_pair_} * p.dense.stride +
+              place.k_warp * kPanelColumns) {}
+
+  // For each pass in turn. One that does not exist lies past the edge.
+  template <bool>
+  __device__ __forceinline__ void start(uint8_t* stage, bool /*exists*/) {
+#pragma unroll
+    for (int i = 0; i < 2 * kTile.bands; ++i) {
+      const int pair = i / 2 * kPairs;
+      const GlobalTile<const Element, int32_t> from{
+          data_ + i % 2 * p_.second_row + pair * p_.dense.stride, p_.dense.stride,
+          quotient(p_.dense.rows + 1 - i % 2, 2) - first_pair_ - pair, columns_};
+      transfers_[i].start(from, half(stage, i), lane_index());
+    }
+    data_ += kTile.k_warps * kPanelColumns;
+    columns_ -= kTile.k_warps * kPanelColumns;
+  }
+
+  __device__ __forceinline__ void land(uint8_t* stage) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kTile.bands; ++i) transfers_[i].land(half(stage, i), lane_index());
+  }
+
+  [[nodiscard]] __device__ __forceinline__ WarpOperands<kTile> operands(uint8_t* stage, XTile<kTile> x) const {
+    return {x, stage + offset_};
+  }
+
+ private:
+  using Element = DenseElement<kType>;
+  static constexpr int kPairs = kBandRows / 2;
+  using Copy = RowsCopy<Element, kPairs, kPanelColumns, kWarpThreads>;
+
+  [[nodiscard]] __device__ __forceinline__ DenseBand<kType> half(const uint8_t* stage, int i) const {
+    return {dense_band<kType>(stage + offset_, i / 2).address({i % 2 * kPairs, 0})};
+  }
+
+  const TiledParams& p_;
+  int offset_;
+  int first_pair_;
+  int columns_;  // What is left to copy.
+  const Element* data_;
+  Transfer<Copy> transfers_[2 * kTile.bands];
+};
+
+}  // namespace tw::gpu

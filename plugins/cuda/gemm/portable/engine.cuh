@@ -1,0 +1,68 @@
+// An engine holds one warp's sums. It has `multiply(weights, operands, meanwhile)` for a stage, which calls
+// `meanwhile(0)` on its way, or if its tile `spreads_copies`, `meanwhile(step)` in each. `take(band, sums)` gives them
+// in an MMA's order.
+#pragma once
+
+#include <utility>
+
+#include "cuda/gemm/portable/dense_feed.cuh"
+#include "cuda/gemm/shared/band_reader.cuh"
+
+namespace tw::gpu {
+
+template <Tile kTile, ValueType kType>
+using BandSums = Sum<kType>[kTile.tokens / 2];
+
+// A warp's weights in each pass, as an MMA's A fragments.
+template <Tile kTile, ValueType kType, typename Variant>
+class PackedFragments {
+ public:
+  __device__ __forceinline__ PackedFragments(const TiledParams& p, WarpPlace<kTile> place,
+                                             const BandUnits<kType> (&units)[kTile.bands])
+      : PackedFragments(p, place, units, std::make_integer_sequence<int, kTile.bands>()) {}
+
+  // For each pass in turn. Ortho cells are not staged, but asked of the cache as many passes ahead as the codes are.
+  __device__ __forceinline__ void open(const WarpOperands<kTile>& in) {
+#pragma unroll
+    for (int band = 0; band < kTile.bands; ++band)
+      readers_[band].open(in.bands + band * BandTile::kBytes, in.slab, cell_);
+    if constexpr (Variant::kPatched) {
+      const OrthoStream& stream = p_.correction.stream;
+      const int step = kTile.k_warps * stream.cell_words;
+      const uint32_t* ahead = cell_ + kTile.stages * step + lane_index() * 8;
+      if (lane_index() * 8 < stream.cell_words && ahead < stream.overflow) prefetch_to_l2(ahead);
+      cell_ += step;
+    }
+  }
+
+  // For each step in turn.
+  __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) { readers_[band].decode(step, a); }
+
+ private:
+  template <int... kBand>
+  __device__ __forceinline__ PackedFragments(const TiledParams& p, WarpPlace<kTile> place,
+                                             const BandUnits<kType> (&units)[kTile.bands],
+                                             std::integer_sequence<int, kBand...> /*bands*/)
+      : p_(p),
+        cell_(p.correction.stream.cell(min_of(quotient(place.band, kSlabBands), p.row_blocks - 1), place.k_warp)),
+        readers_{{p.decode, p.correction, units[kBand], (place.band & (kSlabBands - 1)) + kBand}...} {}
+
+  const TiledParams& p_;
+  const uint32_t* cell_;
+  BandReader<kType, Variant> readers_[kTile.bands];
+};
+
+template <Tile kTile, ValueType kType>
+class DenseFragments {
+ public:
+  __device__ __forceinline__ void open(const WarpOperands<kTile>& in) { bands_ = in.bands; }
+
+  __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) const {
+    MatrixCopy<FragmentA>::load(dense_band<kType>(bands_, band), {0, step * kStepColumns}, a);
+  }
+
+ private:
+  const uint8_t* bands_ = nullptr;
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,115 @@
+#include "cuda/gemm/portable/selector.h"
+
+#include <algorithm>
+#include <cmath>
+#include <tuple>
+
+#include "common/util/error.h"
+#include "cuda/gemm/shared/refusals.h"
+#include "cuda/gemm/shared/soft_maximum.h"
+
+namespace tw::gpu {
+namespace {
+
+// In clocks of one SM, fitted to the sm_80 plugin's tuned family on an H100. Other cards and families are estimates.
+constexpr double kDecodeClocks = 133;  // For a band of a packed slab.
+constexpr double kDenseClocks = 40;    // In its place.
+constexpr double kMmaClocks = 6;       // The same for each token, as is the next.
+constexpr double kFmaClocks = 80;
+constexpr double kTokenClocks = 3.5;     // For a warp to load one token's slab.
+constexpr double kPassClocks = 50;       // Of each warp, for its copies and the barrier.
+constexpr double kHiddenLatency = 0.63;  // Warps' worth.
+constexpr double kMemoryBytesPerClock = 12.1;
+constexpr double kFetchBytesPerClock = 23.1;
+constexpr double kFetchLatency = 930;
+constexpr double kBlockClocks = 2300;  // To start and to finish.
+constexpr int kSystemSharedBytes = 1024;
+
+// Of one warp for one slab.
+double pass_clocks(const Tile& tile) {
+  const bool standard = tile.family == TW_FAMILY_STANDARD;
+  const double weights = tile.dense ? kDenseClocks : kDecodeClocks * (tile.in_f32() ? 3 : 1);
+  const double token = tile.bands * (standard ? kFmaClocks : kMmaClocks) + kTokenClocks;
+  return kPassClocks + tile.bands * weights + tile.tokens * token * tile.columns() / kSlabColumns;
+}
+
+double estimate_clocks(const Tile& tile, const WeightLayout& weight, int m, int batches, const TiledLimits& limits) {
+  const int resident = std::min(
+      tile.resident, limits.shared_per_processor / (tile.shared_bytes(weight.slab_bytes()) + kSystemSharedBytes));
+  const double blocks = static_cast<double>(ceil_div(weight.n, tile.rows())) * ceil_div(m, tile.tokens) * batches;
+  const double own_blocks = std::ceil(blocks / limits.processors);
+  const double together = std::min<double>(own_blocks, std::max(resident, 1));
+  const double waves = std::ceil(own_blocks / together);
+  const double own_slabs = own_blocks * std::max(weight.slabs(), tile.k_warps);
+
+  const double issue =
+      own_slabs * tile.row_warps / 4 * pass_clocks(tile) * (1 + kHiddenLatency / (together * tile.warps()));
+  const double memory = static_cast<double>(weight.bytes()) * batches / limits.processors / kMemoryBytesPerClock;
+  const int slab_bytes = std::min(m, tile.tokens) * tile.columns() * tile.x_element_bytes() +
+                         tile.rows() * weight.slab_bytes() / kSlabRows;
+  const double latency = waves * ceil_div(weight.slabs(), tile.k_warps) * kFetchLatency / (tile.stages - 1);
+  return waves * kBlockClocks + soft_maximum({issue, memory, own_slabs * slab_bytes / kFetchBytesPerClock, latency});
+}
+
+auto rank_key(const TiledSelection& s) { return std::tuple(s.clocks, s.index); }
+
+}  // namespace
+
+const char* kernel_prefix(int family) {
+  if (family == TW_FAMILY_STANDARD) return "standard";
+  return family == TW_FAMILY_WMMA ? "wmma" : "mma";
+}
+
+std::string TiledSelection::name() const {
+  return text(kernel_prefix(tile.family), tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens, "_n",
+              tile.rows(), "_k", tile.k_warps * slab_columns(tile.dense), "_w", tile.warps(), "_s", tile.stages);
+}
+
+TiledSelector::TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits)
+    : weight_(spec.weight), batches_(spec.batches), limits_(limits) {
+  for (int index = 0; index < std::ssize(tiles); ++index) {
+    const Tile& tile = tiles[index];
+    if (tile.family != family || !tile.serves(weight_, spec.compute) || (spec.batch_invariant && tile.k_warps > 1))
+      continue;
+    const TiledSelection choice{index, tile};
+    if (spec.kernel == nullptr || (choice.name() == spec.kernel && evaluate(choice, weight_, 1, 1)))
+      choices_.push_back(choice);
+  }
+  if (choices_.empty()) refuse_named_kernel(spec.kernel);
+}
+
+std::optional<TiledSelection> TiledSelector::evaluate(TiledSelection choice, const WeightLayout& weight, int m,
+                                                      int batches) const {
+  if (choice.tile.shared_bytes(weight.slab_bytes()) > limits_.shared_per_block) return std::nullopt;
+  choice.clocks = estimate_clocks(choice.tile, weight, m, batches, limits_);
+  return choice;
+}
+
+TiledSelection TiledSelector::best(const WeightLayout& weight, int m, int batches, bool ortho) const {
+  const auto search = [&](const auto& wanted) {
+    std::optional<TiledSelection> found;
+    for (const TiledSelection& choice : choices_) {
+      const std::optional<TiledSelection> candidate =
+          wanted(choice.tile) ? evaluate(choice, weight, m, batches) : std::nullopt;
+      if (candidate && (!found || rank_key(*candidate) < rank_key(*found))) found = candidate;
+    }
+    return found;
+  };
+  const std::optional<TiledSelection> plain = search([](const Tile& /*tile*/) { return true; });
+  if (!plain) refuse_unplanned_weight();
+  if (!ortho || plain->tile.patches()) return *plain;
+  return search([&](const Tile& tile) { return tile.patches() && tile.k_warps == plain->tile.k_warps; })
+      .value_or(*plain);
+}
+
+std::vector<TiledSelection> TiledSelector::ranked(int m) const {
+  std::vector<TiledSelection> all;
+  for (const TiledSelection& choice : choices_) {
+    if (const std::optional<TiledSelection> candidate = evaluate(choice, weight_, m, batches_))
+      all.push_back(*candidate);
+  }
+  std::ranges::sort(all, {}, rank_key);
+  return all;
+}
+
+}  // namespace tw::gpu

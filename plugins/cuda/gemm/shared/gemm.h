@@ -1,0 +1,81 @@
+// One family's kernels for one plan.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cuda/gemm/ortho/correction.h"
+#include "cuda/gemm/shared/row_factors.h"
+#include "cuda/runtime/device.h"
+
+namespace tw::gpu {
+
+// Some rows of x or of a dense weight, where a kernel can read them.
+struct Operand {
+  Matrix matrix;
+  int first = 0;  // The token or packed weight row that its row 0 is.
+  int rows = 0;
+  int columns = 0;
+  int lead = 0;            // Packed column c is its column c - lead.
+  bool in_halves = false;  // The gate's rows, then the up projection's, which a kernel takes in turn.
+  RowFactors factors;
+  RowScales scales;  // Of INT8 rows.
+
+  // As kernels copy it: INT8 in pairs, any other type as it is.
+  [[nodiscard]] Operand in_pairs() const {
+    Operand pairs = *this;
+    if (matrix.type != ValueType::kInt8) return pairs;
+    pairs.matrix.row_stride /= 2;
+    pairs.columns /= 2;
+    pairs.lead /= 2;
+    return pairs;
+  }
+};
+
+// What one launch multiplies.
+struct Piece {
+  Operand x;
+  Operand dense;
+  WeightLayout weight;  // With this piece's rows.
+  const uint8_t* packed = nullptr;
+  OrthoStream ortho;
+  int batches = 1;
+  Epilogue epilogue;  // Of its first batch, and ending with its last token.
+  void* stream = nullptr;
+  bool overlap = false;
+
+  [[nodiscard]] Correction correction(float limit) const { return {ortho, limit, x.matrix, x.rows, x.lead}; }
+};
+
+// All calls are made inside the device's context.
+class Gemm : public Interface {
+ public:
+  [[nodiscard]] virtual int32_t family() const = 0;
+  // The type in which its kernels read x.
+  [[nodiscard]] virtual ValueType x_type() const = 0;
+  // Whether its kernels wait for their predecessor themselves.
+  [[nodiscard]] virtual bool can_overlap() const = 0;
+  // Given an operand of the type that they read, in the weight's order of columns.
+  [[nodiscard]] virtual bool reads_in_place(const Operand& operand) const = 0;
+  // The best first.
+  [[nodiscard]] virtual std::vector<std::string> kernel_names(int m) const = 0;
+  virtual void multiply(const Piece& piece) const = 0;
+};
+
+template <typename Entry>
+auto tiles_of(std::span<const Entry> entries) {
+  std::vector<decltype(Entry::tile)> tiles;
+  for (const Entry& entry : entries) tiles.push_back(entry.tile);
+  return tiles;
+}
+
+// The spec as kernels see it: with a dense weight of the type in which they read it.
+LinearSpec as_read(const GpuDevice& device, LinearSpec spec);
+
+// The plan that stages what `gemm` cannot read in place.
+std::unique_ptr<LinearPlan> make_linear_plan(const GpuDevice& device, const LinearSpec& spec,
+                                             std::unique_ptr<Gemm> gemm);
+
+}  // namespace tw::gpu

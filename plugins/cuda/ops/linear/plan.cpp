@@ -1,0 +1,162 @@
+// Cuts a run into launches, and stages what the kernels cannot read in place.
+#include <algorithm>
+
+#include "common/util/range.h"
+#include "cuda/gemm/shared/gemm.h"
+#include "cuda/ops/linear/staging.h"
+#include "cuda/ops/linear/staging_area.h"
+#include "cuda/runtime/kernel.h"
+
+namespace tw::gpu {
+namespace {
+
+// An operand of one run. It needs no area if it is read in place.
+struct Source {
+  Operand whole;
+  const StagingArea* area;
+  Matrix smoothing;
+
+  [[nodiscard]] bool differs_by_batch() const {
+    return whole.matrix.batch_bytes != 0 || whole.scales.column.batch_bytes != 0;
+  }
+  [[nodiscard]] int rows_at_once() const { return area != nullptr ? area->rows : std::max(whole.rows, 1); }
+  [[nodiscard]] int batches_at_once() const {
+    return area != nullptr && differs_by_batch() ? std::max(area->rows / whole.rows, 1) : kMaxGridZ;
+  }
+};
+
+class GpuLinearPlan final : public LinearPlan {
+ public:
+  GpuLinearPlan(const GpuDevice& device, const LinearSpec& spec, std::unique_ptr<Gemm> gemm)
+      : device_(device),
+        gemm_(std::move(gemm)),
+        x_area_{gemm_->x_type(), spec.compute},
+        staging_(device, spec.compute == ValueType::kInt8 ? quantize_kernel() : staging_kernel(), 0) {
+    // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
+    x_area_.scales_rows = spec.compute == ValueType::kBf16 && device.weight_rounding(spec.compute) == ValueType::kF16;
+    x_area_.scales_rows |= spec.compute == ValueType::kInt8;
+    x_area_.reserve(spec.max_m, spec.weight.planned_k());
+    dense_area_.offset = x_area_.end();
+    if (!spec.weight.dense) return;
+    dense_area_.type = as_read(device, spec).weight.param_type;
+    dense_area_.rounding = ValueType::kF32;  // The store rounds it, once it is in range.
+    dense_area_.scales_rows = dense_area_.type == ValueType::kF16 && spec.weight.param_type != ValueType::kF16;
+    dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k);
+  }
+
+  [[nodiscard]] uint64_t workspace_size() const noexcept override { return dense_area_.end(); }
+
+  tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
+    return guarded(error, [&] {
+      const std::vector<std::string> names = gemm_->kernel_names(m);
+      info->family = gemm_->family();
+      info->candidates = std::ssize(names);
+      if (rank < info->candidates) copy_text(info->name, names[rank]);
+    });
+  }
+
+  tw_status run(const LinearCall& call, tw_error* error) const noexcept override {
+    return device_.enter(error, [&] {
+      const WeightLayout& weight = call.weight;
+      Source x{{.matrix = call.x,
+                .rows = call.epilogue.rows,
+                .columns = weight.k,
+                .lead = weight.lead,
+                .scales = call.x_scales},
+               &x_area_,
+               call.smoothing};
+      Source dense{{.matrix = call.dense, .rows = weight.n, .columns = weight.k, .in_halves = weight.gated},
+                   &dense_area_};
+      if (!weight.gathered && call.smoothing.data == nullptr && call.x.type == x_area_.rounding && is_ready(x))
+        x.area = nullptr;
+      if (!weight.dense || is_ready(dense)) dense.area = nullptr;
+      for_each_range(call.batches, std::min({x.batches_at_once(), dense.batches_at_once(), kMaxGridZ}),
+                     [&](Range batches) { run_batches(call, x, dense, batches); });
+    });
+  }
+
+ private:
+  [[nodiscard]] bool is_ready(const Source& source) const {
+    return source.whole.matrix.type == source.area->type && gemm_->reads_in_place(source.whole);
+  }
+
+  void run_batches(const LinearCall& call, const Source& x, const Source& dense, Range batches) const {
+    // A product may always overlap the staging of its x, which writes no weights.
+    Piece piece{.weight = call.weight,
+                .packed = call.packed,
+                .ortho = call.ortho,
+                .batches = batches.count,
+                .epilogue = call.epilogue.of_batch(batches.first),
+                .stream = call.stream,
+                .overlap = gemm_->can_overlap() && dense.area == nullptr && (call.overlap || x.area != nullptr)};
+    if (call.weight.dense) piece.weight.param_type = dense_area_.type;
+    for_each_range(x.whole.rows, x.rows_at_once(), [&](Range tokens) {
+      piece.x = fetch(call, x, batches, tokens);
+      piece.epilogue.rows = tokens.first + tokens.count;
+      for_each_range(dense.whole.rows, dense.rows_at_once(), [&](Range rows) {
+        piece.dense = fetch(call, dense, batches, rows);
+        piece.weight.n = rows.count;
+        gemm_->multiply(piece);
+      });
+    });
+  }
+
+  [[nodiscard]] Operand fetch(const LinearCall& call, const Source& source, Range batches, Range rows) const {
+    Operand from = source.whole;
+    from.matrix = from.matrix.of_batch(batches.first);
+    from.scales = from.scales.from(batches.first, 0);
+    if (source.area == nullptr) return from;
+
+    const StagingArea& area = *source.area;
+    uint8_t* memory = static_cast<uint8_t*>(call.workspace) + area.offset;
+    const int columns = call.weight.packed_k;
+    const int copies = source.differs_by_batch() ? batches.count : 1;
+    const int batch_rows = copies > 1 ? rows.count : 0;
+    const bool overlap = call.overlap && gemm_->can_overlap();
+    const RowSource rows_from{
+        from.matrix, rows.first, from.in_halves, call.weight, call.weight.column_map(call.packed), source.smoothing};
+    auto* by_row = area.scales_rows ? reinterpret_cast<float*>(memory + area.matrix_bytes) : nullptr;
+    Operand staged{.matrix = {memory, columns, 1, area.type, true, int64_t{batch_rows} * columns * size_of(area.type)},
+                   .first = rows.first,
+                   .rows = rows.count,
+                   .columns = columns};
+    if (area.type == ValueType::kInt8) {
+      const RowScales made{{.data = by_row, .row_stride = 1, .batch_bytes = batch_rows * int64_t{sizeof(float)}}};
+      staged.scales = from.matrix.type == ValueType::kInt8 ? from.scales.from(0, rows.first) : made;
+      const QuantizeParams params{rows_from, from.scales, staged.matrix, made};
+      staging_.launch(quantize_launch(rows.count, columns, copies, overlap, call.stream), &params);
+      return staged;
+    }
+    staged.factors = {by_row, rows.count, batch_rows};
+    const StageParams params{rows_from, area.rounding, staged.matrix, staged.factors};
+    staging_.launch({.grid_x = rows.count,
+                     .grid_y = area.scales_rows ? 1 : ceil_div(columns, kStagingThreads * kOctet),
+                     .grid_z = copies,
+                     .threads = kStagingThreads,
+                     .overlap = overlap,
+                     .stream = call.stream},
+                    &params);
+    return staged;
+  }
+
+  const GpuDevice& device_;
+  std::unique_ptr<Gemm> gemm_;
+  StagingArea x_area_;
+  StagingArea dense_area_;
+  Kernel staging_;
+};
+
+}  // namespace
+
+LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
+  const ValueType rounding = device.weight_rounding(spec.compute);
+  if (spec.weight.dense && rounding != ValueType::kF32) spec.weight.param_type = rounding;
+  return spec;
+}
+
+std::unique_ptr<LinearPlan> make_linear_plan(const GpuDevice& device, const LinearSpec& spec,
+                                             std::unique_ptr<Gemm> gemm) {
+  return std::make_unique<GpuLinearPlan>(device, spec, std::move(gemm));
+}
+
+}  // namespace tw::gpu

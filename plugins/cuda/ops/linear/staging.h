@@ -1,0 +1,54 @@
+// Kernels that bring an x or a dense weight into the type and the packed order in which a product reads it.
+#pragma once
+
+#include "common/ops/row_scales.h"
+#include "common/weight_types/weight_layout.h"
+#include "cuda/gemm/shared/row_factors.h"
+#include "cuda/runtime/kernel.h"
+
+namespace tw::gpu {
+
+struct RowSource {
+  Matrix from;
+  int32_t first_row = 0;
+  bool in_halves = false;
+  WeightLayout weight;  // For its order of columns.
+  const int32_t* column_map = nullptr;
+  Matrix smoothing;
+};
+
+inline constexpr int kStagingThreads = 128;
+
+// The grid is (rows, blocks that take turns at pieces of an octet for each thread, batches).
+struct StageParams {
+  RowSource source;
+  ValueType rounding;
+  Matrix staged;       // [rows, packed_k]
+  RowFactors factors;  // They need the whole row, so a row then has one block.
+};
+
+inline constexpr int kMaxQuantizeThreads = 1024;
+inline constexpr int kHeldOctets = 4;  // By each thread. It reads any further ones twice.
+
+// The grid is (rows, 1, batches). An INT8 source is only reordered.
+struct QuantizeParams {
+  RowSource source;
+  RowScales given;   // Of the source's rows.
+  Matrix quantized;  // [rows, packed_k]
+  RowScales scales;
+};
+
+const void* staging_kernel();
+const void* quantize_kernel();
+
+// Few rows are all latency, so they get a thread for each octet.
+inline Launch quantize_launch(int rows, int columns, int batches, bool overlap, void* stream) {
+  const int octets_each = int64_t{rows} * batches <= 128 ? 1 : kHeldOctets;
+  return {.grid_x = rows,
+          .grid_z = batches,
+          .threads = min_of(round_up(ceil_div(columns, kOctet * octets_each), 32), kMaxQuantizeThreads),
+          .overlap = overlap,
+          .stream = stream};
+}
+
+}  // namespace tw::gpu

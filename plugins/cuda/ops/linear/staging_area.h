@@ -1,0 +1,33 @@
+// What a linear plan's workspace holds. Plain host code: it needs no GPU.
+#pragma once
+
+#include <algorithm>
+
+#include "common/interface/plugin.h"
+
+namespace tw::gpu {
+
+inline constexpr int64_t kStagedBytes = int64_t{32} << 20;  // Of an operand at once, about.
+
+// One operand's part of the workspace, and how its rows get there.
+struct StagingArea {
+  ValueType type{};
+  ValueType rounding{};
+  bool scales_rows = false;
+  int rows = 0;
+  int64_t offset = 0;
+  int64_t matrix_bytes = 0;
+
+  void reserve(int64_t most_rows, int columns) {
+    const int64_t row_bytes = int64_t{columns} * size_of(type);
+    const int64_t fitting = std::max<int64_t>(kStagedBytes / row_bytes / kPieceRows, 1) * kPieceRows;
+    rows = static_cast<int>(std::min(most_rows, fitting));
+    matrix_bytes = rows * row_bytes;
+  }
+  [[nodiscard]] int64_t end() const {
+    return round_up<int64_t>(offset + matrix_bytes + (scales_rows ? rows * int64_t{sizeof(float)} : 0),
+                             kWorkspaceAlignment);
+  }
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,105 @@
+// A plan's handle, and the launch that each of its runs brings.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/context.h"
+#include "core/size_limits.h"
+#include "core/tensor.h"
+#include "core/trace.h"
+
+namespace tw {
+
+// What a plan's runs are held to. Each operation uses some of it.
+struct Planned {
+  tw_dtype x_type{};  // Of the main input and output.
+  tw_dtype y_type{};
+  tw_epilogue_attrs epilogue{};
+  int64_t n = 0;
+  WeightLayout weight;
+  ValueType compute{};
+  int64_t kv_layout = 0;
+  tw_attention_attrs attention{};
+  float epsilon = 0;
+  bool interleaved = false;
+};
+
+inline void expect_planned_type(const Tensor& tensor, tw_dtype planned) {
+  tensor.expect_type(planned, "the plan is for");
+}
+
+// A run's rows.
+struct RowCount {
+  std::optional<int64_t> batches;
+  int64_t m;
+};
+
+}  // namespace tw
+
+struct tw_plan {
+  static constexpr tw::Kind kKind = tw::Kind::kPlan;
+  static constexpr const char* kName = "tw_plan";
+  tw::Kind kind = kKind;
+  std::string_view operation;  // A literal: what its functions' names start with.
+  std::shared_ptr<const tw::Context> context;
+  int32_t max_m = tw::kMaxM;
+  int32_t max_batches = tw::kMaxM;
+  int32_t merged_batches = 1;  // Of the planned tensors, which the plugin takes as one tall matrix.
+  tw::Planned planned;
+  std::unique_ptr<tw::Plan> backend;
+
+  tw_plan(const tw_context& owner, std::string_view name) : operation(name), context(owner.shared) {}
+
+  // From the attrs' two fields, where 0 stands for the planned rows.
+  void set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& sample, int64_t most_rows);
+  void expect_bounds(const tw::RowCount& rows) const;
+
+  // `plan` is a member of the plugin's device, which takes these arguments first.
+  template <typename Call, typename Member, typename... Arguments>
+  void attach(Member plan, const Arguments&... arguments) {
+    tw::PlanOf<Call>* made = nullptr;
+    tw::checked([&](tw_error* error) { return (*context->backend.*plan)(arguments..., &made, error); });
+    backend.reset(made);
+  }
+  // Of the type that was attached.
+  template <typename Call>
+  void run(Call& call, const tw_launch& launch) const {
+    const tw::TraceRange range(operation.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
+    if constexpr (requires { call.workspace; }) {
+      call.workspace = static_cast<uint8_t*>(launch.workspace) +
+                       (-reinterpret_cast<uintptr_t>(launch.workspace) & (tw::kWorkspaceAlignment - 1));
+    }
+    call.stream = launch.stream;
+    call.overlap = (launch.flags & TW_LAUNCH_OVERLAP) != 0;
+    tw::checked([&](tw_error* error) { return static_cast<const tw::PlanOf<Call>&>(*backend).run(call, error); });
+  }
+
+  // What the plugin needs, and room to align it.
+  [[nodiscard]] uint64_t workspace_size() const;
+  [[nodiscard]] tw_kernel_info kernel(int32_t m, int64_t rank) const;
+  // The caller's launch, checked against this plan.
+  [[nodiscard]] tw_launch read_launch(const tw_launch* given) const;
+  // The part of its workspace that a run may write.
+  [[nodiscard]] tw::Tensor workspace(const tw_launch& launch) const {
+    return tw::byte_range(launch.workspace, workspace_size(), "launch.workspace");
+  }
+};
+
+namespace tw {
+
+const tw_plan& read_plan(const tw_plan* given, std::string_view operation);
+
+// The frame of every tw_*_plan. `fill(plan)` validates, and attaches the plugin's part.
+template <typename Fill>
+tw_status make_plan(const tw_context* context, std::string_view operation, tw_plan** plan, tw_error* error,
+                    const Fill& fill) noexcept {
+  return guarded(error, [&] {
+    auto made = std::make_unique<tw_plan>(read_handle(context, "context"), operation);
+    tw_plan*& result = required(plan, "plan");
+    fill(*made);
+    result = made.release();
+  });
+}
+
+}  // namespace tw

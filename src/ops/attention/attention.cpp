@@ -1,0 +1,152 @@
+// tw_attention_plan and tw_attention_run: all validation, then the plugin.
+#include "common/ops/attention.h"
+
+#include "core/operand_list.h"
+#include "core/plan.h"
+#include "ops/kv_cache/cache_tensor.h"
+
+namespace tw {
+namespace {
+
+constexpr std::string_view kOperation = "tw_attention";
+constexpr int64_t kMaxSequenceHeads = int64_t{1} << 28;
+
+tw_attention_attrs read_attrs(const tw_attention_attrs* given) {
+  const tw_attention_attrs attrs = read_optional_struct(given, "attrs");
+  expect_flags(attrs.flags, 0, "attrs.flags");
+  expect_enumerator(attrs.layout, TW_KV_SPLIT, "attrs.layout", "TW_KV_*");
+  if (attrs.window < 0) invalid("attrs.window is ", attrs.window, "; expected a number of tokens, or 0 for all");
+  if (attrs.scale != 0 && !std::isnormal(static_cast<float>(std::max(attrs.scale, 0.0))))
+    invalid("attrs.scale is ", attrs.scale, "; expected a finite FP32 number above 0, or 0 for the default");
+  return attrs;
+}
+
+struct Operands {
+  Operands(const tw_attention_tensors& t, int64_t layout, tw_device device)
+      : query(read_tensor(t.query, "query")),
+        keys(CacheOf::kKeys, t.key_cache, t.key_scale, layout, device),
+        values(CacheOf::kValues, t.value_cache, t.value_scale, layout, device),
+        table(read_tensor(t.block_table, "block_table")),
+        lengths(read_tensor(t.seq_lens, "seq_lens")),
+        starts(read_tensor(t.query_starts, "query_starts")),
+        y(read_tensor(t.y, "y")),
+        log_sum_exp(read_optional_tensor(t.log_sum_exp, "log_sum_exp")) {
+    expect_flags(t.flags, 0, "tensors.flags");
+    values.expect_like(keys);
+    check_query();
+    check_sequences();
+    check_outputs();
+    expect_on_device({query, table, lengths, starts, y, log_sum_exp}, device);
+  }
+
+  void check_query() const {
+    static_cast<void>(query.float_type());
+    if (query.ndim != 3 || query.shape[1] < 1 || query.shape[1] % keys.heads != 0) {
+      invalid("query has shape ", query.shape_text(), "; expected [T, Q, D], with Q a multiple of the caches' ",
+              keys.heads, " heads");
+    }
+    for (const CacheTensor* cache : {&keys, &values}) {
+      if (cache->head_size != query.shape[2])
+        invalid(cache->tensor.name, " has heads of ", cache->head_size, " elements, but query has ", query.shape[2]);
+    }
+    expect_size(keys.head_size, 1, kMaxHeadSize, "D of query");
+    expect_size(query.shape[0] * query.shape[1], 0, kMaxM, "T x Q of query");
+  }
+
+  void check_sequences() const {
+    for_each_operand({table, lengths, starts}, [](const Tensor& indices) {
+      if (!indices.is(TW_TYPE_INT, 32)) indices.refuse_type("int32");
+    });
+    if (table.ndim != 2) invalid("block_table has shape ", table.shape_text(), "; expected [S, P]");
+    expect_size(table.shape[0], 0, kMaxSequenceHeads / keys.heads, "S of block_table, for so many heads,");
+    expect_size(table.shape[1], 0, kMaxM / keys.block_size, "P of block_table, for blocks of this size,");
+    lengths.expect_shape({table.shape[0]}, "[S]");
+    starts.expect_shape({table.shape[0] + 1}, "[S + 1]");
+  }
+
+  void check_outputs() const {
+    static_cast<void>(y.float_type());
+    y.expect_shape_of(query);
+    y.expect_distinct_elements();
+    if (!log_sum_exp) return;
+    if (!log_sum_exp->is(TW_TYPE_FLOAT, 32)) log_sum_exp->refuse_type("float32");
+    log_sum_exp->expect_shape({query.shape[0], query.shape[1]}, "[T, Q]");
+    log_sum_exp->expect_distinct_elements();
+  }
+
+  [[nodiscard]] AttentionSpec spec() const {
+    const std::optional<Float8> float8 = keys.float8();
+    return {query.float_type(), float8 ? ValueType::kInt8 : keys.tensor.float_type(), float8.value_or(Float8{}),
+            static_cast<int32_t>(keys.head_size)};
+  }
+
+  [[nodiscard]] AttentionCall bind(const tw_attention_attrs& attrs) const {
+    const double scale = attrs.scale != 0 ? attrs.scale : 1 / std::sqrt(static_cast<double>(keys.head_size));
+    return {.spec = spec(),
+            .query = query.by_heads(),
+            .y = y.by_heads(),
+            .log_sum_exp = log_sum_exp ? log_sum_exp->by_heads() : Matrix{},
+            .caches = {keys.bind(), values.bind()},
+            .block_table = {table.data, table.strides[1]},
+            .table_stride = table.strides[0],
+            .seq_lens = lengths.indices(),
+            .query_starts = starts.indices(),
+            .blocks = keys.blocks,
+            .block_size = static_cast<int32_t>(keys.block_size),
+            .capacity = static_cast<int32_t>(table.shape[1] * keys.block_size),
+            .tokens = static_cast<int32_t>(query.shape[0]),
+            .sequences = static_cast<int32_t>(table.shape[0]),
+            .heads = static_cast<int32_t>(keys.heads),
+            .group = static_cast<int32_t>(query.shape[1] / keys.heads),
+            .window = static_cast<int32_t>(attrs.window != 0 ? std::min(attrs.window, kMaxM) : kMaxM),
+            .scale = static_cast<float>(scale)};
+  }
+
+  Tensor query;
+  CacheTensor keys;
+  CacheTensor values;
+  Tensor table;
+  Tensor lengths;
+  Tensor starts;
+  Tensor y;
+  std::optional<Tensor> log_sum_exp;
+};
+
+void run(const tw_plan& plan, const tw_attention_tensors& tensors, const tw_launch* given_launch) {
+  const Planned& planned = plan.planned;
+  const Operands o(tensors, planned.attention.layout, plan.context->device);
+  expect_planned_type(o.query, planned.x_type);
+  expect_planned_type(o.keys.tensor, planned.y_type);
+  if (o.keys.head_size != planned.n)
+    invalid("query has shape ", o.query.shape_text(), ", but the plan is for D = ", planned.n);
+  const tw_launch launch = plan.read_launch(given_launch);
+  expect_addresses({o.y, o.log_sum_exp, plan.workspace(launch)}, {o.query, o.keys.tensor, o.values.tensor, o.keys.scale,
+                                                                  o.values.scale, o.table, o.lengths, o.starts});
+  if (o.query.elements == 0 || o.lengths.elements == 0) return;
+  AttentionCall call = o.bind(planned.attention);
+  plan.run(call, launch);
+}
+
+}  // namespace
+}  // namespace tw
+
+tw_status tw_attention_plan(const tw_context* context, const tw_attention_attrs* attrs,
+                            const tw_attention_tensors* tensors, tw_plan** plan, tw_error* error) {
+  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
+    const tw_attention_attrs options = tw::read_attrs(attrs);
+    const tw::Operands operands(tw::read_struct(tensors, "tensors"), options.layout, made.context->device);
+    made.planned = {.x_type = operands.query.dtype,
+                    .y_type = operands.keys.tensor.dtype,
+                    .n = operands.keys.head_size,
+                    .attention = options};
+    made.attach<tw::AttentionCall>(&tw::Device::plan_attention, operands.spec());
+  });
+}
+
+tw_status tw_attention_run(const tw_plan* plan, const tw_attention_tensors* tensors, const tw_launch* launch,
+                           tw_error* error) {
+  return tw::guarded(error, [&] {
+    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
+    tw::run(self, tw::read_struct(tensors, "tensors"), launch);
+  });
+}

@@ -1,0 +1,37 @@
+// Validates x, with its scales and its smoothing.
+#pragma once
+
+#include "core/plan.h"
+#include "core/tensor.h"
+
+namespace tw {
+
+class InputRows {
+ public:
+  // Checks shapes, types and devices, but not addresses, which a plan does not have yet.
+  InputRows(const tw_tensor* given_x, const tw_tensor* scales, const tw_tensor* smoothing, tw_device device);
+
+  [[nodiscard]] RowCount count() const { return {batches_, x.rows()}; }
+  // Refuses what makes no sense when x is multiplied in this type.
+  void expect_mode(ValueType compute) const;
+
+  template <typename Visit>
+  void for_each_tensor(const Visit& visit) const {
+    visit(x);
+    if (scales_) visit(*scales_);
+    if (smoothing_) visit(*smoothing_);
+  }
+
+  [[nodiscard]] Matrix smoothing() const { return smoothing_ ? smoothing_->as_row() : Matrix{}; }
+  // One that is in host memory is left out, unless `read` is set.
+  [[nodiscard]] RowScales scales(bool read) const;
+
+  Tensor x;
+
+ private:
+  std::optional<int64_t> batches_;
+  std::optional<Tensor> scales_;
+  std::optional<Tensor> smoothing_;
+};
+
+}  // namespace tw

@@ -1,0 +1,43 @@
+// Validates x and the weight, 4-bit or dense, with all that goes with them, but for their addresses.
+#pragma once
+
+#include "ops/epilogue/operands.h"
+#include "ops/linear/input_rows.h"
+
+namespace tw {
+
+class Product {
+ public:
+  Product(const tw_linear_tensors* given, tw_device device);
+
+  [[nodiscard]] OutputShape shape() const;
+  // Refuses a weight that is not gated as the epilogue is.
+  [[nodiscard]] WeightLayout layout(const tw_epilogue_attrs& epilogue) const;
+  void expect_mode(ValueType compute) const;
+  // All but the launch, and what would have to be read at an address.
+  [[nodiscard]] LinearCall call(const WeightLayout& layout, const Epilogue& epilogue) const;
+  // Adds the latter.
+  void bind(LinearCall& call) const;
+
+  template <typename Visit>
+  void for_each_tensor(const Visit& visit) const {
+    input.for_each_tensor(visit);
+    visit(weight);
+    if (ortho_) visit(*ortho_);
+    if (ortho_alpha_) visit(*ortho_alpha_);
+  }
+
+  tw_linear_tensors tensors;
+  InputRows input;
+  Tensor weight;  // The dense one, or the bytes of the packed one.
+
+ private:
+  void read_packed(tw_device device);
+  void read_dense(tw_device device);
+
+  WeightLayout layout_;
+  std::optional<Tensor> ortho_;  // Its bytes.
+  std::optional<Tensor> ortho_alpha_;
+};
+
+}  // namespace tw

@@ -1,0 +1,77 @@
+// tw_quantize_rows_plan and tw_quantize_rows_run: all validation, then the plugin.
+#include "core/size_limits.h"
+#include "ops/linear/input_rows.h"
+
+namespace tw {
+namespace {
+
+constexpr std::string_view kOperation = "tw_quantize_rows";
+
+struct Operands {
+  Operands(const tw_quantize_rows_tensors& tensors, tw_device device)
+      : input(tensors.x, tensors.x_scales, tensors.smoothing, device),
+        y(read_tensor(tensors.y, "y")),
+        y_scales(read_tensor(tensors.y_scales, "y_scales")) {
+    expect_flags(tensors.flags, 0, "tensors.flags");
+    const auto [batches, m] = input.count();
+    static_cast<void>(input.x.float_type());
+    expect_size(input.x.columns(), 1, kMaxK, "K of x");
+    if (!y.is(TW_TYPE_INT, 8)) y.refuse_type("int8");
+    y.expect_shape(batches, {m, input.x.columns()}, "[M, K]");
+    if (!y_scales.is(TW_TYPE_FLOAT, 32)) y_scales.refuse_type("float32");
+    y_scales.expect_shape(batches, {m}, "[M]");
+    for (const Tensor* output : {&y, &y_scales}) {
+      output->expect_device(device);
+      output->expect_distinct_elements();
+    }
+  }
+
+  [[nodiscard]] QuantizeRowsCall bind() const {
+    y.expect_data();
+    y_scales.expect_data();
+    y.expect_apart(y_scales);
+    input.for_each_tensor([&](const Tensor& tensor) {
+      tensor.expect_data();
+      y.expect_apart(tensor);
+      y_scales.expect_apart(tensor);
+    });
+    return {.x = input.x.matrix(),
+            .x_scales = input.scales(true),
+            .smoothing = input.smoothing(),
+            .y = y.matrix(),
+            .y_scales = {y_scales.as_column()},
+            .batches = static_cast<int32_t>(input.count().batches.value_or(1)),
+            .rows = static_cast<int32_t>(y.rows()),
+            .columns = static_cast<int32_t>(y.columns())};
+  }
+
+  InputRows input;
+  Tensor y;
+  Tensor y_scales;
+};
+
+}  // namespace
+}  // namespace tw
+
+tw_status tw_quantize_rows_plan(const tw_context* context, const tw_quantize_rows_attrs* attrs,
+                                const tw_quantize_rows_tensors* tensors, tw_plan** plan, tw_error* error) {
+  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
+    const tw_quantize_rows_attrs options = tw::read_optional_struct(attrs, "attrs");
+    tw::expect_flags(options.flags, 0, "attrs.flags");
+    const tw::Operands operands(tw::read_struct(tensors, "tensors"), made.context->device);
+    made.set_bounds(options.max_m, options.max_batches, operands.input.count(), tw::kMaxM);
+    made.attach<tw::QuantizeRowsCall>(&tw::Device::plan_quantize_rows);
+  });
+}
+
+tw_status tw_quantize_rows_run(const tw_plan* plan, const tw_quantize_rows_tensors* tensors, const tw_launch* launch,
+                               tw_error* error) {
+  return tw::guarded(error, [&] {
+    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
+    const tw::Operands operands(tw::read_struct(tensors, "tensors"), self.context->device);
+    self.expect_bounds(operands.input.count());
+    const tw_launch where = self.read_launch(launch);
+    tw::QuantizeRowsCall call = operands.bind();
+    if (operands.y.elements != 0) self.run(call, where);
+  });
+}

@@ -1,0 +1,87 @@
+// tw_rotary_plan and tw_rotary_run: all validation, then the plugin.
+#include "common/ops/rms_norm.h"
+#include "core/operation.h"
+
+namespace tw {
+namespace {
+
+struct Operands {
+  static constexpr std::string_view kOperation = "tw_rotary";
+  static constexpr auto kPlan = &Device::plan_rotary;
+
+  static void read_attrs(const tw_rotary_attrs& attrs, Planned& planned) {
+    expect_flags(attrs.flags, TW_ROTARY_INTERLEAVED, "attrs.flags");
+    planned.interleaved = (attrs.flags & TW_ROTARY_INTERLEAVED) != 0;
+  }
+
+  Operands(const tw_rotary_tensors& t, tw_device device)
+      : query(read_tensor(t.query, "query")),
+        key(read_optional_tensor(t.key, "key")),
+        positions(read_tensor(t.positions, "positions")),
+        cosines(read_tensor(t.cosines, "cosines")),
+        sines(read_tensor(t.sines, "sines")),
+        skipped(read_optional_tensor(t.skipped, "skipped")),
+        indices(positions.indices()),
+        counter(skipped ? skipped->counter() : Counter{}) {
+    expect_flags(t.flags, 0, "tensors.flags");
+    for_each_operand({query, key, cosines, sines},
+                     [](const Tensor& tensor) { static_cast<void>(tensor.float_type()); });
+    if (positions.ndim != 1) invalid("positions has shape ", positions.shape_text(), "; expected [T]");
+    expect_size(positions.elements, 0, kMaxM, "T of positions");
+    if (cosines.ndim != 2 || cosines.shape[1] < 1)
+      invalid("cosines has shape ", cosines.shape_text(), "; expected [P, R], with R at least 1");
+    sines.expect_shape_of(cosines);
+    for_each_operand({query, key}, [&](const Tensor& heads) { check_heads(heads); });
+    expect_on_device({query, key, positions, cosines, sines, skipped}, device);
+  }
+
+  void check_heads(const Tensor& heads) const {
+    if (heads.ndim != 3 || heads.shape[0] != positions.elements || heads.shape[1] < 1 ||
+        heads.shape[2] / 2 < cosines.shape[1]) {
+      invalid(heads.name, " has shape ", heads.shape_text(), "; expected [T, heads, D], with T = ", positions.elements,
+              ", one head at least, and D at least twice the ", cosines.shape[1], " columns of cosines");
+    }
+    if (heads.shape[1] > kMaxN / heads.shape[2])
+      unsupported(heads.name, " has shape ", heads.shape_text(), "; the limit is 2^24 for heads x D");
+    heads.expect_distinct_elements();
+  }
+
+  [[nodiscard]] std::optional<RotaryCall> bind(const Planned& planned) const {
+    expect_addresses({query, key, skipped}, {positions, cosines, sines});
+    if (positions.elements == 0) return std::nullopt;
+    return RotaryCall{.query = query.by_heads(),
+                      .key = key ? key->by_heads() : Matrix{},
+                      .cosines = cosines.matrix(),
+                      .sines = sines.matrix(),
+                      .positions = indices,
+                      .position_count = cosines.shape[0],
+                      .skipped = counter,
+                      .tokens = static_cast<int32_t>(positions.elements),
+                      .query_heads = static_cast<int32_t>(query.shape[1]),
+                      .key_heads = key ? static_cast<int32_t>(key->shape[1]) : 0,
+                      .pairs = static_cast<int32_t>(cosines.shape[1]),
+                      .interleaved = planned.interleaved};
+  }
+
+  Tensor query;
+  std::optional<Tensor> key;
+  Tensor positions;
+  Tensor cosines;
+  Tensor sines;
+  std::optional<Tensor> skipped;
+  Indices indices;
+  Counter counter;
+};
+
+}  // namespace
+}  // namespace tw
+
+tw_status tw_rotary_plan(const tw_context* context, const tw_rotary_attrs* attrs, const tw_rotary_tensors* tensors,
+                         tw_plan** plan, tw_error* error) {
+  return tw::plan_plainly<tw::Operands>(context, attrs, tensors, plan, error);
+}
+
+tw_status tw_rotary_run(const tw_plan* plan, const tw_rotary_tensors* tensors, const tw_launch* launch,
+                        tw_error* error) {
+  return tw::run_plainly<tw::Operands>(plan, tensors, launch, error);
+}
