@@ -87,6 +87,23 @@ def test_first_calls_are_captured_and_each_graph_has_its_workspace(xp, rng):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize("xp", [("torch", "cuda:0"), ("cupy", "cuda:0")], indirect=True)
+def test_each_replay_of_attention_clears_the_rows_of_no_sequence(xp, rng, overlap):
+    floats = [xp(rng.normal(size=shape), "float16") for shape in [(6, 2, 64), (1, 16, 1, 64), (1, 16, 1, 64)]]
+    table, lengths, starts = (xp(array, "int32") for array in ([[0]], [9], [0, 6]))
+    replays = []
+    with captured(xp, replays):
+        results = tw.paged_attention(*floats, table, lengths, starts, return_lse=True, overlap=overlap)
+    for rows in (6, 2):
+        starts[...] = xp([0, rows], "int32")
+        replays[0]()
+        wanted = tw.paged_attention(*floats, table, lengths, starts, return_lse=True)
+        for got, eager in zip(map(xp.values, results), map(xp.values, wanted), strict=True):
+            assert np.array_equal(got, eager) and got[rows - 1].any() and not got[rows:].any()
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("xp", [("torch", "cuda:0"), ("cupy", "cuda:0")], indirect=True)
 def test_a_cached_call_takes_little_host_time(xp, rng):
     weight, x = Layer(rng, 4096, 4096).weight(xp.device), xp(np.ones((1, 4096)), "float16")

@@ -36,8 +36,8 @@ def paged_attention(
         q: [T, Q, D], float16, bfloat16 or float32. Q is a multiple of the caches' heads.
         block_table: int32 [S, P]: each sequence's blocks, in order.
         seq_lens: int32 [S]: each sequence's tokens, the new ones included.
-        query_starts: int32 [S + 1]: sequence s has the rows of q from [s] to before [s + 1]. Results for any other
-            rows are not written.
+        query_starts: int32 [S + 1]: sequence s has the rows of q from [s] to before [s + 1]. Any other rows of y and
+            of lse are zeros, but those of `out` are left as they are.
         window: A query attends to at most this many tokens, its own included.
         scale: By default 1 / sqrt(D).
         return_lse: Returns (y, lse): float32 [T, Q], the natural logarithm of each softmax's denominator.
@@ -54,7 +54,7 @@ def paged_attention(
         "window": 0 if window is None else integer(window, "window", 1),
         "scale": 0 if scale is None else float(scale),
     }
-    y, view = output(call, query.shape, query.dtype, dtype, out)
+    y, view = output(call, query.shape, query.dtype, dtype, out, zeroed=True)
     operands = cache_operands(call, call.read, (key_cache, value_cache), (k_scale, v_scale), fp8) | {
         "query": query,
         "block_table": call.read(block_table, "block_table"),
@@ -63,7 +63,7 @@ def paged_attention(
         "y": view,
     }
     if return_lse:
-        lse, operands["log_sum_exp"] = call.result(query.shape[:2], "float32")
+        lse, operands["log_sum_exp"] = call.result(query.shape[:2], "float32", zeroed=True)
     key = (*options.values(), query.shape[2], query.dtype, operands["key_cache"].dtype)
     call.run("attention", key, lambda: abi.AttentionAttrs(**options), operands, overlap)
     return (y, lse) if return_lse else y

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from . import _dlpack, abi
 from ._context import shared_context
-from ._frameworks import framework_of, workspace
+from ._frameworks import Framework, framework_of, workspace
 from ._library import Error, renamed
 from ._plan import Operands, Plan
 from ._tensor import Tensor, host_scalar, merged
@@ -35,9 +35,13 @@ def bound(count: int) -> int:
 
 
 class Call:
-    """The first array decides the device, the stream and the type of the results."""
+    """The first array decides the device, the stream and the type of the results.
 
-    __slots__ = ("_like", "_waits", "device", "first", "framework", "stream")
+    `sources` are the inputs that PyTorch's autograd follows, by name. A backward pass through what `run` makes of them
+    raises.
+    """
+
+    __slots__ = ("_like", "_outputs", "_waits", "device", "first", "framework", "sources", "stream")
 
     def __init__(self, array: Array, name: str) -> None:
         self._like = array
@@ -45,13 +49,22 @@ class Call:
         self.device = device = framework.device(array, name)
         self.stream = 0 if device == "cpu" else framework.stream(device)
         self._waits = framework.waits and device != "cpu"
+        self.sources: list[tuple[str, Array]] = []
+        self._outputs: list[tuple[str, Array]] = []
+        self._follow(framework, array, name)
         self.first = framework.read(array, name, device, self.stream)
+
+    def _follow(self, framework: Framework, array: Array, name: str) -> None:
+        source = framework.source(array, name)
+        if source is not None:
+            self.sources.append((name, source))
 
     def read(self, array: Array, name: str) -> Tensor:
         framework = framework_of(array, name)
         device = framework.device(array, name)
         if device not in ("cpu", self.device):
             raise ValueError(f"{name} is on {device}; expected {self.device}")
+        self._follow(framework, array, name)
         if framework is self.framework or device == "cpu":
             return framework.read(array, name, device, self.stream)
         self._waits = True  # Its own framework does not know that this stream uses it.
@@ -69,11 +82,16 @@ class Call:
     def write(self, array: Array, name: str) -> Tensor:
         tensor = self.read(array, name)
         framework_of(array, name).prepare_write(array, name, self.stream)
+        self._outputs.append((name, array))
         return tensor
 
-    def result(self, shape: tuple[int, ...], dtype: str, out: Array = None) -> tuple[Array, Tensor]:
+    def result(
+        self, shape: tuple[int, ...], dtype: str, out: Array = None, *, zeroed: bool = False
+    ) -> tuple[Array, Tensor]:
+        """`out`, or a new array. One that the library may write only in part must be `zeroed`."""
         if out is None:
-            out = self.framework.empty(self._like, shape, dtype)
+            out = (self.framework.zeros if zeroed else self.framework.empty)(self._like, shape, dtype)
+            self._outputs.append(("out", out))
             return out, self.framework.read(out, "out", self.device, self.stream)
         tensor = self.write(out, "out")
         if tensor.shape != shape:
@@ -84,6 +102,10 @@ class Call:
         self, operation: str, key: Hashable, attrs: Callable[[], abi.Sized | None], operands: Operands, overlap: bool
     ) -> Plan:
         """`key` holds all that the plan depends on."""
+        if self.sources:
+            from . import _autograd
+
+            _autograd.check_outputs(self.sources, self._outputs)
         key = (operation, self.device, key)
         try:
             plan = _PLANS.get(key)
@@ -97,6 +119,8 @@ class Call:
             plan._enqueue(operands, self.stream, address, size, overlap)
         except Error as problem:
             raise renamed(problem, _ARGUMENTS) from None
+        if self.sources:
+            _autograd.refuse_backward(operation, self.sources, self._outputs)
         if self._waits:
             shared_context(self.device).synchronize(self.stream)
         del owner

@@ -21,7 +21,7 @@ _LOG_CALLBACK = abi.LogCallback(_log)
 
 
 def devices() -> dict[str, abi.DeviceInfo]:
-    """The CPU and every GPU, by name."""
+    """The CPU and every GPU, by name. Without a driver there is no GPU; a driver that does not work raises `Error`."""
     count = ctypes.c_int32()
     function("tw_device_count")(abi.DEVICE_CUDA, ctypes.byref(count))
     names = ["cpu", *(f"cuda:{number}" for number in range(count.value))]

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,12 @@ class Framework:
     def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
         return _dlpack.read(array, name, stream)[0]
 
+    def source(self, array: Any, name: str) -> Any:
+        """The tensor for which PyTorch's autograd would want a gradient of what is computed from this, or None."""
+        return None
+
     def layout(self, array: Any) -> tuple[Any, ...]:
-        """All that `read` finds but the `address`, for a framework whose arrays tell both at once."""
+        """All that `read` finds but the `address`. It raises for an array whose call cannot be repeated from those."""
         raise TypeError
 
     def address(self, array: Any) -> int:
@@ -37,15 +42,23 @@ class Framework:
             raise ValueError(f"{name} is read-only")
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
-        if not hasattr(like, "__array_namespace__"):
-            raise TypeError(f"there is no way to make a {type(like).__name__} for the result; pass out")
-        namespace = like.__array_namespace__()
+        namespace = _namespace(like)
         return namespace.empty(shape, dtype=getattr(namespace, dtype), device=like.device)
+
+    def zeros(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        namespace = _namespace(like)
+        return namespace.zeros(shape, dtype=getattr(namespace, dtype), device=like.device)
 
     def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
         """Its address on a GPU, and its owner. The framework's allocator knows which stream or graph still needs it."""
         memory = Allocation(size, device)
         return memory.address, memory
+
+
+def _namespace(like: Any) -> Any:
+    if not hasattr(like, "__array_namespace__"):
+        raise TypeError(f"there is no way to make a {type(like).__name__} for the result; pass out")
+    return like.__array_namespace__()
 
 
 class Allocation:
@@ -55,7 +68,8 @@ class Allocation:
         self.address = self._context.allocate(size)
 
     def __del__(self) -> None:
-        self._context.free(self.address)
+        if self.address:  # Without one, the context may be missing too.
+            self._context.free(self.address)
 
 
 @functools.cache
@@ -64,6 +78,11 @@ def _private_stream(device: str) -> int:
 
 
 class Jax(Framework):
+    def device(self, array: Any, name: str) -> str:
+        if isinstance(array, sys.modules["jax"].core.Tracer):
+            raise TypeError(f"{name} is traced by JAX, but Tilewright does not run under jit, grad, jvp or vmap")
+        return super().device(array, name)
+
     def prepare_write(self, array: Any, name: str, stream: int) -> None:
         raise ValueError(f"{name} is read-only, as all JAX arrays are")
 
@@ -72,7 +91,7 @@ class Jax(Framework):
         return memory.address, memory
 
 
-def _dtype_of(array: Any, name: str) -> str:
+def dtype_of(array: Any, name: str) -> str:
     try:
         return _known_dtype(array.dtype)
     except TypeError:
@@ -89,7 +108,7 @@ class NumPy(Framework):
         return "cpu"
 
     def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
-        dtype = _dtype_of(array, name)
+        dtype = dtype_of(array, name)
         size = array.itemsize
         strides = [stride // size for stride in array.strides]
         if any(stride % size for stride in array.strides) or len(strides) > MAX_DIMS:
@@ -102,6 +121,9 @@ class NumPy(Framework):
 
     def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
         return np.empty(shape, numpy_dtype(dtype))
+
+    def zeros(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        return np.zeros(shape, numpy_dtype(dtype))
 
     def layout(self, array: Any) -> tuple[Any, ...]:
         return type(array), array.dtype, array.shape, array.strides
@@ -140,6 +162,10 @@ class CuPy(NumPy):
                 return self.empty(like, shape, dtype)
         return self._cupy.ndarray(shape, numpy_dtype(dtype))
 
+    def zeros(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
+        with like.device:
+            return self._cupy.zeros(shape, numpy_dtype(dtype))
+
     def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
         if self._is_elsewhere(like):
             with like.device:
@@ -161,66 +187,6 @@ class CuPy(NumPy):
         return bool(array.data.device_id != self._cupy.cuda.runtime.getDevice())
 
 
-class Torch(Framework):
-    """Its DLPack export takes longer than all the rest of a call, so the same fields are read directly."""
-
-    waits = False
-
-    def __init__(self) -> None:
-        self._torch = torch = sys.modules["torch"]
-        self._dtypes = {name: getattr(torch, name) for name in DTYPES if hasattr(torch, name)}
-        self._stream = getattr(torch._C, "_cuda_getCurrentRawStream", None) or self._public_stream
-
-    def _public_stream(self, number: int) -> int:
-        return int(self._torch.cuda.current_stream(number).cuda_stream)
-
-    def device(self, array: Any, name: str) -> str:
-        if array.is_cuda:
-            return f"cuda:{array.get_device()}"
-        if array.is_cpu:
-            return "cpu"
-        raise ValueError(f"{name} is on the device {array.device}; expected the CPU or a CUDA GPU")
-
-    def stream(self, device: str) -> int:
-        return self._stream(int(device[5:]))
-
-    def read(self, array: Any, name: str, device: str, stream: int) -> Tensor:
-        dtype = _dtype_of(array, name)
-        if array.is_neg():
-            raise ValueError(f"{name} is a negated view; call resolve_neg()")
-        try:
-            return Tensor(array.data_ptr(), array.shape, dtype, device, array.stride(), array)
-        except (RuntimeError, ValueError) as problem:
-            raise TypeError(f"{name} is no plain strided tensor: {problem}") from problem
-
-    def layout(self, array: Any) -> tuple[Any, ...]:
-        return (
-            type(array),
-            array.dtype,
-            array.shape,
-            array.stride(),
-            array.is_cuda and array.get_device() + 1,
-            array.is_cpu,
-            array.is_neg(),
-        )
-
-    def address(self, array: Any) -> int:
-        return int(array.data_ptr())
-
-    def prepare_write(self, array: Any, name: str, stream: int) -> None:
-        if array.requires_grad and self._torch.is_grad_enabled():
-            raise ValueError(f"{name} requires a gradient, so autograd would have to know of its change")
-        if not array.is_inference():
-            self._torch.autograd.graph.increment_version(array)
-
-    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> Any:
-        return like.new_empty(shape, dtype=self._dtypes[dtype])
-
-    def workspace(self, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
-        memory = like.new_empty(size, dtype=self._torch.uint8)
-        return memory.data_ptr(), memory
-
-
 def workspace(framework: Framework, like: Any, size: int, device: str, stream: int) -> tuple[int, object]:
     """Its address, and its owner."""
     if size == 0:
@@ -231,14 +197,20 @@ def workspace(framework: Framework, like: Any, size: int, device: str, stream: i
     return memory.ctypes.data, memory
 
 
+def _torch() -> Framework:
+    from ._torch_arrays import Torch
+
+    return Torch()
+
+
 _BY_TYPE: dict[type, Framework] = {}
-_KINDS: dict[tuple[str, str], type[Framework]] = {
+_KINDS: dict[tuple[str, str], Callable[[], Framework]] = {
     ("numpy", "ndarray"): NumPy,
-    ("torch", "Tensor"): Torch,
+    ("torch", "Tensor"): _torch,
     ("cupy", "ndarray"): CuPy,
     ("jax", "Array"): Jax,
 }
-_INSTANCES: dict[type[Framework], Framework] = {}
+_INSTANCES: dict[Callable[[], Framework], Framework] = {}
 
 
 def framework_of(array: Any, name: str) -> Framework:

@@ -11,7 +11,7 @@ from ._library import Closable, Error, Handle, function
 
 @contextlib.contextmanager
 def _no_collection() -> Iterator[None]:
-    """Garbage may own device memory, and freeing that ends a capture."""
+    """Other libraries' garbage may own device memory, and the way they free it may end a capture."""
     enabled = gc.isenabled()
     gc.disable()
     try:

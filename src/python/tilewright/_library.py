@@ -76,7 +76,12 @@ def info(name: str, kind: type[_T], *arguments: Any) -> _T:
 
 
 class Handle(ctypes.c_void_p):
-    """An object of the library's. It lives while anything refers to it, so another thread's call outlasts `close`."""
+    """An object of the library's. It lives while anything refers to it, so another thread's call outlasts `close`.
+
+    Its finalizer may run in the middle of any thread's graph capture, so it does nothing but destroy the object.
+    """
+
+    sources: tuple[tuple[str, Any], ...] = ()  # As in `Call`: what it was made from that autograd follows.
 
     @classmethod
     def create(cls, name: str, kind: str, *arguments: Any) -> "Handle":

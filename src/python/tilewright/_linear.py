@@ -7,6 +7,7 @@ from typing import Any
 from . import abi
 from ._arguments import choice
 from ._call import Array, Call, as_rows, bound
+from ._frameworks import framework_of
 from ._library import Handle
 from ._repeat import find, record
 from ._stages import Stages, merge_batches, output, rng
@@ -75,10 +76,14 @@ def linear(
     if out is not None:
         arrays["y"] = out
     handles: dict[str, Handle] = {}
+    sources: tuple[tuple[str, Array], ...] = ()
     if isinstance(w, Weight):
-        handles["weight"], ortho = w._open_both("w")
+        base, ortho = w._open_both("w")
+        handles["weight"], sources = base, base.sources
         if ortho is not None:
-            handles["ortho"] = ortho
+            handles["ortho"], sources = ortho, sources + ortho.sources
+        if sources:
+            sources = _still_followed(sources)
         kind, gated = w._kind, w.gated if gated is None else gated
     else:
         arrays["dense_weight"], kind = w, None
@@ -92,7 +97,7 @@ def linear(
 
     key = None
     if (
-        not (dropout or return_mask)
+        not (dropout or return_mask or sources)
         and type(alpha) in _NUMBERS
         and type(beta) in _NUMBERS
         and type(ortho_alpha) in _NUMBERS
@@ -103,6 +108,7 @@ def linear(
 
     stages = Stages(*chosen)
     call = Call(x, "x")
+    call.sources += sources
     given = call.first
     operands: dict[str, Any] = {"x": given, **handles}
     if isinstance(w, Weight):
@@ -150,6 +156,11 @@ def linear(
     )
     record(key, call, plan, arrays, operands, view, overlap)
     return (y, mask) if return_mask else y
+
+
+def _still_followed(sources: tuple[tuple[str, Array], ...]) -> tuple[tuple[str, Array], ...]:
+    """Gradients may have been turned off since the weight was made."""
+    return tuple((name, array) for name, array in sources if framework_of(array, name).source(array, name) is not None)
 
 
 def quantize_rows(

@@ -85,13 +85,13 @@ def merge_batches(operands: dict[str, Any], first: str, **own_dims: int) -> None
 
 
 def output(
-    call: Call, shape: tuple[int, ...], default: str, dtype: Any, out: Array, beta: Any = 0
+    call: Call, shape: tuple[int, ...], default: str, dtype: Any, out: Array, beta: Any = 0, *, zeroed: bool = False
 ) -> tuple[Array, Tensor]:
     if out is None and beta is not None and not (isinstance(beta, (float, int, Real)) and beta == 0):
         raise ValueError("beta is set, but there is no out for it to scale")
     if dtype is None:
-        return call.result(shape, default, out)
-    array, tensor = call.result(shape, dtype_name(dtype), out)
+        return call.result(shape, default, out, zeroed=zeroed)
+    array, tensor = call.result(shape, dtype_name(dtype), out, zeroed=zeroed)
     if tensor.dtype != dtype_name(dtype):
         raise TypeError(f"out has type {tensor.dtype}, but dtype is {dtype_name(dtype)}")
     return array, tensor

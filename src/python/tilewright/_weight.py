@@ -57,6 +57,7 @@ class Ortho(Closable):
             self._handle = Handle.create("tw_ortho_create", "ortho", base, ctypes.byref(attrs))
         except Error as problem:
             raise renamed(problem, {"row_starts": "indptr"}) from None
+        self._handle.sources = tuple((f"the Ortho stream's {name}", array) for name, array in call.sources)
         details = info("tw_ortho_get_info", abi.OrthoInfo, self._handle)
         self.entries: int = details.entries
         self.memory_size: int = details.memory_size
@@ -102,6 +103,7 @@ class Weight(Closable):
             self._handle = Handle.create("tw_weight_create", "weight", context, ctypes.byref(attrs))
         except Error as problem:
             raise renamed(problem, argument_names(parts)) from None
+        self._handle.sources = tuple((f"the Weight's {name}", array) for name, array in call.sources)
         details = info("tw_weight_get_info", abi.WeightInfo, self._handle)
         self.shape: tuple[int, int] = (details.n, details.k)
         self.gated = bool(gated)
