@@ -6,7 +6,8 @@ import torch
 
 from .. import _epilogue
 from .._arguments import real
-from ._refusals import refuse_meta, refuse_tangents
+from .._autograd import refuse_tangents
+from ._refusals import refuse_meta
 
 _OPTIONS = "str? activation, float dropout, float alpha, bool gated, float? slope, str bias_per, int? head_size"
 _NAMES = [option.split()[1] for option in _OPTIONS.split(", ")]

@@ -7,13 +7,15 @@ from typing import Any
 import torch
 
 from .._arguments import instance, real
+from .._autograd import refuse_tangents
 from .._call import Array
 from .._linear import linear
 from .._quantizer import quantize_arrays
 from .._source import Source
 from .._stages import activation_number
 from .._weight import Csr, Weight, compute_mode
-from ._refusals import missing_gradient, refuse_meta, refuse_tangents
+from ._pretrained import guard_save_pretrained
+from ._refusals import missing_gradient, refuse_meta
 from ._state import checked_state, host_csr, make_state, pack
 from ._token import Binding, weight_of
 
@@ -165,6 +167,7 @@ class Linear(torch.nn.Module):
         self.smoothing = None if state["smoothing"] is None else state["smoothing"].to(self.token.device)
         self.token = torch.zeros_like(self.token)
         self._binding = Binding(self.token, weight)
+        guard_save_pretrained(Linear)
 
     @property
     def _packed(self) -> Weight:

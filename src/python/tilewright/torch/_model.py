@@ -33,6 +33,8 @@ def quantize_model(model: nn.Module, skip: str | Iterable[str] = (), **options: 
     Subclasses of nn.Linear stay. So do the layers of nn.MultiheadAttention and nn.TransformerEncoderLayer, which read
     their `.weight`. The feed-forward layers of nn.TransformerDecoderLayer are replaced.
 
+    Save the result with `torch.save`. The `save_pretrained` of transformers refuses it.
+
     Args:
         skip: Modules that stay, with all that is inside them: whole names, or their last parts. Each must match.
             Skip any other layer whose parent reads its `.weight`.

@@ -1,7 +1,6 @@
 """Refusals of what PyTorch lets pass for a custom operator, with a wrong result."""
 
 import torch
-from torch.autograd import forward_ad
 
 
 def refuse_meta(first: torch.Tensor, **tensors: torch.Tensor | None) -> None:
@@ -9,13 +8,6 @@ def refuse_meta(first: torch.Tensor, **tensors: torch.Tensor | None) -> None:
     for name, tensor in tensors.items():
         if tensor is not None and tensor.device.type == "meta" and first.device.type != "meta":
             raise ValueError(f"{name} is on the device meta; expected {first.device}")
-
-
-def refuse_tangents(**tensors: torch.Tensor | None) -> None:
-    """PyTorch takes a custom operator's forward derivative for zero, without a warning."""
-    for name, tensor in tensors.items():
-        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
-            raise NotImplementedError(f"{name} has a tangent, but Tilewright has no forward-mode derivatives (jvp)")
 
 
 # torch.compile traces the backward pass even if none follows. As an operator, this fails only in one that runs.
