@@ -99,11 +99,21 @@ def test_smoothing_helps_mode_a8(rng):
     assert error(smooth, x @ matrix.T) < error(tw.linear(x, tw.quantize(matrix), compute="a8"), x @ matrix.T) / 2
 
 
-def test_warnings_reach_the_logger(rng, caplog):
-    qweight, qzeros, scales = gptq(Layer(rng))
+def test_overwritten_zeros_are_refused_unless_trusted(rng):
+    layer = Layer(rng)
+    qweight, qzeros, scales = gptq(layer)
     qzeros[0, 0] = -1
     with pytest.raises(tw.Error, match="gptq_writer"):
         tw.Weight.from_gptq(qweight, qzeros, scales)
-    with caplog.at_level(logging.WARNING, "tilewright"):
+    with pytest.raises(tw.Error, match="AutoGPTQ overwrote"):
         tw.Weight.from_gptq(qweight, qzeros, scales, writer="autogptq")
-    assert "zero" in caplog.text
+    layer.zeros[:8, 0] = 0
+    trusted = tw.Weight.from_gptq(qweight, qzeros, scales, writer="autogptq", trust_zeros=True)
+    assert error(trusted.dequantize(), layer.weights(np.arange(256) // 128)) < 1e-6
+
+
+def test_warnings_reach_the_logger(rng, caplog):
+    layer, orders = Layer(rng, 8, 2048), [rng.permutation(2048).astype("i4") // 128 for _ in range(2)]
+    with caplog.at_level(logging.WARNING, "tilewright"):
+        tw.Weight([tw.Source.from_codes(layer.codes, layer.scales, g_idx=order) for order in orders])
+    assert "pad it to" in caplog.text

@@ -109,7 +109,11 @@ class Source:
         writer: str | None = None,
         trust_zeros: bool = False,
     ) -> "Source":
-        """Version 1 stores each zero less 1. Where a true 0 makes it matter, `writer` is "gptqmodel" or "autogptq"."""
+        """Version 1 stores each zero less 1. Where a true 0 makes it matter, `writer` is "gptqmodel" or "autogptq".
+
+        Zero points that look mislabelled or overwritten are refused. `trust_zeros`, which the library's messages call
+        TW_SOURCE_TRUST_ZEROS, takes them as they are.
+        """
         words, n = _extents(qweight, "qweight")
         k = 8 * words if g_idx is None else _extents(g_idx, "g_idx", 1)[0]
         name = choice(version, "version", {1: "gptq_v1", 2: "gptq_v2"})
