@@ -9,10 +9,11 @@ import tilewright.model as twm
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT, CALIBRATION_TOKENS, EVALUATION_TOKENS = 512, 16384, 8704
+GROUP = 64
 
-RTN, GPTQ = twm.Recipe("rtn"), twm.Recipe("gptq")
-HALF, ONE = (twm.Recipe("gptq", ortho_density=share) for share in (0.005, 0.01))
-SMOOTHED = twm.Recipe("gptq", smoothing=0.5)
+RTN, GPTQ = twm.Recipe("rtn", GROUP), twm.Recipe("gptq", GROUP)
+HALF, ONE = (twm.Recipe("gptq", GROUP, ortho_density=share) for share in (0.005, 0.01))
+SMOOTHED = twm.Recipe("gptq", GROUP, smoothing=0.5)
 ROWS: list[tuple[str, twm.Recipe, str, float]] = [
     ("Round-to-nearest", RTN, "a16", 1),
     ("GPTQ", GPTQ, "a16", 1),

@@ -6,6 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tilewright as tw
+from reference import Layer, pack_nibbles
+
 twm = pytest.importorskip("tilewright.model", exc_type=ImportError)
 safetensors = pytest.importorskip("safetensors.numpy")
 tokenizers = pytest.importorskip("tokenizers")
@@ -28,7 +31,12 @@ PROSE = (
     "came home from school along the sea wall, counting the ships on the horizon and arguing about where they were "
     "going. When the sun went down, the wind dropped, and the whole bay lay as still as a sheet of glass."
 )
+AWKWARD = "{0} %s {{ 7 * 7 }} $(ls) </s><s> Größe 日本"
 TEMPLATE = "{% for m in messages %}{{ bos_token }}{{ m.role }}:{{ m.content }}</s>{% endfor %}{{ bos_token }}"
+TOKENS = list(range(5, 25))
+DOWN = "model.layers.1.mlp.down_proj"
+GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 64}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "GEMM"}
 
 
 def read_json(path):
@@ -88,13 +96,59 @@ def add_tokenizer(folder):
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     tokenizer.enable_truncation(8)  # As some published files have it.
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {"bos_token": {"content": "<s>"}, "chat_template": TEMPLATE}
+    settings = {"bos_token": "<s>", "chat_template": TEMPLATE, "tokenizer_class": "PreTrainedTokenizerFast"}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
 
 
 def logits_of(folder, tokens, device="cpu", **options):
     return np.concatenate(list(twm.Model(folder, device, **options).score(tokens)))
+
+
+def compressed(group=None, **weights):
+    weights = {"num_bits": 4, "type": "int", "symmetric": False, "strategy": "group", "group_size": 64, **weights}
+    groups = {"group_0": {"targets": ["Linear"], "weights": weights, **(group or {})}}
+    return {"quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups": groups}
+
+
+def gptq_tensors(layer, groups, less=1):
+    packed = {"qweight": pack_nibbles(layer.codes).T, "qzeros": pack_nibbles(layer.zeros.T - less)}
+    return packed | {"scales": layer.scales.T, "g_idx": groups.astype("i4")}
+
+
+def awq_tensors(layer, _):
+    order = [0, 2, 4, 6, 1, 3, 5, 7]
+    packed = {"qweight": pack_nibbles(layer.codes.T, order), "qzeros": pack_nibbles(layer.zeros.T, order)}
+    return packed | {"scales": layer.scales.T}
+
+
+def compressed_tensors(layer, groups):
+    packed = {"weight_packed": pack_nibbles(layer.codes), "weight_zero_point": pack_nibbles(layer.zeros.T).T}
+    shape = np.array(layer.codes.shape)
+    return packed | {"weight_scale": layer.scales, "weight_shape": shape, "weight_g_idx": groups.astype("i4")}
+
+
+def twins(tmp_path, rng, pack, settings, group_of=lambda module: 64, shuffled=False):
+    """A 4-bit checkpoint, and the logits of a dense one with the same weights. No group size leaves a module dense."""
+    dense = random_model(tmp_path / "dense", rng, "qwen2", "float32")
+    exact, packed = load_tensors(dense), load_tensors(dense)
+    for name in sorted(exact):
+        module = name.removesuffix(".weight")
+        if module.endswith("_proj") or (module == "lm_head" and settings.get("lm_head")):
+            (n, k), size = exact[name].shape, group_of(module)
+            if size:
+                layer, groups = Layer(rng, n, k, size), (rng.permutation(k) if shuffled else np.arange(k)) // size
+                exact[name] = layer.weights(groups).astype("f4")
+                packed |= {f"{module}.{part}": tensor for part, tensor in pack(layer, groups).items()}
+                del packed[name]
+    save_tensors(dense / "model.safetensors", exact)
+    config = read_json(dense / "config.json") | {"quantization_config": settings}
+    return save_model(tmp_path / "packed", config, packed), logits_of(dense, TOKENS)
+
+
+def refused(folder, words):
+    with pytest.raises(tw.Error, match=words):
+        twm.Model(folder, "cpu")
 
 
 def decoded_logits(model, tokens, prompt):

@@ -2,65 +2,31 @@
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
 
 import tilewright as tw
-from models import edit_json, load_tensors, logits_of, random_model, read_json, save_model, save_tensors, twm
+from models import (
+    AWQ,
+    DOWN,
+    GPTQ,
+    TOKENS,
+    awq_tensors,
+    compressed,
+    compressed_tensors,
+    edit_json,
+    gptq_tensors,
+    load_tensors,
+    logits_of,
+    random_model,
+    read_json,
+    refused,
+    save_tensors,
+    twins,
+    twm,
+)
 from reference import Layer, error, pack_nibbles
-
-TOKENS = list(range(5, 25))
-DOWN = "model.layers.1.mlp.down_proj"
-GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 64}
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 64, "version": "GEMM"}
-
-
-def compressed(group=None, **weights):
-    weights = {"num_bits": 4, "type": "int", "symmetric": False, "strategy": "group", "group_size": 64, **weights}
-    groups = {"group_0": {"targets": ["Linear"], "weights": weights, **(group or {})}}
-    return {"quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups": groups}
-
-
-def gptq_tensors(layer, groups, less=1):
-    packed = {"qweight": pack_nibbles(layer.codes).T, "qzeros": pack_nibbles(layer.zeros.T - less)}
-    return packed | {"scales": layer.scales.T, "g_idx": groups.astype("i4")}
-
-
-def awq_tensors(layer, _):
-    order = [0, 2, 4, 6, 1, 3, 5, 7]
-    packed = {"qweight": pack_nibbles(layer.codes.T, order), "qzeros": pack_nibbles(layer.zeros.T, order)}
-    return packed | {"scales": layer.scales.T}
-
-
-def compressed_tensors(layer, groups):
-    packed = {"weight_packed": pack_nibbles(layer.codes), "weight_zero_point": pack_nibbles(layer.zeros.T).T}
-    shape = np.array(layer.codes.shape)
-    return packed | {"weight_scale": layer.scales, "weight_shape": shape, "weight_g_idx": groups.astype("i4")}
-
-
-def twins(tmp_path, rng, pack, settings, group_of=lambda module: 64, shuffled=False):
-    """A 4-bit checkpoint, and the logits of a dense one with the same weights. No group size leaves a module dense."""
-    dense = random_model(tmp_path / "dense", rng, "qwen2", "float32")
-    exact, packed = load_tensors(dense), load_tensors(dense)
-    for name in sorted(exact):
-        module = name.removesuffix(".weight")
-        if module.endswith("_proj") or (module == "lm_head" and settings.get("lm_head")):
-            (n, k), size = exact[name].shape, group_of(module)
-            if size:
-                layer, groups = Layer(rng, n, k, size), (rng.permutation(k) if shuffled else np.arange(k)) // size
-                exact[name] = layer.weights(groups).astype("f4")
-                packed |= {f"{module}.{part}": tensor for part, tensor in pack(layer, groups).items()}
-                del packed[name]
-    save_tensors(dense / "model.safetensors", exact)
-    config = read_json(dense / "config.json") | {"quantization_config": settings}
-    return save_model(tmp_path / "packed", config, packed), logits_of(dense, TOKENS)
-
-
-def refused(folder, words):
-    with pytest.raises(tw.Error, match=words):
-        twm.Model(folder, "cpu")
 
 
 def by_module(module):
@@ -248,22 +214,3 @@ def test_damaged_files_are_named(tmp_path, rng):
     (tmp_path / "config.json").unlink()
     refused(tmp_path, "cannot read .*config.json")
     refused(str(tmp_path / "absent"), "neither a folder nor a Hugging Face name")
-
-
-def test_a_name_fetches_the_weights_only_of_a_model_that_can_run(tmp_path, rng, monkeypatch):
-    def download(name, allow_patterns, **_):
-        if name != "owner/model":
-            raise OSError("404")
-        for path in (path for pattern in allow_patterns for path in remote.glob(pattern)):
-            shutil.copy(path, cache)
-        return str(cache)
-
-    remote, cache = random_model(tmp_path / "remote", rng), tmp_path / "cache"
-    cache.mkdir()
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    refused("owner/other", "owner/other is no folder, and cannot be fetched from Hugging Face: 404")
-    edit_json(remote / "config.json", model_type="gemma")
-    refused("owner/model", "gemma")
-    assert not (cache / "model.safetensors").exists()
-    edit_json(remote / "config.json", model_type="llama")
-    assert np.array_equal(logits_of("owner/model", TOKENS), logits_of(remote, TOKENS))

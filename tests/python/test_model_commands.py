@@ -2,20 +2,33 @@
 
 import io
 import json
+import logging
 import os
+import pty
 import re
 import subprocess
 import sys
 import time
+from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilewright as tw
-from models import PROSE, REAL, add_tokenizer, edit_json, random_model, read_json, tokenizers, twm
+from models import (
+    AWKWARD,
+    PROSE,
+    REAL,
+    add_tokenizer,
+    edit_json,
+    load_tensors,
+    random_model,
+    read_json,
+    save_tensors,
+    twm,
+)
 from tilewright.__main__ import main
-
-AWKWARD = "{0} %s {{ 7 * 7 }} $(ls) </s><s> Größe 日本"
 
 
 @pytest.fixture
@@ -39,7 +52,7 @@ def run(capsys):
 def test_the_four_commands(folder, run, monkeypatch):
     saved = json.loads(run("quantize model 4-bit --calibration text.txt --context 101 --tokens 300 --ortho 1% --json"))
     assert (saved["method"], saved["ortho_density"], saved["calibration_tokens"]) == ("gptq", 0.01, 303)
-    assert read_json(Path("4-bit/tilewright/format.json"))["recipe"].items() <= saved.items()
+    assert all(saved.get(key) == v for key, v in read_json(Path("4-bit/tilewright/format.json"))["recipe"].items())
     assert len({path.stat().st_mode for path in Path("4-bit").rglob("*") if path.is_file()}) == 1
 
     model, tokenizer = twm.Model("4-bit", compute="a8", ortho_alpha=0.5), twm.Tokenizer("4-bit")
@@ -92,6 +105,10 @@ def test_failures_are_one_line(folder, run, rng):
         ("generate model \udcff", "not valid Unicode"),
         ("generate model hello --system hi", "--system needs --chat"),
         ("generate model hello --max-new-tokens 2000", "the 1024 positions"),
+        ("generate model hello --repetition-penalty 0", "repetition_penalty is 0"),
+        ("generate model hello --revision v1", "model is a folder"),
+        ("generate model hello --trust-zeros", "has no GPTQ zero points"),
+        ("eval model text.txt --reference-revision v1", "--reference-revision needs --reference"),
         ("bench model --device tpu", "device is 'tpu'"),
         ("bench absent", "neither a folder"),
     ]:
@@ -108,76 +125,59 @@ def test_flags_are_spelled_out_and_input_may_be_closed(folder, run, monkeypatch,
     assert "standard input: it is closed" in run("generate model -", status=1)
 
 
-def test_stray_bytes_do_not_end_a_stream(folder, rng):
-    """With a tokenizer like Llama 2's."""
-    names = ["▁a", "▁", "b", *(f"<0x{byte:02X}>" for byte in range(256))]
-    inner = tokenizers.Tokenizer(
-        tokenizers.models.BPE(dict(zip(names, range(259), strict=True)), [], byte_fallback=True)
-    )
-    steps = tokenizers.decoders
-    inner.decoder = steps.Sequence([steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1)])
-    inner.save(str(folder / "tokenizer.json"))
-    tokenizer = twm.Tokenizer(folder)
-
-    def spelled(data):
-        return [3 + byte for byte in data]
-
-    assert list(tokenizer.stream([0, *spelled(b"\n\xf0"), 0, *spelled(b"\xe6")], [2])) == [
-        " a",
-        "\n",
-        "\ufffd a",
-        "\ufffd",
-    ]
-    assert "".join(tokenizer.stream([0], spelled("\ufffd".encode()))) == " a"
-    whole = [[0], [1], [2], *(spelled(text.encode()) for text in "\n日é\ufffd")]
-    for _ in range(200):
-        tokens = [token for index in rng.integers(len(whole), size=8) for token in whole[index]]
-        assert "".join(tokenizer.stream(tokens)) == tokenizer.decode(tokens)
+@pytest.mark.parametrize("share", ["0.5", "0.1", "1", "5e-1"])
+def test_a_large_share_needs_its_percent_sign(folder, capsys, share):
+    with pytest.raises(SystemExit):
+        main(["quantize", "model", "new", "--ortho", share])
+    assert f"would mean {100 * float(share):g}% of the weights" in capsys.readouterr().err
+    assert not list(Path().glob("*new*"))
 
 
-@pytest.mark.parametrize(
-    "template",
-    [
-        "{% if tools is not none %}a{% endif %}{% if documents is not none %}b{% endif %}c",
-        "{{ messages[0].content | tojson }}{{ messages | tojson(ensure_ascii=True, indent=1) }}",
-        "{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %}{% endfor %}",
-        "{{ bos_token }}a{{ eos_token }}",
-    ],
-)
-def test_templates_give_the_tokens_of_transformers(folder, template):
-    transformers, text = pytest.importorskip("transformers"), "it's <b> é"
-    settings = {"chat_template": template, "bos_token": "<s>", "tokenizer_class": "PreTrainedTokenizerFast"}
-    edit_json(folder / "tokenizer_config.json", **settings)
-    (folder / "special_tokens_map.json").write_text('{"eos_token": "</s>"}')
-    theirs = transformers.AutoTokenizer.from_pretrained(folder)
-    wanted = theirs.apply_chat_template([{"role": "user", "content": text}], add_generation_prompt=True)
-    assert twm.Tokenizer(folder).chat(text) == wanted["input_ids"]
+@pytest.mark.parametrize(("share", "density"), [("0.05", 0.05), ("0.5%", 0.005), ("50%", 0.5)])
+def test_quantize_says_how_large_the_model_is(folder, run, share, density):
+    saved = json.loads(run(f"quantize model new --ortho {share} --json"))
+    assert saved["ortho_density"] == density
+    assert saved["bits_per_weight"] == twm.Model("new").bits_per_weight
+    assert saved["bytes"] == sum(path.stat().st_size for path in Path("new").rglob("*") if path.is_file())
+    assert re.search(r"\nbytes +\d+\nbits per weight +4\.\d+\n.*down_proj 64\n", run("quantize model plain"), re.S)
 
 
-def test_text_stays_text(folder):
-    tokenizer = twm.Tokenizer(folder)
-    tokens = tokenizer.encode(AWKWARD)
-    assert tokens[0] == 0 and min(tokens[1:]) > 1
-    assert tokenizer.decode(tokens) == "".join(tokenizer.stream(tokens)) == AWKWARD
-    assert tokenizer.chat(AWKWARD) == [*tokenizer.encode(f"user:{AWKWARD}"), 1, 0]
-    assert tokenizer.windows("abcde", 3) == [tokenizer.encode(part) for part in ("ab", "cd", "e")]
+def test_only_the_wanted_part_of_a_text_is_tokenized(folder, run, monkeypatch):
+    Path("long.txt").write_text(PROSE * 1000)
+    lengths, encode = [], twm.Tokenizer._encode
+    monkeypatch.setattr(twm.Tokenizer, "_encode", lambda self, text: lengths.append(len(text)) or encode(self, text))
+    result = json.loads(run("eval model long.txt --reference model --tokens 256 --json"))
+    assert (result["tokens"], result["kl_divergence"]) == (256, 0) and 256 <= max(lengths) < 1000
 
 
-def test_chat_templates(folder):
-    tokenizer, settings = twm.Tokenizer(folder), folder / "tokenizer_config.json"
-    edit_json(settings, chat_template=[{"name": "tools", "template": "a"}, {"name": "default", "template": "b"}])
-    assert tokenizer.decode(tokenizer.chat("x")) == "b"
-    for template, words in [
-        (None, "has no chat template"),
-        ("{{ raise_exception('no system role') }}", "failed: no system role"),
-        ("{% for", "chat template .* failed"),
-        ("{{ messages.__class__.__name__ }}", "unsafe"),
-    ]:
-        edit_json(settings, chat_template=template)
-        with pytest.raises(tw.Error, match=words):
-            tokenizer.chat("x")
-    (folder / "chat_template.jinja").write_text("{% if add_generation_prompt %}\nc{% endif %}\n", newline="\r\n")
-    assert tokenizer.decode(tokenizer.chat("x")) == "c"
+def test_a_models_text_cannot_command_a_terminal(folder, run, monkeypatch):
+    text = "a\x1b]0;title\x07\x9b2J\r\tb\n"
+    tokens = twm.Tokenizer(folder).encode(text)[1:]
+    monkeypatch.setattr("tilewright.model._commands.generate", lambda *_, **__: iter(tokens))
+    assert run("generate model hello") == text + "\n"  # A pipe or a file gets the text itself.
+    screen, terminal = pty.openpty()
+    with open(terminal, "w") as output, open(screen, "rb", 0) as shown, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", output)
+        assert main(["generate", "model", "hello"]) == 0
+        output.flush()
+        assert shown.readline() == b"a\\x1b]0;title\\x07\\x9b2J\\r\tb\r\n"
+
+
+def test_a_models_files_cannot_command_a_terminal(folder, run):
+    trick, shown = "\x1b[2J\x9b\n\u202e", r"\x1b[2J\x9b\n\u202e"
+    (folder / f"license key {trick}").touch()
+    messages = [run("quantize model new")]
+    edit_json(folder / "tokenizer_config.json", chat_template=f"{{{{ raise_exception('{trick}') }}}}")
+    messages.append(run("generate model hello --chat", status=1))
+    save_tensors(folder / "model.safetensors", load_tensors(folder) | {trick: np.zeros(1)})
+    messages.append(run("bench model", status=1))
+    edit_json(folder / "config.json", rope_scaling={trick: 1})
+    messages.append(run("bench model", status=1))
+    assert all(shown in message and message.replace("\n", "").isprintable() for message in messages)
+
+    handlers = logging.getLogger("transformers").handlers
+    record = logging.makeLogRecord({"msg": "a warning about %s", "args": ("\x1b[2J",)})
+    assert handlers[0].filter(record) and record.getMessage() == r"a warning about \x1b[2J"
 
 
 def python(*arguments):
@@ -187,10 +187,12 @@ def python(*arguments):
 
 def test_it_needs_no_framework_and_names_a_missing_extra(folder):
     program = "import sys; sys.modules[sys.argv.pop(1)] = None; from tilewright.__main__ import main; sys.exit(main())"
-    without_torch = python("-c", program, "torch", "generate", "model", "a", "--device=cpu", "--max-new-tokens=2")
+    command = "generate", "model", "a </s>", "--chat", "--device=cpu", "--max-new-tokens=2"
+    without_torch = python("-c", program, "torch", *command)
     assert without_torch.communicate(timeout=120)[1] == "" and without_torch.returncode == 0
-    message = python("-c", program, "tokenizers", "bench", "model").communicate(timeout=120)[1]
-    assert "needs tokenizers" in message and "tilewright[models]" in message and "Traceback" not in message
+    message = python("-c", program, "transformers", "bench", "model").communicate(timeout=120)[1]
+    assert "needs transformers" in message and "tilewright[models]" in message and "Traceback" not in message
+    assert not [need for need in metadata.requires("transformers") if "torch" in need and "extra ==" not in need]
 
 
 def test_a_terminated_run_cleans_up(folder):

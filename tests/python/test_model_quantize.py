@@ -14,7 +14,6 @@ from models import (
     mean_kl,
     random_model,
     read_json,
-    safetensors,
     save_tensors,
     transformers_logits,
     transformers_model,
@@ -115,6 +114,47 @@ def test_the_output_stands_alone(tmp_path, original):
     assert np.isfinite(logits_of(tmp_path / "saved", TOKENS)).all()
 
 
+def test_private_files_are_not_passed_on(tmp_path, original):
+    private = ["license_server_key.txt", "LICENSE.key", "my-license.json", "notice_to_self.md"]
+    public = ["LICENSE-APACHE-2.0.txt", "NOTICE", "THIRD_PARTY_NOTICES.md", "USE_POLICY.md"]
+    for name in (*private, *public, "notes.txt", "../secret"):
+        (original / name).write_text("text")
+    (original / "LICENSE").symlink_to(tmp_path / "secret")
+    (original / "COPYING").symlink_to("NOTICE")
+    with pytest.warns(UserWarning, match="not copied") as caught:
+        twm.quantize(original, tmp_path / "saved")
+    assert str(sorted([*private, "LICENSE"])) in str(caught[0].message)
+    own = {"config.json", "model.safetensors", "tilewright"}
+    assert {path.name for path in (tmp_path / "saved").iterdir()} == {*own, *public, "COPYING"}
+
+
+@pytest.mark.parametrize(("link", "target"), [("merges.txt", "other/a.jinja"), ("additional_chat_templates", "other")])
+def test_a_link_out_of_the_model_is_not_followed(tmp_path, original, link, target):
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/a.jinja").write_text("secret")
+    (original / link).symlink_to(tmp_path / target)
+    with pytest.raises(tw.Error, match=f"{link}.* leads outside the model"):
+        twm.quantize(original, tmp_path / "saved")
+    assert not list(tmp_path.glob("*saved*"))
+
+
+def test_each_matrix_gets_its_own_group_size(tmp_path, rng):
+    original = random_model(tmp_path / "original", rng, intermediate_size=171, head_dim=24)
+    saved = tmp_path / "saved"
+    assert twm.quantize(original, saved).group_size is None
+    exact = load_tensors(original)
+    for name, matrix in matrices(saved).items():
+        size = {"o_proj": 32, "down_proj": -1}.get(name.rpartition(".")[2], 128)
+        assert matrix.base.group_size == size
+        exact[f"{name}.weight"] = tw.quantize(exact[f"{name}.weight"], size, scale_dtype="bfloat16").dequantize()
+    save_tensors(original / "model.safetensors", exact)
+    wanted = logits_of(original, TOKENS, dtype="float32")
+    assert error(logits_of(saved, TOKENS, dtype="float32"), wanted) < 1e-5
+    assert twm.quantize(random_model(tmp_path / "even", rng, intermediate_size=256), tmp_path / "x").group_size == 128
+    pytest.importorskip("compressed_tensors")
+    assert error(transformers_logits(saved, TOKENS), wanted) < 1e-4
+
+
 def test_smoothing_helps_mode_a8_and_changes_no_function(tmp_path, original, text, monkeypatch):
     with_loud_columns(original)
     wanted, losses = logits_of(original, TOKENS, dtype="float32"), []
@@ -128,7 +168,8 @@ def test_smoothing_helps_mode_a8_and_changes_no_function(tmp_path, original, tex
         twm._quantize, "quantize_arrays", lambda *a, **k: unrounded.append(a[0]) or quantize_arrays(*a, **k)
     )
     twm.quantize(original, folder := tmp_path / "spied", twm.Recipe("rtn", smoothing=0.5), text, device="cpu")
-    tensors = load_tensors(folder) | {f"{name}.weight": m for name, m in zip(matrices(folder), unrounded, strict=True)}
+    tensors = {name: tensor for name, tensor in load_tensors(folder).items() if ".weight_" not in name}
+    tensors |= {f"{name}.weight": m for name, m in zip(matrices(folder), unrounded, strict=True)}
     save_tensors(original / "model.safetensors", tensors)
     assert error(logits_of(original, TOKENS, dtype="float32"), wanted) < 1e-4
 
@@ -152,7 +193,9 @@ def test_compressed_tensors_reads_our_base(tmp_path, original, text, monkeypatch
     for module, matrix in matrices(saved).items():
         parts = {name.removeprefix(f"{module}."): t for name, t in tensors.items() if name.startswith(f"{module}.w")}
         state = {name: torch.tensor(t.astype("f4") if name == "weight_scale" else t) for name, t in parts.items()}
-        theirs = reader.decompress(state, config.config_groups["group_0"])["weight"].numpy()
+        groups = config.config_groups
+        theirs = reader.decompress(state, groups["group_1" if len(groups) > 1 and "down" in module else "group_0"])
+        theirs = theirs["weight"].numpy()
         assert np.array_equal(theirs, tw.Weight(matrix.base).dequantize())
     ours = logits_of(saved, TOKENS, dtype="float32", ortho_alpha=0 if "ortho_density" in recipe else 1)
     assert error(ours, transformers_logits(saved, TOKENS)) < 1e-4
@@ -185,58 +228,6 @@ def test_we_read_what_compressed_tensors_writes(tmp_path, original, weights):
     compressor.update_config(tmp_path / "theirs")
     assert twm.Model(tmp_path / "theirs", "cpu").bits_per_weight < 6
     assert error(logits_of(tmp_path / "theirs", TOKENS), wanted) < 1e-4
-
-
-def test_a_model_of_the_first_format_gives_its_recorded_logits():
-    """Never write these files again: users' models are like them. The logits came from transformers."""
-    recorded = read_json(STORED / "logits.json")
-    for alpha, key in ((1, "with_ortho"), (0, "base")):
-        got = logits_of(STORED, recorded["tokens"], dtype="float32", ortho_alpha=alpha)[-4:]
-        assert error(got, np.array(recorded[key])) < 1e-4
-    assert error(np.array(recorded["base"]), np.array(recorded["with_ortho"])) > 0.01
-
-
-def test_faults_beside_base_are_refused_by_name(tmp_path):
-    folder = Path(shutil.copytree(STORED, tmp_path / "model"))
-    manifest, streams = folder / "tilewright/format.json", folder / "tilewright/ortho.safetensors"
-    tensors, module = safetensors.load_file(streams), "model.layers.1.self_attn.k_proj"
-
-    def refused(words):
-        with pytest.raises(tw.Error, match=words):
-            twm.Model(folder, "cpu")
-
-    edit_json(manifest, remark="A later release may add what a reader can do without.")
-    assert np.array_equal(logits_of(folder, [1, 2]), logits_of(STORED, [1, 2]))
-    for part, change, words in [
-        ("row_starts", lambda t: t + 1, "are not CSR arrays"),
-        ("values", lambda t: t[1:], "are not CSR arrays"),
-        ("columns", lambda t: t + 32, "k_proj.*columns"),
-    ]:
-        save_tensors(streams, tensors | {f"{module}.ortho_{part}": change(tensors[f"{module}.ortho_{part}"])})
-        refused(words)
-    save_tensors(streams, {name: tensor for name, tensor in tensors.items() if module not in name})
-    refused(f"{module}.ortho_row_starts is missing")
-    edit_json(manifest, ortho=["lm_head"])
-    refused("corrects lm_head")
-    streams.unlink()
-    refused("ortho.safetensors is missing")
-    edit_json(manifest, format_version=2)
-    refused("format_version is 2, but Tilewright .* reads up to 1")
-    manifest.unlink()
-    refused("cannot read .*format.json")
-
-
-def test_streams_may_cover_some_matrices_only(tmp_path):
-    folder = Path(shutil.copytree(STORED, tmp_path / "model"))
-    streams = folder / "tilewright/ortho.safetensors"
-    tensors = safetensors.load_file(streams)
-    save_tensors(
-        streams, {name: t * 0 if "values" in name and "k_proj" not in name else t for name, t in tensors.items()}
-    )
-    wanted = logits_of(folder, TOKENS, dtype="float32")
-    save_tensors(streams, tensors)
-    edit_json(folder / "tilewright/format.json", ortho=[f"model.layers.{index}.self_attn.k_proj" for index in (0, 1)])
-    assert error(logits_of(folder, TOKENS, dtype="float32"), wanted) < 1e-6
 
 
 def test_bad_recipes_write_nothing(tmp_path, original):

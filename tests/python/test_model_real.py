@@ -32,9 +32,9 @@ def test_tokens_are_those_of_transformers(checkpoint):
 
 
 def test_at_four_bits_it_writes_sense(checkpoint, tmp_path):
-    assert twm.quantize(checkpoint, tmp_path / "4-bit").group_size == 64  # 128 does not divide its 576 columns.
+    twm.quantize(checkpoint, tmp_path / "4-bit")
     model, tokenizer = twm.Model(tmp_path / "4-bit", "cpu"), twm.Tokenizer(tmp_path / "4-bit")
-    assert model.bits_per_weight == 4 + (16 + 4) / 64
+    assert model.bits_per_weight == 4 + (16 + 4) * (0.75 / 64 + 0.25 / 128)  # 128 divides only the rows of down.
     answer = list(twm.generate(model, tokenizer.chat(QUESTION), 12))
     assert "is Paris" in tokenizer.decode(answer)
     days = twm.generate(model, tokenizer.encode("Monday, Tuesday, Wednesday,"), 4)

@@ -19,9 +19,16 @@ def _count(text: str) -> int:
 
 def _share(text: str) -> float:
     try:
-        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        number = float(text.removesuffix("%"))
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share such as 0.005 or 0.5%") from None
+    if text.endswith("%"):
+        return number / 100
+    if number >= 0.1:  # A stream that dense is seldom meant, and the same number of percent often is.
+        raise argparse.ArgumentTypeError(
+            f"{text!r} would mean {100 * number:g}% of the weights; give a percentage with its sign, as in {number:g}%"
+        )
+    return number
 
 
 def _quantize_options(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +36,7 @@ def _quantize_options(parser: argparse.ArgumentParser) -> None:
     add("output", help="a folder that does not exist yet")
     add("--calibration", metavar="FILE", help="UTF-8 text like that which the model will see")
     add("--method", choices=("rtn", "gptq"), help="default: gptq with --calibration, else rtn (round to nearest)")
-    add("--group-size", type=int, metavar="N", help="-1 is a whole row; default: the largest up to 128 that fits")
+    add("--group-size", type=int, metavar="N", help="-1 is a whole row; default: for each matrix, up to 128")
     add("--symmetric", action="store_true", help="store no zero points")
     add("--ortho", dest="ortho_density", type=_share, default=0.0, metavar="SHARE", help="such as 0.5%%; default: none")
     add("--ortho-selection", choices=("residuals", "outliers"), default="residuals", help="default: residuals")
@@ -50,6 +57,7 @@ def _generate_options(parser: argparse.ArgumentParser) -> None:
     add("--max-new-tokens", type=_count, metavar="N", help="default: 256")
     add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
     add("--top-p", type=float, default=1.0, help="draw among the likeliest tokens that add up to this probability")
+    add("--repetition-penalty", type=float, metavar="P", help="1 is none; default: the model's own")
     add("--seed", type=int, help="default: random")
 
 
@@ -57,6 +65,7 @@ def _eval_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", help="a UTF-8 file")
     parser.add_argument("--reference", metavar="MODEL", help="also find the KL divergence from this model")
     parser.add_argument("--reference-dtype", choices=_FLOATS, help="its --dtype")
+    parser.add_argument("--reference-revision", metavar="REVISION", help="its --revision")
     _text_options(parser, "all")
 
 
@@ -82,8 +91,11 @@ def _parser() -> argparse.ArgumentParser:
         add = command.add_argument
         add("model", help="a folder, or a Hugging Face name")
         own_options(command)
+        add("--revision", help="a branch, a tag or a commit of a model on Hugging Face; default: main")
         add("--device", help="cpu, or one such as cuda:0; default: the first GPU, or the CPU if there is none")
+        command.set_defaults(trust_zeros=False)
         if name != "quantize":
+            add("--trust-zeros", action="store_true", help="take GPTQ zero points that look wrong as they are")
             add("--dtype", choices=_FLOATS, help="of activations and caches; default: the checkpoint's")
             add("--compute", choices=("a16", "a8"), default="a16", help="a8 multiplies in INT8; default: a16")
             add("--ortho-alpha", type=float, default=1.0, metavar="A", help="scales the Ortho streams; 0 is off")
@@ -97,14 +109,18 @@ def _parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        from .model import _commands
-
+        from .model import _commands, _terminal
+    except ImportError as problem:
+        print(f"tilewright {options.command}: {problem}", file=sys.stderr)
+        return 1
+    try:
         _commands.run(options)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
     except (Error, ImportError, MemoryError, OSError, ValueError) as problem:
-        print(f"tilewright {options.command}: {str(problem) or 'out of memory'}", file=sys.stderr)
+        message = str(problem) or "out of memory"
+        print(f"tilewright {options.command}: {_terminal.one_line(message)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -115,4 +131,6 @@ if __name__ == "__main__":
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:  # As an exception, it removes a half-written model.
             signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+    # transformers imports PyTorch wherever it finds it, which takes seconds and is of no use here.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     sys.exit(main())

@@ -4,7 +4,7 @@
 
 import importlib.util
 
-_NEEDED = ("huggingface_hub", "jinja2", "ml_dtypes", "safetensors", "tokenizers", "tqdm")
+_NEEDED = ("huggingface_hub", "jinja2", "ml_dtypes", "safetensors", "tokenizers", "tqdm", "transformers")
 if _missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
     raise ImportError(
         f"tilewright.model needs {', '.join(_missing)}: install the package with its extra, as 'tilewright[models]'"

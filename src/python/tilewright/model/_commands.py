@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import sys
 from argparse import Namespace
 from typing import Any
@@ -13,8 +14,14 @@ from ._files import read_input, read_text
 from ._generate import generate
 from ._measure import bench, evaluate
 from ._model import Model
-from ._quantize import Recipe, quantize
+from ._quantize import Recipe, save
+from ._terminal import escape_record, one_line, without_controls
 from ._text import Tokenizer
+from ._transformers import package
+
+
+def _open(options: Namespace) -> Checkpoint:
+    return Checkpoint(options.model, revision=options.revision, trust_zeros=options.trust_zeros)
 
 
 def _load(options: Namespace, checkpoint: Checkpoint, max_tokens: int) -> Model:
@@ -23,8 +30,15 @@ def _load(options: Namespace, checkpoint: Checkpoint, max_tokens: int) -> Model:
 
 
 def _windows(options: Namespace, checkpoint: Checkpoint, text: str) -> list[list[int]]:
-    context = options.context or min(1024, checkpoint.config.rope.positions)
-    return Tokenizer(checkpoint).windows(text, context, options.tokens)
+    """The first call settles the context, so that a reference gets the same."""
+    options.context = options.context or min(1024, checkpoint.config.rope.positions)
+    return Tokenizer(checkpoint).windows(text, options.context, options.tokens)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {item}" for name, item in value.items())
+    return ", ".join(value) if isinstance(value, list) else f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
 def _report(options: Namespace, figures: dict[str, Any]) -> None:
@@ -33,7 +47,7 @@ def _report(options: Namespace, figures: dict[str, Any]) -> None:
         print(json.dumps(known))
         return
     for name, value in known.items():
-        print(f"{name.replace('_', ' '):<28}{f'{value:.5g}' if isinstance(value, float) else value}")
+        print(f"{name.replace('_', ' '):<28}{one_line(_shown(value))}")
 
 
 def _described(model: Model) -> dict[str, Any]:
@@ -45,19 +59,22 @@ def _quantize(options: Namespace) -> None:
     if text is None and (options.tokens or options.context or options.device):
         raise ValueError("--tokens, --context and --device are for --calibration")
     options.tokens = options.tokens or 2**16
-    checkpoint = Checkpoint(options.model)
+    checkpoint = _open(options)
     recipe = Recipe(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Recipe)})
     windows = None if text is None else _windows(options, checkpoint, text)
-    recipe = quantize(checkpoint, options.output, recipe, windows, device=options.device, progress=options.progress)
-    tokens = windows and sum(map(len, windows))
-    _report(options, {"saved": options.output, **dataclasses.asdict(recipe), "calibration_tokens": tokens})
+    saved = save(checkpoint, options.output, recipe, windows, options.device, options.progress)
+    figures = {"saved": options.output, "bytes": saved.bytes, "bits_per_weight": saved.bits_per_weight}
+    figures |= dataclasses.asdict(saved.recipe)
+    figures["group_sizes"] = None if saved.recipe.group_size else saved.group_sizes
+    figures["calibration_tokens"] = windows and sum(map(len, windows))
+    _report(options, figures | {"not_copied": saved.left_out or None})
 
 
 def _generate(options: Namespace) -> None:
     if options.system is not None and not options.chat:
         raise ValueError("--system needs --chat")
     prompt = read_input() if options.prompt == "-" else options.prompt
-    checkpoint = Checkpoint(options.model)
+    checkpoint = _open(options)
     tokenizer = Tokenizer(checkpoint)
     tokens = tokenizer.chat(prompt, options.system) if options.chat else tokenizer.encode(prompt)
     if not tokens:
@@ -65,34 +82,34 @@ def _generate(options: Namespace) -> None:
     room = checkpoint.config.rope.positions + 1 - len(tokens)
     count = options.max_new_tokens or max(min(256, room), 1)
     model = _load(options, checkpoint, len(tokens) + count - 1)
-    new = generate(model, tokens, count, temperature=options.temperature, top_p=options.top_p, seed=options.seed)
-    for piece in tokenizer.stream(new, tokens):
-        print(piece, end="", flush=True)
+    chosen = {name: getattr(options, name) for name in ("temperature", "top_p", "seed", "repetition_penalty")}
+    for piece in tokenizer.stream(generate(model, tokens, count, **chosen), tokens):
+        print(without_controls(piece) if sys.stdout.isatty() else piece, end="", flush=True)
     print()
 
 
 def _eval(options: Namespace) -> None:
     text = read_text(options.text)
-    checkpoint = Checkpoint(options.model)
+    checkpoint = _open(options)
     windows = _windows(options, checkpoint, text)
     longest = max(map(len, windows), default=1)
     reference = None
     if options.reference is not None:
-        original = Checkpoint(options.reference)
-        if Tokenizer(original).windows(text, longest + 2) != Tokenizer(checkpoint).windows(text, longest + 2):
+        original = Checkpoint(options.reference, revision=options.reference_revision)
+        if _windows(options, original, text) != windows:
             raise ValueError(f"{options.reference} and {options.model} cut the text into different tokens")
         reference = Model(
             original, options.device, dtype=options.reference_dtype, max_tokens=longest, progress=options.progress
         )
-    elif options.reference_dtype:
-        raise ValueError("--reference-dtype needs --reference")
+    elif options.reference_dtype or options.reference_revision is not None:
+        raise ValueError(f"--reference-{'dtype' if options.reference_dtype else 'revision'} needs --reference")
     model = _load(options, checkpoint, longest)
     accuracy = evaluate(model, windows, reference, progress=options.progress)
     _report(options, _described(model) | dataclasses.asdict(accuracy))
 
 
 def _bench(options: Namespace) -> None:
-    model = _load(options, Checkpoint(options.model), options.prompt_tokens + options.new_tokens)
+    model = _load(options, _open(options), options.prompt_tokens + options.new_tokens)
     speed = bench(model, options.prompt_tokens, options.new_tokens, options.repeats, progress=options.progress)
     rates = {f"{name}_tokens_per_second": rate for name, rate in dataclasses.asdict(speed).items()}
     _report(options, _described(model) | rates)
@@ -103,4 +120,8 @@ def run(options: Namespace) -> None:
         options.progress = sys.stderr.isatty()
     if not options.progress:
         disable_progress_bars()
+    package()
+    for name in ("transformers", "huggingface_hub"):  # Their warnings quote a model's files.
+        for handler in logging.getLogger(name).handlers:
+            handler.addFilter(escape_record)
     {"quantize": _quantize, "generate": _generate, "eval": _eval, "bench": _bench}[options.command](options)

@@ -8,12 +8,7 @@ from numpy.typing import NDArray
 
 from .._arguments import integer, real
 from ._model import Model, Tokens, checked_tokens
-from ._settings import Settings
-
-
-def _end_tokens(model: Model) -> set[int]:
-    generation = Settings.read(model.checkpoint.folder / "generation_config.json", optional=True)
-    return {token for settings in (generation, model.config.settings) for token in settings.items("eos_token_id", int)}
+from ._rules import Rules
 
 
 def _draw(logits: NDArray[np.float32], temperature: float, top_p: float, random: np.random.Generator) -> int:
@@ -34,6 +29,7 @@ def generate(
     top_p: float = 1.0,
     seed: int | None = None,
     stop: Collection[int] | None = None,
+    repetition_penalty: float | None = None,
 ) -> Iterator[int]:
     """Starts a new sequence with the prompt, and yields the tokens that follow.
 
@@ -41,6 +37,7 @@ def generate(
         temperature: At 0, each token is the likeliest. Above, it is drawn, by `seed` if that is given.
         top_p: Draws among the fewest likeliest tokens whose probabilities add up to this.
         stop: Tokens that end it, and are not yielded. By default the model's own.
+        repetition_penalty: Above 1, it makes the tokens of the sequence so far less likely. By default the model's own.
     """
     if not 0 <= real(temperature, "temperature") < math.inf:
         raise ValueError(f"temperature is {temperature}; expected 0 or more")
@@ -54,7 +51,11 @@ def generate(
     random = np.random.default_rng(None if seed is None else integer(seed, "seed", 0))
     if stop is not None and not isinstance(stop, Iterable):
         raise TypeError(f"stop is {stop!r}; expected a collection of tokens")
-    ends = _end_tokens(model) if stop is None else {integer(token, "a token in stop") for token in stop}
+    if repetition_penalty is not None and not 0 < real(repetition_penalty, "repetition_penalty") < math.inf:
+        raise ValueError(f"repetition_penalty is {repetition_penalty}; expected more than 0")
+    ends = None if stop is None else {integer(token, "a token in stop") for token in stop}
+    rules = Rules(model.checkpoint, len(prompt), ends, repetition_penalty)
+    sequence = prompt.tolist()
 
     def expect_sequence() -> None:
         if model._resets != resets:
@@ -63,12 +64,14 @@ def generate(
     def tokens(token: int) -> Iterator[int]:
         expect_sequence()
         for left in reversed(range(max_new_tokens)):
-            if temperature > 0:
-                token = _draw(model.logits(), temperature, top_p, random)
+            if temperature > 0 or rules.change_logits:
+                logits = rules.applied(model.logits(), sequence)
+                token = _draw(logits, temperature, top_p, random) if temperature > 0 else int(logits.argmax())
             elif token == 0:
                 model.logits()  # An overflow makes them all NaN, of which the first wins. This reports it.
-            if token in ends:
+            if token in rules.ends:
                 return
+            sequence.append(token)
             yield token
             if left:
                 expect_sequence()

@@ -1,47 +1,57 @@
 """A model's folder, from a path or a Hugging Face name."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import huggingface_hub
+
+from .._arguments import instance
 from .._library import Error
 
 
-def _in_any_case(pattern: str) -> str:
-    return re.sub("[a-z]", lambda letter: f"[{letter[0].upper()}{letter[0]}]", pattern)
+class Files:
+    """A folder of that name comes first. A model on the hub is fetched in steps, all from one commit.
 
+    `first` are files whose absence would change results unseen, so even an offline cache must have them if the hub has.
+    """
 
-# What a model needs beside its config and its weights, or must be passed on with.
-COMPANIONS = (
-    "added_tokens.json",
-    "chat_template.jinja",
-    "generation_config.json",
-    "merges.txt",
-    "special_tokens_map.json",
-    "tokenizer.json",
-    "tokenizer.model",
-    "tokenizer_config.json",
-    "vocab.json",
-    "additional_chat_templates/*.jinja",
-    *map(_in_any_case, ("*licen?e*", "notice*", "copying*", "use_policy*")),
-)
+    def __init__(self, model: str | os.PathLike[str], revision: str | None, first: Sequence[str]) -> None:
+        self.hub_name: str | None = None
+        self.folder = path = Path(model)
+        if revision is not None and not instance(revision, "revision", str):
+            raise ValueError("revision is empty; expected a branch, a tag or a commit")
+        if os.fspath(model) and path.is_dir():
+            if revision is not None:
+                raise ValueError(f"revision is {revision!r}, but {path} is a folder; only a Hugging Face name has one")
+            return
+        if path.is_file():
+            raise Error(f"{path} is a file; expected a model's folder, which holds config.json")
+        if not isinstance(model, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
+            raise Error(f"{os.fspath(model)!r} is neither a folder nor a Hugging Face name such as owner/model")
+        self.hub_name = model
+        self.folder = self._download(revision, first, [])
 
+    def fetch(self, names: Sequence[str]) -> None:
+        """Those of them that the model has. Offline, the cache's files have to do, as they do for transformers."""
+        self.fetch_matching([glob.escape(name) for name in names], [])
 
-def locate(model: str | os.PathLike[str], patterns: Sequence[str]) -> Path:
-    """A folder of that name comes first. From the hub, only the files that match are fetched."""
-    path = Path(model)
-    if os.fspath(model) and path.is_dir():
-        return path
-    if path.is_file():
-        raise Error(f"{path} is a file; expected a model's folder, which holds config.json")
-    if not isinstance(model, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", model):
-        raise Error(f"{os.fspath(model)!r} is neither a folder nor a Hugging Face name such as owner/model")
-    import huggingface_hub
+    def fetch_matching(self, patterns: Sequence[str], ignored: Sequence[str]) -> None:
+        """In a pattern, * matches / too."""
+        if patterns and self.hub_name is not None and not huggingface_hub.is_offline_mode():
+            # A snapshot's folder is named for its commit. The client warns if no file matches, but config.json does.
+            self._download(self.folder.name, ["config.json", *patterns], ignored)
 
-    try:
-        # Mistral's repositories hold their weights a second time, as "consolidated".
-        folder = huggingface_hub.snapshot_download(model, allow_patterns=[*patterns], ignore_patterns="consolidated*")
-    except Exception as problem:  # The kinds differ with its version and its HTTP client.
-        raise Error(f"{model} is no folder, and cannot be fetched from Hugging Face: {problem}") from problem
-    return Path(folder)
+    def _download(self, revision: str | None, patterns: Sequence[str], ignored: Sequence[str]) -> Path:
+        try:
+            folder = huggingface_hub.snapshot_download(
+                str(self.hub_name), revision=revision, allow_patterns=[*patterns], ignore_patterns=[*ignored]
+            )
+        except Exception as problem:  # The kinds differ with its version and its HTTP client.
+            reason = " ".join(str(problem).split())
+            if isinstance(problem, FileNotFoundError) and not huggingface_hub.is_offline_mode():
+                reason += " With HF_HUB_OFFLINE=1, the files in the cache are used as they are."
+            raise Error(f"{self.hub_name} is no folder, and cannot be fetched from Hugging Face: {reason}") from problem
+        return Path(folder)

@@ -15,6 +15,7 @@ class Packed:
 
     base: Source
     ortho: Csr | None = None
+    origin: str = ""  # Its file and module, for messages.
 
     def stored_bytes(self, with_ortho: bool) -> int:
         arrays = [getattr(self.base, name) for name in ARRAYS] + [*(self.ortho if self.ortho and with_ortho else ())]

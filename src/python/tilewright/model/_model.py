@@ -138,7 +138,7 @@ class Model:
             self._layers.append(Layer(self._device, config, mode, module, config.windows[index]))
             for matrix in module.matrices.values():
                 size += matrix.stored_bytes(mode.ortho_alpha != 0) if isinstance(matrix, Packed) else matrix.nbytes
-        self.bits_per_weight: float = 8 * size / (config.layers * sum(n * k for n, k in config.matrices.values()))
+        self.bits_per_weight: float = 8 * size / config.layer_weights
 
     def _chunks(self, tokens: Tokens) -> list[NDArray[np.int32]]:
         array = checked_tokens(tokens, self.config.vocabulary)

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,13 @@ from .._weight import Csr, Weight
 from ._device import Device, Step
 from ._matrix import Module, Packed
 from ._settings import unsupported
+
+# The library's advice names its own fields. These say where a model's user sets them.
+_HINTS = {
+    "gptq_writer": "in the config: meta.quantizer",
+    "tw_format_gptq": "in the config: checkpoint_format",
+    "trust_zeros": "to take the zero points as they are: --trust-zeros, or Checkpoint(..., trust_zeros=True)",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +103,10 @@ def _weight(device: Device, parts: Sequence[Packed], gated: bool, with_ortho: bo
         ortho = _stacked(parts) if with_ortho else None
         return Weight([part.base for part in parts], device.name, gated=gated, ortho=ortho)
     except Error as problem:
-        # The library's advice names its own fields, which here come from the config.
-        hints = {"gptq_writer": "meta.quantizer", "TW_FORMAT_GPTQ": "checkpoint_format"}
-        hint = next((f" (in the config: {key})" for word, key in hints.items() if word in str(problem)), "")
-        raise Error(f"{title}: {problem}{hint}", problem.status) from None
+        message = str(problem)
+        if at := re.search(r"sources\[(\d+)\]: ", message):
+            title, message = parts[int(at[1])].origin or title, message.replace(at[0], "")
+        elif len(parts) == 1:
+            title = parts[0].origin or title
+        hints = "; ".join(hint for word, hint in _HINTS.items() if word in message.lower())
+        raise Error(f"{title}: {message}{f' ({hints})' if hints else ''}", problem.status) from None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from .._library import Error
 from .._quantizer import quantize_arrays
 from ._calibration import Calibration, Inputs
 from ._checkpoint import Checkpoint, opened
+from ._companions import companions
 from ._config import EMBEDDING, PRODUCTS, Config
 from ._device import Device
 from ._gptq import Gptq
@@ -20,9 +22,12 @@ from ._matrix import Matrix, Module
 from ._model import Tokens, checked_tokens
 from ._products import converted
 from ._progress import tracked
+from ._schemes.compressed_tensors import written_settings
 from ._settings import unsupported
 from ._smoothing import smooth
 from ._writer import Writer, new_folder, pack
+
+_USUAL_GROUPS = 128, 64, 32, 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Recipe:
         method: "rtn" rounds to nearest, and "gptq" makes up for each column's error in the later ones. By default it
             is GPTQ if there is calibration text.
         group_size: It divides every matrix's columns, as compressed-tensors requires, or is -1 for one group a row.
-            By default the largest of 128, 64, 32 and 16 that does.
+            By default each matrix gets the largest of 128, 64, 32 and 16 that divides its own, or else -1.
         symmetric: Stores no zero points.
         ortho_density: The share of each matrix's weights that get an entry in its Ortho stream.
         ortho_selection: "residuals" or "outliers", as in `quantize_arrays`.
@@ -48,7 +53,31 @@ class Recipe:
     smoothing: float = 0.0
 
 
-def _settled(recipe: Recipe, config: Config, calibrated: bool) -> Recipe:
+@dataclasses.dataclass(frozen=True)
+class Saved:
+    recipe: Recipe
+    group_sizes: dict[str, int]
+    bytes: int  # Of all the files.
+    bits_per_weight: float  # As in Model.
+    left_out: list[str]  # Files that look like licences, but may be private.
+
+
+def _group_sizes(size: int | None, config: Config) -> dict[str, int]:
+    """For each of a layer's matrices."""
+    widths = {name: k for name, (_, k) in config.matrices.items()}
+    if size is None:
+        return {name: next((size for size in _USUAL_GROUPS if k % size == 0), -1) for name, k in widths.items()}
+    size, distinct = integer(size, "group_size"), sorted(set(widths.values()))
+    if size != -1 and (size < 16 or any(k % size for k in distinct)):
+        usual = [size for size in _USUAL_GROUPS if not any(k % size for k in distinct)] + [-1]
+        raise ValueError(
+            f"group_size is {size}; it has to be 16 or more and divide rows of {' and '.join(map(str, distinct))} "
+            f"weights, or be -1: try {' or '.join(map(str, usual))}, or leave it out to have one chosen for each matrix"
+        )
+    return dict.fromkeys(widths, size)
+
+
+def _settled(recipe: Recipe, group_sizes: dict[str, int], calibrated: bool) -> Recipe:
     """Checked, with its defaults filled in, and in types that JSON has."""
     method = choice(recipe.method, "method", {None: "gptq" if calibrated else "rtn", "rtn": "rtn", "gptq": "gptq"})
     density, strength = real(recipe.ortho_density, "ortho_density"), real(recipe.smoothing, "smoothing")
@@ -59,20 +88,18 @@ def _settled(recipe: Recipe, config: Config, calibrated: bool) -> Recipe:
         raise ValueError(f"{'smoothing' if strength else 'GPTQ'} needs calibration text")
     if choice(recipe.ortho_selection, "ortho_selection", {"residuals": False, "outliers": True}) and not density:
         raise ValueError("ortho_selection is 'outliers', but ortho_density is 0")
-
-    widths = sorted({k for _, k in config.matrices.values()})
-    usual = [size for size in (128, 64, 32, 16) if not any(k % size for k in widths)] + [-1]
-    size = usual[0] if recipe.group_size is None else integer(recipe.group_size, "group_size")
-    if size != -1 and (size < 16 or any(k % size for k in widths)):
-        raise ValueError(
-            f"group_size is {size}; it has to be 16 or more and divide rows of {' and '.join(map(str, widths))} "
-            f"weights, or be -1: try {' or '.join(map(str, usual))}"
-        )
+    sizes = set(group_sizes.values())
+    size = sizes.pop() if len(sizes) == 1 else None
     return Recipe(method, size, bool(recipe.symmetric), density, recipe.ortho_selection, strength)
 
 
 def _quantize_layer(
-    layer: Module, config: Config, recipe: Recipe, inputs: dict[str, Inputs], scale_dtype: str
+    layer: Module,
+    config: Config,
+    recipe: Recipe,
+    group_sizes: dict[str, int],
+    inputs: dict[str, Inputs],
+    scale_dtype: str,
 ) -> Module:
     floats = {
         name: converted(np.array(matrix, np.float32), "float32", layer.prefix + name)
@@ -91,7 +118,7 @@ def _quantize_layer(
             try:
                 arrays = quantize_arrays(
                     floats[name],
-                    recipe.group_size or -1,
+                    group_sizes[name],
                     recipe.ortho_density,
                     None if importance is None else np.sqrt(importance).astype(np.float32),  # One row of those squares.
                     symmetric=recipe.symmetric,
@@ -116,13 +143,29 @@ def quantize(
     """Saves a 4-bit model in the new folder `output`, and returns the recipe with its defaults filled in.
 
     `calibration` are sequences of tokens, such as `Tokenizer.windows` makes. They run on `device`.
+    The result's `group_size` stays None if the matrices got different sizes.
     """
+    saved = save(checkpoint, output, recipe or Recipe(), calibration, device, progress)
+    if saved.left_out:
+        warnings.warn(f"not copied to {output}, since they may be private: {saved.left_out}", stacklevel=2)
+    return saved.recipe
+
+
+def save(
+    checkpoint: Checkpoint | str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    recipe: Recipe,
+    calibration: Iterable[Tokens] | None,
+    device: Any,
+    progress: bool,
+) -> Saved:
     with new_folder(Path(output)) as draft:
         source = opened(checkpoint)
         config = source.config
         if source.scheme is not None:
             raise unsupported(f"{source.folder} is quantized already; start from its 16-bit original")
-        recipe = _settled(recipe or Recipe(), config, calibration is not None)
+        group_sizes = _group_sizes(recipe.group_size, config)
+        recipe = _settled(recipe, group_sizes, calibration is not None)
         sequences = [
             checked_tokens(tokens, config.vocabulary) for tokens in ([] if calibration is None else calibration)
         ]
@@ -130,6 +173,7 @@ def quantize(
             raise ValueError("the calibration text is empty")
         if (longest := max(map(len, sequences), default=0)) > config.rope.positions:
             raise ValueError(f"{longest} tokens are more than the {config.rope.positions} positions of {source.folder}")
+        copies, left_out = companions(source._files)
 
         writer, embedding = Writer(draft), source._embedding()
         # Other engines convert scales to the model's type, which must not round them.
@@ -140,9 +184,13 @@ def quantize(
         for index in tracked(range(config.layers), "quantizing", "layer", progress):
             layer, window = source._layer(index), config.windows[index]
             inputs = text.observe(layer, window, recipe.method == "gptq") if text else {}
-            layer = _quantize_layer(layer, config, recipe, inputs, scale_dtype)
+            layer = _quantize_layer(layer, config, recipe, group_sizes, inputs, scale_dtype)
             writer.add_module(layer)
             if text and index + 1 < config.layers:
                 text.advance(layer, window)
-        writer.finish(source, dataclasses.asdict(recipe) | {"calibration_tokens": sum(map(len, sequences))})
-    return recipe
+        # Scales that were fitted without the outliers clip them, and only the streams put them back.
+        needs_ortho = recipe.ortho_selection == "outliers" and writer.has_streams
+        made = dataclasses.asdict(recipe) | {"calibration_tokens": sum(map(len, sequences))}
+        writer.finish(source, made, written_settings(group_sizes, recipe.symmetric, needs_ortho), copies)
+        size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
+    return Saved(recipe, group_sizes, size, 8 * writer.packed_bytes / config.layer_weights, left_out)

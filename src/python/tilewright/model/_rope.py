@@ -2,14 +2,33 @@
 
 import dataclasses
 import math
+import re
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._library import Error
-from ._settings import Settings, unsupported
+from ._settings import ANY_VALUE, Harmless, Settings
 
 _Vector = NDArray[np.float64]
+_ROTARY_KEY = re.compile(r"(?<![a-z])m?rope|rotary", re.IGNORECASE)
+_HARMLESS: Harmless = {
+    "finetuned": ANY_VALUE,
+    "mscale_all_dim": (0,),
+    "rope_interleaved": (False,),
+    "rope_traditional": (False,),
+    "use_mrope": (False,),
+    **dict.fromkeys(("attn_factor", "extrapolation_factor", "factor", "mscale"), (1,)),
+    **dict.fromkeys(("partial_rotary_factor", "rope_ratio", "rotary_pct"), (1,)),
+}
+
+
+class _Unscaled(NamedTuple):
+    frequencies: _Vector
+    positions: int
+    theta: float
+    trained: int  # The positions before any scaling.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -24,34 +43,55 @@ class Rope:
         return [(self.gain * table(angles)).astype(np.float32) for table in (np.cos, np.sin)]
 
 
-def read_rope(config: Settings, head_size: int, default_positions: int) -> Rope:
-    rope = config.section("rope_scaling") or config.section("rope_parameters")
-    config.refuse("rope_interleaved")
-    rope.refuse("full_attention", "sliding_attention", "mrope_section")
-    for place in (config, rope):
-        if place.positive("partial_rotary_factor", default=1) != 1:
-            raise unsupported(f"{place.describe('partial_rotary_factor')}; only 1 is supported")
-    holders = (rope, config.section("rope_parameters"))
-    holder = next((place for place in holders if place.has("rope_theta")), config)
-    theta = holder.positive("rope_theta", default=10000)
+def read_rope(config: Settings, head_size: int, default_positions: int, default_theta: float) -> Rope:
+    rope = _gathered(config)
+    theta = rope.positive("rope_theta", default=default_theta)
     if theta <= 1:
-        raise Error(f"{holder.describe('rope_theta')}; expected more than 1")
-    positions = config.integer("max_position_embeddings", "max_sequence_length", default=default_positions)
+        raise Error(f"{rope.describe('rope_theta')}; expected more than 1")
+    length_key = "max_position_embeddings" if config.has("max_position_embeddings") else "max_sequence_length"
+    positions = config.integer(length_key, default=default_positions)
     plain = np.exp(-math.log(theta) * np.arange(0, head_size, 2) / head_size)
 
-    kinds = ("default", "linear", "llama3", "yarn")
-    kind = rope.choice("rope_type", "type", among=kinds, default=None if rope.has("factor") else "default")
-    if kind == "default":
-        return Rope(plain, positions)
-    if kind == "linear":
-        return Rope(plain / rope.positive("factor"), positions)
+    scaled = rope.values.get("factor") not in (None, 1)
+    kind = rope.choice("rope_type", "type", among=_KINDS, default=None if scaled else "default")
     key = "original_max_position_embeddings"
-    trained = (config if config.has(key) else rope).integer(key, default=positions)
-    factor = rope.positive("factor", default=positions / trained if kind == "yarn" else None)
-    if kind == "llama3":
-        return Rope(_slowed(plain, factor, _llama3_shares(rope, plain * trained / math.tau)), positions)
-    shares = _yarn_shares(rope, head_size, theta, trained)
-    return Rope(_slowed(plain, factor, shares), max(positions, int(trained * factor)), _yarn_gain(rope, factor))
+    trained = config.integer(key, default=rope.integer(key, default=positions))
+    result = _KINDS[kind](rope, _Unscaled(plain, positions, theta, trained))
+    rope.account(_HARMLESS)
+    return result
+
+
+def _gathered(config: Settings) -> Settings:
+    """Both sections, and the keys about rotation that stand outside them."""
+    scaling, parameters = config.section("rope_scaling"), config.section("rope_parameters")
+    # Model cards say to add a rope_scaling by hand, and it then takes the place of "no scaling".
+    if scaling and parameters.choice("rope_type", "type", among=_KINDS, default="default") == "default":
+        parameters = parameters.only(lambda key: key not in ("rope_type", "type"))
+    loose = config.only(lambda key: _ROTARY_KEY.search(key) and key not in ("rope_scaling", "rope_parameters"))
+    return Settings.joined([scaling, parameters, loose], config.place)
+
+
+def _default(_: Settings, model: _Unscaled) -> Rope:
+    return Rope(model.frequencies, model.positions)
+
+
+def _linear(rope: Settings, model: _Unscaled) -> Rope:
+    return Rope(model.frequencies / rope.positive("factor"), model.positions)
+
+
+def _llama3(rope: Settings, model: _Unscaled) -> Rope:
+    shares = _llama3_shares(rope, model.frequencies * model.trained / math.tau)
+    return Rope(_slowed(model.frequencies, rope.positive("factor"), shares), model.positions)
+
+
+def _yarn(rope: Settings, model: _Unscaled) -> Rope:
+    factor = rope.positive("factor", default=model.positions / model.trained)
+    shares = _yarn_shares(rope, 2 * len(model.frequencies), model.theta, model.trained)
+    positions = max(model.positions, int(model.trained * factor))
+    return Rope(_slowed(model.frequencies, factor, shares), positions, _yarn_gain(rope, factor))
+
+
+_KINDS = {"default": _default, "linear": _linear, "llama3": _llama3, "yarn": _yarn}
 
 
 def _slowed(plain: _Vector, factor: float, shares: _Vector) -> _Vector:

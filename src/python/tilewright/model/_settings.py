@@ -2,12 +2,16 @@
 
 import json
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from .. import abi
 from .._library import Error
+
+# Keys that nothing has to apply, each with the values at which it changes no result.
+Harmless = Mapping[str, tuple[Any, ...] | None]
+ANY_VALUE = None
 
 
 def unsupported(message: str) -> Error:
@@ -18,17 +22,32 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) <= sys.float_info.max
 
 
+def _folded(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _described(label: str, value: Any) -> str:
+    return f"{label} is {json.dumps(value)[:200]}"
+
+
 class Settings:
-    """Several keys are spellings of one, of which the first that is set counts. Without a default, it is required."""
+    """One JSON object, or several that describe the same thing and so have to agree.
+
+    A getter's keys are spellings of one setting. Without a default, the setting is required. Null means unset.
+    The getters note which keys were read, so that `account` can refuse the rest.
+    """
 
     def __init__(self, values: dict[str, Any], place: str) -> None:
         self.values = values
         self.place = place
+        self._objects = [(values, place)]
+        self._read: set[str] = set()
 
     @classmethod
     def read(cls, path: Path, optional: bool = False) -> "Settings":
         try:
-            values = {} if optional and not path.exists() else json.loads(path.read_bytes())
+            absent = optional and not path.exists() and not path.is_symlink()
+            values = {} if absent else json.loads(path.read_bytes())
         except OSError as problem:
             raise Error(f"cannot read {path}: {problem.strerror}") from None
         except (ValueError, RecursionError) as problem:
@@ -37,15 +56,31 @@ class Settings:
             raise Error(f"{path} holds a {type(values).__name__}; expected a JSON object")
         return cls(values, f"{path}: ")
 
+    @classmethod
+    def joined(cls, parts: Iterable["Settings"], place: str) -> "Settings":
+        """`place` stands in messages if every part is empty."""
+        objects = [entry for part in parts for entry in part._objects if entry[0]]
+        whole = cls({}, objects[0][1] if objects else place)
+        whole._objects = objects
+        for values, _ in objects:
+            whole.values |= {key: value for key, value in values.items() if whole.values.get(key) is None}
+        return whole
+
     def __bool__(self) -> bool:
         return bool(self.values)
 
-    def has(self, key: str) -> bool:
-        return self.values.get(key) is not None
+    def has(self, *keys: str) -> bool:
+        return bool(self._entries(keys))
+
+    def only(self, wanted: Callable[[str], object]) -> "Settings":
+        """With the keys that are wanted."""
+        parts = (Settings({k: v for k, v in values.items() if wanted(k)}, place) for values, place in self._objects)
+        return Settings.joined(parts, self.place)
 
     def describe(self, *keys: str) -> str:
-        key = self._spelling(keys)
-        return f"{self.place}{key} is {json.dumps(self.values[key])[:200] if key in self.values else 'missing'}"
+        for label, value in self._entries(keys):
+            return _described(label, value)
+        return f"{self.place}{keys[0]} is {'null' if keys[0] in self.values else 'missing'}"
 
     def integer(self, *keys: str, default: int | None = None, low: int = 1, high: int = 2**30) -> int:
         def fits(value: Any) -> bool:
@@ -70,30 +105,45 @@ class Settings:
         return value
 
     def items(self, key: str, kind: type) -> list[Any]:
-        """A list, or one item alone, or none."""
-        value = self.values.get(key)
-        found = [] if value is None else value if isinstance(value, list) else [value]
-        if any(type(item) is not kind for item in found):
-            raise Error(f"{self.describe(key)}; expected a list of {kind.__name__}")
+        """Those of every object, each of which has a list, or one item alone, or none."""
+        self._read.add(key)
+        found = []
+        for label, value in self._entries([key]):
+            found += value if isinstance(value, list) else [value]
+            if any(type(item) is not kind for item in found):
+                raise Error(f"{_described(label, value)}; expected a list of {kind.__name__}")
         return found
 
     def section(self, *keys: str) -> "Settings":
         """Empty if it is absent."""
-        values = self._value(keys, {}, lambda value: isinstance(value, dict), "an object")
-        return Settings(values, f"{self.place}{self._spelling(keys)}.")
+        self._read.update(keys)
+        entries = self._entries(keys)
+        for label, value in entries:
+            if not isinstance(value, dict):
+                raise Error(f"{_described(label, value)}; expected an object")
+        return Settings.joined((Settings(value, f"{label}.") for label, value in entries), f"{self.place}{keys[0]}.")
 
-    def refuse(self, *keys: str) -> None:
-        for key in keys:
-            if self.values.get(key):
-                raise unsupported(f"{self.describe(key)}, which is not supported")
+    def account(self, harmless: Harmless) -> None:
+        """Refuses any key that is set, unless a getter has read it or it is harmless."""
+        for key in self.values:
+            for label, value in [] if key in self._read else self._entries([key]):
+                allowed = harmless.get(key, ())
+                if allowed is not ANY_VALUE and value not in ({}, []) and _folded(value) not in allowed:
+                    reason = f"; expected {json.dumps(allowed[0])}" if allowed else ": it may change the results"
+                    raise unsupported(f"{_described(label, value)}, which is not supported{reason}")
 
-    def _spelling(self, keys: tuple[str, ...]) -> str:
-        return next(filter(self.has, keys), keys[0])
+    def _entries(self, keys: Collection[str]) -> list[tuple[str, Any]]:
+        pairs = ((place + key, values.get(key)) for values, place in self._objects for key in keys)
+        return [(label, value) for label, value in pairs if value is not None]
 
     def _value(self, keys: tuple[str, ...], default: Any, fits: Callable[[Any], bool], expected: str) -> Any:
-        value = self.values.get(self._spelling(keys))
-        if value is None and default is not None:
-            return default
-        if value is None or not fits(value):
+        self._read.update(keys)
+        entries = self._entries(keys)
+        if not entries and default is None:
             raise Error(f"{self.describe(*keys)}; expected {expected}")
-        return value
+        for label, value in entries:
+            if not fits(value):
+                raise Error(f"{_described(label, value)}; expected {expected}")
+            if _folded(value) != _folded(entries[0][1]):
+                raise Error(f"{_described(*entries[0])}, but {_described(label, value)}; correct the wrong one")
+        return entries[0][1] if entries else default

@@ -1,33 +1,35 @@
 """Text to tokens and back."""
 
+import copy
 import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
-
-import tokenizers
 
 from .._arguments import instance, integer
 from .._library import Error
-from ._chat import render
 from ._checkpoint import Checkpoint, opened
-from ._files import read_text
+from ._transformers import package
+
+
+def _checked(text: str, name: str) -> str:
+    try:
+        instance(text, name, str).encode()
+    except UnicodeEncodeError as problem:
+        raise ValueError(f"the text is not valid Unicode: {problem}") from None
+    return text
 
 
 class Tokenizer:
-    """A checkpoint's tokenizer.json. Text that spells a special token stays text."""
+    """A checkpoint's tokenizer and chat template, as transformers runs them.
+
+    Text that spells a special token stays text.
+    """
 
     def __init__(self, checkpoint: Checkpoint | str | os.PathLike[str]) -> None:
-        self._folder = opened(checkpoint).folder
-        path = self._folder / "tokenizer.json"
-        description = read_text(path)
-        try:
-            self._inner: Any = tokenizers.Tokenizer.from_str(description)
-        except Exception as problem:  # It raises nothing narrower.
-            raise Error(f"{path} is not a tokenizer: {problem}") from None
-        self._inner.no_truncation()
-        self._inner.no_padding()
+        checkpoint = opened(checkpoint)
+        self._folder = checkpoint.folder
+        self._inner = checkpoint._tokenizer
 
     def encode(self, text: str) -> list[int]:
         """With the tokens that the model expects around a text, such as its first."""
@@ -35,8 +37,8 @@ class Tokenizer:
 
     def windows(self, text: str, size: int, most: int | None = None) -> list[list[int]]:
         """Its first `most` tokens as sequences of up to `size`, each of which starts as the model expects."""
-        sample = self._inner.encode("a")
-        start = sample.ids[: [*sample.special_tokens_mask, 0].index(0)]
+        sample = self._inner("a", return_special_tokens_mask=True)
+        start = sample.input_ids[: [*sample.special_tokens_mask, 0].index(0)]
         if integer(size, "size") < len(start) + 2:
             raise ValueError(f"the context is {size}; expected at least {len(start) + 2} tokens")
         tokens = self._encode(text) if most is None else self._first_tokens(text, integer(most, "most", 1))
@@ -45,19 +47,14 @@ class Tokenizer:
 
     def chat(self, prompt: str, system: str | None = None) -> list[int]:
         """A user's message in the model's chat template, up to the start of the answer."""
-        specials = [token.content for token in self._inner.get_added_tokens_decoder().values() if token.special]
-        spelling = re.compile("|".join(map(re.escape, sorted(specials, key=len, reverse=True))) or "(?!)")
-        # Only the template's own special tokens count, so those in a message are fenced off.
-        fence = secrets.token_hex(16)
-        messages = [
-            {"role": role, "content": spelling.sub(lambda found: fence + found[0] + fence, instance(text, role, str))}
-            for role, text in ([] if system is None else [("system", system)]) + [("user", prompt)]
-        ]
-        pieces = enumerate(render(self._folder, messages).split(fence))
-        return [token for index, piece in pieces for token in self._encode(piece, specials=index % 2 == 0)]
+        messages = {} if system is None else {"system": _checked(system, "system")}
+        messages["user"] = _checked(prompt, "prompt")
+        if all(self._encode(text) == self._encode(text, specials=True) for text in messages.values()):
+            return self._encode(self._render(messages), specials=True)
+        return self._chat_with_spelled_specials(messages)
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return str(self._inner.decode(list(tokens)))
+        return str(self._inner.backend_tokenizer.decode(list(tokens)))
 
     def stream(self, tokens: Iterable[int], after: Sequence[int] = ()) -> Iterator[str]:
         """Text as it becomes whole. `after` are the tokens before, on which a leading space may depend."""
@@ -76,12 +73,41 @@ class Tokenizer:
         return text[len(before) :] if text.startswith(before) else self.decode(new)
 
     def _encode(self, text: str, framed: bool = False, specials: bool = False) -> list[int]:
+        options = {"add_special_tokens": framed, "split_special_tokens": not specials, "verbose": False}
+        return list(self._inner.encode(_checked(text, "text"), **options))
+
+    def _render(self, messages: dict[str, str]) -> str:
+        if not self._inner.chat_template:
+            raise Error(f"{self._folder} has no chat template")
+        conversation = [{"role": role, "content": text} for role, text in messages.items()]
         try:
-            instance(text, "text", str).encode()
-        except UnicodeEncodeError as problem:
-            raise ValueError(f"the text is not valid Unicode: {problem}") from None
-        self._inner.encode_special_tokens = not specials
-        return list(self._inner.encode(text, add_special_tokens=framed).ids)
+            return str(self._inner.apply_chat_template(conversation, add_generation_prompt=True, tokenize=False))
+        except Exception as problem:  # A template is a program, and can fail in any way.
+            raise Error(f"the chat template of {self._folder} failed: {problem}") from None
+
+    def _chat_with_spelled_specials(self, messages: dict[str, str]) -> list[int]:
+        """Only the template's own special tokens count, so they get secret names, and the usual names become text.
+
+        Encoding the text in pieces instead would move the spaces that some tokenizers add at the start of each.
+        """
+        specials = {token.content: token for token in self._inner.added_tokens_decoder.values() if token.special}
+        spelling = re.compile("|".join(map(re.escape, sorted(specials, key=len, reverse=True))))
+        fence, secret = secrets.token_hex(16), secrets.token_hex(16)
+        names = {content: f"{secret}{index}x" for index, content in enumerate(specials)}
+        fenced = {role: spelling.sub(lambda found: fence + found[0] + fence, text) for role, text in messages.items()}
+        pieces = self._render(fenced).split(fence)
+        pieces[::2] = [spelling.sub(lambda found: names[found[0]], piece) for piece in pieces[::2]]
+
+        renamed = copy.deepcopy(self._inner.backend_tokenizer)
+        renamed.encode_special_tokens = True
+        renamed.add_tokens(
+            [
+                package().AddedToken(names[content], lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
+                for content, t in specials.items()
+            ]
+        )
+        ids = {renamed.token_to_id(name): renamed.token_to_id(content) for content, name in names.items()}
+        return [ids.get(token, token) for token in renamed.encode("".join(pieces), add_special_tokens=False).ids]
 
     def _first_tokens(self, text: str, count: int) -> list[int]:
         """A whole corpus would take gigabytes to encode. The spare tokens are those that a cut may change."""

@@ -17,9 +17,18 @@ from numpy.typing import NDArray
 from .._library import Error
 from .._quantizer import Quantized, pack_nibbles
 from ._checkpoint import Checkpoint
-from ._config import HEAD
-from ._format import FOLDER, MANIFEST, ORTHO, compact, manifest, ortho_tensors
-from ._hub import COMPANIONS
+from ._format import (
+    CONFIG_KEY,
+    FOLDER,
+    HAS_STREAMS,
+    MANIFEST,
+    ORTHO,
+    compact,
+    digest,
+    ortho_tensors,
+    written_manifest,
+    written_marker,
+)
 from ._matrix import Module, Packed
 from ._tensors import INDEX, NAMED_FILE, SINGLE
 
@@ -76,7 +85,12 @@ class Writer:
         self._shards: list[list[str]] = []
         self._bytes = 0
         self._ortho: dict[str, NDArray[Any]] = {}
-        self._corrected: list[str] = []
+        self._digests: dict[str, str] = {}
+        self.packed_bytes = 0  # Of the 4-bit matrices, with their streams.
+
+    @property
+    def has_streams(self) -> bool:
+        return bool(self._digests)
 
     def add(self, tensors: dict[str, NDArray[Any]]) -> None:
         """They stay in one shard, since some readers take a matrix's tensors from one file."""
@@ -93,15 +107,18 @@ class Writer:
                 tensors[f"{name}.weight"] = matrix
                 continue
             base = matrix.base
+            self.packed_bytes += matrix.stored_bytes(with_ortho=True)
             parts = {"packed": base.codes, "scale": base.scales, "zero_point": base.zeros}
             parts["shape"] = np.array(base.shape, np.int64)
             tensors |= {f"{name}.weight_{part}": array for part, array in parts.items() if array is not None}
             if matrix.ortho is not None:
                 self._ortho |= ortho_tensors(module.prefix + name, matrix.ortho)
-                self._corrected.append(module.prefix + name)
+                self._digests[module.prefix + name] = digest(base, matrix.ortho)
         self.add({module.prefix + name: array for name, array in tensors.items()})
 
-    def finish(self, source: Checkpoint, recipe: dict[str, Any]) -> None:
+    def finish(
+        self, source: Checkpoint, recipe: dict[str, Any], scheme: dict[str, Any], companions: list[Path]
+    ) -> None:
         self._end_shard()
         count = len(self._shards)
         files = [f"model-{number + 1:05}-of-{count:05}.safetensors" for number in range(count)]
@@ -113,15 +130,15 @@ class Writer:
         (self._folder / FOLDER).mkdir()
         if self._ortho:
             self._write_tensors(ORTHO, self._ortho)
-        self._write_json(MANIFEST, manifest(self._corrected, recipe))
-        for path in (path for pattern in COMPANIONS for path in source.folder.glob(pattern) if path.is_file()):
+        self._write_json(MANIFEST, written_manifest(self._digests, recipe))
+        for path in companions:
             copied = self._folder / path.relative_to(source.folder)
             copied.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copied)
         # Last, so that what a killed process leaves is no model to any reader.
-        scheme = _scheme(recipe["group_size"], recipe["symmetric"])
         kept = {key: value for key, value in source.config.settings.values.items() if key != NAMED_FILE}
-        self._write_json("config.json", kept | {"quantization_config": scheme})
+        added = {"quantization_config": scheme, CONFIG_KEY: written_marker(self._digests)}
+        self._write_json("config.json", kept | added)
 
     def _end_shard(self) -> None:
         self._write_tensors(str(len(self._shards)), self._pending)
@@ -130,21 +147,10 @@ class Writer:
 
     def _write_tensors(self, name: str, tensors: dict[str, NDArray[Any]]) -> None:
         compact_tensors = {key: np.ascontiguousarray(array) for key, array in tensors.items()}
-        safetensors.numpy.save_file(compact_tensors, self._folder / name, {"format": "pt"})
+        metadata = {"format": "pt"} | ({HAS_STREAMS: ORTHO} if self.has_streams else {})
+        safetensors.numpy.save_file(compact_tensors, self._folder / name, metadata)
         # It leaves a file to its owner alone, whatever the umask.
         (self._folder / name).chmod(self._folder.stat().st_mode & 0o666)
 
     def _write_json(self, name: str, values: dict[str, Any]) -> None:
         (self._folder / name).write_text(json.dumps(values, indent=2) + "\n")
-
-
-def _scheme(group_size: int, symmetric: bool) -> dict[str, Any]:
-    grouping = {"strategy": "channel"} if group_size == -1 else {"strategy": "group", "group_size": group_size}
-    weights = {"num_bits": 4, "type": "int", "symmetric": symmetric, **grouping}
-    return {
-        "quant_method": "compressed-tensors",
-        "format": "pack-quantized",
-        "quantization_status": "compressed",
-        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
-        "ignore": [HEAD],
-    }

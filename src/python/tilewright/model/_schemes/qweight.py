@@ -1,0 +1,165 @@
+"""GPTQ, AWQ and AutoRound. They share two layouts of the tensors qweight, qzeros and scales, and most of their keys."""
+
+import dataclasses
+import re
+
+import numpy as np
+
+from ..._source import Source
+from .._config import HEAD
+from .._settings import ANY_VALUE, Harmless, Settings
+from .._tensors import FLOATS, INTEGERS, Tensors
+from .base import Scheme, compiled, expect_four_bits, expect_groups, not_symmetric
+
+_HOW_IT_WAS_MADE = """
+    act_group_aware amp autoround_version batch_size cache_block_outputs damp_auto_increment damp_percent dataset
+    enable_minmax_tuning enable_norm_bias_tuning enable_quanted_input gradient_accumulate_steps iters low_gpu_mem_usage
+    lr meta minmax_lr model_file_base_name model_name_or_path model_seqlen module_name_preceding_first_block mse
+    nsamples pad_token_id provider scale_dtype seqlen static_groups supported_types tokenizer true_sequential
+"""
+_HOW_OTHER_ENGINES_RUN_IT = """
+    disable_exllama do_fuse exllama_config fuse_max_seq_len max_input_length modules_to_fuse use_cuda_fp16 use_exllama
+"""
+_WHAT_THE_TENSORS_SHOW = "block_name_to_quantize modules_in_block_to_quantize quant_block_list to_quant_block_names"
+_IDLE_AT_16_ACT_BITS = "act_data_type act_dynamic act_group_size act_sym"
+_BACKENDS = """
+    auto auto_trainable autoawq bitblas cuda exllama_v1 exllama_v2 gemm gemm_triton ipex machete marlin torch torch_awq
+    torch_fused torch_fused_awq triton
+"""
+_HARMLESS: Harmless = {
+    **dict.fromkeys(
+        " ".join((_HOW_IT_WAS_MADE, _HOW_OTHER_ENGINES_RUN_IT, _WHAT_THE_TENSORS_SHOW, _IDLE_AT_16_ACT_BITS)).split(),
+        ANY_VALUE,
+    ),
+    "act_bits": (16, 32),
+    "backend": tuple(_BACKENDS.split()),  # Kernels that read the usual layout. AWQ's "llm-awq" means another layout.
+    "data_type": ("int",),
+    "is_marlin_format": (False,),
+    "pack_dtype": ("int32",),
+}
+_GROUP_SIZE = "group_size", "groupsize", "q_group_size"
+_AUTO_ROUND_LAYOUTS = {
+    "auto_round:auto_gptq": "gptq",
+    "auto_round:gptq": "gptq",
+    "auto_round:auto_awq": "awq",
+    "auto_round:awq": "awq",
+    "auto_round:gptqmodel": "gptq_v2",
+    "auto_round": "gptq_v2",
+}
+# Either version's words of symmetric zero points. The library finds a file that is labelled as the other.
+_SYMMETRIC_WORDS = 0x77777777, 0x88888888
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rule:
+    """What may differ from one module to another."""
+
+    group_size: int
+    grouping: str = ""  # The setting which gives that size.
+    act_order: bool = False
+    symmetry: str = ""  # The setting which says that the weights are symmetric.
+    exclusion: str | None = None  # The setting which leaves the module in 16 bits.
+
+    def changed(self, settings: Settings) -> "_Rule":
+        return _Rule(
+            settings.integer(*_GROUP_SIZE, default=self.group_size, low=-1),
+            settings.describe(*_GROUP_SIZE) if settings.has(*_GROUP_SIZE) else self.grouping,
+            settings.flag("desc_act", self.act_order),
+            (settings.describe("sym") if settings.flag("sym") else "") if settings.has("sym") else self.symmetry,
+        )
+
+
+class _Qweight(Scheme):
+    """`layout` is "gptq", "gptq_v2" or "awq"."""
+
+    def __init__(self, settings: Settings, layout: str, default_group_size: int) -> None:
+        super().__init__()
+        expect_four_bits(settings, "bits", "wbits", "w_bit")
+        self._layout = layout
+        self.has_gptq_zeros = layout != "awq"
+        self.parts = ("qweight", "qzeros", "scales", *(("g_idx",) if self.has_gptq_zeros else ()))
+        self._writer = _gptq_writer(settings.section("meta")) if layout == "gptq" else None
+        self._usual = _Rule(default_group_size).changed(settings)
+        if layout == "awq":
+            # transformers writes GPTQ's "sym": true into every AWQ config, where zero_point is what counts.
+            symmetry = "" if settings.flag("zero_point", True) else settings.describe("zero_point")
+            self._usual = dataclasses.replace(self._usual, symmetry=symmetry)
+        self._rules: list[tuple[re.Pattern[str], _Rule]] = []
+        self._read_exceptions(settings)
+        settings.account(_HARMLESS)
+
+    def source(self, tensors: Tensors, module: str) -> Source:
+        rule = self._rule(module)
+        codes, zeros = (tensors.read(f"{module}.{name}", INTEGERS) for name in ("qweight", "qzeros"))
+        scales = tensors.read(f"{module}.scales", FLOATS)
+        if rule.symmetry and not any((zeros.astype(np.uint32) == word).all() for word in _SYMMETRIC_WORDS):
+            raise not_symmetric(rule.symmetry, tensors, f"{module}.qzeros")
+        if self._layout == "awq":
+            return Source.from_awq(codes, zeros, scales, rule.group_size)
+        groups = tensors.optional(f"{module}.g_idx", INTEGERS, rule.act_order)
+        version = 2 if self._layout == "gptq_v2" else 1
+        source = Source.from_gptq(codes, zeros, scales, groups, rule.group_size, version, writer=self._writer)
+        return expect_groups(rule.grouping, source, len(scales), tensors.describe(f"{module}.scales"))
+
+    def exclusion(self, module: str) -> str | None:
+        return super().exclusion(module) or self._rule(module).exclusion
+
+    def _rule(self, module: str) -> _Rule:
+        return next((rule for pattern, rule in self._rules if pattern.match(module)), self._usual)
+
+    def _read_exceptions(self, settings: Settings) -> None:
+        if not settings.flag("lm_head", True):
+            self._exclusions.append((re.compile(f"{HEAD}$"), settings.describe("lm_head")))
+        for name in settings.items("modules_to_not_convert", str):
+            self._exclusions.append((_within(name), f"{settings.place}modules_to_not_convert names {name}"))
+        dynamic = settings.section("dynamic")  # GPTQModel's patterns, of which "-:" marks those left in 16 bits.
+        for key in dynamic.values:
+            if key.startswith("-:"):
+                self._exclusions.append((compiled(key[2:], dynamic), f"{dynamic.place}{key} leaves it out"))
+            else:
+                self._add_rule(compiled(key.removeprefix("+:"), dynamic), dynamic.section(key))
+        extra = settings.section("extra_config")  # AutoRound's names and patterns, of which the names come first.
+        for key in sorted(extra.values, key=lambda key: not _is_name(key)):
+            self._add_rule(_within(key) if _is_name(key) else compiled(f".*(?:{key})", extra), extra.section(key))
+
+    def _add_rule(self, pattern: re.Pattern[str], settings: Settings) -> None:
+        if settings.positive("bits", default=4) >= 16:
+            self._rules.append((pattern, dataclasses.replace(self._usual, exclusion=settings.describe("bits"))))
+            settings.only(lambda key: key == "act_bits").account(_HARMLESS)
+            return
+        expect_four_bits(settings, "bits", default=4)
+        self._rules.append((pattern, self._usual.changed(settings)))
+        settings.account(_HARMLESS)
+
+
+def _within(name: str) -> re.Pattern[str]:
+    """It matches the modules whose dotted names have these parts."""
+    return re.compile(rf"(.*\.)?{re.escape(name)}(\.|$)")
+
+
+def _is_name(key: str) -> bool:
+    return re.fullmatch(r"[\w.]+", key) is not None
+
+
+def _gptq_writer(meta: Settings) -> str | None:
+    """Entries are such as "gptqmodel:1.4.2"."""
+    for entry in meta.items("quantizer", str):
+        name, _, version = re.sub("[-_]", "", entry.lower()).partition(":")
+        if name == "autogptq" or (name == "gptqmodel" and not re.match(r"0\.[0-8](?!\d)", version)):
+            return str(name)
+    return None
+
+
+def read_gptq(settings: Settings) -> Scheme:
+    layout = settings.choice("checkpoint_format", "format", among=("gptq", "gptq_v2"), default="gptq")
+    return _Qweight(settings, layout, -1)
+
+
+def read_awq(settings: Settings) -> Scheme:
+    settings.choice("version", "format", "checkpoint_format", among=["gemm"], default="gemm")
+    return _Qweight(settings, "awq", 128)
+
+
+def read_auto_round(settings: Settings) -> Scheme:
+    packing = settings.choice("packing_format", among=_AUTO_ROUND_LAYOUTS, default="auto_round:auto_gptq")
+    return _Qweight(settings, _AUTO_ROUND_LAYOUTS[packing], 128)
