@@ -1,6 +1,7 @@
 """Small random models as files, and what compares their logits. Importing it skips a test that lacks the extra."""
 
 import json
+import re
 
 import ml_dtypes
 import numpy as np
@@ -149,6 +150,13 @@ def twins(tmp_path, rng, pack, settings, group_of=lambda module: 64, shuffled=Fa
 def refused(folder, words):
     with pytest.raises(tw.Error, match=words):
         twm.Model(folder, "cpu")
+
+
+def unsupported_settings(folder, settings, words):
+    edit_json(folder / "config.json", quantization_config=settings)
+    with pytest.raises(tw.Error, match=re.escape(words)) as caught:
+        twm.Checkpoint(folder)
+    assert caught.value.status == tw.abi.ERROR_UNSUPPORTED
 
 
 def decoded_logits(model, tokens, prompt):

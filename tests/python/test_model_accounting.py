@@ -1,12 +1,10 @@
 """Every setting and tensor of a checkpoint is applied, known to be harmless, or refused by name."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 
-import tilewright as tw
 from models import (
     AWQ,
     DOWN,
@@ -26,6 +24,7 @@ from models import (
     transformers_logits,
     twins,
     twm,
+    unsupported_settings,
 )
 from reference import error
 from tilewright.__main__ import main
@@ -74,10 +73,7 @@ def edit_tensors(folder, changes):
     ],
 )
 def test_a_quantization_key_that_is_not_applied_is_refused(tmp_path, rng, settings, words):
-    edit_json(random_model(tmp_path, rng) / "config.json", quantization_config=settings)
-    with pytest.raises(tw.Error, match=re.escape(words)) as caught:
-        twm.Checkpoint(tmp_path)
-    assert caught.value.status == tw.abi.ERROR_UNSUPPORTED
+    unsupported_settings(random_model(tmp_path, rng), settings, words)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +150,12 @@ def test_auto_round_loads(tmp_path, rng, packing, pack):
         return 32 if module == DOWN else None if "down" in module else 64
 
     extra = {".*down_proj": {"bits": 16, "data_type": "float"}, DOWN: {"bits": 4, "group_size": 32, "act_bits": 16}}
-    settings = AUTO_ROUND | {"packing_format": packing, "extra_config": extra, "block_name_to_quantize": "model.layers"}
+    settings = AUTO_ROUND | {
+        "packing_format": packing,
+        "model_free": True,
+        "extra_config": extra,
+        "block_name_to_quantize": "model.layers",
+    }
     folder, wanted = twins(tmp_path, rng, pack, settings, group_of)
     (folder / "quantization_config.json").write_text(json.dumps(settings))
     assert error(logits_of(folder, TOKENS), wanted) < 1e-5

@@ -25,6 +25,7 @@ from models import (
     save_tensors,
     twins,
     twm,
+    unsupported_settings,
 )
 from reference import Layer, error, pack_nibbles
 
@@ -166,10 +167,7 @@ def test_architectures_are_refused_by_name(tmp_path, rng, changes, words):
     ],
 )
 def test_bit_widths_and_layouts_are_refused_by_name(tmp_path, rng, settings, words):
-    edit_json(random_model(tmp_path, rng) / "config.json", quantization_config=settings)
-    with pytest.raises(tw.Error, match=re.escape(words)) as caught:
-        twm.Checkpoint(tmp_path)
-    assert caught.value.status == tw.abi.ERROR_UNSUPPORTED
+    unsupported_settings(random_model(tmp_path, rng), settings, words)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """A real model, which is downloaded."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -29,6 +31,15 @@ def test_tokens_are_those_of_transformers(checkpoint):
     assert ours.encode(PROSE) == theirs.encode(PROSE)
     assert ours.windows(PROSE * 20, 999, 300) == [theirs.encode(PROSE * 20)[:300]]
     assert ours.chat(QUESTION) == theirs.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+
+
+def test_markers_that_only_the_tokenizers_config_lists(checkpoint, tmp_path):
+    for path in checkpoint.folder.iterdir():
+        if path.name != "tokenizer.json":
+            (tmp_path / path.name).symlink_to(path)
+    description = read_json(checkpoint.folder / "tokenizer.json") | {"added_tokens": []}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(description))
+    assert twm.Tokenizer(tmp_path).chat(QUESTION) == twm.Tokenizer(checkpoint).chat(QUESTION)
 
 
 def test_at_four_bits_it_writes_sense(checkpoint, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import tilewright as tw
@@ -13,8 +14,9 @@ PROMPT = [3, 4, 5]
 
 
 @pytest.fixture
-def folder(tmp_path, rng):
-    return add_tokenizer(random_model(tmp_path, rng, dtype="float32"))
+def folder(tmp_path):
+    """Always the same model, since some repeat one token from the start."""
+    return add_tokenizer(random_model(tmp_path, np.random.default_rng(0), dtype="float32"))
 
 
 def their_chat(folder, text):

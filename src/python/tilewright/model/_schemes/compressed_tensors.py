@@ -17,10 +17,9 @@ from .base import Scheme, compiled, expect_four_bits, expect_groups, not_symmetr
 # An unknown quant_method would not do: transformers only warns of one, and runs on random weights.
 _NEEDS_ORTHO = "needs-tilewright-ortho"
 
-_HARMLESS: Harmless = {
-    **dict.fromkeys(("global_compression_ratio", "provider", "version"), ANY_VALUE),
-    "quantization_status": ("compressed", "frozen"),
-}
+_HARMLESS: Harmless = dict.fromkeys(
+    ("global_compression_ratio", "provider", "quantization_status", "version"), ANY_VALUE
+)
 _HARMLESS_IN_WEIGHTS: Harmless = {
     **dict.fromkeys(("observer", "observer_kwargs", "scale_dtype", "zp_dtype"), ANY_VALUE),
     "actorder": (False, True, "dynamic", "group", "static", "weight"),

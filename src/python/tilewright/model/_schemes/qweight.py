@@ -14,8 +14,9 @@ from .base import Scheme, compiled, expect_four_bits, expect_groups, not_symmetr
 _HOW_IT_WAS_MADE = """
     act_group_aware amp autoround_version batch_size cache_block_outputs damp_auto_increment damp_percent dataset
     enable_minmax_tuning enable_norm_bias_tuning enable_quanted_input gradient_accumulate_steps iters low_gpu_mem_usage
-    lr meta minmax_lr model_file_base_name model_name_or_path model_seqlen module_name_preceding_first_block mse
-    nsamples pad_token_id provider scale_dtype seqlen static_groups supported_types tokenizer true_sequential
+    lr meta minmax_lr model_file_base_name model_free model_name_or_path model_seqlen module_name_preceding_first_block
+    mse nsamples pad_token_id provider scale_dtype seqlen static_groups supported_types tokenizer train_bs
+    true_sequential use_quant_input
 """
 _HOW_OTHER_ENGINES_RUN_IT = """
     disable_exllama do_fuse exllama_config fuse_max_seq_len max_input_length modules_to_fuse use_cuda_fp16 use_exllama
@@ -33,7 +34,7 @@ _HARMLESS: Harmless = {
     ),
     "act_bits": (16, 32),
     "backend": tuple(_BACKENDS.split()),  # Kernels that read the usual layout. AWQ's "llm-awq" means another layout.
-    "data_type": ("int",),
+    "data_type": ("int", "int_asym", "int_sym"),
     "is_marlin_format": (False,),
     "pack_dtype": ("int32",),
 }
