@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
-list(TRANSFORM plugins PREPEND plugin_)
+list(TRANSFORM plugins PREPEND tw_plugin_)
 add_custom_target(runtime)
 add_dependencies(runtime tilewright ${plugins})
 

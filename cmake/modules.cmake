@@ -3,20 +3,20 @@
 # Exports the symbols of a version script alone, and needs nothing but libc at run time.
 function(tw_seal target script)
   set(script ${PROJECT_SOURCE_DIR}/cmake/${script})
-  # A private C++ runtime would hide `new` and `throw` from a sanitizer.
+  # A private C++ runtime would hide `new` and `throw` from a sanitizer, whose own symbols stay undefined.
   if(NOT TW_SANITIZE)
-    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined)
   endif()
   target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete)
   set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
 endfunction()
 
 function(tw_add_plugin name)
-  add_library(plugin_${name} MODULE ${ARGN})
-  target_link_libraries(plugin_${name} PRIVATE tw_common)
-  set_target_properties(plugin_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY
+  add_library(tw_plugin_${name} MODULE ${ARGN})
+  target_link_libraries(tw_plugin_${name} PRIVATE tw_common)
+  set_target_properties(tw_plugin_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY
                                                   ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/tilewright)
-  tw_seal(plugin_${name} plugin.map)
+  tw_seal(tw_plugin_${name} plugin.map)
   set_property(GLOBAL APPEND PROPERTY TW_PLUGINS ${name})
 endfunction()
 
@@ -39,15 +39,15 @@ function(tw_add_local_target)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE gpus ERROR_QUIET)
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" capabilities "${gpus}")
   add_custom_target(local)
-  add_dependencies(local tw demo plugin_cpu)
+  add_dependencies(local tw demo tw_plugin_cpu)
   foreach(capability IN LISTS capabilities)
     string(REPLACE "." "" capability ${capability})
     # sm_80 stands in for any later architecture that has no plugin of its own.
-    if(NOT TARGET plugin_sm_${capability} AND capability GREATER 80)
+    if(NOT TARGET tw_plugin_sm_${capability} AND capability GREATER 80)
       set(capability 80)
     endif()
-    if(TARGET plugin_sm_${capability})
-      add_dependencies(local plugin_sm_${capability})
+    if(TARGET tw_plugin_sm_${capability})
+      add_dependencies(local tw_plugin_sm_${capability})
     endif()
   endforeach()
 endfunction()

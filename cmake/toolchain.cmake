@@ -1,6 +1,9 @@
 # Languages, warnings and where the products go.
-if(NOT CMAKE_BUILD_TYPE)
+if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # The build type is the parent's to choose. If it has none, the kernels are optimized all the same.
+  add_compile_options(-O3)
 endif()
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
@@ -14,6 +17,15 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${TW_WERROR})
 find_package(Threads REQUIRED)
+
+if(TW_CCACHE)
+  find_program(TW_CCACHE_PROGRAM ccache)
+  foreach(language C CXX CUDA)
+    if(TW_CCACHE_PROGRAM AND NOT DEFINED CMAKE_${language}_COMPILER_LAUNCHER)
+      set(CMAKE_${language}_COMPILER_LAUNCHER ${TW_CCACHE_PROGRAM})
+    endif()
+  endforeach()
+endif()
 
 # The ABI's structs are meant to be filled in part: zero is every field's default.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wpedantic;-Wshadow;-Wno-missing-field-initializers>")

@@ -9,7 +9,7 @@ function(tw_add_test_program name)
   list(TRANSFORM ARGN PREPEND ${name}/)
   add_executable(test_${name} ${ARGN})
   target_link_libraries(test_${name} PRIVATE test_support)
-  add_dependencies(test_${name} plugin_cpu)
+  add_dependencies(test_${name} tw_plugin_cpu)
 endfunction()
 
 # Each suite runs in a process of its own.
@@ -20,13 +20,11 @@ function(tw_add_suites prefix program plugin_and_options)
   endforeach()
 endfunction()
 
-tw_add_test_program(
-  conformance a8.cpp activations.cpp alone.cpp attention.cpp batches.cpp caches.cpp checkpoints.cpp copies.cpp dense.cpp
-  endurance.cpp epilogues.cpp formats.cpp glue.cpp gradients.cpp kernels.cpp large.cpp launches.cpp ortho.cpp
-  products.cpp properties.cpp quantizer.cpp refusals.cpp)
+file(GLOB conformance_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/conformance conformance/*.cpp)
+tw_add_test_program(conformance ${conformance_sources})
 set(other_suites activations alone attention caches checkpoints copies endurance formats glue gradients large quantizer
                  refusals)
-set(family_suites a8 batches dense epilogues graphs kernels launches ortho products properties)
+set(family_suites a8 batches dense epilogues graphs int4 kernels launches ortho products properties)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)
   tw_add_suites(${plugin} conformance ${plugin} ${other_suites} ${family_suites})
@@ -37,7 +35,7 @@ foreach(plugin IN LISTS plugins)
       tw_add_suites(${plugin}.${family} conformance "${plugin};--family=${family}" ${family_suites})
     endforeach()
   endif()
-  list(APPEND plugin_files $<TARGET_FILE:plugin_${plugin}>)
+  list(APPEND plugin_files $<TARGET_FILE:tw_plugin_${plugin}>)
 endforeach()
 
 tw_add_test_program(dispatcher allocations.cpp empty.cpp growth.cpp header.c limits.cpp loader.cpp logging.cpp
@@ -56,9 +54,8 @@ add_test(NAME broken_driver COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/broken_d
                                     ${PROJECT_BINARY_DIR})
 
 if(TW_HAS_CUDA)
-  if(TW_ARCHITECTURES STREQUAL "75;80;86;89;90" AND NOT TW_TEST_ON)
-    add_test(NAME dispatch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/dispatch.sh $<TARGET_FILE_DIR:mock_driver> ${PROJECT_BINARY_DIR})
-  endif()
+  add_test(NAME dispatch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/dispatch.sh $<TARGET_FILE_DIR:mock_driver>
+                                 ${PROJECT_BINARY_DIR} ${TW_ARCHITECTURES})
 
   add_library(mock_profiler MODULE dispatcher/mock_profiler.cpp)
   set_target_properties(mock_profiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY mock)
@@ -69,21 +66,20 @@ if(TW_HAS_CUDA)
 
   if(90 IN_LIST TW_ARCHITECTURES)
     tw_add_test_program(timing host_time.cu)
-    target_compile_options(test_timing PRIVATE --generate-code=arch=compute_90,code=sm_90)
-    target_link_libraries(test_timing PRIVATE tw_gpu)
+    target_link_libraries(test_timing PRIVATE tw_sm_90)
     tw_add_suites(sm_90 timing sm_90 host_time)
     set_tests_properties(sm_90.host_time PROPERTIES RUN_SERIAL ON)
 
     tw_add_test_program(copy atoms.cu)
-    target_compile_options(test_copy PRIVATE --generate-code=arch=compute_90a,code=sm_90a)
-    target_link_libraries(test_copy PRIVATE tw_gpu doc_samples)
+    target_link_libraries(test_copy PRIVATE tw_sm_90 doc_samples)
     tw_add_suites(sm_90 copy sm_90 atoms)
   endif()
 endif()
 
-tw_add_test_program(host divisor.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp tile_tables.cpp workspace.cpp)
+tw_add_test_program(host divisor.cpp epilogue_features.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp
+                    tile_tables.cpp workspace.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
-tw_add_suites(host host cpu divisor floats heuristics layouts threads tile_tables workspace)
+tw_add_suites(host host cpu divisor epilogue_features floats heuristics layouts threads tile_tables workspace)
 
 add_subdirectory(abi)
 add_subdirectory(docs)
@@ -94,8 +90,9 @@ add_test(NAME exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/exports.sh
 add_test(NAME cli COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/cli.sh $<TARGET_FILE:tw>)
 add_test(NAME demo COMMAND demo $<TARGET_FILE:tilewright>)
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/install.sh ${PROJECT_BINARY_DIR})
+add_test(NAME subproject COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/subproject.sh ${PROJECT_BINARY_DIR})
 add_test(NAME rust COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/rust.sh $<TARGET_FILE_DIR:tilewright>)
 add_test(NAME python.cpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/python.sh ${PROJECT_BINARY_DIR} -m "not gpu")
 add_test(NAME python.gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/python.sh ${PROJECT_BINARY_DIR} -m gpu)
-set_tests_properties(install rust python.cpu python.gpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
+set_tests_properties(install subproject rust python.cpu python.gpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
 set_tests_properties(python.gpu PROPERTIES RUN_SERIAL ON)

@@ -1,16 +1,18 @@
 // A task takes one tile of rows through its keys, each of which it turns into FP32 once. A vector's lanes are rows.
-#include "cpu/attention.h"
-
 #include <algorithm>
 #include <limits>
 #include <numbers>
 
+#include "common/ops/attention_variant.h"
+#include "cpu/planners.h"
 #include "cpu/vectors.h"
 
 namespace tw::cpu {
 namespace {
 
 constexpr int kKeysAtOnce = 8;  // As many sums as hide a multiply-add's latency.
+// Keys are summed in segments, since one by one the small terms of a long context would vanish in the sum.
+constexpr int kSegmentKeys = 512;
 constexpr int kMostBands = 8;
 constexpr int kTileVectors = 2 * kMaxHeadSize;
 constexpr float kLowest = std::numeric_limits<float>::lowest();
@@ -20,13 +22,16 @@ using Tokens = float[kKeysAtOnce][kMaxHeadSize];
 // A vector of softmaxes that have seen some of their scores. Their sums are relative to the largest.
 struct Band {
   Floats* queries;
-  Floats* sums;
+  Floats* sums;  // Of this segment, as is the total.
+  Floats* earlier_sums;
   Floats largest = Floats{} + kLowest;
   Floats total = {};
+  Floats earlier_largest = largest;
+  Floats earlier_total = {};
   Ints first_keys;
   Ints last_keys;
 
-  void add(int first, const Tokens& keys, const Tokens& values, int size, float scale) {
+  void add(int first, const Tokens& keys, const Tokens& values, int size, const AttentionVariant& variant) {
     Floats scores[kKeysAtOnce] = {};
     for (int index = 0; index < size; ++index) {
 #pragma GCC unroll 8
@@ -34,7 +39,8 @@ struct Band {
     }
     const Floats before = largest;
     for (int key = 0; key < kKeysAtOnce; ++key) {
-      scores[key] = (first + key >= first_keys && first + key <= last_keys) ? scores[key] * scale : Floats{} - INFINITY;
+      scores[key] =
+          (first + key >= first_keys && first + key <= last_keys) ? variant.score(scores[key]) : Floats{} - INFINITY;
       largest = scores[key] > largest ? scores[key] : largest;
     }
     const Floats decay = exponential(before - largest);
@@ -48,6 +54,17 @@ struct Band {
 #pragma GCC unroll 8
       for (int key = 1; key < kKeysAtOnce; ++key) sum += scores[key] * values[key][index];
       sums[index] = sums[index] * decay + sum;
+    }
+  }
+
+  void end_segment(int size) {
+    const Floats decay = exponential(earlier_largest - largest);
+    earlier_largest = largest;
+    earlier_total = earlier_total * decay + total;
+    total = Floats{};
+    for (int index = 0; index < size; ++index) {
+      earlier_sums[index] = earlier_sums[index] * decay + sums[index];
+      sums[index] = Floats{};
     }
   }
 
@@ -68,14 +85,17 @@ class Task {
   Task(const AttentionCall& call, const RowTile& tile, int head) : call_(call), tile_(tile), head_(head) {
     std::fill_n(queries_, bands_ * size_, Floats{});
     std::fill_n(sums_, bands_ * size_, Floats{});
+    std::fill_n(earlier_sums_, bands_ * size_, Floats{});
     for (int band = 0; band < bands_; ++band) {
       Band& own = own_[band];
       own.queries = queries_ + band * size_;
       own.sums = sums_ + band * size_;
+      own.earlier_sums = earlier_sums_ + band * size_;
       for (int lane = 0; lane < kLanes; ++lane) {
         const int row = band * kLanes + lane;
-        own.last_keys[lane] = call.last_key(tile, row);
-        own.first_keys[lane] = call.first_key(own.last_keys[lane]);
+        const KeyRange keys = AttentionVariant::keys(call, tile, row);
+        own.first_keys[lane] = keys.first;
+        own.last_keys[lane] = keys.last;
         for (int index = 0; row < tile.rows && index < size_; ++index)
           own.queries[index][lane] = call.query_element(call.token(tile, row), call.query_head(tile, row, head), index);
       }
@@ -83,11 +103,14 @@ class Task {
   }
 
   void attend() {
-    const float scale = call_.scale * call_.caches[0].scale(head_);
-    const int end = call_.last_key(tile_, tile_.rows - 1) + 1;
-    for (int first = own_[0].first_keys[0]; first < end; first += kKeysAtOnce) {
-      for (int i = 0; i < kKeysAtOnce; ++i) read(first + i, first + i < end, i);
-      for (int band = 0; band < bands_; ++band) own_[band].add(first, tokens_[0], tokens_[1], size_, scale);
+    const AttentionVariant variant(call_, head_, 1);
+    const int end = AttentionVariant::keys(call_, tile_, tile_.rows - 1).last + 1;
+    for (int start = own_[0].first_keys[0]; start < end; start += kSegmentKeys) {
+      for (int first = start; first < std::min(start + kSegmentKeys, end); first += kKeysAtOnce) {
+        for (int i = 0; i < kKeysAtOnce; ++i) read(first + i, first + i < end, i);
+        for (int band = 0; band < bands_; ++band) own_[band].add(first, tokens_[0], tokens_[1], size_, variant);
+      }
+      for (int band = 0; band < bands_; ++band) own_[band].end_segment(size_);
     }
   }
 
@@ -97,9 +120,10 @@ class Task {
       const int lane = row % kLanes;
       const int token = call_.token(tile_, row);
       const int head = call_.query_head(tile_, row, head_);
-      const float factor = band.total[lane] == 0 ? 0 : call_.caches[1].scale(head_) / band.total[lane];
-      for (int index = 0; index < size_; ++index) call_.store(token, head, index, band.sums[index][lane] * factor);
-      call_.store_log_sum(token, head, band.largest[lane] + std::log(band.total[lane]));
+      const float factor = AttentionVariant::output_factor(call_.caches[1].scale(head_), band.earlier_total[lane]);
+      for (int index = 0; index < size_; ++index)
+        call_.store(token, head, index, band.earlier_sums[index][lane] * factor);
+      call_.store_log_sum(token, head, band.largest[lane] + std::log(band.earlier_total[lane]));
     }
   }
 
@@ -121,6 +145,7 @@ class Task {
   Band own_[kMostBands];
   Floats queries_[kTileVectors];
   Floats sums_[kTileVectors];
+  Floats earlier_sums_[kTileVectors];
   Tokens tokens_[2];  // Keys, then values.
 };
 
@@ -149,8 +174,6 @@ RowTile find_tile(const AttentionCall& call, int tile, int rows) {
   return call.locate(tile, rows, low);
 }
 
-}  // namespace
-
 // A sequence's last tiles are its longest, so they go first.
 void run_attention(const AttentionCall& call, ThreadPool& pool) {
   auto* run = run_portable;
@@ -163,6 +186,12 @@ void run_attention(const AttentionCall& call, ThreadPool& pool) {
     const RowTile tile = find_tile(call, tiles - 1 - static_cast<int>(index / call.heads), rows);
     if (tile.rows > 0) run(call, tile, static_cast<int>(index % call.heads));
   });
+}
+
+}  // namespace
+
+std::unique_ptr<PlanOf<AttentionCall>> make_plan(const AttentionSpec& /*spec*/, ThreadPool& pool) {
+  return plan_function("attention", run_attention, pool);
 }
 
 }  // namespace tw::cpu

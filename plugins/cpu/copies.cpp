@@ -1,5 +1,7 @@
 // The strided copy and the KV-cache write.
-#include "cpu/copies.h"
+#include "common/ops/kv_write.h"
+#include "common/ops/strided_copy.h"
+#include "cpu/planners.h"
 
 #include <algorithm>
 
@@ -60,8 +62,6 @@ void write_head(const KvWriteCall& call, const KvSide& side, int head) {
   }
 }
 
-}  // namespace
-
 void run_copy(const CopyCall& call, ThreadPool& pool) {
   call.conversion.visit_words([&](auto from, auto to) { copy_tiles<decltype(from), decltype(to)>(call, pool); });
 }
@@ -73,6 +73,16 @@ void run_kv_write(const KvWriteCall& call, ThreadPool& pool) {
       write_head<decltype(from), decltype(to)>(call, call.sides[index % 2], static_cast<int>(index / 2));
     });
   });
+}
+
+}  // namespace
+
+std::unique_ptr<PlanOf<CopyCall>> make_plan(const CopySpec& /*spec*/, ThreadPool& pool) {
+  return plan_function("copy", run_copy, pool);
+}
+
+std::unique_ptr<PlanOf<KvWriteCall>> make_plan(const KvWriteSpec& /*spec*/, ThreadPool& pool) {
+  return plan_function("kv_write", run_kv_write, pool);
 }
 
 }  // namespace tw::cpu

@@ -2,15 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "common/interface/plugin.h"
-#include "common/interface/simple_plan.h"
-#include "common/util/error.h"
-#include "cpu/attention.h"
-#include "cpu/copies.h"
-#include "cpu/epilogue.h"
-#include "cpu/glue.h"
-#include "cpu/linear.h"
-#include "cpu/rows.h"
+#include "cpu/planners.h"
 
 namespace tw::cpu {
 namespace {
@@ -23,42 +15,13 @@ class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) : pool_(threads) {}
 
-  [[nodiscard]] ValueType weight_rounding(ValueType compute) const noexcept override {
-    return compute == ValueType::kInt8 ? compute : ValueType::kF32;
+  [[nodiscard]] ComputeType weight_rounding(ComputeType compute) const noexcept override {
+    return compute == ComputeType::kInt8 ? compute : ComputeType::kF32;
   }
 
-  tw_status plan_linear(const LinearSpec& spec, LinearPlan** plan, tw_error* error) noexcept override {
-    return guarded(error, [&] { *plan = make_linear_plan(spec, pool_).release(); });
-  }
-
-  tw_status plan_quantize_rows(PlanOf<QuantizeRowsCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("quantize_rows", quantize_rows, plan, error);
-  }
-  tw_status plan_epilogue(PlanOf<EpilogueCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("epilogue", run_epilogue, plan, error);
-  }
-  tw_status plan_epilogue_backward(int32_t summed_columns, PlanOf<EpilogueBackwardCall>** plan,
-                                   tw_error* error) noexcept override {
-    return plan_simply("epilogue_backward", run_epilogue_backward, plan, error, summed_columns * sizeof(float));
-  }
-  tw_status plan_copy(PlanOf<CopyCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("copy", run_copy, plan, error);
-  }
-  tw_status plan_kv_write(PlanOf<KvWriteCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("kv_write", run_kv_write, plan, error);
-  }
-  tw_status plan_attention(const AttentionSpec& /*spec*/, PlanOf<AttentionCall>** plan,
-                           tw_error* error) noexcept override {
-    return plan_simply("attention", run_attention, plan, error);
-  }
-  tw_status plan_rms_norm(PlanOf<RmsNormCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("rms_norm", run_rms_norm, plan, error);
-  }
-  tw_status plan_rotary(PlanOf<RotaryCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("rotary", run_rotary, plan, error);
-  }
-  tw_status plan_argmax(PlanOf<ArgmaxCall>** plan, tw_error* error) noexcept override {
-    return plan_simply("argmax", run_argmax, plan, error);
+  tw_status plan(OperationId operation, const void* spec, Plan** plan, tw_error* error) noexcept override {
+    return guarded(
+        error, [&] { visit_spec(operation, spec, [&](const auto& own) { *plan = make_plan(own, pool_).release(); }); });
   }
 
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override {
@@ -100,15 +63,6 @@ class CpuDevice final : public Device {
   void destroy_graph(void* /*graph*/) noexcept override {}
 
  private:
-  template <typename Call>
-  tw_status plan_simply(const char* name, void (*run)(const Call&, ThreadPool&), PlanOf<Call>** plan, tw_error* error,
-                        uint64_t workspace_size = 0) noexcept {
-    const auto guarded_run = [this, run](const Call& call, tw_error* failure) {
-      return guarded(failure, [&] { run(call, pool_); });
-    };
-    return guarded(error, [&] { *plan = new_simple_plan<Call>(name, guarded_run, workspace_size); });
-  }
-
   ThreadPool pool_;
 };
 

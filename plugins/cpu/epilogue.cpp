@@ -3,6 +3,10 @@
 
 #include <numeric>
 
+#include "common/ops/epilogue_alone.h"
+#include "common/ops/epilogue_backward.h"
+#include "cpu/planners.h"
+
 namespace tw::cpu {
 namespace {
 
@@ -61,23 +65,6 @@ void differentiate_by_columns(const EpilogueBackwardCall& call, ThreadPool& pool
   }
 }
 
-}  // namespace
-
-[[gnu::flatten]] void finish_tile(const Epilogue& epilogue, Range tokens, int row_block,
-                                  const float (*sums)[kSlabRows]) {
-  const Epilogue e = epilogue;  // A copy, which no store to y can change.
-  const int rows_per_output = e.gated ? 2 : 1;
-  for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
-    const auto products = [&](int token, int j) {
-      Octet octet;
-      std::memcpy(&octet, &sums[token - tokens.first][row + j], sizeof octet);
-      return octet;
-    };
-    finish_columns(e, {tokens.first, tokens.first + tokens.count}, (row_block * kSlabRows + row) / rows_per_output,
-                   products, Dice<false>(e));
-  }
-}
-
 void run_epilogue(const EpilogueCall& call, ThreadPool& pool) {
   const int rows = call.epilogue.rows;
   const int pieces = ceil_div(call.epilogue.columns, kTaskColumns);
@@ -100,6 +87,31 @@ void run_epilogue_backward(const EpilogueBackwardCall& call, ThreadPool& pool) {
   } else {
     differentiate_by_columns(call, pool);
   }
+}
+
+}  // namespace
+
+[[gnu::flatten]] void finish_tile(const Epilogue& epilogue, Range tokens, int row_block,
+                                  const float (*sums)[kSlabRows]) {
+  const Epilogue e = epilogue;  // A copy, which no store to y can change.
+  const int rows_per_output = e.gated ? 2 : 1;
+  for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
+    const auto products = [&](int token, int j) {
+      Octet octet;
+      std::memcpy(&octet, &sums[token - tokens.first][row + j], sizeof octet);
+      return octet;
+    };
+    finish_columns(e, {tokens.first, tokens.first + tokens.count}, (row_block * kSlabRows + row) / rows_per_output,
+                   products, Dice<false>(e));
+  }
+}
+
+std::unique_ptr<PlanOf<EpilogueCall>> make_plan(const EpilogueSpec& /*spec*/, ThreadPool& pool) {
+  return plan_function("epilogue", run_epilogue, pool);
+}
+
+std::unique_ptr<PlanOf<EpilogueBackwardCall>> make_plan(const EpilogueBackwardSpec& spec, ThreadPool& pool) {
+  return plan_function("epilogue_backward", run_epilogue_backward, pool, spec.summed_columns * sizeof(float));
 }
 
 }  // namespace tw::cpu

@@ -1,11 +1,10 @@
 // Plans the linear layer, stages x as FP32 in the weight's own column order, and shares the tiles among threads.
-#include "cpu/linear.h"
-
 #include <algorithm>
 #include <vector>
 
 #include "common/util/error.h"
 #include "common/util/range.h"
+#include "cpu/planners.h"
 #include "cpu/rows.h"
 #include "cpu/tile.h"
 
@@ -26,28 +25,28 @@ void stage_row(const LinearCall& call, const InputRow& input, float* staged, con
   for (int panel = 0; panel < weight.packed_k; panel += kPanelColumns) {
 #pragma GCC unroll 8
     for (int i = 0; i < kPanelColumns; ++i) {
-      const int column = weight.source_column(column_map, panel + (weight.dense ? i : column_of_byte(i)));
+      const int column = weight.source_column(column_map, panel + (weight.dense() ? i : column_of_byte(i)));
       staged[panel + i] = column < 0 ? 0.0F : round(input[column]);
     }
   }
 }
 
-void stage_row(const LinearCall& call, ValueType compute, int batch, int64_t row, float* staged) {
+void stage_row(const LinearCall& call, ComputeType compute, int batch, int64_t row, float* staged) {
   const InputRow input{call.x.of_batch(batch), row, call.smoothing};
   float& scale = staged[call.weight.packed_k];
-  if (compute == input.x.type && call.smoothing.data == nullptr) {
-    if (compute == ValueType::kInt8) scale = call.x_scales.at(batch, row);
+  if (element_of(compute) == input.x.type && call.smoothing.data == nullptr) {
+    if (compute == ComputeType::kInt8) scale = call.x_scales.at(batch, row);
     stage_row(call, input, staged, [](float value) { return value; });
-  } else if (compute == ValueType::kInt8) {
+  } else if (compute == ComputeType::kInt8) {
     scale = row_scale(input.largest(call.weight.k), call.x_scales, batch, row);
     stage_row(call, input, staged,
               [inverse = 1 / scale](float value) { return static_cast<float>(round_to_int8(value * inverse)); });
   } else {
-    stage_row(call, input, staged, [&](float value) { return round_to(value, compute); });
+    stage_row(call, input, staged, [&](float value) { return round_to(value, element_of(compute)); });
   }
 }
 
-class CpuLinearPlan final : public LinearPlan {
+class CpuLinearPlan final : public PlanOf<LinearCall> {
  public:
   CpuLinearPlan(const LinearSpec& spec, std::vector<TileKernel> kernels, ThreadPool& pool)
       : workspace_size_(std::min(spec.max_m, kStagedRows) * staged_pitch(spec.weight.planned_k()) * sizeof(float)),
@@ -93,12 +92,12 @@ class CpuLinearPlan final : public LinearPlan {
                                       .first_token = rows.first + token,
                                       .tokens = std::min(tokens, rows.count - token),
                                       .row_block = static_cast<int>(index % blocks),
-                                      .int8 = compute_ == ValueType::kInt8});
+                                      .int8 = compute_ == ComputeType::kInt8});
     });
   }
 
   uint64_t workspace_size_;
-  ValueType compute_;
+  ComputeType compute_;
   std::vector<TileKernel> kernels_;
   ThreadPool& pool_;
 };
@@ -106,7 +105,7 @@ class CpuLinearPlan final : public LinearPlan {
 }  // namespace
 
 // Every kernel is batch-invariant: an output's order of additions depends on K alone.
-std::unique_ptr<LinearPlan> make_linear_plan(const LinearSpec& spec, ThreadPool& pool) {
+std::unique_ptr<PlanOf<LinearCall>> make_plan(const LinearSpec& spec, ThreadPool& pool) {
   if (spec.family != TW_FAMILY_DEFAULT && spec.family != TW_FAMILY_STANDARD) {
     unsupported("attrs.family asks for tensor cores, but the cpu plugin has none; use TW_FAMILY_STANDARD");
   }
@@ -118,6 +117,10 @@ std::unique_ptr<LinearPlan> make_linear_plan(const LinearSpec& spec, ThreadPool&
     }
   }
   return std::make_unique<CpuLinearPlan>(spec, std::move(kernels), pool);
+}
+
+std::unique_ptr<PlanOf<QuantizeRowsCall>> make_plan(const QuantizeRowsSpec& /*spec*/, ThreadPool& pool) {
+  return plan_function("quantize_rows", quantize_rows, pool);
 }
 
 }  // namespace tw::cpu

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "common/interface/plugin.h"
+#include "common/ops/linear.h"
 #include "common/util/thread_pool.h"
 
 namespace tw::cpu {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "common/interface/plugin.h"
+#include "common/ops/linear.h"
 #include "common/util/range.h"
 #include "cpu/vectors.h"
 
@@ -48,29 +48,30 @@ struct Int8Lanes {
 };
 
 // Any eight aligned bytes of a panel hold the same steps in the same lanes, so one vector serves the whole panel.
-template <typename Lanes>
+template <PackedType Type, typename Lanes>
 void load_lanes(const WeightLayout& weight, const uint8_t* slab, int panel, int row, const Int8Grid& grid,
                 Lanes& lanes) {
-  const int span_shift = __builtin_ctz(weight.span);
+  const int span_shift = __builtin_ctz(weight.scales.span);
   const Ints lane_steps = {0, 1, 0, 1, 2, 3, 2, 3};
   static_assert(column_of_byte(5) / kStepColumns == 3 && column_of_byte(58) / kStepColumns == 0);
-  for (int column = 0; column < kPanelColumns; column += weight.span) {
-    const SpanParams params = weight.params(slab, (panel * kPanelColumns + column) >> span_shift, row);
-    lanes.set(lane_steps >= column / kStepColumns, params, weight.addend(params), grid);
+  for (int column = 0; column < kPanelColumns; column += weight.scales.span) {
+    const SpanParams params = Type::params(weight.scales, slab, (panel * kPanelColumns + column) >> span_shift, row);
+    lanes.set(lane_steps >= column / kStepColumns, params, weight.scales.addend(params), grid);
   }
 }
 
 // `first_row` counts within the slab, as do the grids.
-template <typename Lanes>
+template <PackedType Type, typename Lanes>
 void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, const Int8Grid* grids,
                  Floats (*out)[kStripRows]) {
+  static_assert(std::derived_from<Type, Nibbles>, "other codes need a vector loop of their own");
   for (int row = 0; row < kStripRows; row += 2) {
     Lanes even{};
     Lanes odd{};
     for (int panel = 0; panel < 2; ++panel) {
-      if (panel == 0 || weight.span < kSlabColumns) {
-        load_lanes(weight, slab, panel, first_row + row, grids[first_row + row], even);
-        load_lanes(weight, slab, panel, first_row + row + 1, grids[first_row + row + 1], odd);
+      if (panel == 0 || weight.scales.span < kSlabColumns) {
+        load_lanes<Type>(weight, slab, panel, first_row + row, grids[first_row + row], even);
+        load_lanes<Type>(weight, slab, panel, first_row + row + 1, grids[first_row + row + 1], odd);
       }
       const uint8_t* bytes = slab + pair_offset((first_row + row) / 2, panel);
       Floats(*vectors)[kStripRows] = out + panel * kSlabVectors / 2;
@@ -84,14 +85,14 @@ void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row,
   }
 }
 
-template <typename Lanes>
+template <PackedType Type, typename Lanes>
 void decode_strip(const WeightLayout& weight, const uint8_t* packed, int first_row, Range columns,
                   const Int8Grid* grids, WeightStrip& strip) {
   const int64_t slab_bytes = weight.slab_bytes();
   const uint8_t* slab =
       packed + first_row / kSlabRows * weight.block_bytes() + columns.first / kSlabColumns * slab_bytes;
   for (int i = 0; i < columns.count / kLanes; i += kSlabVectors, slab += slab_bytes) {
-    decode_slab<Lanes>(weight, slab, first_row % kSlabRows, grids, strip + i);
+    decode_slab<Type, Lanes>(weight, slab, first_row % kSlabRows, grids, strip + i);
   }
 }
 

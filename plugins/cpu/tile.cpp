@@ -42,13 +42,14 @@ void accumulate(const LinearCall& call, const Tile& tile, const Grids& grids, Su
     const int vectors = columns.count / kLanes;
     const float* x = tile.x + columns.first;
     for (int row = 0; row < std::min(kSlabRows, weight.n - first_row); row += kStripRows) {
-      if (weight.dense) {
-        load_strip(weight, call.dense.of_batch(tile.batch), first_row + row, columns, strip);
-      } else if (tile.int8) {
-        decode_strip<Int8Lanes>(weight, call.packed, first_row + row, columns, grids, strip);
-      } else {
-        decode_strip<ExactLanes>(weight, call.packed, first_row + row, columns, grids, strip);
-      }
+      if (weight.dense()) load_strip(weight, call.dense.of_batch(tile.batch), first_row + row, columns, strip);
+      visit_packed(weight.type, [&]<typename Type>(Type /*traits*/) {
+        if (Type::kHasModeA8 && tile.int8) {
+          decode_strip<Type, Int8Lanes>(weight, call.packed, first_row + row, columns, grids, strip);
+        } else {
+          decode_strip<Type, ExactLanes>(weight, call.packed, first_row + row, columns, grids, strip);
+        }
+      });
       int token = 0;
       for (; token + kStripTokens <= tile.tokens; token += kStripTokens) {
         multiply_strip<kStripTokens>(strip, vectors, x + token * tile.pitch, tile.pitch, &sums[token][row]);

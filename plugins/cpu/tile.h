@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "common/interface/plugin.h"
+#include "common/ops/linear.h"
 
 namespace tw::cpu {
 

@@ -11,7 +11,7 @@ add_executable(
   bench/report.cpp
   bench/station.cpp
   bench/workload.cpp)
-target_include_directories(tw PRIVATE . ${PROJECT_SOURCE_DIR}/plugins)
+target_include_directories(tw PRIVATE .)
 target_link_libraries(tw PRIVATE tilewright ${CMAKE_DL_LIBS})
 
 # The benchmark opens the driver and cuBLASLt when it needs them, so that `tw` starts anywhere.

@@ -4,7 +4,7 @@
 #include <tilewright/tilewright.hpp>
 
 #include "commands.h"
-#include "common/util/error.h"
+#include "text.h"
 
 namespace tw::cli {
 namespace {

@@ -11,20 +11,6 @@
 
 namespace tw {
 
-// What a plan's runs are held to. Each operation uses some of it.
-struct Planned {
-  tw_dtype x_type{};  // Of the main input and output.
-  tw_dtype y_type{};
-  tw_epilogue_attrs epilogue{};
-  int64_t n = 0;
-  WeightLayout weight;
-  ValueType compute{};
-  int64_t kv_layout = 0;
-  tw_attention_attrs attention{};
-  float epsilon = 0;
-  bool interleaved = false;
-};
-
 inline void expect_planned_type(const Tensor& tensor, tw_dtype planned) {
   tensor.expect_type(planned, "the plan is for");
 }
@@ -45,8 +31,8 @@ struct tw_plan {
   std::shared_ptr<const tw::Context> context;
   int32_t max_m = tw::kMaxM;
   int32_t max_batches = tw::kMaxM;
-  int32_t merged_batches = 1;  // Of the planned tensors, which the plugin takes as one tall matrix.
-  tw::Planned planned;
+  int32_t merged_batches = 1;         // Of the planned tensors, which the plugin takes as one tall matrix.
+  std::shared_ptr<const void> state;  // The operation's own, of the type that `operation` names.
   std::unique_ptr<tw::Plan> backend;
 
   tw_plan(const tw_context& owner, std::string_view name) : operation(name), context(owner.shared) {}
@@ -55,14 +41,15 @@ struct tw_plan {
   void set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& sample, int64_t most_rows);
   void expect_bounds(const tw::RowCount& rows) const;
 
-  // `plan` is a member of the plugin's device, which takes these arguments first.
-  template <typename Call, typename Member, typename... Arguments>
-  void attach(Member plan, const Arguments&... arguments) {
-    tw::PlanOf<Call>* made = nullptr;
-    tw::checked([&](tw_error* error) { return (*context->backend.*plan)(arguments..., &made, error); });
+  // Has the plugin plan its part.
+  template <typename Spec>
+  void attach(const Spec& spec) {
+    tw::Plan* made = nullptr;
+    tw::checked(
+        [&](tw_error* error) { return context->backend->plan(tw::OperationOf<Spec>::kId, &spec, &made, error); });
     backend.reset(made);
   }
-  // Of the type that was attached.
+  // The call belongs to the spec that was attached.
   template <typename Call>
   void run(Call& call, const tw_launch& launch) const {
     const tw::TraceRange range(operation.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
@@ -89,17 +76,5 @@ struct tw_plan {
 namespace tw {
 
 const tw_plan& read_plan(const tw_plan* given, std::string_view operation);
-
-// The frame of every tw_*_plan. `fill(plan)` validates, and attaches the plugin's part.
-template <typename Fill>
-tw_status make_plan(const tw_context* context, std::string_view operation, tw_plan** plan, tw_error* error,
-                    const Fill& fill) noexcept {
-  return guarded(error, [&] {
-    auto made = std::make_unique<tw_plan>(read_handle(context, "context"), operation);
-    tw_plan*& result = required(plan, "plan");
-    fill(*made);
-    result = made.release();
-  });
-}
 
 }  // namespace tw

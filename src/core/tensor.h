@@ -8,7 +8,7 @@
 #include <optional>
 #include <string>
 
-#include "common/ops/strided_copy.h"
+#include "common/util/indices.h"
 #include "common/util/matrix.h"
 
 namespace tw {

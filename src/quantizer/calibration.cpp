@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "common/ops/row_scales.h"
 #include "common/util/thread_pool.h"
 #include "core/size_limits.h"
 #include "quantizer/host_matrix.h"

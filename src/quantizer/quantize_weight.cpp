@@ -1,4 +1,5 @@
 // A float matrix to Base and Ortho. Rows are independent but for the choice of entries, which has a pass of its own.
+#include "common/util/range.h"
 #include "quantizer/selection.h"
 #include "quantizer/weight_job.h"
 #include "weight/squared_error.h"

@@ -1,6 +1,7 @@
 #include "weight/column_order.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_map>
 
 namespace tw {
@@ -31,7 +32,7 @@ WeightLayout with_span(WeightLayout layout, int32_t span, const std::vector<int3
     columns += round_up(sizes[i], span);
     if (i > 0 && i + 1 < sizes.size() && sizes[i] % span != 0) in_place = false;
   }
-  layout.span = span;
+  layout.scales.span = span;
   layout.packed_k = round_up(columns, kSlabColumns);
   layout.lead = in_place ? lead : 0;
   layout.gathered = !in_place;
@@ -40,9 +41,9 @@ WeightLayout with_span(WeightLayout layout, int32_t span, const std::vector<int3
 
 // As if every weight had the commonest parameters: those with the same groups then share plans and Ortho streams.
 double cost(WeightLayout layout) {
-  layout.param_type = ValueType::kF16;
-  layout.extra = Extra::kNone;
-  layout.has_zeros = false;
+  layout.scales.type = ValueType::kF16;
+  layout.scales.extra = Extra::kNone;
+  layout.scales.has_zeros = false;
   return static_cast<double>(layout.block_bytes()) * (layout.gathered ? kGatherPenalty : 1.0);
 }
 
@@ -64,10 +65,19 @@ std::vector<int32_t> order_columns(const std::vector<const std::vector<int32_t>*
   int32_t start = layout.lead;
   for (const int32_t size : sizes) {
     next.push_back(start);
-    start = round_up(start + size, layout.span);
+    start = round_up(start + size, layout.scales.span);
   }
   std::vector<int32_t> order(layout.packed_k, -1);
   for (int32_t column = 0; column < layout.k; ++column) order[next[classes[column]]++] = column;
+  return order;
+}
+
+std::vector<int32_t> keep_columns(int32_t lead, WeightLayout& layout) {
+  layout.packed_k = round_up(lead + layout.k, kSlabColumns);
+  layout.gathered = lead % 8 != 0;
+  layout.lead = layout.gathered ? 0 : lead;
+  std::vector<int32_t> order(layout.packed_k, -1);
+  std::iota(order.begin() + lead, order.begin() + lead + layout.k, 0);
   return order;
 }
 

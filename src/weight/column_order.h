@@ -12,4 +12,7 @@ namespace tw {
 // layout whose other fields are set, and returns each packed column's source column, or -1 for padding.
 std::vector<int32_t> order_columns(const std::vector<const std::vector<int32_t>*>& groupings, WeightLayout& layout);
 
+// The same, but for the span, for a type whose columns keep their places in a slab: column 0 lies at `lead`.
+std::vector<int32_t> keep_columns(int32_t lead, WeightLayout& layout);
+
 }  // namespace tw

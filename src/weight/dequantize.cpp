@@ -11,35 +11,40 @@ namespace tw {
 namespace {
 
 // Writes the weights that one mode multiplies by.
+template <PackedType Type>
 struct Writer {
-  Unpacker unpacker;
+  Unpacker<Type> unpacker;
   const float* row_bounds;
   OrthoStream ortho;
   Matrix out;
-  bool exact;          // As the format defines them; else as kernels compute them.
-  ValueType rounding;  // What the kernels then round to.
-  float range_factor = unpacker.layout.range_factor(rounding);
+  bool exact;            // As the format defines them; else as kernels compute them.
+  ComputeType rounding;  // What the kernels then round to.
 
   [[nodiscard]] float& at(int row, int column) const {
     return static_cast<float*>(out.data)[unpacker.layout.source_row(row) * out.row_stride + column * out.column_stride];
   }
 
-  [[nodiscard]] float scaled(const PackedCode& c) const {
-    return unpacker.layout.weight(c.code, c.params) * range_factor;
+  [[nodiscard]] float range_factor(int row) const {
+    const WeightLayout& layout = unpacker.layout;
+    return layout.scales_rows(rounding) ? row_range_factor(row_bounds[row], layout.range_factor(rounding)) : 1;
   }
 
   [[nodiscard]] float base(int row, const PackedCode& c) const {
-    if (rounding == ValueType::kInt8) return unpacker.on_grid(c, ortho.grid(row_bounds, row));
-    return exact ? unpacker.exact(c) : round_to(scaled(c), rounding) / range_factor;
+    if (rounding == ComputeType::kInt8) return unpacker.on_grid(c, ortho.grid(row_bounds, row));
+    if (exact) return unpacker.exact(c);
+    const float factor = range_factor(row);
+    return Type::rounded(unpacker.layout.scales, c.code, c.params, factor, element_of(rounding)) / factor;
   }
 
   [[nodiscard]] float corrected(int row, const PackedCode& c, float head, float value) const {
-    if (rounding == ValueType::kInt8) return base(row, c) + ortho.on_grid(ortho.grid(row_bounds, row), head, value);
-    const float patch = head * (ortho.alpha.value * range_factor);
-    if (rounding == ValueType::kF32 || std::abs(patch) > patch_limit(unpacker.layout, rounding)) {
+    if (rounding == ComputeType::kInt8) return base(row, c) + ortho.on_grid(ortho.grid(row_bounds, row), head, value);
+    const float factor = range_factor(row);
+    const float patch = head * (ortho.alpha.value * factor);
+    if (rounding == ComputeType::kF32 || std::abs(patch) > patch_limit(unpacker.layout, rounding)) {
       return std::fma(ortho.alpha.value, value, base(row, c));
     }
-    return round_to(scaled(c) + round_to(patch, rounding), rounding) / range_factor;
+    const ValueType type = element_of(rounding);
+    return round_to(unpacker.layout.scales.weight(c.code, c.params) * factor + round_to(patch, type), type) / factor;
   }
 
   void write_block(int block, const uint8_t* slabs) const {
@@ -63,7 +68,8 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   constexpr tw_device kHost{TW_DEVICE_CPU, 0};
   const Context& context = *weight.context;
   const WeightLayout& layout = weight.layout;
-  const ValueType rounding = context.backend->weight_rounding(read_compute(attrs.compute, ValueType::kF32));
+  const ComputeType rounding = context.backend->weight_rounding(read_compute(attrs.compute, ComputeType::kF32));
+  if (rounding == ComputeType::kInt8) expect_mode_a8(layout.type);
   if (!out.is(TW_TYPE_FLOAT, 32)) out.refuse_type("float32");
   out.expect_shape({layout.n, layout.k}, "[N, K]");
   out.expect_device(kHost);
@@ -77,13 +83,13 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   const std::vector<int32_t> column_map = weight.column_map(stream.get());
   const auto bounds = download<float>(context, layout.row_bounds(packed),
                                       layout.column_map_offset() - layout.bounds_offset(), stream.get());
-  Writer writer{{layout, column_map}, bounds.data(), {}, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding};
+  OrthoStream correction;
   std::vector<uint32_t> entries;
   if (attrs.ortho != nullptr) {
     const tw_ortho& ortho = read_ortho(attrs.ortho, weight);
     out.expect_apart(byte_range(ortho.memory.data(), ortho.layout.bytes(), "ortho"));
     entries = download<uint32_t>(context, ortho.memory.data(), ortho.layout.bytes(), stream.get());
-    writer.ortho = ortho.layout.stream(entries.data(), alpha);
+    correction = ortho.layout.stream(entries.data(), alpha);
   }
 
   ThreadPool pool(transfer_threads(context.threads, layout.n));
@@ -92,8 +98,12 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   std::vector<uint8_t> staging(piece * block_bytes);
   for_each_range(layout.row_blocks(), piece, [&](Range blocks) {
     context.copy_now(staging.data(), packed + blocks.first * block_bytes, blocks.count * block_bytes, stream.get());
-    pool.for_each(blocks.count, [&](int64_t i) {
-      writer.write_block(blocks.first + static_cast<int>(i), staging.data() + i * block_bytes);
+    visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
+      const Writer<Type> writer{
+          {layout, column_map}, bounds.data(), correction, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding};
+      pool.for_each(blocks.count, [&](int64_t i) {
+        writer.write_block(blocks.first + static_cast<int>(i), staging.data() + i * block_bytes);
+      });
     });
   });
 }

@@ -7,17 +7,23 @@
 namespace tw {
 namespace {
 
-tw_ortho_attrs read_attrs(const tw_ortho_attrs* given, const Context& context) {
+void expect_takes_ortho(const tw_weight& weight) {
+  const WeightTypeInfo type = info_of(weight.layout.type);
+  if (!type.takes_ortho) unsupported("a weight of type ", type.name, " takes no Ortho stream");
+}
+
+tw_ortho_attrs read_attrs(const tw_ortho_attrs* given, const tw_weight& weight) {
+  expect_takes_ortho(weight);
   const tw_ortho_attrs attrs = read_struct(given, "attrs");
   expect_flags(attrs.flags, 0, "attrs.flags");
-  context.expect_no_capture(attrs.stream, "attrs.stream");
+  weight.context->expect_no_capture(attrs.stream, "attrs.stream");
   return attrs;
 }
 
 // An import whose arguments have all been checked.
 struct Import {
   Import(const tw_weight& weight, const tw_ortho_attrs* given)
-      : attrs(read_attrs(given, *weight.context)),
+      : attrs(read_attrs(given, weight)),
         pool(transfer_threads(weight.context->threads, weight.layout.n)),
         matrix(attrs, weight.layout.n, weight.layout.k, *weight.context),
         packer(matrix, weight.layout, weight.column_map(attrs.stream), pool) {}
@@ -53,6 +59,7 @@ std::unique_ptr<tw_ortho> create(const tw_weight& weight, const tw_ortho_attrs* 
 
 const tw_ortho& read_ortho(const tw_ortho* given, const tw_weight& weight) {
   const tw_ortho& ortho = read_handle(given, "ortho");
+  expect_takes_ortho(weight);
   if (!same_device(ortho.context->device, weight.context->device)) {
     invalid("ortho is on the device ", device_text(ortho.context->device), "; expected ",
             device_text(weight.context->device));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/weight_types/ortho_layout.h"
 #include "core/tensor.h"
 #include "weight/weight.h"
 

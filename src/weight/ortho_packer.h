@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/util/thread_pool.h"
+#include "common/weight_types/ortho_layout.h"
 #include "weight/formats/csr.h"
 
 namespace tw {

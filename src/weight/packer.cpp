@@ -16,39 +16,58 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
   }
   layout_.k = static_cast<int32_t>(groupings.front()->size());
   layout_.gated = gated;
-  choose_params();
-  column_map_ = order_columns(groupings, layout_);
+  choose_type();
+  if (layout_.type == WeightType::kInt4) {
+    choose_int4_scales();
+    column_map_ = order_columns(groupings, layout_);
+  } else {
+    layout_.scales = shards_.front()->blocks()->format;
+    column_map_ = keep_columns(shards_.front()->place_in_slab(), layout_);
+  }
   index_columns();
 }
 
+void Packer::choose_type() {
+  const Shard& first = *shards_.front();
+  layout_.type = first.type();
+  for (const auto& shard : shards_) {
+    if (shard->type() != layout_.type) {
+      unsupported("attrs.sources mixes the types ", info_of(layout_.type).name, " and ", info_of(shard->type()).name,
+                  "; make a weight of each");
+    }
+    if (first.blocks() && shard->place_in_slab() != first.place_in_slab()) {
+      unsupported("attrs.sources of type ", info_of(layout_.type).name, " must have the same k_begin, modulo ",
+                  kSlabColumns);
+    }
+    layout_.bound = std::max(layout_.bound, shard->summary().bound);
+  }
+}
+
 // The smallest form that holds every parameter exactly.
-void Packer::choose_params() {
+void Packer::choose_int4_scales() {
   ParamSummary all;
   for (const auto& shard : shards_) {
     all.merge(shard->summary());
     if (shard->extra() == Extra::kNone) continue;
-    if (layout_.extra != Extra::kNone && layout_.extra != shard->extra()) {
+    if (layout_.scales.extra != Extra::kNone && layout_.scales.extra != shard->extra()) {
       unsupported("attrs.sources mixes float zeros with offsets; give them all the same kind, or make two weights");
     }
-    layout_.extra = shard->extra();
+    layout_.scales.extra = shard->extra();
   }
   if (all.fits_bf16 && (!all.fits_f16 || shards_.front()->scale_type() == ValueType::kBf16)) {
-    layout_.param_type = ValueType::kBf16;
+    layout_.scales.type = ValueType::kBf16;
   } else {
-    layout_.param_type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
+    layout_.scales.type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
   }
-  layout_.has_zeros = !std::has_single_bit(all.zeros_seen);
-  layout_.common_zero = layout_.has_zeros ? 0 : static_cast<uint8_t>(std::countr_zero(all.zeros_seen));
-  layout_.bound = all.bound;
+  layout_.scales.has_zeros = !std::has_single_bit(all.zeros_seen);
+  layout_.scales.common_zero = layout_.scales.has_zeros ? 0 : static_cast<uint8_t>(std::countr_zero(all.zeros_seen));
 }
 
 void Packer::index_columns() {
-  span_columns_.assign(layout_.packed_k / layout_.span, -1);
+  span_columns_.assign(layout_.packed_k / layout_.scales.span, -1);
   for (int column = 0; column < layout_.packed_k; ++column) {
-    if (column_map_[column] >= 0) span_columns_[column / layout_.span] = column_map_[column];
-    const int byte = column % kPanelColumns;
-    const int32_t source = column_map_[column - byte + column_of_byte(byte)];
-    byte_columns_.push_back(source < 0 ? layout_.k : source);
+    if (column_map_[column] >= 0) span_columns_[column / layout_.scales.span] = column_map_[column];
+    code_columns_.push_back(column_map_[column] < 0 ? layout_.k : column_map_[column]);
   }
 }
 
@@ -78,52 +97,55 @@ void Packer::pack_codes(int block, uint8_t* out) const {
     read_rows(layout.source_row(first + i), rows / streams, codes + i * pitch, streams * pitch);
   }
 
-  const int64_t slab_bytes = layout.slab_bytes();
-  for (int pair = 0; pair < kSlabRows / 2; ++pair) {
-    uint8_t* __restrict both = codes + 2 * pitch * pair;
-    const uint8_t* __restrict odd = both + pitch;
-    for (int column = 0; column < layout.k; ++column) both[column] |= static_cast<uint8_t>(odd[column] << 4);
-    both[layout.k] = 0;
-    const int32_t* columns = byte_columns_.data();
-    for (int panel = 0; panel < 2 * layout.slabs(); ++panel, columns += kPanelColumns) {
-      uint8_t* to = out + panel / 2 * slab_bytes + pair_offset(pair, panel % 2);
-#pragma GCC unroll 64
-      for (int byte = 0; byte < kPanelColumns; ++byte) to[byte] = both[columns[byte]];
+  visit_packed(layout.type, [&](auto traits) {
+    for (int pair = 0; pair < kSlabRows / 2; ++pair) {
+      const std::span even(codes + 2 * pitch * pair, layout.k + 1);
+      uint8_t* odd = even.data() + pitch;
+      even.back() = odd[layout.k] = 0;
+      traits.pack_codes(even, odd, code_columns_, pair, out, layout.slab_bytes());
     }
-  }
+  });
 }
 
-void Packer::pack_params(int block, uint8_t* out, float* bounds) const {
+void Packer::pack_params(int block, uint8_t* out) const {
   const WeightLayout layout = layout_;
   const int rows = std::min(kSlabRows, layout.n - block * kSlabRows);
   Origin origins[kSlabRows];
   for (int row = 0; row < rows; ++row) origins[row] = origin(layout.source_row(block * kSlabRows + row));
 
-  float own_bounds[kSlabRows] = {};  // Other threads write to the cache lines of `bounds`.
-  const int spans = layout.spans();
-  const int extras_offset = layout.extras_offset();
-  const int zeros_offset = layout.zeros_offset();
+  const int spans = kSlabColumns / layout.scales.span;
+  const int slab_bytes = layout.slab_bytes();
+  const int code_bytes = slab_code_bytes(layout.type);
   for (int span = 0; span < std::ssize(span_columns_); ++span) {
-    uint8_t* slab = out + int64_t{span / spans} * layout.slab_bytes();
-    const int first = span % spans * kSlabRows;
-    if (first == 0) std::memset(slab + kSlabCodeBytes, 0, layout.slab_bytes() - kSlabCodeBytes);
+    uint8_t* slab = out + int64_t{span / spans} * slab_bytes;
+    if (span % spans == 0) std::memset(slab + code_bytes, 0, slab_bytes - code_bytes);
     const int32_t column = span_columns_[span];
-    for (int row = 0; column >= 0 && row < rows; ++row) {
-      const Shard& shard = *origins[row].shard;
-      const SpanParams params = shard.params(origins[row].row, shard.column_groups()[column]);
-      const int index = first + row;
-      for (const int code : {0, 15}) own_bounds[row] = std::max(own_bounds[row], std::abs(layout.weight(code, params)));
-      store_float(slab + kSlabCodeBytes, index, layout.param_type, params.scale);
-      if (layout.extra != Extra::kNone) store_float(slab + extras_offset, index, layout.param_type, params.extra);
-      if (layout.has_zeros) slab[zeros_offset + index / 2] |= static_cast<uint8_t>(params.zero << (row % 2 * 4));
-    }
+    for (int row = 0; column >= 0 && row < rows; ++row)
+      origins[row].shard->pack_params(origins[row].row, column, {layout.scales, span % spans, row, slab});
   }
-  std::ranges::copy(own_bounds, bounds);
+}
+
+void Packer::find_bounds(const uint8_t* slabs, int rows, float* bounds) const {
+  const ScaleFormat format = layout_.scales;
+  const int spans = kSlabColumns / format.span;
+  float own[kSlabRows] = {};  // Other threads write to the cache lines of `bounds`.
+  visit_packed(layout_.type, [&](auto traits) {
+    for (int span = 0; span < std::ssize(span_columns_); ++span) {
+      const uint8_t* slab = slabs + int64_t{span / spans} * traits.slab_bytes(format);
+      for (int row = 0; row < rows; ++row) {
+        const SpanParams params = traits.params(format, slab, span % spans, row);
+        for (const int code : {0, (1 << traits.kCodeBits) - 1})
+          own[row] = std::max(own[row], std::abs(format.weight(code, params)));
+      }
+    }
+  });
+  std::ranges::copy(own, bounds);
 }
 
 void Packer::pack_block(int block, uint8_t* out, float* bounds) const {
   pack_codes(block, out);
-  pack_params(block, out, bounds);
+  pack_params(block, out);
+  find_bounds(out, std::min(kSlabRows, layout_.n - block * kSlabRows), bounds);
 }
 
 }  // namespace tw

@@ -16,7 +16,7 @@ class Packer {
 
   [[nodiscard]] const WeightLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<int32_t>& column_map() const { return column_map_; }
-  // Writes one block of 64 rows: `layout().block_bytes()` bytes, and raises their bounds from 0.
+  // Writes one block of 64 rows: `layout().block_bytes()` bytes, and their bounds.
   void pack_block(int block, uint8_t* out, float* bounds) const;
 
  private:
@@ -25,18 +25,20 @@ class Packer {
     int64_t row;
   };
 
-  void choose_params();
+  void choose_type();
+  void choose_int4_scales();
   void index_columns();
   [[nodiscard]] Origin origin(int64_t source_row) const;
   void read_rows(int64_t first, int64_t count, uint8_t* out, int64_t pitch) const;
   void pack_codes(int block, uint8_t* out) const;
-  void pack_params(int block, uint8_t* out, float* bounds) const;
+  void pack_params(int block, uint8_t* out) const;
+  void find_bounds(const uint8_t* slabs, int rows, float* bounds) const;
 
   Shards shards_;
   std::vector<int64_t> shard_starts_;
   WeightLayout layout_;
   std::vector<int32_t> column_map_;
-  std::vector<int32_t> byte_columns_;  // For each byte of a pair of rows, its source column; K for padding.
+  std::vector<int32_t> code_columns_;  // The same with K for padding, where a row has a code of 0.
   std::vector<int32_t> span_columns_;  // For each span, one of its source columns; -1 if it is all padding.
 };
 

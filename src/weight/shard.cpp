@@ -68,8 +68,7 @@ tw_weight_source read_source(const tw_weight_source* given) {
   tw_weight_source source = read_struct(given, "source");
   expect_flags(source.flags, TW_SOURCE_TRUST_ZEROS, "flags");
   // First, since the other fields mean nothing without it.
-  if (source.format < TW_FORMAT_CODES || source.format > TW_FORMAT_GGUF_Q4_1)
-    refuse_enumerator(source.format, "format", "TW_FORMAT_*");
+  expect_format(source.format);
   expect_enumerator(source.gptq_writer, TW_GPTQ_WRITER_AUTOGPTQ, "gptq_writer", "TW_GPTQ_WRITER_*");
   if (source.gptq_writer != TW_GPTQ_WRITER_UNKNOWN && source.format != TW_FORMAT_GPTQ_V1) {
     invalid("gptq_writer is ", source.gptq_writer, ", but it applies only to TW_FORMAT_GPTQ_V1");
@@ -128,10 +127,19 @@ void Shard::assign_groups() {
 
 SpanParams Shard::params(int64_t row, int64_t group) const {
   const int64_t source_row = source_.n_begin + row;
+  if (checkpoint_.blocks) return checkpoint_.blocks->decode(source_row, group);
   const int64_t zero = checkpoint_.zero ? checkpoint_.zero(source_row, group) : checkpoint_.common_zero;
   if (zero < 0 || zero > 15) invalid("zeros[", source_row, ", ", group, "] is ", zero, "; expected 0 to 15");
   return {checkpoint_.scales.at(source_row, group), static_cast<int>(zero),
           checkpoint_.extra == Extra::kNone ? 0.0F : checkpoint_.extras.at(source_row, group)};
+}
+
+void Shard::pack_params(int64_t row, int32_t column, const ParamPlace& to) const {
+  if (checkpoint_.blocks) {
+    checkpoint_.blocks->pack(source_.n_begin + row, column_groups_[column], to);
+  } else {
+    Int4::pack_params(to.format, params(row, column_groups_[column]), to.span, to.row, to.slab);
+  }
 }
 
 void Shard::inspect(int64_t row, int64_t group, ParamSummary& summary) const {

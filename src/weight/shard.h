@@ -33,14 +33,19 @@ class Shard {
   [[nodiscard]] int64_t rows() const { return source_.n_count; }
   [[nodiscard]] const std::vector<int32_t>& column_groups() const { return column_groups_; }
   [[nodiscard]] const ParamSummary& summary() const { return summary_; }
+  [[nodiscard]] const std::optional<BlockScales>& blocks() const { return checkpoint_.blocks; }
+  [[nodiscard]] WeightType type() const { return blocks() ? blocks()->type : WeightType::kInt4; }
+  // Of its first column, if the whole matrix were packed.
+  [[nodiscard]] int32_t place_in_slab() const { return static_cast<int32_t>(source_.k_begin % kSlabColumns); }
   [[nodiscard]] ValueType scale_type() const { return checkpoint_.scales.type; }
   [[nodiscard]] Extra extra() const { return checkpoint_.extra; }
 
-  // Rows count from the shard's first.
-  [[nodiscard]] SpanParams params(int64_t row, int64_t group) const;
+  // Rows and columns count from the shard's first. This packs the parameters of the column's group.
+  void pack_params(int64_t row, int32_t column, const ParamPlace& to) const;
   void read_codes(int64_t first_row, int64_t rows, uint8_t* out, int64_t pitch) const;
 
  private:
+  [[nodiscard]] SpanParams params(int64_t row, int64_t group) const;
   void assign_groups();
   bool read_group_index();
   void summarize(ThreadPool& pool);

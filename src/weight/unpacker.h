@@ -14,22 +14,23 @@ struct PackedCode {
   SpanParams params;
 };
 
+template <PackedType Type>
 struct Unpacker {
   WeightLayout layout;
   std::span<const int32_t> column_map;
 
   [[nodiscard]] PackedCode at(const uint8_t* slabs, int row, int column) const {
     return {code_at(slabs, row, column),
-            layout.params(slab_of(slabs, column), column % kSlabColumns / layout.span, row)};
+            Type::params(layout.scales, slab_of(slabs, column), column % kSlabColumns / layout.scales.span, row)};
   }
 
   // Calls `visit(packed row, source column, code)` for all but the padding.
   template <typename Visit>
   void for_each(int block, const uint8_t* slabs, const Visit& visit) const {
     for (int row = 0; row < std::min(kSlabRows, layout.n - block * kSlabRows); ++row) {
-      for (int first = 0; first < layout.packed_k; first += layout.span) {
+      for (int first = 0; first < layout.packed_k; first += layout.scales.span) {
         const SpanParams params = at(slabs, row, first).params;
-        for (int column = first; column < first + layout.span; ++column) {
+        for (int column = first; column < first + layout.scales.span; ++column) {
           if (column_map[column] >= 0)
             visit(block * kSlabRows + row, column_map[column], PackedCode{code_at(slabs, row, column), params});
         }
@@ -39,12 +40,13 @@ struct Unpacker {
 
   // As the format defines it.
   [[nodiscard]] float exact(const PackedCode& c) const {
-    if (layout.extra != Extra::kFloatZero) return layout.weight(c.code, c.params);
+    if (layout.scales.extra != Extra::kFloatZero) return layout.scales.weight(c.code, c.params);
     return (static_cast<float>(c.code - c.params.zero) - c.params.extra) * c.params.scale;
   }
 
   [[nodiscard]] float on_grid(const PackedCode& c, const Int8Grid& grid) const {
-    return static_cast<float>(grid.span(c.params.scale, c.params.zero, layout.addend(c.params)).at(c.code)) * grid.step;
+    return static_cast<float>(grid.span(c.params.scale, c.params.zero, layout.scales.addend(c.params)).at(c.code)) *
+           grid.step;
   }
 
   [[nodiscard]] SquaredError measure_a8(int block, const uint8_t* slabs, const float* row_bounds) const {
@@ -59,11 +61,10 @@ struct Unpacker {
 
  private:
   [[nodiscard]] const uint8_t* slab_of(const uint8_t* slabs, int column) const {
-    return slabs + int64_t{column / kSlabColumns} * layout.slab_bytes();
+    return slabs + int64_t{column / kSlabColumns} * Type::slab_bytes(layout.scales);
   }
   [[nodiscard]] int code_at(const uint8_t* slabs, int row, int column) const {
-    const int byte = pair_offset(row / 2, column / kPanelColumns % 2) + byte_of_column(column % kPanelColumns);
-    return slab_of(slabs, column)[byte] >> (row % 2 * 4) & 15;
+    return Type::code(slab_of(slabs, column), row, column % kSlabColumns);
   }
 };
 

@@ -27,7 +27,9 @@ class Import {
         attrs_(read_struct(given, "attrs")),
         sources_(read_sources()),
         pool_(transfer_threads(context.threads, rows())),
-        packer_(read_shards(), gated()) {}
+        packer_(read_shards(), gated()) {
+    if (measures_a8()) expect_mode_a8(layout().type);
+  }
 
   [[nodiscard]] const tw_weight_attrs& attrs() const { return attrs_; }
   [[nodiscard]] const WeightLayout& layout() const { return packer_.layout(); }
@@ -47,8 +49,6 @@ class Import {
     const int piece = direct ? layout.row_blocks() : blocks_per_piece(layout);
     const std::unique_ptr<uint8_t[]> staging(direct ? nullptr : new uint8_t[piece * block_bytes]);
     std::vector<float> bounds(int64_t{layout.row_blocks()} * kSlabRows);
-    const bool measures = (attrs_.flags & TW_WEIGHT_MEASURE_A8) != 0;
-    const Unpacker unpacker{layout, packer_.column_map()};
     std::vector<SquaredError> errors(layout.row_blocks());
     for (int first = 0; first < layout.row_blocks(); first += piece) {
       const int blocks = std::min(piece, layout.row_blocks() - first);
@@ -56,7 +56,11 @@ class Import {
       pool_.for_each(blocks, [&](int64_t i) {
         const int block = first + static_cast<int>(i);
         packer_.pack_block(block, out + i * block_bytes, &bounds[int64_t{block} * kSlabRows]);
-        if (measures) errors[block] = unpacker.measure_a8(block, out + i * block_bytes, bounds.data());
+        if (!measures_a8()) return;
+        visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
+          errors[block] =
+              Unpacker<Type>{layout, packer_.column_map()}.measure_a8(block, out + i * block_bytes, bounds.data());
+        });
       });
       if (!direct) context_.copy_now(packed + first * block_bytes, out, blocks * block_bytes, attrs_.stream);
     }
@@ -70,6 +74,7 @@ class Import {
 
  private:
   [[nodiscard]] bool gated() const { return (attrs_.flags & TW_WEIGHT_GATED) != 0; }
+  [[nodiscard]] bool measures_a8() const { return (attrs_.flags & TW_WEIGHT_MEASURE_A8) != 0; }
 
   void expect_apart_from_sources(const Tensor& memory) const {
     for (const tw_weight_source& source : sources_) {
@@ -120,9 +125,9 @@ class Import {
 };
 
 void log_layout(const Log& log, const WeightLayout& layout) {
-  log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", layout.bytes(), " bytes, ",
-            name_of(layout.param_type), " scales for every ", layout.span, " columns",
-            layout.gathered ? ", x is gathered" : "");
+  log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", layout.bytes(), " bytes of ",
+            info_of(layout.type).name, ", ", name_of(layout.scales.type), " scales for every ", layout.scales.span,
+            " columns", layout.gathered ? ", x is gathered" : "");
   if (layout.packed_k >= 2 * round_up(layout.k, kSlabColumns)) {
     log.write(TW_LOG_WARNING, "the groups of the ", layout.n, "x", layout.k, " weight pad it to ", layout.packed_k,
               " columns; sources with different act-orders are better kept as separate weights");

@@ -3,7 +3,16 @@
 #include <memory>
 #include <vector>
 
+#include "common/weight_types/weight_layout.h"
 #include "weight/packed_memory.h"
+
+namespace tw {
+
+inline void expect_mode_a8(WeightType type) {
+  if (!info_of(type).has_mode_a8) unsupported("a weight of type ", info_of(type).name, " has no mode a8; use mode a16");
+}
+
+}  // namespace tw
 
 struct tw_weight {
   static constexpr tw::Kind kKind = tw::Kind::kWeight;

@@ -5,5 +5,5 @@ target_link_libraries(abi_client PRIVATE $<LINK_ONLY:tilewright> m)
 if(TW_SANITIZE)
   set_target_properties(abi_client PROPERTIES LINKER_LANGUAGE CXX) # For the sanitizers' C++ runtime.
 endif()
-add_dependencies(abi_client plugin_cpu)
+add_dependencies(abi_client tw_plugin_cpu)
 add_test(NAME abi.client COMMAND abi_client)

@@ -76,6 +76,38 @@ TEST_SUITE("attention") {
     check_attention({.sequences = {{1100, 1100}}, .head_size = 128, .heads = 1, .group = 2});
   }
 
+  TEST_CASE("the many small weights of a long context count, beside a key that leads") {
+    // Spare queries leave no workspace for splits, and empty sequences call for the kernel of few rows.
+    const auto check = [](AttentionProblem problem, int64_t queries, size_t sequences) {
+      problem.heads = problem.group = 1;
+      problem.block_size = 256;
+      problem.spare_queries = 1100000 / problem.head_size;
+      problem.sequences.assign(sequences, {0, 0});
+      problem.sequences.front() = {queries, 131072 + random_between(0, 300)};
+      check_attention(problem);
+    };
+    check({.head_size = 128, .first_key_lead = 18}, 6, 1);
+    check({.head_size = 64, .first_key_lead = 18}, 1, 600);
+    check({.head_size = 16, .first_key_lead = 1}, 70, 1);
+    check({.head_size = 16, .query = Type::kF32, .first_key_lead = 20}, 1, 1);
+  }
+
+  TEST_CASE("unsplit contexts of several segments, in which the largest score moves") {
+    for (const int64_t head_size : {64, 256}) {
+      const AttentionProblem problem{.sequences = {{3, 8194}, {2, 17000}},
+                                     .head_size = head_size,
+                                     .heads = 1,
+                                     .group = 1,
+                                     .query = kHalfTypes[random_between(0, 1)],
+                                     .spare_queries = 1100000 / head_size};
+      check_attention(problem);
+    }
+    AttentionProblem decode{
+        .sequences = {{1, 70000}}, .head_size = 32, .heads = 1, .group = 2, .block_size = 256, .spare_queries = 16000};
+    decode.sequences.resize(1100);
+    check_attention(decode);
+  }
+
   TEST_CASE("many sequences") {
     for (const int64_t queries : {2, 90}) {
       AttentionProblem problem{.sequences = {}, .head_size = 8, .heads = 1, .group = 1, .block_size = 4};

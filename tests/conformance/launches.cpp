@@ -2,6 +2,7 @@
 #include <future>
 #include <list>
 
+#include "support/attention_case.h"
 #include "support/driver.h"
 #include "support/linear.h"
 
@@ -104,6 +105,47 @@ TEST_SUITE("neighbours") {
       synchronize(narrow);
       CHECK((linear.check() == whole));
     }
+  }
+
+  TEST_CASE("SMs that allow only small clusters run what would take large ones, captured or not") {
+    void* narrow = stream_on_few_processors(4, true);
+    const auto run_both_ways = [&](const auto& enqueue, const auto& check_and_reset) {
+      synchronize();
+      enqueue();
+      synchronize(narrow);
+      check_and_reset();
+      synchronize();
+      const tilewright::Graph graph = tilewright::capture(context(), narrow, enqueue);
+      tilewright::call(tw_graph_launch, graph.get(), narrow);
+      synchronize(narrow);
+      check_and_reset();
+    };
+    const Layer layer({.n = 256, .k = 16384});  // Few tiles and a long K call for split-K.
+    for (const int64_t m : {1, 16, 130}) {
+      Linear linear(layer, {.m = m});
+      linear.launch.stream = narrow;
+      run_both_ways([&] { linear.enqueue(); }, [&] { linear.check(), linear.reset_outputs(); });
+    }
+    for (const int64_t length : {500, 1000, 4000}) {
+      AttentionCase own({.sequences = {{1, length}}, .head_size = 128, .heads = 8, .group = 4});
+      own.launch.stream = narrow;
+      run_both_ways([&] { own.enqueue(); }, [&] { own.check(), own.draw(own.problem.sequences); });
+    }
+  }
+
+  TEST_CASE("objects may be destroyed while a graph is being captured") {
+    const Layer kept({.n = 64, .k = 256});
+    Linear linear(kept, {.m = 3});
+    auto dropped = std::make_unique<Layer>(QuantizedSpec{.n = 64, .k = 256});
+    dropped->correct(Sparse(64, 256, 0.02, 0.01));
+    tilewright::Memory memory = tilewright::allocate(context(), 1 << 20);
+    const auto replay = recorded([&] {
+      dropped.reset();
+      linear.enqueue();
+      memory.reset();
+    });
+    replay();
+    linear.check();
   }
 }
 

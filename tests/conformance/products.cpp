@@ -118,6 +118,38 @@ TEST_SUITE("products") {
     check_linear(Layer({.n = 70, .k = 256, .gain = 1e-4}), {.m = 9, .x_deviation = 1e3});
   }
 
+  TEST_CASE("each row of a weight has a range of its own, with an Ortho stream too") {
+    constexpr int64_t kRows = 150;
+    const auto size_of_row = [](int64_t row) { return std::ldexp(1.0, static_cast<int>(row * 7 % 31) - 17); };
+    for (const auto& [group_size, scale_type] : {std::pair(128, Type::kF32), {32, Type::kBf16}}) {
+      Quantized q({.n = kRows, .k = 512, .group_size = group_size, .scale_type = scale_type, .zeros = Zeros::kInteger});
+      Sparse sparse(kRows, 512, 0.01, 0.01, Type::kF32);
+      for (int64_t row = 0; row < kRows; ++row) {
+        for (int64_t group = 0; group < q.scales.columns; ++group) q.scales(row, group) *= size_of_row(row);
+        // Some rows' entries are too large to be patched.
+        for (int64_t column = 0; column < 512; ++column)
+          sparse.values(row, column) *= size_of_row(row) * (row % 5 == 0 ? 1024 : 1);
+      }
+      Layer layer(q);
+      const auto check_each_row = [&](int64_t m) {
+        Linear linear(layer, {.m = m, .y_type = Type::kF32});
+        linear.enqueue();
+        Dense got = linear.y.read();
+        Dense used = multiply(linear.x_values, dequantize(layer.weight.get(), TW_COMPUTE_A16_F16, layer.ortho.get()));
+        Dense exact = multiply(linear.x_values, dequantize(layer.weight.get(), TW_COMPUTE_DEFAULT, layer.ortho.get()));
+        for (Dense* y : {&got, &used, &exact}) {
+          for (int64_t i = 0; i < m * kRows; ++i)
+            y->values[i] /= size_of_row(i % kRows) * (layer.ortho && i % 5 == 0 ? 128 : 1);
+        }
+        check_close(got, exact, 1e-3);
+        check_close(got, used, layer.ortho ? 1e-3 : 1e-5);
+      };
+      for (const int64_t m : {1, 12, 300}) check_each_row(m);
+      layer.correct(sparse);
+      for (const int64_t m : {1, 12, 300}) check_each_row(m);
+    }
+  }
+
   TEST_CASE("each row of BF16 has a range of its own") {
     const Layer layer({.n = 72, .k = 2300});
     Linear linear(layer, {.m = 5, .x_type = Type::kBf16});

@@ -1,9 +1,9 @@
 // Each copy atom on its own. A kernel moves a matrix through shared memory, and the host checks where it all went.
 #include "cuda/copy/async_atoms.cuh"
-#include "cuda/copy/tensor_map.h"
 #include "cuda/copy/transfer.cuh"
 #include "cuda/mma/matrix_copy.cuh"
 #include "cuda/ptx/mma.cuh"
+#include "cuda/runtime/tiled_matrix.h"
 #include "support/array.h"
 
 namespace tw::gpu {

@@ -15,5 +15,5 @@ add_executable(test_docs samples.c ../abi/frame.c)
 target_include_directories(test_docs PRIVATE ..)
 target_link_libraries(test_docs PRIVATE tilewright doc_samples m)
 set_target_properties(test_docs PROPERTIES LINKER_LANGUAGE CXX) # For the sanitizers' C++ runtime.
-add_dependencies(test_docs plugin_cpu)
+add_dependencies(test_docs tw_plugin_cpu)
 add_test(NAME docs COMMAND test_docs)

@@ -8,7 +8,7 @@
 #include "cuda/copy/ring.h"
 #include "cuda/gemm/hopper/placement.h"
 #include "cuda/gemm/hopper/selector.h"
-#include "sm_90/wgmma_tiles.h"
+#include "sm_90/tiles.h"
 #include "support/numbers.h"
 
 namespace tw::gpu {
@@ -22,7 +22,7 @@ constexpr GpuLimits kH100{132, 228 << 10, {{132, 66, 39, 30, 22, 17, 15, 15}, {2
 constexpr GpuLimits kSlice{16, 228 << 10, {{16, 8, 4, 4}, {32, 16, 10, 8}}};
 
 WeightLayout layout_of(int n, int k, int span = 128, ValueType type = ValueType::kF16) {
-  return {.n = n, .k = k, .packed_k = round_up(k, kSlabColumns), .span = span, .param_type = type};
+  return {.n = n, .k = k, .packed_k = round_up(k, kSlabColumns), .scales = {.span = span, .type = type}};
 }
 
 WeightLayout random_layout() {
@@ -32,15 +32,15 @@ WeightLayout random_layout() {
   if (random_between(0, 2) == 0) return WeightLayout::of_dense(extent(14), extent(15), ValueType::kBf16);
   WeightLayout layout =
       layout_of(extent(14), extent(15), 16 << random_between(0, 3), static_cast<ValueType>(random_between(0, 2)));
-  layout.extra = static_cast<Extra>(random_between(0, 2));
-  layout.has_zeros = random_between(0, 1) == 1;
+  layout.scales.extra = static_cast<Extra>(random_between(0, 2));
+  layout.scales.has_zeros = random_between(0, 1) == 1;
   return layout;
 }
 
 WgmmaSelection choose(int m, int n, int k, bool batch_invariant = false) {
   const WeightLayout weight = layout_of(n, k);
-  const LinearSpec spec{.weight = weight, .max_m = m, .compute = ValueType::kF16, .batch_invariant = batch_invariant};
-  return WgmmaSelector(spec, sm_90::kWgmmaTiles, kH100).best(weight, m, 1);
+  const LinearSpec spec{.weight = weight, .max_m = m, .compute = ComputeType::kF16, .batch_invariant = batch_invariant};
+  return WgmmaSelector(spec, sm_90::hopper_tiles(), kH100).best(weight, m, 1);
 }
 
 bool covers_the_output(const WgmmaSelection& chosen, const WeightLayout& weight, int m) {
@@ -111,8 +111,8 @@ TEST_SUITE("heuristics") {
       const WeightLayout weight = random_layout();
       const GpuLimits& limits = round % 3 == 0 ? kSlice : kH100;
       const auto m = static_cast<int>(random_between(1, int64_t{1} << random_between(1, 11)));
-      const ValueType compute = weight.dense || round % 2 == 0 ? ValueType::kBf16 : ValueType::kInt8;
-      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = compute}, sm_90::kWgmmaTiles, limits);
+      const ComputeType compute = weight.dense() || round % 2 == 0 ? ComputeType::kBf16 : ComputeType::kInt8;
+      const WgmmaSelector selector({.weight = weight, .max_m = m, .compute = compute}, sm_90::hopper_tiles(), limits);
       const std::vector<WgmmaSelection> ranked = selector.ranked(m);
       REQUIRE(!ranked.empty());
       CHECK(selector.best(weight, m, 1).choice.name() == ranked.front().choice.name());
@@ -120,7 +120,7 @@ TEST_SUITE("heuristics") {
       for (const WgmmaSelection& candidate : ranked) {
         check_schedule(candidate, weight, m, limits);
         CHECK(names.insert(candidate.choice.name()).second);
-        if (weight.dense) continue;
+        if (weight.dense()) continue;
         const RunNeeds needs{static_cast<int>(16 * random_between(2, kMaxCellWords / 4)), random_between(0, 1) == 1};
         check_schedule({candidate.choice, with_ring_for(needs, candidate.choice, candidate.schedule, weight, limits)},
                        weight, m, limits);
@@ -151,8 +151,8 @@ TEST_SUITE("heuristics") {
     int changed = 0;
     for (const int n : {3584, 4096, 7168, 8192}) {
       const WeightLayout weight = layout_of(n, 8192);
-      const WgmmaSelector selector({.weight = weight, .max_m = 16, .compute = ValueType::kInt8}, sm_90::kWgmmaTiles,
-                                   kH100);
+      const WgmmaSelector selector({.weight = weight, .max_m = 16, .compute = ComputeType::kInt8},
+                                   sm_90::hopper_tiles(), kH100);
       const WgmmaSelection usual = selector.best(weight, 16, 1);
       const WgmmaSelection chosen = selector.best(weight, 16, 1, true);
       CHECK(chosen.choice.tile.tokens == 16);
@@ -163,28 +163,30 @@ TEST_SUITE("heuristics") {
   }
 
   TEST_CASE("a run with an Ortho stream gets a kernel whose loaders have a stage to fill") {
-    const auto check = [](ValueType compute, int k) {
+    const auto check = [](ComputeType compute, int k) {
       int changed = 0;
       for (const int n : {2048, 3072, 3584, 4096, 5120, 6144}) {
         const WeightLayout weight = layout_of(n, k);
-        const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = compute}, sm_90::kWgmmaTiles, kH100);
+        const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = compute}, sm_90::hopper_tiles(),
+                                     kH100);
         for (int m = 8; m <= 640; m += 8) {
           const WgmmaSelection chosen = selector.best(weight, m, 1, true);
           const int stages = with_ring_for({256}, chosen.choice, chosen.schedule, weight, kH100).stages;
-          CHECK(stages >= (chosen.choice.tile.looks_ahead || compute == ValueType::kInt8 ? 3 : 2));
+          CHECK(stages >= (chosen.choice.tile.looks_ahead || compute == ComputeType::kInt8 ? 3 : 2));
           changed += chosen.choice.name() != selector.best(weight, m, 1).choice.name() ? 1 : 0;
         }
       }
       CHECK(changed > 0);
     };
-    check(ValueType::kF16, 12288);
-    check(ValueType::kInt8, 14336);
+    check(ComputeType::kF16, 12288);
+    check(ComputeType::kInt8, 14336);
   }
 
   TEST_CASE("many tokens with an Ortho stream get the widest tile, whether or not their choice is tabulated") {
     const WeightLayout weight = layout_of(9216, 4096);
     const auto selector = [&](int max_m) {
-      return WgmmaSelector({.weight = weight, .max_m = max_m, .compute = ValueType::kF16}, sm_90::kWgmmaTiles, kH100);
+      return WgmmaSelector({.weight = weight, .max_m = max_m, .compute = ComputeType::kF16}, sm_90::hopper_tiles(),
+                           kH100);
     };
     const WgmmaSelector tabulated = selector(1024);
     const WgmmaSelector searching = selector(1);
@@ -208,9 +210,20 @@ TEST_SUITE("heuristics") {
   TEST_CASE("a narrow dense layer takes larger tiles rather than have a GPC read its weights twice") {
     for (const int k : {2560, 6144, 16384}) {
       const WeightLayout weight = WeightLayout::of_dense(32, k, ValueType::kF16);
-      const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = ValueType::kF16}, sm_90::kWgmmaTiles,
-                                   kH100);
+      const WgmmaSelector selector({.weight = weight, .max_m = 256, .compute = ComputeType::kF16},
+                                   sm_90::hopper_tiles(), kH100);
       for (const int m : {100, 200, 256}) CHECK(selector.best(weight, m, 1).schedule.clusters <= 8);
+    }
+  }
+
+  TEST_CASE("a stream with a share of the SMs gets the best kernel whose clusters it can run") {
+    const WeightLayout weight = layout_of(256, 16384);
+    const WgmmaSelector selector({.weight = weight, .max_m = 130, .compute = ComputeType::kF16}, sm_90::hopper_tiles(),
+                                 kH100);
+    for (const int m : {1, 16, 130}) {
+      REQUIRE(selector.best(weight, m, 1).schedule.cluster() > 2);
+      for (const int largest : {1, 2, 4})
+        CHECK(selector.search(weight, m, 1, false, largest).schedule.cluster() == largest);
     }
   }
 

@@ -1,38 +1,60 @@
 #!/bin/sh
-# dispatch.sh MOCK_DIR BUILD_DIR: which plugin each GPU gets, under a mock driver and on a copy of the build.
-# The mock opens no device, so `tw info` tells its choice and then exits with 1.
+# dispatch.sh MOCK_DIR BUILD_DIR ARCHITECTURE...: which of those plugins each GPU gets, under a mock driver and on a copy
+# of the build. The mock opens no device, so `tw info` tells its choice and then exits with 1.
 set -eu
 . "$(dirname "$0")/expect.sh"
-mkdir "$scratch/bin"
-cp "$2/bin/tw" "$scratch/bin"
-cp -R "$2/lib" "$scratch"
 plugins=$scratch/lib/tilewright
+mkdir -p "$scratch/bin" "$plugins"
+cp "$2/bin/tw" "$scratch/bin"
+cp -P "$2"/lib/libtilewright.* "$scratch/lib"
+cp "$2/lib/tilewright/cpu.so" "$plugins"
 unset TW_PLUGIN
 export LD_LIBRARY_PATH="$1" MOCK_CUDA=13000
+build=$2
+shift 2
+for architecture; do cp "$build/lib/tilewright/sm_$architecture.so" "$plugins"; done
 
 info() { MOCK_GPUS="$*" "$scratch/bin/tw" info; }
 chosen() { info "$@" | sed -n 's/.*using the plugin .*\/\(.*\)\.so/\1/p' | xargs | sed 's/.*/[&]/'; }
+has() { [ -e "$plugins/sm_$1.so" ]; }
 
-for pair in 75:sm_75 80:sm_80 86:sm_86 87:sm_86 89:sm_89 90:sm_90 100:sm_80 103:sm_80 110:sm_80 120:sm_80; do
-  expect 0 "[${pair#*:} cpu]" chosen "${pair%:*}"
+# Each GPU, and the plugins that serve it, the best first.
+for row in 75:75 80:80 86:86,80 87:86,80 89:89,86,80 90:90,80 100:80 103:80 110:80 120:80; do
+  for architecture in $(echo "${row#*:}" | tr , ' '); do
+    has "$architecture" || continue
+    # A build for tests lets the older plugins serve Hopper too.
+    if [ "${row%:*}" != 90 ] || has 90; then expect 0 "[sm_$architecture cpu]" chosen "${row%:*}"; fi
+    break
+  done
 done
-expect 0 "[sm_90 sm_75 sm_89 sm_80 cpu]" chosen 90 70 75 89 120
+
+# A plugin that the rows above do not know would go untested.
+for architecture; do
+  case $architecture in 75 | 80 | 86 | 89 | 90) ;; *) echo "add sm_$architecture to this test" && exit 1 ;; esac
+  [ "$architecture" = 75 ] || expect 1 "refused sm_$architecture, which needs a GPU of compute capability" info 75
+  [ "$architecture" = 80 ] || expect 1 "refused sm_$architecture, which has no code for compute capability 12.0" info 120
+done
+
+expect 0 "[$(printf 'sm_%s ' "$@")cpu]" chosen 70 "$@"
 expect 1 "(Mock GPU) has compute capability 7.0, but CUDA 13 needs 7.5" info 70
 expect 1 "compute capability 7.2, but" info 72
-expect 1 "refused sm_90, which has no code for compute capability 12.0" info 120
-expect 1 "refused sm_89, which needs a GPU of compute capability 8.9" info 86
-expect 1 "driver 580 or newer), but this one supports CUDA 12.8" env MOCK_CUDA=12080 MOCK_GPUS=90 "$scratch/bin/tw" info
+expect 1 "driver 580 or newer), but this one supports CUDA 12.8" env MOCK_CUDA=12080 MOCK_GPUS="$1" "$scratch/bin/tw" info
 
-export TW_PLUGIN=sm_80
-expect 0 "[sm_80 cpu]" chosen 90
-expect 1 "sm_80 needs a GPU of compute capability 8.0" info 75
-unset TW_PLUGIN
+if has 80; then
+  export TW_PLUGIN=sm_80
+  expect 0 "[sm_80 cpu]" chosen 90
+  expect 1 "sm_80 needs a GPU of compute capability 8.0" info 75
+  unset TW_PLUGIN
+fi
 
-# A plugin that cannot be used gives way to an older one that serves the GPU.
-truncate -s 100000 "$plugins/sm_89.so"
-expect 1 "refused sm_89, which is truncated" info 89
-expect 0 "[sm_86 cpu]" chosen 89
-cp "$plugins/sm_80.so" "$plugins/sm_86.so"
-expect 1 "refused sm_86, which holds the plugin sm_80 under another name" info 86
-rm "$plugins/sm_75.so"
+# A plugin that cannot be used gives way to an older one that serves the GPU. They are spoilt from the newest down.
+for architecture in $(printf '%s\n' "$@" | sort -nr); do
+  plugin=$plugins/sm_$architecture.so
+  truncate -s 100000 "$plugin"
+  expect 1 "refused sm_$architecture, which is truncated" info "$architecture"
+  if [ "$architecture" = 89 ] && has 86; then expect 0 "[sm_86 cpu]" chosen 89; fi
+  cp "$plugins/cpu.so" "$plugin"
+  expect 1 "refused sm_$architecture, which holds the plugin cpu under another name" info "$architecture"
+  rm "$plugin"
+done
 expect 1 "serves cuda:0 (Mock GPU, compute capability 7.5)" info 75

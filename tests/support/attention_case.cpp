@@ -8,6 +8,7 @@ namespace test {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLeadingQuery = 8;
 
 int64_t pages_of(int64_t length, int64_t block_size) { return (length + block_size - 1) / block_size; }
 
@@ -88,6 +89,15 @@ int64_t AttentionCase::first_key(int64_t position) const {
   return problem.window == 0 ? 0 : std::max<int64_t>(position - problem.window + 1, 0);
 }
 
+// The lead comes from each head's first element, which is the same in every query.
+double AttentionCase::draw_element(int side, int64_t key, int64_t element) const {
+  const double noise = random_real(-2, 2);
+  if (problem.first_key_lead == 0) return noise;
+  if (side == 1) return key == 0 ? std::ldexp(noise, -static_cast<int>(element % 8)) : 4 + noise;
+  if (element > 0) return noise / 16;
+  return key == 0 ? problem.first_key_lead * std::sqrt(problem.head_size) / kLeadingQuery : 0;
+}
+
 void AttentionCase::draw_token(int64_t slot, Dense (&own)[2], int64_t key) {
   const tw_dtype dtype = shape_.dtype;
   const Type half = dtype.code == TW_TYPE_BFLOAT ? Type::kBf16 : Type::kF16;
@@ -95,7 +105,7 @@ void AttentionCase::draw_token(int64_t slot, Dense (&own)[2], int64_t key) {
   for (const int side : {0, 1}) {
     for (int64_t i = 0; i < own[side].columns; ++i) {
       const int64_t head = i / problem.head_size;
-      const double value = random_real(-2, 2);
+      const double value = draw_element(side, key, i % problem.head_size);
       const uint32_t bits = dtype.bits == 8 ? encode_float8(value, dtype) : encode(value, type);
       own[side](key, i) = scales_[side][head] * (dtype.bits == 8 ? decode_float8(bits, dtype) : decode(bits, type));
       caches_[side].set(shape_.index(side, slot, head, i % problem.head_size), bits);
@@ -106,6 +116,7 @@ void AttentionCase::draw_token(int64_t slot, Dense (&own)[2], int64_t key) {
 void AttentionCase::draw(const std::vector<Sequence>& sequences) {
   problem.sequences = sequences;
   queries_ = random_dense(tokens_ * problem.heads * problem.group, problem.head_size, problem.query, 2);
+  for (int64_t row = 0; problem.first_key_lead != 0 && row < queries_.rows; ++row) queries_(row, 0) = kLeadingQuery;
   query_.write(queries_);
   y_.poison();
   log_sum_exp_.poison();

@@ -31,6 +31,7 @@ struct AttentionProblem {
   int64_t spare_pages = 0;    // In each row of the table.
   int64_t spare_queries = 0;  // After the last sequence's.
   int64_t fp8_scales = 1;     // 0, 1 or `heads`.
+  double first_key_lead = 0;  // In nats, over the others, whose values then have a mean.
   bool odd_strides = false;
   bool overlap = false;
 };
@@ -63,6 +64,7 @@ class AttentionCase {
 
   [[nodiscard]] Strided make(tw_dtype dtype, const Extents& shape) const;
   [[nodiscard]] int64_t first_key(int64_t position) const;
+  [[nodiscard]] double draw_element(int side, int64_t key, int64_t element) const;
   void draw_token(int64_t slot, Dense (&own)[2], int64_t key);
   [[nodiscard]] Row reference(size_t sequence, int64_t position, int64_t row) const;
 

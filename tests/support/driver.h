@@ -86,8 +86,9 @@ class ForeignCopy {
   void* function_ = nullptr;
 };
 
-// A stream whose kernels get only some of the SMs. It lives as long as the process.
-inline void* stream_on_few_processors(unsigned count) {
+// A stream whose kernels get only some of the SMs. It lives as long as the process. `scattered` ones need not be
+// neighbours, and then run clusters of two at most.
+inline void* stream_on_few_processors(unsigned count, bool scattered = false) {
   constexpr int kProcessors = 1;
   constexpr unsigned kDefaultStream = 1;
   constexpr unsigned kNonBlocking = 1;
@@ -99,7 +100,7 @@ inline void* stream_on_few_processors(unsigned count) {
   void* green = nullptr;
   void* own = nullptr;
   call_driver("cuDeviceGetDevResource", backend().device.id, &whole, kProcessors);
-  call_driver("cuDevSmResourceSplitByCount", &part, &parts, &whole, nullptr, 0U, count);
+  call_driver("cuDevSmResourceSplitByCount", &part, &parts, &whole, nullptr, scattered ? 1U : 0U, count);
   call_driver("cuDevResourceGenerateDesc", &description, &part, 1U);
   call_driver("cuGreenCtxCreate", &green, description, backend().device.id, kDefaultStream);
   call_driver("cuGreenCtxStreamCreate", &own, green, kNonBlocking, 0);

@@ -34,8 +34,8 @@ class SimplePlan final : public PlanOf<Call> {
 
 // `run(call, error)` throws nothing.
 template <typename Call, typename Run>
-PlanOf<Call>* new_simple_plan(const char* name, Run run, uint64_t workspace_size) {
-  return std::make_unique<SimplePlan<Call, Run>>(name, std::move(run), workspace_size).release();
+std::unique_ptr<PlanOf<Call>> make_simple_plan(const char* name, Run run, uint64_t workspace_size) {
+  return std::make_unique<SimplePlan<Call, Run>>(name, std::move(run), workspace_size);
 }
 
 }  // namespace tw

@@ -16,8 +16,7 @@ inline constexpr int kMaxHeadSize = 512;
 // What a plan is for.
 struct AttentionSpec {
   ValueType query_type{};
-  ValueType cache_type{};  // INT8 stands for FP8.
-  Float8 float8{};
+  CacheType cache_type{};
   int32_t head_size = 0;
 };
 
@@ -88,10 +87,10 @@ struct AttentionCall {
   [[nodiscard]] TW_HOST_DEVICE int query_head(const RowTile& tile, int row, int head) const {
     return head * group + group.remainder(tile.first_row + row);
   }
-  [[nodiscard]] TW_HOST_DEVICE int last_key(const RowTile& tile, int row) const {
+  // Among its sequence's tokens. A row past the tile's last stands for that one.
+  [[nodiscard]] TW_HOST_DEVICE int position(const RowTile& tile, int row) const {
     return tile.first_position + group.quotient(tile.first_row + min_of(row, tile.rows - 1));
   }
-  [[nodiscard]] TW_HOST_DEVICE int first_key(int last) const { return last < window ? 0 : last - window + 1; }
 
   // As the table has it, for `key / block_size`.
   [[nodiscard]] TW_HOST_DEVICE int block_of(int sequence, int page) const { return *table_entry(sequence, page); }
@@ -104,8 +103,8 @@ struct AttentionCall {
   [[nodiscard]] TW_HOST_DEVICE float element(int side, int block, int position, int head, int index) const {
     const KvCache& cache = caches[side];
     const int64_t offset = cache.offset(block, position, head, index);
-    if (spec.cache_type != ValueType::kInt8) return load_float(cache.data, offset, spec.cache_type);
-    return from_float8(static_cast<const uint8_t*>(cache.data)[offset], spec.float8);
+    if (!is_float8(spec.cache_type)) return load_float(cache.data, offset, element_of(spec.cache_type));
+    return from_float8(static_cast<const uint8_t*>(cache.data)[offset], float8_of(spec.cache_type));
   }
 
   [[nodiscard]] TW_HOST_DEVICE float query_element(int token, int head, int index) const {

@@ -54,27 +54,8 @@ struct Epilogue {
     return own;
   }
 
-  // Whether it adds a bias per column at most, and y can be stored in words and has this 16-bit type, or either for
-  // INT8.
-  [[nodiscard]] bool is_plain(ValueType type) const {
-    const bool has_type = type == ValueType::kInt8 ? y.type != ValueType::kF32 : y.type == type;
-    return has_type && y.vectorizable && columns % 2 == 0 && bias.row_stride == 0 && head_size == 1 && !gated &&
-           activation == TW_ACTIVATION_NONE && drop_threshold == 0 && keep_scale == 1 && mask.data == nullptr &&
-           residual.data == nullptr && alpha.is_constant(1) && beta.is_constant(0);
-  }
-
-  // Whether it can be applied to pairs of neighbouring weight rows, each on its own.
-  [[nodiscard]] bool is_light() const {
-    return y.vectorizable && (gated || columns % 2 == 0) && bias.row_stride == 0 && head_size == 1 &&
-           drop_threshold == 0 && mask.data == nullptr && beta.is_constant(0) &&
-           (residual.data == nullptr || residual.column_stride == 1);
-  }
-
-  // Whether each row takes one 16-byte load at most, and whole stores.
-  [[nodiscard]] bool is_regular() const {
-    return y.vectorizable && columns % kOctet == 0 && bias.row_stride == 0 && beta.is_constant(0) &&
-           mask.data == nullptr && (residual.data == nullptr || has_word_residual());
-  }
+  // Dropout only zeroes, and leaves its factor to alpha.
+  [[nodiscard]] TW_HOST_DEVICE float output_factor() const { return alpha.get() * keep_scale; }
 
   [[nodiscard]] TW_HOST_DEVICE bool has_word_residual() const {
     return residual.vectorizable && residual.type != ValueType::kF32;

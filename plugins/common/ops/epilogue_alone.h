@@ -6,6 +6,8 @@
 
 namespace tw {
 
+struct EpilogueSpec {};
+
 // Of at least one row.
 struct EpilogueCall {
   Matrix x;

@@ -6,6 +6,10 @@
 
 namespace tw {
 
+struct EpilogueBackwardSpec {
+  int32_t summed_columns = 0;  // That the bias gradient sums; 0 if it is by row.
+};
+
 // It may have no rows or batches, if there is a bias gradient to zero. An absent matrix has no data.
 struct EpilogueBackwardCall {
   Epilogue epilogue;  // Its y is that's gradient, and is only read. So is its mask.

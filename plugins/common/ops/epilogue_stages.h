@@ -55,9 +55,10 @@ class AddBias {
   Octet bias_{};
 };
 
+// `v` is a Strip, or anything else with its `transform`.
 struct Activate {
-  template <int kRows>
-  TW_HOST_DEVICE void operator()(const Epilogue& e, Strip<kRows>& v) const {
+  template <typename Values>
+  TW_HOST_DEVICE void operator()(const Epilogue& e, Values& v) const {
     if (e.activation == TW_ACTIVATION_NONE) return;
     visit_activation(e.activation, e.leaky_slope, [&](auto function) TW_INLINE_LAMBDA {
       v.transform([&](float value, int /*row*/, int /*column*/) { return function(value); });
@@ -140,9 +141,7 @@ template <bool kRegular, int kRows>
 class Blend {
  public:
   TW_HOST_DEVICE Blend(const Epilogue& e, Columns at)
-      : alpha_(e.alpha.get() * e.keep_scale),
-        beta_(e.beta.get()),
-        fetches_(e.has_word_residual() && at.count == kOctet) {}
+      : alpha_(e.output_factor()), beta_(e.beta.get()), fetches_(e.has_word_residual() && at.count == kOctet) {}
 
   // Starts to load a row's residual, if it is the usual kind, so that the wait can be spent on other work.
   TW_HOST_DEVICE void fetch(const Epilogue& e, int index, int row, Columns at) {

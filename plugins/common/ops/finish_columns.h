@@ -11,7 +11,7 @@ struct RowRange {
   int step = 1;
 };
 
-// Tells the compiler what `is_regular` found, so that it leaves the other cases' code out.
+// Tells the compiler what a regular epilogue lacks, so that it leaves the other cases' code out.
 TW_HOST_DEVICE Epilogue assume_regular(Epilogue e) {
   e.y.vectorizable = true;
   e.bias.row_stride = 0;
@@ -78,8 +78,8 @@ TW_HOST_DEVICE void apply_stages(const Epilogue& e, Columns at, const AddBias& a
 
 // Finishes eight columns from `column` on, a multiple of 8, in those of `rows` that lie inside y. `products(row, j)`
 // gives eight sums from the packed weight row j on, counted from the first that these columns need; a gated weight's
-// rows alternate between gate and up. `keeps` answers as `Dice` do. Only an epilogue that `is_regular` may take several
-// rows at once.
+// rows alternate between gate and up. `keeps` answers as `Dice` do. Only a regular epilogue, with the features of
+// kRegularPath at most, may take several rows at once.
 template <int kRows = 1, typename Products, typename Keeps>
 TW_HOST_DEVICE void finish_columns(const Epilogue& given, RowRange rows, int column, const Products& products,
                                    const Keeps& keeps) {

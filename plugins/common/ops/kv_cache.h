@@ -5,6 +5,22 @@
 
 namespace tw {
 
+// What a cache holds. The FP8 types come with a scale.
+enum class CacheType : uint8_t { kF16, kBf16, kF32, kE4m3, kE5m2 };
+
+TW_HOST_DEVICE constexpr bool is_float8(CacheType type) { return type >= CacheType::kE4m3; }
+TW_HOST_DEVICE constexpr int size_of(CacheType type) {
+  if (is_float8(type)) return 1;
+  return type == CacheType::kF32 ? 4 : 2;
+}
+// For an FP8 cache.
+TW_HOST_DEVICE constexpr Float8 float8_of(CacheType type) {
+  return type == CacheType::kE4m3 ? Float8::kE4m3 : Float8::kE5m2;
+}
+// For any other, and back.
+TW_HOST_DEVICE constexpr ValueType element_of(CacheType type) { return static_cast<ValueType>(type); }
+TW_HOST_DEVICE constexpr CacheType cache_of(ValueType type) { return static_cast<CacheType>(type); }
+
 // Strides are in elements. A head's elements lie in chunks, or all in one.
 struct KvCache {
   void* data = nullptr;

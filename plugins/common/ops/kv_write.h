@@ -7,9 +7,14 @@
 
 namespace tw {
 
-// To a size of 1 is to FP8.
+// From a token's elements to a cache's.
 struct CacheConversion : Conversion {
-  Float8 float8{};
+  Float8 float8{};  // Of a cache whose elements are bytes.
+
+  static CacheConversion between(ValueType from, CacheType to) {
+    if (!is_float8(to)) return {Conversion::between(from, element_of(to))};
+    return {{static_cast<uint8_t>(size_of(from)), 1, from}, float8_of(to)};
+  }
 
   template <typename To, typename From>
   [[nodiscard]] TW_HOST_DEVICE To apply(From bits, float scale) const {
@@ -44,6 +49,8 @@ struct KvSide {
     return token * token_stride + head * head_stride + element * element_stride;
   }
 };
+
+struct KvWriteSpec {};
 
 // Of at least one token.
 struct KvWriteCall {

@@ -1,15 +1,16 @@
-// RMSNorm, the rotary embedding and argmax: their calls, and the arithmetic that every plugin shares.
+// RMSNorm: its call, and the arithmetic that every plugin shares.
 #pragma once
 
 #include <cmath>
 
 #include "common/util/divisor.h"
-#include "common/util/indices.h"
 #include "common/util/pending_octet.h"
 
 namespace tw {
 
-// Of at least one row, as are the others. An absent matrix has no data.
+struct RmsNormSpec {};
+
+// Of at least one row. An absent matrix has no data.
 struct RmsNormCall {
   Matrix x;
   Matrix y;
@@ -75,80 +76,5 @@ TW_HOST_DEVICE float sum_of_squares(const Octet& v) {
   for (const float value : v.at) sum = multiply_add(value, value, sum);
   return sum;
 }
-
-struct RotaryCall {
-  Matrix query;  // A row for each token and a batch for each head, as has the key.
-  Matrix key;
-  Matrix cosines;
-  Matrix sines;
-  Indices positions;
-  int64_t position_count = 0;
-  Counter skipped;
-  int32_t tokens = 0;
-  int32_t query_heads = 0;
-  int32_t key_heads = 0;
-  Divisor pairs;
-  bool interleaved = false;
-  void* stream = nullptr;
-  bool overlap = false;
-
-  [[nodiscard]] TW_HOST_DEVICE int token_pairs() const { return (query_heads + key_heads) * pairs; }
-
-  // One of those.
-  TW_HOST_DEVICE void turn(int token, int index) const {
-    const int head = pairs.quotient(index);
-    const int pair = index - head * pairs;
-    const Matrix x = head < query_heads ? query.of_batch(head) : key.of_batch(head - query_heads);
-    const int64_t first = token * x.row_stride + (interleaved ? 2 * pair : pair) * x.column_stride;
-    const int64_t second = first + (interleaved ? 1 : int{pairs}) * x.column_stride;
-    const int64_t position = positions.at(token);
-    const PendingFloat a(x, first);
-    const PendingFloat b(x, second);
-    if (position >= position_count && index == 0) skipped.increment();
-    if (position < 0 || position >= position_count) return;
-    const PendingFloat cosine(cosines, position * cosines.row_stride + pair * cosines.column_stride);
-    const PendingFloat sine(sines, position * sines.row_stride + pair * sines.column_stride);
-    const float turned[2] = {multiply_add(a.get(), cosine.get(), -b.get() * sine.get()),
-                             multiply_add(b.get(), cosine.get(), a.get() * sine.get())};
-    store_float(x.data, first, x.type, turned[0]);
-    store_float(x.data, second, x.type, turned[1]);
-  }
-};
-
-struct ArgmaxCall {
-  Matrix x;
-  Indices indices;  // Written.
-  int32_t rows = 0;
-  int32_t columns = 0;
-  void* stream = nullptr;
-  bool overlap = false;
-
-  // The best of `best` and of an octet's candidates. A candidate is a value's rank above its column's complement.
-  [[nodiscard]] TW_HOST_DEVICE uint64_t best_of(uint64_t best, const Octet& values, int column) const {
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
-      const uint64_t own = uint64_t{rank(values.at[i])} << 32 | static_cast<uint32_t>(~(column + i));
-      best = column + i < columns && own > best ? own : best;
-    }
-    return best;
-  }
-
-  TW_HOST_DEVICE void store(int row, uint64_t best) const {
-    const auto column = static_cast<int32_t>(~best);
-    if (indices.wide) {
-      static_cast<int64_t*>(const_cast<void*>(indices.data))[row * indices.stride] = column;
-    } else {
-      static_cast<int32_t*>(const_cast<void*>(indices.data))[row * indices.stride] = column;
-    }
-  }
-
- private:
-  TW_HOST_DEVICE static uint32_t rank(float value) {
-    const auto bits = bits_as<uint32_t>(value);
-    const uint32_t magnitude = bits & 0x7FFFFFFF;
-    if (magnitude > 0x7F800000) return ~0U;
-    return bits == magnitude ? 0x80000000 + magnitude : 0x80000000 - magnitude;
-  }
-};
 
 }  // namespace tw

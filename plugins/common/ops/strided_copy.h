@@ -3,10 +3,11 @@
 
 #include "common/util/conversion.h"
 #include "common/util/indices.h"
+#include "common/util/matrix.h"
 
 namespace tw {
 
-inline constexpr int kMaxDims = 8;
+struct CopySpec {};
 
 // Strides are in elements.
 struct CopyDim {

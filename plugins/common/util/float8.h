@@ -3,6 +3,10 @@
 
 #include "common/util/value_types.h"
 
+#ifdef __CUDACC__
+#include "common/util/target.h"
+#endif
+
 namespace tw {
 
 enum class Float8 : uint8_t { kE4m3, kE5m2 };
@@ -11,15 +15,17 @@ enum class Float8 : uint8_t { kE4m3, kE5m2 };
 template <Float8 kKind>
 TW_HOST_DEVICE uint8_t to_float8(float value) {
   constexpr bool kE4m3 = kKind == Float8::kE4m3;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
-  uint16_t pair = 0;
-  if constexpr (kE4m3) {
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
-  } else {
-    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+#ifdef __CUDA_ARCH__
+  if constexpr (kHas<Feature::kFloat8Conversion>) {
+    uint16_t pair = 0;
+    if constexpr (kE4m3) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    } else {
+      asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    }
+    return static_cast<uint8_t>(pair);
   }
-  return static_cast<uint8_t>(pair);
-#else
+#endif
   constexpr int kDropped = kE4m3 ? 20 : 21;        // Bits of FP32's mantissa.
   constexpr uint32_t kRebias = kE4m3 ? 120 : 112;  // From its exponent to FP32's.
   constexpr float kLargest = kE4m3 ? 448 : 57344;
@@ -32,7 +38,6 @@ TW_HOST_DEVICE uint8_t to_float8(float value) {
           ? bits_as<uint32_t>(bits_as<float>(magnitude) + kSubnormalGrid) & 0xFF
           : (magnitude - (kRebias << 23) + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
   return static_cast<uint8_t>((bits >> 24 & 0x80) | result);
-#endif
 }
 
 TW_HOST_DEVICE float from_float8(uint8_t bits, Float8 kind) {
@@ -45,11 +50,12 @@ TW_HOST_DEVICE float from_float8(uint8_t bits, Float8 kind) {
 TW_HOST_DEVICE uint32_t f16_pair_from_float8(uint32_t bytes, Float8 kind) {
   const uint32_t spread = (bytes & 0xFF) << 8 | (bytes & 0xFF00) << 16;
   if (kind == Float8::kE5m2) return spread;
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
-  uint32_t pair = 0;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(bytes)));
-  return pair;
-#elif defined(__CUDA_ARCH__)
+#ifdef __CUDA_ARCH__
+  if constexpr (kHas<Feature::kFloat8Conversion>) {
+    uint32_t pair = 0;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(bytes)));
+    return pair;
+  }
   const uint32_t magnitudes = spread >> 1 & 0x3F803F80;
   const uint32_t nans = (magnitudes + 0x00800080) & 0x40004000;  // That bit makes the exponent all ones.
   const uint32_t small = (spread & 0x80008000) | magnitudes | nans;

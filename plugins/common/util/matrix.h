@@ -7,6 +7,8 @@
 
 namespace tw {
 
+inline constexpr int kMaxDims = 8;  // Of a tensor.
+
 struct Matrix {
   void* data = nullptr;
   int64_t row_stride = 0;  // In elements.

@@ -17,6 +17,13 @@
 #define TW_NO_UNROLL
 #endif
 
+#define TW_PRAGMA(text) _Pragma(#text)
+#ifdef __CUDACC__
+#define TW_HOST_UNROLL(count)
+#else
+#define TW_HOST_UNROLL(count) TW_PRAGMA(GCC unroll count)
+#endif
+
 namespace tw {
 
 template <typename T>

@@ -13,8 +13,16 @@
 
 namespace tw {
 
-// Only mode a8's operands are INT8. A function with "float" in its name takes the others alone.
+// The type of a tensor's elements. Only mode a8's x is INT8. A function with "float" in its name takes the others
+// alone.
 enum class ValueType : uint8_t { kF16, kBf16, kF32, kInt8 };
+
+// The type in which two operands are multiplied, however they are stored.
+enum class ComputeType : uint8_t { kF16, kBf16, kF32, kInt8 };
+
+// An operand of this element type is multiplied without a conversion.
+TW_HOST_DEVICE constexpr ValueType element_of(ComputeType type) { return static_cast<ValueType>(type); }
+TW_HOST_DEVICE constexpr ComputeType compute_of(ValueType type) { return static_cast<ComputeType>(type); }
 
 inline constexpr float kF16Max = 65504.0F;
 
@@ -25,6 +33,7 @@ inline const char* name_of(ValueType type) {
   constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "int8"};
   return kNames[static_cast<int>(type)];
 }
+inline const char* name_of(ComputeType type) { return name_of(element_of(type)); }
 
 template <typename To, typename From>
 TW_HOST_DEVICE To bits_as(const From& from) {

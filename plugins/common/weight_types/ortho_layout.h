@@ -11,8 +11,6 @@
 
 namespace tw {
 
-inline constexpr int kSlabBands = kSlabRows / kBandRows;
-
 // Indices count a cell's words, and go on past its end into the overflow.
 struct CellHeader {
   // The byte offsets of a band's first and last entry, if there are up to 32 and the cell holds them all. Else the last
@@ -62,10 +60,10 @@ struct OrthoEntry {
 };
 
 // The largest entry that a kernel adds to its weight before it multiplies, in the unit of what it multiplies.
-inline float patch_limit(const WeightLayout& weight, ValueType compute) {
-  if (compute == ValueType::kInt8) return kLargestInt8Patch;
-  const float largest = compute == ValueType::kF16 ? 65000.0F : 3.3e38F;
-  return std::fmax(largest - weight.bound * weight.range_factor(compute), 0.0F);
+inline float patch_limit(const WeightLayout& weight, ComputeType compute) {
+  if (compute == ComputeType::kInt8) return kLargestInt8Patch;
+  const float largest = compute == ComputeType::kF16 ? 65000.0F : 3.3e38F;
+  return std::fmax(largest - (weight.scales_rows(compute) ? kScaledBoundLimit : weight.bound), 0.0F);
 }
 
 // A stream in memory, and one run's alpha. Without one, `cells` is null.

@@ -1,9 +1,7 @@
-// The host's half of TmaAtom.
+// What TmaAtom's kernels and the host's TiledMatrix agree on.
 #pragma once
 
-#include <cuda.h>
-
-#include "common/util/matrix.h"
+#include <cstdint>
 
 namespace tw::gpu {
 
@@ -20,24 +18,6 @@ enum class Fold : uint8_t {
 struct MapShape {
   Fold fold = Fold::kNone;
   bool batched = false;
-};
-
-// Whether TMA can read or write this matrix in place.
-bool suits_tma(const Matrix& matrix, int rows, int columns);
-
-// A 16-bit matrix, for copies of `tiles` tiles, each of `tile_rows` rows of 128 bytes.
-struct TiledMatrix {
-  Matrix matrix;
-  int rows;
-  int columns;
-  int batches;
-  int tile_rows;
-  int tiles = 1;
-  bool in_halves = false;
-
-  [[nodiscard]] MapShape shape() const;
-  // A map holds the address, so each run makes its own.
-  [[nodiscard]] CUtensorMap map() const;
 };
 
 }  // namespace tw::gpu

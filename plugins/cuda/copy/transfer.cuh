@@ -77,6 +77,6 @@ class StagedTransfer {
 
 // The best that this architecture has.
 template <typename Copy>
-using Transfer = std::conditional_t<(kArchitecture >= 80), AsyncTransfer<Copy>, StagedTransfer<Copy>>;
+using Transfer = std::conditional_t<kHas<Feature::kAsyncCopy>, AsyncTransfer<Copy>, StagedTransfer<Copy>>;
 
 }  // namespace tw::gpu

@@ -1,11 +1,12 @@
-// A warp's codes in one slab, as an MMA takes them.
+// A warp's four-bit codes in one slab, as an MMA takes them.
 #pragma once
 
-#include "common/weight_types/weight_layout.h"
+#include "common/weight_types/nibbles.h"
 #include "cuda/copy/tiled_copy.h"
 
 namespace tw::gpu {
 
+inline constexpr int kChunkTokens = 8;  // The N of the smallest MMA.
 inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
 
 // A row of words for each panel, four of them a thread.
@@ -25,11 +26,11 @@ TW_HOST_DEVICE constexpr int int8_piece_offset(int lane, int turn) {
 }
 
 // Kernels move INT8 activations in pairs, as 16-bit elements. A slab then has half as many columns and steps.
-TW_HOST_DEVICE constexpr int slab_steps(ValueType type) {
-  return type == ValueType::kInt8 ? kPanelSteps : 2 * kPanelSteps;
+TW_HOST_DEVICE constexpr int slab_steps(ComputeType type) {
+  return type == ComputeType::kInt8 ? kPanelSteps : 2 * kPanelSteps;
 }
 
-template <ValueType kType>
-using Sum = std::conditional_t<kType == ValueType::kInt8, int32_t, float>;
+template <ComputeType kType>
+using Sum = std::conditional_t<kType == ComputeType::kInt8, int32_t, float>;
 
 }  // namespace tw::gpu

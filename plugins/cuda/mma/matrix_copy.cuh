@@ -14,9 +14,9 @@ __device__ __forceinline__ void load_matrices(const void* row, uint32_t (&r)[4])
                : "memory");
 }
 
-// The inverse. Below sm_90 each lane's row must follow the last lane's.
+// The inverse. Without stmatrix, each lane's row must follow the last lane's.
 __device__ __forceinline__ void store_matrices(void* row, const uint32_t (&r)[4]) {
-  if constexpr (kArchitecture >= 90) {
+  if constexpr (kHas<Feature::kMatrixStore>) {
     asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%4], {%0, %1, %2, %3};"
                  :
                  : "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]), "r"(shared_address(row))
@@ -45,7 +45,7 @@ struct MatrixCopy {
 
   template <typename Tile>
   __device__ __forceinline__ static void store(const Tile& tile, Coord origin, const uint32_t (&r)[4]) {
-    if constexpr (kArchitecture >= 90) {
+    if constexpr (kHas<Feature::kMatrixStore>) {
       store_matrices(tile.address(matrix_row<Fragment>(lane_index()), origin), r);
     } else {
 #pragma unroll

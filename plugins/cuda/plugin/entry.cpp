@@ -1,27 +1,30 @@
 // The entry point of every GPU plugin.
-#include <algorithm>
+#include "common/util/target.h"
+#include "cuda/runtime/planners.h"
 
-#include "cuda/plugin/table.h"
-#include "cuda/plugin/tiled_device.h"
-
-namespace tw::TW_PLUGIN {
+namespace tw::gpu {
 namespace {
 
+class PluginDevice final : public GpuDevice {
+ public:
+  explicit PluginDevice(int32_t id) : GpuDevice(id, kTarget) {}
+
+  tw_status plan(OperationId operation, const void* spec, Plan** plan, tw_error* error) noexcept override {
+    return enter(
+        error, [&] { visit_spec(operation, spec, [&](const auto& own) { *plan = make_plan(own, *this).release(); }); });
+  }
+};
+
 tw_status open_device(int32_t device_id, int32_t /*threads*/, Device** device, tw_error* error) noexcept {
-  return guarded(error, [&] {
-    static const auto entries = tile_entries(std::make_index_sequence<std::size(kTiles)>());
-    *device = gpu::make_device(device_id, kArchitecture, entries).release();
-  });
+  return guarded(error, [&] { *device = std::make_unique<PluginDevice>(device_id).release(); });
 }
 
 }  // namespace
-}  // namespace tw::TW_PLUGIN
+}  // namespace tw::gpu
 
 const tw::Plugin* tw_plugin() {
-  using tw::TW_PLUGIN::kArchitecture;
   // Any driver of the toolkit's major version will do.
-  static constexpr tw::Plugin kPlugin{tw::kBuildId, kArchitecture.name,
-                                      std::max(kArchitecture.max_capability, TW_TEST_CAPABILITY),
-                                      CUDA_VERSION / 1000 * 1000, tw::TW_PLUGIN::open_device};
+  static constexpr tw::Plugin kPlugin{tw::kBuildId, tw::kTarget.name, tw::kTarget.max_capability,
+                                      CUDA_VERSION / 1000 * 1000, tw::gpu::open_device};
   return &kPlugin;
 }

@@ -20,11 +20,11 @@ __device__ __forceinline__ void mma_k8(float (&d)[4], uint32_t a0, uint32_t a1, 
                : "r"(a0), "r"(a1), "r"(b));
 }
 
-template <ValueType kType>
+template <ComputeType kType>
 __device__ __forceinline__ void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (kType == ValueType::kBf16) {
+  if constexpr (kType == ComputeType::kBf16) {
     TW_MMA_K16("bf16");
-  } else if constexpr (kArchitecture >= 80) {
+  } else if constexpr (kHas<Feature::kWideMma>) {
     TW_MMA_K16("f16");
   } else {
     mma_k8(d, a[0], a[1], b0);
@@ -38,9 +38,9 @@ __device__ __forceinline__ void mma_m8(int32_t* d, uint32_t a, uint32_t b) {
                : "r"(a), "r"(b));
 }
 
-template <ValueType kType>
+template <ComputeType kType>
 __device__ __forceinline__ void mma(int32_t (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (kArchitecture >= 80) {
+  if constexpr (kHas<Feature::kWideMma>) {
     asm volatile(
         "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
         "%3};"

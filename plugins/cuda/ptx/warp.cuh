@@ -3,14 +3,9 @@
 
 #include <cstdint>
 
-namespace tw::gpu {
+#include "common/util/target.h"
 
-// That of the code being compiled, as 10 x major + minor; 0 in the host's pass.
-#ifdef __CUDA_ARCH__
-inline constexpr int kArchitecture = __CUDA_ARCH__ / 10;
-#else
-inline constexpr int kArchitecture = 0;
-#endif
+namespace tw::gpu {
 
 inline constexpr int kWarpThreads = 32;
 inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
@@ -121,13 +116,13 @@ struct NamedBarrier {
 // Returns once the preceding kernel has ended and its writes are visible; at once in a launch that does not overlap.
 // Older architectures' code cannot wait, so it must never be launched to overlap.
 __device__ __forceinline__ void wait_for_predecessor() {
-  if constexpr (kArchitecture >= 90) asm volatile("griddepcontrol.wait;" ::: "memory");
+  if constexpr (kHas<Feature::kDependentLaunch>) asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
 // Lets an overlapping successor start. It must follow the wait: else the successor could fetch weights that the
 // kernel before this one is still writing.
 __device__ __forceinline__ void admit_successor() {
-  if constexpr (kArchitecture >= 90) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+  if constexpr (kHas<Feature::kDependentLaunch>) asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 }
 
 }  // namespace tw::gpu

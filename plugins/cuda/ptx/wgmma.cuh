@@ -47,16 +47,16 @@ __device__ __forceinline__ uint64_t wgmma_transposed_descriptor(uint32_t address
   return wgmma_descriptor(address_in_16_bytes) | panel_bytes / 16 << 16;
 }
 
-template <ValueType kType, int kN>
+template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma_transposed(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
 // D = A x B^T, whatever D held.
-template <ValueType kType, int kN>
+template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma_afresh(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
-template <ValueType kType, int kN>
+template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
-template <ValueType kType, int kN>
+template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
-template <ValueType kType, int kN>
+template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
 
 // An asm statement must spell out every register.
@@ -84,14 +84,14 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 #define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n suffix " {" TW_NAMES_##sums "}, "
 #define TW_WGMMA_FROM_REGISTERS(name, type, Sum, c, suffix, last, n, sums, i0, i1, i2, i3, i4)                   \
   template <>                                                                                                    \
-  __device__ __forceinline__ void name<ValueType::type, n>(Sum (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
+  __device__ __forceinline__ void name<ComputeType::type, n>(Sum (&d)[sums], const uint32_t (&a)[4], uint64_t b) { \
     asm volatile(TW_WGMMA_START(suffix, n, sums) "{%" #i0 ",%" #i1 ",%" #i2 ",%" #i3 "}, %" #i4 last             \
                  : TW_SUMS_##sums(c, 0)                                                                          \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                                          \
   }
 #define TW_WGMMA_FROM_SHARED(name, type, c, suffix, last, n, sums, i0, i1, ...)                        \
   template <>                                                                                          \
-  __device__ __forceinline__ void name<ValueType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) { \
+  __device__ __forceinline__ void name<ComputeType::type, n>(float (&d)[sums], uint64_t a, uint64_t b) { \
     asm volatile(TW_WGMMA_START(suffix, n, sums) "%" #i0 ", %" #i1 last                                \
                  : TW_SUMS_##sums(c, 0)                                                                \
                  : "l"(a), "l"(b));                                                                    \

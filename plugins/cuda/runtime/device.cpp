@@ -6,10 +6,21 @@ namespace {
 CUstream as_stream(void* stream) { return static_cast<CUstream>(stream); }
 CUdeviceptr as_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
+// While anyone captures a graph, the driver by default refuses to free memory, and ends that capture. But a garbage
+// collector destroys objects at any time, and freeing them has no part in the graph.
+template <typename Action>
+CUresult beside_any_capture(const Action& action) {
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  check(driver().cuThreadExchangeStreamCaptureMode(&mode), "relax the thread's capture mode");
+  const CUresult result = action();
+  driver().cuThreadExchangeStreamCaptureMode(&mode);
+  return result;
+}
+
 }  // namespace
 
 // The context is never released, as with the CUDA runtime: the last release would free the caller's memory too.
-GpuDevice::GpuDevice(int32_t id) {
+GpuDevice::GpuDevice(int32_t id, const Architecture& architecture) : architecture_(architecture) {
   check(driver().cuDeviceGet(&device_, id), "find the device");
   check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create the device's context");
 }
@@ -18,6 +29,14 @@ int GpuDevice::attribute(CUdevice_attribute which) const {
   int value = 0;
   check(driver().cuDeviceGetAttribute(&value, which, device_), "query the device");
   return value;
+}
+
+int GpuDevice::shared_per_block() const {
+  return std::min(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN), architecture_.shared_per_block);
+}
+
+ComputeType GpuDevice::weight_rounding(ComputeType compute) const noexcept {
+  return compute == ComputeType::kBf16 && !architecture_.has(Feature::kBf16Mma) ? ComputeType::kF16 : compute;
 }
 
 tw_status GpuDevice::allocate(uint64_t size, void** memory, tw_error* error) noexcept {
@@ -29,7 +48,9 @@ tw_status GpuDevice::allocate(uint64_t size, void** memory, tw_error* error) noe
 }
 
 tw_status GpuDevice::release(void* memory, tw_error* error) noexcept {
-  return enter(error, [&] { check(driver().cuMemFree(as_address(memory)), "free device memory"); });
+  return enter(error, [&] {
+    check(beside_any_capture([&] { return driver().cuMemFree(as_address(memory)); }), "free device memory");
+  });
 }
 
 tw_status GpuDevice::copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept {
@@ -51,7 +72,9 @@ tw_status GpuDevice::synchronize(void* stream, tw_error* error) noexcept {
 }
 
 tw_status GpuDevice::destroy_stream(void* stream, tw_error* error) noexcept {
-  return enter(error, [&] { check(driver().cuStreamDestroy(as_stream(stream)), "destroy the stream"); });
+  return enter(error, [&] {
+    check(beside_any_capture([&] { return driver().cuStreamDestroy(as_stream(stream)); }), "destroy the stream");
+  });
 }
 
 tw_status GpuDevice::is_capturing(void* stream, bool* capturing, tw_error* error) noexcept {
@@ -90,7 +113,8 @@ tw_status GpuDevice::launch_graph(void* graph, void* stream, tw_error* error) no
 }
 
 void GpuDevice::destroy_graph(void* graph) noexcept {
-  enter(nullptr, [&] { driver().cuGraphExecDestroy(static_cast<CUgraphExec>(graph)); });
+  enter(nullptr,
+        [&] { beside_any_capture([&] { return driver().cuGraphExecDestroy(static_cast<CUgraphExec>(graph)); }); });
 }
 
 }  // namespace tw::gpu

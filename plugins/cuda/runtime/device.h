@@ -3,16 +3,20 @@
 
 #include "common/interface/plugin.h"
 #include "common/util/error.h"
+#include "common/util/features.h"
 #include "cuda/runtime/driver.h"
 
 namespace tw::gpu {
 
 class GpuDevice : public Device {
  public:
-  explicit GpuDevice(int32_t id);
+  GpuDevice(int32_t id, const Architecture& architecture);
 
+  [[nodiscard]] const Architecture& architecture() const { return architecture_; }
   [[nodiscard]] CUdevice handle() const { return device_; }
   [[nodiscard]] int attribute(CUdevice_attribute which) const;
+  // The device's limit or the architecture's, whichever is less.
+  [[nodiscard]] int shared_per_block() const;
 
   // Runs `body` in the device's context, and turns what it throws into a status.
   template <typename Body>
@@ -23,6 +27,7 @@ class GpuDevice : public Device {
     });
   }
 
+  [[nodiscard]] ComputeType weight_rounding(ComputeType compute) const noexcept override;
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override;
   tw_status release(void* memory, tw_error* error) noexcept override;
   tw_status copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept override;
@@ -36,6 +41,7 @@ class GpuDevice : public Device {
   void destroy_graph(void* graph) noexcept override;
 
  private:
+  Architecture architecture_;
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
 };

@@ -8,7 +8,7 @@ namespace tw::gpu {
 namespace {
 
 // The version whose signatures these functions still have in the header.
-constexpr unsigned kInterfaceVersion = 12000;
+constexpr unsigned kInterfaceVersion = 12040;
 
 template <typename Function>
 void fetch(Function& function, const char* name) {

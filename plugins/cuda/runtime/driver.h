@@ -11,7 +11,8 @@ namespace tw::gpu {
   X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuMemAlloc) X(cuMemFree) X(cuMemcpyAsync) X(cuStreamCreate)              \
   X(cuStreamSynchronize) X(cuStreamDestroy) X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture)    \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuKernelGetFunction)    \
-  X(cuKernelSetAttribute) X(cuLaunchKernelEx) X(cuOccupancyMaxActiveClusters) X(cuTensorMapEncodeTiled)
+  X(cuKernelSetAttribute) X(cuLaunchKernelEx) X(cuOccupancyMaxActiveClusters) X(cuTensorMapEncodeTiled)   \
+  X(cuOccupancyMaxPotentialClusterSize) X(cuStreamGetGreenCtx) X(cuThreadExchangeStreamCaptureMode)
 // clang-format on
 
 struct Driver {

@@ -35,6 +35,12 @@ CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribut
 
 }  // namespace
 
+bool is_of_green_context(void* stream) {
+  CUgreenCtx context = nullptr;
+  check(driver().cuStreamGetGreenCtx(static_cast<CUstream>(stream), &context), "query the stream");
+  return context != nullptr;
+}
+
 Kernel::Kernel(const GpuDevice& device, const void* entry, int max_shared_bytes) {
   const cudaError_t found = cudaGetKernel(&kernel_, entry);
   if (found != cudaSuccess) fail(TW_ERROR_DEVICE, "cannot load a kernel: ", cudaGetErrorString(found));
@@ -59,6 +65,15 @@ int Kernel::resident_clusters(const Launch& launch) const {
   int clusters = 0;
   check(driver().cuOccupancyMaxActiveClusters(&clusters, function_, &config), "query the occupancy");
   return clusters;
+}
+
+int Kernel::largest_cluster(const Launch& launch) const {
+  CUlaunchAttribute attributes[kMostAttributes];
+  const CUlaunchConfig config = configure(launch, true, attributes);
+  int blocks = 0;
+  check(driver().cuOccupancyMaxPotentialClusterSize(&blocks, reinterpret_cast<CUfunction>(kernel_), &config),
+        "query the largest cluster");
+  return blocks;
 }
 
 }  // namespace tw::gpu

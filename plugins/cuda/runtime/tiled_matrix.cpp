@@ -1,4 +1,4 @@
-#include "cuda/copy/tensor_map.h"
+#include "cuda/runtime/tiled_matrix.h"
 
 #include "cuda/runtime/driver.h"
 

@@ -1,152 +1,122 @@
-// Decodes INT4 codes in registers into the A fragment of a 16-bit MMA. A thread has one pair of rows.
+// INT4's decoders. Its scales, zeros and groups vary from weight to weight, so it has a decoder for each of
+// kDecodeVariants, and a kernel branches once to the main loop of the one that the host chose.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
-#include <type_traits>
-
-#include "cuda/mma/band_layout.h"
-#include "cuda/weight_types/decode_plan.h"
+#include "cuda/weight_types/decoder.cuh"
+#include "cuda/weight_types/int4_to_int8.cuh"
 
 namespace tw::gpu {
 
-template <ValueType kType>
-using Pair = std::conditional_t<kType == ValueType::kF16, __half2, __nv_bfloat162>;
+template <ComputeType kType, size_t kIndex>
+class Int4Decoder {
+  static constexpr bool kInt8 = kType == ComputeType::kInt8;
+  static constexpr DecodeMath kMath = kDecodeVariants[kIndex].math;
+  static constexpr int kSpan = kDecodeVariants[kIndex].span;
+  using Rows = std::conditional_t<kInt8, RowGrids, RowFactorPair>;
 
-// A constant plus the code, for the two codes of `row` in bytes 0 and 2. The constant's exponent makes the mantissa
-// bits that the nibble lands in count whole numbers, so one logic instruction converts both.
-template <ValueType kType>
-__device__ __forceinline__ Pair<kType> biased_codes(uint32_t word, int row) {
-  constexpr bool kF16 = kType == ValueType::kF16;
-  // BF16's mantissa is too short to take the high nibble where it lies.
-  const uint32_t bits = kF16 ? word : word >> (4 * row);
-  const uint32_t mask = kF16 && row == 1 ? 0x00F000F0 : 0x000F000F;
-  constexpr uint32_t kConstants[2] = {kF16 ? 0x64006400 : 0x43004300, kF16 ? 0x54005400 : 0x43004300};
-  uint32_t result = 0;
-  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(kConstants[row]));
-  return bits_as<Pair<kType>>(result);
-}
-
-template <typename PairType>
-__device__ __forceinline__ PairType both(const PairType& pair, int row) {
-  return row == 0 ? PairType(pair.x, pair.x) : PairType(pair.y, pair.y);
-}
-
-__device__ __forceinline__ float2 load_float_pair(const void* pairs, int index, ValueType type) {
-  if (type == ValueType::kF32) return static_cast<const float2*>(pairs)[index];
-  const uint32_t word = static_cast<const uint32_t*>(pairs)[index];
-  return {from_16_bits(word, type), from_16_bits(word >> 16, type)};
-}
-
-// Where the parameters of a thread's two rows lie in a slab's first span. `pairs` leads on to the span that is wanted.
-struct ParamOffsets {
-  int scales;
-  int zeros;
-
-  __device__ __forceinline__ ParamOffsets(const DecodePlan& plan, int pair)
-      : scales(kSlabCodeBytes + pair * 2 * size_of_float(plan.param_type)), zeros(plan.zeros_offset + pair) {}
-
-  // A nibble each, in bytes 0 and 2.
-  [[nodiscard]] __device__ __forceinline__ uint32_t load_zeros(const DecodePlan& plan, const uint8_t* slab,
-                                                               int pairs) const {
-    return slab[zeros + pairs] * plan.zeros_factor + plan.zeros_addend;
-  }
-  [[nodiscard]] __device__ __forceinline__ const uint8_t* extras(const DecodePlan& plan, const uint8_t* slab) const {
-    return slab + scales + (plan.extras_offset - kSlabCodeBytes);
-  }
-  // As WeightLayout::addend.
-  [[nodiscard]] __device__ __forceinline__ float2 load_addends(const DecodePlan& plan, const uint8_t* slab, int pairs,
-                                                               float2 scale) const {
-    const float2 extra =
-        plan.extra != Extra::kNone ? load_float_pair(extras(plan, slab), pairs, plan.param_type) : float2{};
-    return plan.extra == Extra::kFloatZero ? float2{-extra.x * scale.x, -extra.y * scale.y} : extra;
-  }
-};
-
-// The parameters of one span of a thread's two rows, and the arithmetic that applies them.
-template <ValueType kType, DecodeMath kMath, bool kPatched = false>
-class Decoder {
  public:
-  __device__ __forceinline__ void load(const DecodePlan& plan, const uint8_t* slab, ParamOffsets own, int pairs) {
-    const uint32_t zeros = own.load_zeros(plan, slab, pairs);
-#pragma unroll
-    for (int row = 0; row < 2; ++row) zeros_[row] = biased_codes<kStepType>(zeros, row);
+  static constexpr bool kScalesRows = kType == ComputeType::kF16 && kMath == DecodeMath::kFloat;
+  static constexpr bool kPatched = kDecodeVariants[kIndex].patched;
+  static constexpr bool kManyParams = kSpan < kSlabColumns || kMath == DecodeMath::kFloat;
 
-    const uint8_t* scales = slab + own.scales;
-    if constexpr (kMath == DecodeMath::kNative || kMath == DecodeMath::kNativeOffset) {
-      scale_ = reinterpret_cast<const Param*>(scales)[pairs];
-      const bool has_offsets = kMath == DecodeMath::kNativeOffset && (!kPatched || plan.extra != Extra::kNone);
-      second_ = has_offsets ? reinterpret_cast<const Param*>(own.extras(plan, slab))[pairs] : bits_as<Param>(0);
-    } else if constexpr (kMath == DecodeMath::kTwoTerms) {
-      const float2 exact = __half22float2(reinterpret_cast<const __half2*>(scales)[pairs]);
-      scale_ = __float22bfloat162_rn(exact);
-      second_ = __floats2bfloat162_rn(exact.x - __low2float(scale_), exact.y - __high2float(scale_));
+  __device__ __forceinline__ Int4Decoder(const DecodePlan& plan, int band, const Rows& rows)
+      : plan_(plan.int4), rows_(rows), params_(plan_, own_pair(band)) {
+    if constexpr (kInt8 || kPatched) {
+      params_.scales = kept(params_.scales);
+      params_.zeros = kept(params_.zeros);
+    }
+#pragma unroll
+    for (int turn = 0; turn < (kInt8 ? 2 : 0); ++turn) pieces_[turn] = kept(int8_piece_offset(lane_index(), turn));
+  }
+
+  __device__ __forceinline__ void load_codes(const uint8_t* band_codes) {
+    if constexpr (kInt8) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        codes_[i / 2].pieces[i % 2] =
+            *reinterpret_cast<const uint2*>(band_codes + pieces_[i % 2] + i / 2 * kPanelBytes);
     } else {
-      const float2 scale = load_float_pair(scales, pairs, plan.param_type);
-      const float2 addend = own.load_addends(plan, slab, pairs, scale);
-      scale_ = {scale.x * plan.range_factor, scale.y * plan.range_factor};
-      second_ = {addend.x * plan.range_factor, addend.y * plan.range_factor};
+      codes_.load(band_codes);
     }
   }
 
-  // `step` counts within the panel. If patched, `a` comes with what is to be added.
-  __device__ __forceinline__ void decode(const PanelCodes& codes, int step, uint32_t (&a)[4]) const {
+  __device__ __forceinline__ void load_params(const uint8_t* slab) {
+    slab_ = slab;
+    load_span(0);
+  }
+
+  __device__ __forceinline__ void decode(int step, uint32_t (&a)[4]) {
+    if constexpr (kInt8) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint32_t word = codes.at[fragment_word(step, i)] >> (8 * fragment_byte(step));
-      a[i] = kPatched ? patched_weights(word, i % 2, a[i]) : weights(word, i % 2);
+      for (int run = 2 * step; run < 2 * step + 2; ++run) {
+        if (starts_later_span(run)) load_span(run);
+        span_.decode(codes_[run / kPanelSteps], run % kPanelSteps, a + run % 2 * 2);
+      }
+    } else {
+      if (starts_later_span(step)) load_span(step);
+      span_.decode(codes_, step, a);
     }
-  }
-
-  // For DecodeMath::kFloat: the two weights of `row` in bytes 0 and 2.
-  [[nodiscard]] __device__ __forceinline__ float2 unrounded(uint32_t word, int row) const {
-    const float2 steps = __half22float2(steps_of(word, row));
-    const float scale = row == 0 ? scale_.x : scale_.y;
-    const float addend = row == 0 ? second_.x : second_.y;
-    return {fmaf(steps.x, scale, addend), fmaf(steps.y, scale, addend)};
   }
 
  private:
-  static constexpr ValueType kStepType = kMath == DecodeMath::kFloat ? ValueType::kF16 : kType;
-  using Param = std::conditional_t<kMath == DecodeMath::kFloat, float2, Pair<kType>>;
-
-  // Code minus zero, which is exact.
-  [[nodiscard]] __device__ __forceinline__ auto steps_of(uint32_t word, int row) const -> Pair<kStepType> {
-    return __hsub2(biased_codes<kStepType>(word, row), zeros_[row]);
+  // A run is 16 columns.
+  __device__ __forceinline__ static bool starts_later_span(int run) {
+    return run > 0 && run * kStepColumns % kSpan == 0;
   }
-
-  [[nodiscard]] __device__ __forceinline__ uint32_t weights(uint32_t word, int row) const {
-    [[maybe_unused]] const Pair<kStepType> steps = steps_of(word, row);
-    if constexpr (kMath == DecodeMath::kNative) {
-      return bits_as<uint32_t>(__hmul2_rn(steps, both(scale_, row)));
-    } else if constexpr (kMath == DecodeMath::kNativeOffset) {
-      return bits_as<uint32_t>(__hfma2(steps, both(scale_, row), both(second_, row)));
-    } else if constexpr (kMath == DecodeMath::kTwoTerms) {
-      // Four bits times the three that the first term left over: this product is exact too.
-      return bits_as<uint32_t>(__hfma2(steps, both(scale_, row), __hmul2_rn(steps, both(second_, row))));
+  __device__ __forceinline__ void load_span(int run) {
+    const int pairs_before = (run * kStepColumns >> plan_.span_shift) * (kSlabRows / 2);
+    if constexpr (kInt8) {
+      span_.load(plan_, slab_, params_, pairs_before, rows_.grids);
     } else {
-      const float2 pair = unrounded(word, row);
-      return pack_pair<kType>(pair.x, pair.y);
+      span_.load(plan_, slab_, params_, pairs_before, rows_.factors);
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ uint32_t patched_weights(uint32_t word, int row, uint32_t patch) const {
-    if constexpr (kMath == DecodeMath::kFloat) {
-      const float2 pair = unrounded(word, row);
-      return pack_pair<kType>(pair.x + from_16_bits(patch, kType), pair.y + from_16_bits(patch >> 16, kType));
-    } else {
-      const Pair<kType> steps = steps_of(word, row);
-      auto addend = bits_as<Pair<kType>>(patch);
-      if constexpr (kMath == DecodeMath::kNativeOffset) addend = __hadd2_rn(addend, both(second_, row));
-      if constexpr (kMath == DecodeMath::kTwoTerms) addend = __hfma2(steps, both(second_, row), addend);
-      return bits_as<uint32_t>(__hfma2(steps, both(scale_, row), addend));
+  std::conditional_t<kInt8, Int8Codes[BandTile::kRows], NibbleCodes> codes_;
+  const Int4Plan& plan_;
+  Rows rows_;
+  ParamOffsets params_;
+  int pieces_[2] = {};
+  const uint8_t* slab_ = nullptr;
+  std::conditional_t<kInt8, Int4ToInt8Span<kMath>, Int4Span<kType, kMath, kPatched>> span_;
+};
+
+template <ComputeType kType, size_t kIndex>
+inline constexpr bool kVariantExists = kDecodeVariants[kIndex].exists_for(kType);
+// The last one with or without patches takes any weight.
+template <bool kPatches, size_t kIndex>
+inline constexpr bool kIsLastVariant =
+    kDecodeVariants[kIndex].span == kStepColumns && kDecodeVariants[kIndex].patched == kPatches;
+
+template <>
+struct Decoders<WeightType::kInt4> {
+  // `visit` must be inlined, since accumulators cannot pass through a call.
+  template <ComputeType kType, bool kPatches, size_t kIndex = 0, typename Visit>
+  __device__ __forceinline__ static void visit(const DecodePlan& plan, const Visit& visit) {
+    constexpr bool kLast = kIsLastVariant<kPatches, kIndex>;
+    if constexpr (kVariantExists<kType, kIndex>) {
+      if (kLast || plan.int4.variant == kIndex) {
+        visit(DecoderTag<Int4Decoder<kType, kIndex>>{});
+        return;
+      }
     }
+    if constexpr (!kLast) Decoders::visit<kType, kPatches, kIndex + 1>(plan, visit);
   }
 
-  Pair<kStepType> zeros_[2];  // With the same constant as the codes.
-  Param scale_;               // Of both rows.
-  Param second_;              // The addend, or the scale's second term.
+  __device__ __forceinline__ static void in_f32(const DecodePlan& plan, float2 factors, ValueType rounding,
+                                                BandPlace band, int step, float2 (&weights)[4]) {
+    Int4Span<ComputeType::kF16, DecodeMath::kFloat> span;
+    span.load(plan.int4, band.slab, {plan.int4, own_pair(band.band)},
+              (step * kStepColumns >> plan.int4.span_shift) * (kSlabRows / 2), factors);
+    const BandTile tile{reinterpret_cast<const uint32_t*>(band.codes)};
+    const uint32_t* words = tile.address(BandCopy::coord(lane_index(), 0, {step / kPanelSteps, 0}));
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      weights[i] = span.unrounded(words[fragment_word(step % kPanelSteps, i)] >> (8 * fragment_byte(step)), i % 2);
+    if (rounding == ValueType::kF32) return;
+#pragma unroll
+    for (float2& pair : weights) pair = {round_to(pair.x, rounding), round_to(pair.y, rounding)};
+  }
 };
 
 }  // namespace tw::gpu

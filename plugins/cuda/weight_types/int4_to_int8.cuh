@@ -4,7 +4,7 @@
 
 #include "common/weight_types/int8_grid.h"
 #include "cuda/ptx/warp.cuh"
-#include "cuda/weight_types/int4.cuh"
+#include "cuda/weight_types/int4_span.cuh"
 
 namespace tw::gpu {
 
@@ -14,9 +14,9 @@ struct Int8Codes {
 };
 
 template <DecodeMath kMath>
-class Int8Decoder {
+class Int4ToInt8Span {
  public:
-  __device__ __forceinline__ void load(const DecodePlan& plan, const uint8_t* slab, ParamOffsets own, int pairs,
+  __device__ __forceinline__ void load(const Int4Plan& plan, const uint8_t* slab, ParamOffsets own, int pairs,
                                        const Int8Grid (&grids)[2]) {
     const uint32_t zeros = own.load_zeros(plan, slab, pairs);
     const float2 scale =

@@ -8,7 +8,7 @@
 #include <random>
 #include <vector>
 
-#include "common/util/philox.h"
+#include "bench/numbers.h"
 
 namespace tw::cli {
 
@@ -34,7 +34,7 @@ std::vector<T> shuffled(int64_t count) {
 // GELU (tanh), then the dropout of this element.
 inline double activated(double v, float dropout, int64_t index) {
   const auto threshold = static_cast<uint32_t>(std::lround(dropout * 65536.0));
-  if (threshold != 0 && (keep_bits(kRng[0], kRng[1], index, threshold) & 1) == 0) return 0;
+  if (threshold != 0 && dropout_lane(kRng[0], kRng[1], index) < threshold) return 0;
   return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v))) / (1 - dropout);
 }
 

@@ -6,13 +6,13 @@
 #include <thread>
 
 #include "bench/cublas.h"
-#include "common/util/portable.h"
+#include "bench/numbers.h"
 
 namespace tw::cli {
 namespace {
 
-constexpr uint64_t kRotatedBytes = uint64_t{256} << 20;
-constexpr uint64_t kMostCopies = 1024;  // Only weights below 256 KiB reach it, and then stay in L2.
+constexpr int64_t kRotatedBytes = int64_t{256} << 20;
+constexpr int64_t kMostCopies = 1024;  // Only weights below 256 KiB reach it, and then stay in L2.
 constexpr int kFewestCalls = 8;
 
 // Measured on an H100: a kernel that only reads gets 3.1 of the nominal 3.35 TB/s, after this much for its launch.
@@ -32,11 +32,12 @@ class GpuStation final : public Station {
   }
 
   [[nodiscard]] int copies(uint64_t weight_bytes) const override {
-    return static_cast<int>(std::clamp<uint64_t>(ceil_div(kRotatedBytes, weight_bytes), 2, kMostCopies));
+    return static_cast<int>(
+        std::clamp<int64_t>(ceil_div(kRotatedBytes, static_cast<int64_t>(weight_bytes)), 2, kMostCopies));
   }
 
   double time(const Call& call, int copies, double idle_seconds, std::optional<double> enough) override {
-    const int calls = round_up(kFewestCalls, copies);
+    const auto calls = static_cast<int>(round_up(kFewestCalls, copies));
     const tilewright::Graph graph = tilewright::capture(context(), stream(), [&] {
       for (int i = 0; i < calls; ++i) call(i % copies);
     });

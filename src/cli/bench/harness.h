@@ -4,7 +4,7 @@
 
 #include "bench/checks.h"
 #include "bench/workload.h"
-#include "common/util/error.h"
+#include "text.h"
 
 namespace tw::cli {
 
@@ -18,7 +18,7 @@ class Harness {
   static constexpr int64_t kElementBytes = 2;
 
   [[nodiscard]] RandomArray random(int64_t size, double deviation = 1) const {
-    return {station_, size, ValueType::kF16, deviation};
+    return {station_, size, Element::kF16, deviation};
   }
 
   template <typename T>
@@ -32,7 +32,7 @@ class Harness {
     std::vector<uint16_t> bits(count);
     station_.copy(bits.data(), static_cast<const uint16_t*>(array.data()) + first, count * kElementBytes);
     std::vector<double> values(count);
-    std::ranges::transform(bits, values.begin(), from_f16);
+    std::ranges::transform(bits, values.begin(), [](uint16_t own) { return decode(own, Element::kF16); });
     return values;
   }
 

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <random>
-
-#include "common/ops/row_scales.h"
 
 namespace tw::cli {
 namespace {
@@ -17,7 +16,7 @@ std::mt19937_64& generator() {
 }
 
 std::vector<uint32_t> random_words(int64_t count) {
-  std::vector<uint32_t> words(round_up<int64_t>(count, 2));
+  std::vector<uint32_t> words(round_up(count, 2));
   std::mt19937_64& random = generator();
   for (size_t i = 0; i < words.size(); i += 2) {
     const uint64_t bits = random();
@@ -27,15 +26,11 @@ std::vector<uint32_t> random_words(int64_t count) {
 }
 
 template <typename Distribution>
-std::vector<uint16_t> random_values(int64_t count, ValueType type, Distribution distribution) {
+std::vector<uint16_t> random_values(int64_t count, Element type, Distribution distribution) {
   std::vector<uint16_t> values(count);
   for (int64_t i = 0; i < count; ++i) {
-    const auto value = static_cast<float>(distribution(generator()));
-    if (type == ValueType::kInt8) {
-      reinterpret_cast<int8_t*>(values.data())[i] = static_cast<int8_t>(round_to_int8(value));
-    } else {
-      store_float(values.data(), i, type, value);
-    }
+    const uint16_t bits = encode(distribution(generator()), type);
+    std::memcpy(reinterpret_cast<uint8_t*>(values.data()) + i * size_of(type), &bits, size_of(type));
   }
   return values;
 }
@@ -46,17 +41,17 @@ void draw_indices(int64_t count, double probability, std::vector<int32_t>& indic
   for (int64_t i = gap(generator()); i < count; i += 1 + gap(generator())) indices.push_back(static_cast<int32_t>(i));
 }
 
-int64_t words_for(int64_t nibbles) { return ceil_div<int64_t>(nibbles, 8); }
+int64_t words_for(int64_t nibbles) { return ceil_div(nibbles, 8); }
 int nibble(uint32_t word, int64_t index) { return static_cast<int>(word >> (index % 8 * 4)) & 15; }
 
 }  // namespace
 
-tw_dtype dtype_of(ValueType type) {
-  if (type == ValueType::kInt8) return tilewright::kInt8;
-  return type == ValueType::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16;
+tw_dtype dtype_of(Element type) {
+  if (type == Element::kInt8) return tilewright::kInt8;
+  return type == Element::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16;
 }
 
-RandomArray::RandomArray(const Station& station, int64_t size, ValueType type, double deviation)
+RandomArray::RandomArray(const Station& station, int64_t size, Element type, double deviation)
     : type_(type),
       period_(std::min(size, kPoolSize)),
       memory_(tilewright::allocate(station.context(), size * size_of(type))) {
@@ -70,7 +65,7 @@ RandomArray::RandomArray(const Station& station, int64_t size, ValueType type, d
 
 RandomCheckpoint::RandomCheckpoint(const Op& op, int64_t n, int64_t k)
     : op_(op), n_(n), k_(k), codes_(random_words(words_for(k) * n)) {
-  const auto groups = ceil_div<int64_t>(k, op.group_size);
+  const auto groups = ceil_div(k, op.group_size);
   const double typical = 0.2 / std::sqrt(k);  // Outputs then have about the size of the inputs.
   scales_ = random_values(groups * n, op.type, std::uniform_real_distribution<double>(typical / 2, typical * 3 / 2));
   if (op.asymmetric) zeros_ = random_words(groups * words_for(n));
@@ -78,7 +73,7 @@ RandomCheckpoint::RandomCheckpoint(const Op& op, int64_t n, int64_t k)
 
 tilewright::Weight RandomCheckpoint::import(const Station& station, uint32_t flags) const {
   using tilewright::kCpu;
-  const auto groups = ceil_div<int64_t>(k_, op_.group_size);
+  const auto groups = ceil_div(k_, op_.group_size);
   const tilewright::Tensor codes(codes_.data(), kCpu, tilewright::kInt32, {words_for(k_), n_});
   const tilewright::Tensor scales(scales_.data(), kCpu, dtype_of(op_.type), {groups, n_});
   const tilewright::Tensor zeros(zeros_.data(), kCpu, tilewright::kInt32, {groups, words_for(n_)});
@@ -100,8 +95,8 @@ double RandomCheckpoint::at(int64_t row, int64_t column) const {
   return scale(row, column) * static_cast<double>(nibble(codes_[column / 8 * n_ + row], column) - zero);
 }
 
-float RandomCheckpoint::scale(int64_t row, int64_t column) const {
-  return from_16_bits(scales_[column / op_.group_size * n_ + row], op_.type);
+double RandomCheckpoint::scale(int64_t row, int64_t column) const {
+  return decode(scales_[column / op_.group_size * n_ + row], op_.type);
 }
 
 // Skewed, half the entries lie in 2% of the rows, and a quarter in 16 columns, as far as those have room.
@@ -123,7 +118,7 @@ RandomOrtho::RandomOrtho(const RandomCheckpoint& base, int64_t n, int64_t k, boo
     std::ranges::sort(own);
     std::ranges::unique_copy(own, std::back_inserter(columns_));
     for (size_t i = values_.size(); i < columns_.size(); ++i)
-      values_.push_back(to_f16(steps(generator()) * base.scale(row, columns_[i])));
+      values_.push_back(encode(steps(generator()) * base.scale(row, columns_[i]), Element::kF16));
     row_starts_.push_back(std::ssize(columns_));
   }
 }
@@ -141,7 +136,7 @@ tilewright::Ortho RandomOrtho::import(const tw_weight* weight) const {
 double RandomOrtho::dot(int64_t row, const RandomArray& x, int64_t first) const {
   double sum = 0;
   for (int64_t i = row_starts_[row]; i < row_starts_[row + 1]; ++i)
-    sum += from_f16(values_[i]) * x.at(first + columns_[i]);
+    sum += decode(values_[i], Element::kF16) * x.at(first + columns_[i]);
   return sum;
 }
 

@@ -11,13 +11,16 @@ namespace tw::cli {
 // Normally distributed 16-bit or INT8 values. A pool of prime length repeats, so that a gigabyte is drawn in no time.
 class RandomArray {
  public:
-  RandomArray(const Station& station, int64_t size, ValueType type, double deviation);
+  RandomArray(const Station& station, int64_t size, Element type, double deviation);
 
   [[nodiscard]] const void* data() const { return memory_.get(); }
-  [[nodiscard]] double at(int64_t index) const { return load_value(pool_.data(), index % period_, type_); }
+  [[nodiscard]] double at(int64_t index) const {
+    const int64_t own = index % period_;
+    return decode(type_ == Element::kInt8 ? reinterpret_cast<const uint8_t*>(pool_.data())[own] : pool_[own], type_);
+  }
 
  private:
-  ValueType type_;
+  Element type_;
   int64_t period_;
   std::vector<uint16_t> pool_;
   tilewright::Memory memory_;
@@ -30,7 +33,7 @@ class RandomCheckpoint {
 
   [[nodiscard]] tilewright::Weight import(const Station& station, uint32_t flags = 0) const;
   [[nodiscard]] double at(int64_t row, int64_t column) const;
-  [[nodiscard]] float scale(int64_t row, int64_t column) const;
+  [[nodiscard]] double scale(int64_t row, int64_t column) const;
 
  private:
   Op op_;
@@ -55,6 +58,6 @@ class RandomOrtho {
   std::vector<uint16_t> values_;  // FP16.
 };
 
-tw_dtype dtype_of(ValueType type);
+tw_dtype dtype_of(Element type);
 
 }  // namespace tw::cli

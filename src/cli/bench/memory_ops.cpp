@@ -26,7 +26,7 @@ class Bench : Harness {
 // Backward, the third matrix is y's gradient where it is the residual forward.
 Measurement Bench::epilogue(int64_t rows, int64_t columns) {
   const int64_t size = rows * columns;
-  const auto pitch = round_up<int64_t>(size, 128);
+  const auto pitch = round_up(size, 128);
   const int copies = station_.copies(size * kElementBytes);
   const RandomArray x = random(copies * pitch);
   const RandomArray third = random(copies * pitch);
@@ -66,7 +66,7 @@ Measurement Bench::epilogue(int64_t rows, int64_t columns) {
 
 Measurement Bench::transpose(int64_t rows, int64_t columns) {
   const int64_t size = rows * columns;
-  const auto pitch = round_up<int64_t>(size, 128);
+  const auto pitch = round_up(size, 128);
   const int copies = station_.copies(size * kElementBytes);
   const RandomArray x = random(copies * pitch);
   const RandomArray y = random(copies * pitch);

@@ -4,11 +4,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstring>
 #include <set>
 #include <sstream>
 
 #include "commands.h"
-#include "common/util/error.h"
+#include "text.h"
 
 namespace tw::cli {
 namespace {
@@ -23,7 +24,7 @@ constexpr Op kOps[] = {
     {.name = "w4a16_general",
      .summary = "BF16, groups of 32, asymmetric zeros",
      .usual_shapes = "1,16,1024",
-     .type = ValueType::kBf16,
+     .type = Element::kBf16,
      .group_size = 32,
      .asymmetric = true},
     {.name = "w4a16_fused",

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/util/value_types.h"
+#include "bench/numbers.h"
 
 namespace tw::cli {
 
@@ -33,7 +33,7 @@ struct Op {
   Kind kind = Kind::kLinear;
   Mode mode = Mode::kA16;
   Ortho ortho = Ortho::kNone;
-  ValueType type = ValueType::kF16;  // Of y, the scales and an x of floats.
+  Element type = Element::kF16;  // Of y, the scales and an x of floats.
   int16_t group_size = 128;
   bool asymmetric = false;
   bool overlap = false;

@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "commands.h"
-#include "common/util/error.h"
+#include "text.h"
 
 namespace tw::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "common/util/error.h"
+#include "text.h"
 
 namespace tw::cli {
 

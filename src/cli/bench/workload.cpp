@@ -5,7 +5,7 @@
 #include <random>
 
 #include "bench/checks.h"
-#include "common/util/error.h"
+#include "text.h"
 
 namespace tw::cli {
 namespace {
@@ -17,7 +17,7 @@ constexpr int kCheckedColumns = 16;
 constexpr float kZero = 0;
 constexpr float kInt8Deviation = 32;  // About what quantizing a normally distributed row gives.
 
-ValueType x_type(const Op& op) { return op.mode == Op::Mode::kA8 ? ValueType::kInt8 : op.type; }
+Element x_type(const Op& op) { return op.mode == Op::Mode::kA8 ? Element::kInt8 : op.type; }
 
 // Heavy work makes a GPU lower its clock, which would carry into the next case.
 double idle_seconds(int64_t m) {
@@ -112,7 +112,7 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
     station.copy(device_scales_.get(), x_scales_.data(), x_scales_.size() * sizeof(float));
   }
   if (op.dense) {
-    dense_pitch_ = round_up<int64_t>(n_ * k_, 128);
+    dense_pitch_ = round_up(n_ * k_, 128);
     copies_ = station.copies(dense_pitch_ * sizeof(uint16_t));
     dense_.emplace(station, copies_ * dense_pitch_, op.type, 1 / std::sqrt(k_));
     return;
@@ -164,7 +164,7 @@ const void* Workload::dense_copy(int copy) const {
 // Against the unrounded operands, so mode a8's includes its quantization.
 double Workload::tolerance() const {
   if (op_.mode != Op::Mode::kA16) return 0.08;
-  return (op_.ortho == Op::Ortho::kSkewed ? 8 : 4) * (op_.type == ValueType::kF16 ? 1e-3 : 6e-3);
+  return (op_.ortho == Op::Ortho::kSkewed ? 8 : 4) * (op_.type == Element::kF16 ? 1e-3 : 6e-3);
 }
 
 uint64_t Workload::weight_bytes() const {
@@ -185,7 +185,7 @@ double Workload::time_and_check(int64_t m, const Call& call, std::optional<doubl
   for (const auto& [row, columns] : rows) {
     station_.copy(values.data(), row_address(row), n_ * sizeof(uint16_t));
     for (const auto& [column, wanted] : columns) {
-      const double got = from_16_bits(values[column], op_.type);
+      const double got = decode(values[column], op_.type);
       if (std::abs(got - wanted) <= tolerance() * (std::abs(wanted) + 1)) continue;  // The outputs' RMS is about 1.
       throw std::runtime_error(
           text(op_.name, " ", m, "x", n_, "x", k_, " is wrong: y[", row, ", ", column, "] is ", got, ", not ", wanted));

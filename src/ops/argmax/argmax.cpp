@@ -1,5 +1,5 @@
 // tw_argmax_plan and tw_argmax_run: all validation, then the plugin.
-#include "common/ops/rms_norm.h"
+#include "common/ops/argmax.h"
 #include "core/operation.h"
 #include "ops/epilogue/shape.h"
 
@@ -7,13 +7,6 @@ namespace tw {
 namespace {
 
 struct Operands {
-  static constexpr std::string_view kOperation = "tw_argmax";
-  static constexpr auto kPlan = &Device::plan_argmax;
-
-  static void read_attrs(const tw_argmax_attrs& attrs, Planned& /*planned*/) {
-    expect_flags(attrs.flags, 0, "attrs.flags");
-  }
-
   Operands(const tw_argmax_tensors& t, tw_device device)
       : x(read_tensor(t.x, "x")), indices(read_tensor(t.indices, "indices")), columns(indices.indices()) {
     expect_flags(t.flags, 0, "tensors.flags");
@@ -24,7 +17,7 @@ struct Operands {
     expect_on_device({x, indices}, device);
   }
 
-  [[nodiscard]] std::optional<ArgmaxCall> bind(const Planned& /*planned*/) const {
+  [[nodiscard]] std::optional<ArgmaxCall> bind() const {
     expect_addresses({indices}, {x});
     if (indices.elements == 0) return std::nullopt;
     return ArgmaxCall{x.matrix(), columns, static_cast<int32_t>(x.rows()), static_cast<int32_t>(x.columns())};
@@ -35,15 +28,32 @@ struct Operands {
   Indices columns;
 };
 
+class Argmax {
+ public:
+  static constexpr std::string_view kName = "tw_argmax";
+
+  Argmax(tw_plan& plan, const tw_argmax_attrs* attrs, const tw_argmax_tensors& tensors) {
+    expect_flags(read_optional_struct(attrs, "attrs").flags, 0, "attrs.flags");
+    static_cast<void>(Operands(tensors, plan.context->device));
+    plan.attach(ArgmaxSpec{});
+  }
+
+  static void run(const tw_plan& plan, const tw_argmax_tensors& tensors, const tw_launch* given_launch) {
+    const Operands operands(tensors, plan.context->device);
+    const tw_launch launch = plan.read_launch(given_launch);
+    if (auto call = operands.bind()) plan.run(*call, launch);
+  }
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_argmax_plan(const tw_context* context, const tw_argmax_attrs* attrs, const tw_argmax_tensors* tensors,
                          tw_plan** plan, tw_error* error) {
-  return tw::plan_plainly<tw::Operands>(context, attrs, tensors, plan, error);
+  return tw::plan_operation<tw::Argmax>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_argmax_run(const tw_plan* plan, const tw_argmax_tensors* tensors, const tw_launch* launch,
                         tw_error* error) {
-  return tw::run_plainly<tw::Operands>(plan, tensors, launch, error);
+  return tw::run_operation<tw::Argmax>(plan, tensors, launch, error);
 }

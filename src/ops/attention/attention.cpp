@@ -1,14 +1,12 @@
 // tw_attention_plan and tw_attention_run: all validation, then the plugin.
 #include "common/ops/attention.h"
 
-#include "core/operand_list.h"
-#include "core/plan.h"
+#include "core/operation.h"
 #include "ops/kv_cache/cache_tensor.h"
 
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "tw_attention";
 constexpr int64_t kMaxSequenceHeads = int64_t{1} << 28;
 
 tw_attention_attrs read_attrs(const tw_attention_attrs* given) {
@@ -75,9 +73,7 @@ struct Operands {
   }
 
   [[nodiscard]] AttentionSpec spec() const {
-    const std::optional<Float8> float8 = keys.float8();
-    return {query.float_type(), float8 ? ValueType::kInt8 : keys.tensor.float_type(), float8.value_or(Float8{}),
-            static_cast<int32_t>(keys.head_size)};
+    return {query.float_type(), keys.type, static_cast<int32_t>(keys.head_size)};
   }
 
   [[nodiscard]] AttentionCall bind(const tw_attention_attrs& attrs) const {
@@ -112,41 +108,50 @@ struct Operands {
   std::optional<Tensor> log_sum_exp;
 };
 
-void run(const tw_plan& plan, const tw_attention_tensors& tensors, const tw_launch* given_launch) {
-  const Planned& planned = plan.planned;
-  const Operands o(tensors, planned.attention.layout, plan.context->device);
-  expect_planned_type(o.query, planned.x_type);
-  expect_planned_type(o.keys.tensor, planned.y_type);
-  if (o.keys.head_size != planned.n)
-    invalid("query has shape ", o.query.shape_text(), ", but the plan is for D = ", planned.n);
-  const tw_launch launch = plan.read_launch(given_launch);
-  expect_addresses({o.y, o.log_sum_exp, plan.workspace(launch)}, {o.query, o.keys.tensor, o.values.tensor, o.keys.scale,
-                                                                  o.values.scale, o.table, o.lengths, o.starts});
-  if (o.query.elements == 0 || o.lengths.elements == 0) return;
-  AttentionCall call = o.bind(planned.attention);
-  plan.run(call, launch);
-}
+class Attention {
+ public:
+  static constexpr std::string_view kName = "tw_attention";
+
+  Attention(tw_plan& plan, const tw_attention_attrs* attrs, const tw_attention_tensors& tensors)
+      : attrs_(read_attrs(attrs)) {
+    const Operands operands(tensors, attrs_.layout, plan.context->device);
+    query_type_ = operands.query.dtype;
+    cache_type_ = operands.keys.tensor.dtype;
+    head_size_ = operands.keys.head_size;
+    plan.attach(operands.spec());
+  }
+
+  void run(const tw_plan& plan, const tw_attention_tensors& tensors, const tw_launch* given_launch) const {
+    const Operands o(tensors, attrs_.layout, plan.context->device);
+    expect_planned_type(o.query, query_type_);
+    expect_planned_type(o.keys.tensor, cache_type_);
+    if (o.keys.head_size != head_size_)
+      invalid("query has shape ", o.query.shape_text(), ", but the plan is for D = ", head_size_);
+    const tw_launch launch = plan.read_launch(given_launch);
+    expect_addresses(
+        {o.y, o.log_sum_exp, plan.workspace(launch)},
+        {o.query, o.keys.tensor, o.values.tensor, o.keys.scale, o.values.scale, o.table, o.lengths, o.starts});
+    if (o.query.elements == 0 || o.lengths.elements == 0) return;
+    AttentionCall call = o.bind(attrs_);
+    plan.run(call, launch);
+  }
+
+ private:
+  tw_attention_attrs attrs_;
+  tw_dtype query_type_{};
+  tw_dtype cache_type_{};
+  int64_t head_size_ = 0;
+};
 
 }  // namespace
 }  // namespace tw
 
 tw_status tw_attention_plan(const tw_context* context, const tw_attention_attrs* attrs,
                             const tw_attention_tensors* tensors, tw_plan** plan, tw_error* error) {
-  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
-    const tw_attention_attrs options = tw::read_attrs(attrs);
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), options.layout, made.context->device);
-    made.planned = {.x_type = operands.query.dtype,
-                    .y_type = operands.keys.tensor.dtype,
-                    .n = operands.keys.head_size,
-                    .attention = options};
-    made.attach<tw::AttentionCall>(&tw::Device::plan_attention, operands.spec());
-  });
+  return tw::plan_operation<tw::Attention>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_attention_run(const tw_plan* plan, const tw_attention_tensors* tensors, const tw_launch* launch,
                            tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
-    tw::run(self, tw::read_struct(tensors, "tensors"), launch);
-  });
+  return tw::run_operation<tw::Attention>(plan, tensors, launch, error);
 }

@@ -1,12 +1,9 @@
 // tw_copy_plan and tw_copy_run: all validation, then the plugin.
-#include "core/operand_list.h"
-#include "core/plan.h"
+#include "core/operation.h"
 #include "ops/copy/normal_form.h"
 
 namespace tw {
 namespace {
-
-constexpr std::string_view kOperation = "tw_copy";
 
 struct Operands {
   Operands(const tw_copy_tensors& tensors, tw_device device)
@@ -24,31 +21,43 @@ struct Operands {
   Conversion conversion;
 };
 
+class Copy {
+ public:
+  static constexpr std::string_view kName = "tw_copy";
+
+  Copy(tw_plan& plan, const tw_copy_attrs* attrs, const tw_copy_tensors& tensors) {
+    expect_flags(read_optional_struct(attrs, "attrs").flags, 0, "attrs.flags");
+    const Operands operands(tensors, plan.context->device);
+    x_type_ = operands.x.dtype;
+    y_type_ = operands.y.dtype;
+    plan.attach(CopySpec{});
+  }
+
+  void run(const tw_plan& plan, const tw_copy_tensors& tensors, const tw_launch* given_launch) const {
+    const auto [x, y, conversion] = Operands(tensors, plan.context->device);
+    expect_planned_type(x, x_type_);
+    expect_planned_type(y, y_type_);
+    const tw_launch launch = plan.read_launch(given_launch);
+    expect_addresses({y}, {x});
+    if (y.elements == 0) return;
+    CopyCall call = normal_form(x, y, 0, conversion);
+    call.ndim = std::max(call.ndim, call.transposes ? 3 : 2);
+    plan.run(call, launch);
+  }
+
+ private:
+  tw_dtype x_type_{};
+  tw_dtype y_type_{};
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_copy_plan(const tw_context* context, const tw_copy_attrs* attrs, const tw_copy_tensors* tensors,
                        tw_plan** plan, tw_error* error) {
-  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
-    tw::expect_flags(tw::read_optional_struct(attrs, "attrs").flags, 0, "attrs.flags");
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), made.context->device);
-    made.planned.x_type = operands.x.dtype;
-    made.planned.y_type = operands.y.dtype;
-    made.attach<tw::CopyCall>(&tw::Device::plan_copy);
-  });
+  return tw::plan_operation<tw::Copy>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_copy_run(const tw_plan* plan, const tw_copy_tensors* tensors, const tw_launch* launch, tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
-    const auto [x, y, conversion] = tw::Operands(tw::read_struct(tensors, "tensors"), self.context->device);
-    tw::expect_planned_type(x, self.planned.x_type);
-    tw::expect_planned_type(y, self.planned.y_type);
-    const tw_launch where = self.read_launch(launch);
-    tw::expect_addresses({y}, {x});
-    if (y.elements == 0) return;
-    tw::CopyCall call = tw::normal_form(x, y, 0, conversion);
-    call.ndim = std::max(call.ndim, call.transposes ? 3 : 2);
-    self.run(call, where);
-  });
+  return tw::run_operation<tw::Copy>(plan, tensors, launch, error);
 }

@@ -5,12 +5,10 @@
 namespace tw {
 namespace {
 
-constexpr std::string_view kOperation = "tw_epilogue_backward";
-
 bool is_gated(const tw_epilogue_attrs& attrs) { return (attrs.flags & TW_EPILOGUE_GATED) != 0; }
 
-OutputShape shape_of(const Tensor& y_gradient, const tw_epilogue_attrs& attrs) {
-  return read_shape(y_gradient, is_gated(attrs) ? 2 : 1);
+OutputShape shape_of(const tw_epilogue_backward_tensors& tensors, const tw_epilogue_attrs& attrs) {
+  return read_shape(read_tensor(tensors.y_gradient, "y_gradient"), is_gated(attrs) ? 2 : 1);
 }
 
 class Operands {
@@ -71,40 +69,43 @@ class Operands {
   bool bias_by_row_;
 };
 
-void plan_backward(tw_plan& plan, const tw_epilogue_attrs* attrs, const tw_epilogue_backward_tensors& tensors) {
-  const OutputShape shape =
-      shape_of(read_tensor(tensors.y_gradient, "y_gradient"), read_optional_struct(attrs, "epilogue"));
-  plan_shape(plan, attrs, shape);
-  const Operands operands(plan.planned.epilogue, tensors, shape, plan.context->device);
-  plan.planned.y_type = operands.forward.y().dtype;
-  const bool by_row = plan.planned.epilogue.bias_kind == TW_BIAS_PER_ROW;
-  plan.attach<EpilogueBackwardCall>(&Device::plan_epilogue_backward, by_row ? 0 : static_cast<int32_t>(shape.n));
-}
+class EpilogueBackward {
+ public:
+  static constexpr std::string_view kName = "tw_epilogue_backward";
 
-void run(const tw_plan& plan, const tw_epilogue_backward_tensors& tensors, const tw_launch* given_launch) {
-  const Tensor y_gradient = read_tensor(tensors.y_gradient, "y_gradient");
-  const OutputShape shape = shape_of(y_gradient, plan.planned.epilogue);
-  expect_planned_shape(plan, y_gradient, shape);
-  expect_planned_type(y_gradient, plan.planned.y_type);
-  const Operands operands(plan.planned.epilogue, tensors, shape, plan.context->device);
-  const tw_launch launch = plan.read_launch(given_launch);
-  EpilogueBackwardCall call = operands.bind(plan.workspace(launch));
-  if (operands.writes_anything()) plan.run(call, launch);
-}
+  EpilogueBackward(tw_plan& plan, const tw_epilogue_attrs* attrs, const tw_epilogue_backward_tensors& tensors)
+      : planned_(plan, attrs, shape_of(tensors, read_optional_struct(attrs, "epilogue"))) {
+    const Operands operands(planned_.attrs, tensors, shape_of(tensors, planned_.attrs), plan.context->device);
+    gradient_type_ = operands.forward.y().dtype;
+    const bool by_row = planned_.attrs.bias_kind == TW_BIAS_PER_ROW;
+    plan.attach(EpilogueBackwardSpec{by_row ? 0 : static_cast<int32_t>(planned_.n)});
+  }
+
+  void run(const tw_plan& plan, const tw_epilogue_backward_tensors& tensors, const tw_launch* given_launch) const {
+    const Tensor y_gradient = read_tensor(tensors.y_gradient, "y_gradient");
+    const OutputShape shape = shape_of(tensors, planned_.attrs);
+    planned_.expect_shape(y_gradient, shape);
+    expect_planned_type(y_gradient, gradient_type_);
+    const Operands operands(planned_.attrs, tensors, shape, plan.context->device);
+    const tw_launch launch = plan.read_launch(given_launch);
+    EpilogueBackwardCall call = operands.bind(plan.workspace(launch));
+    if (operands.writes_anything()) plan.run(call, launch);
+  }
+
+ private:
+  PlannedEpilogue planned_;
+  tw_dtype gradient_type_{};  // Of y_gradient.
+};
 
 }  // namespace
 }  // namespace tw
 
 tw_status tw_epilogue_backward_plan(const tw_context* context, const tw_epilogue_attrs* attrs,
                                     const tw_epilogue_backward_tensors* tensors, tw_plan** plan, tw_error* error) {
-  return tw::make_plan(context, tw::kOperation, plan, error,
-                       [&](tw_plan& made) { tw::plan_backward(made, attrs, tw::read_struct(tensors, "tensors")); });
+  return tw::plan_operation<tw::EpilogueBackward>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_epilogue_backward_run(const tw_plan* plan, const tw_epilogue_backward_tensors* tensors,
                                    const tw_launch* launch, tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
-    tw::run(self, tw::read_struct(tensors, "tensors"), launch);
-  });
+  return tw::run_operation<tw::EpilogueBackward>(plan, tensors, launch, error);
 }

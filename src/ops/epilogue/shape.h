@@ -1,7 +1,7 @@
 // The shape of an epilogue that runs alone, forward or backward.
 #pragma once
 
-#include "core/plan.h"
+#include "core/operation.h"
 #include "ops/epilogue/operands.h"
 
 namespace tw {
@@ -23,15 +23,20 @@ inline OutputShape read_shape(const Tensor& rows, int64_t divisor) {
   return shape;
 }
 
-inline void plan_shape(tw_plan& plan, const tw_epilogue_attrs* attrs, const OutputShape& shape) {
-  plan.planned.n = shape.n;
-  plan.planned.epilogue = read_epilogue_attrs(attrs, shape.n);
-  plan.max_m = plan.max_batches = static_cast<int32_t>(std::min(kMaxM, kMaxElements / shape.n));
-}
+// What both directions hold their runs to.
+struct PlannedEpilogue {
+  int64_t n;
+  tw_epilogue_attrs attrs;
 
-inline void expect_planned_shape(const tw_plan& plan, const Tensor& rows, const OutputShape& shape) {
-  if (shape.n != plan.planned.n)
-    invalid(rows.name, " has shape ", rows.shape_text(), ", but the plan is for N = ", plan.planned.n);
-}
+  // Sets the plan's bounds too.
+  PlannedEpilogue(tw_plan& plan, const tw_epilogue_attrs* given, const OutputShape& shape)
+      : n(shape.n), attrs(read_epilogue_attrs(given, n)) {
+    plan.max_m = plan.max_batches = static_cast<int32_t>(std::min(kMaxM, kMaxElements / n));
+  }
+
+  void expect_shape(const Tensor& rows, const OutputShape& shape) const {
+    if (shape.n != n) invalid(rows.name, " has shape ", rows.shape_text(), ", but the plan is for N = ", n);
+  }
+};
 
 }  // namespace tw

@@ -6,13 +6,6 @@ namespace tw {
 namespace {
 
 struct Operands {
-  static constexpr std::string_view kOperation = "tw_gather";
-  static constexpr auto kPlan = &Device::plan_copy;
-
-  static void read_attrs(const tw_gather_attrs& attrs, Planned& /*planned*/) {
-    expect_flags(attrs.flags, 0, "attrs.flags");
-  }
-
   Operands(const tw_gather_tensors& t, tw_device device)
       : x(read_tensor(t.x, "x")),
         indices(read_tensor(t.indices, "indices")),
@@ -33,7 +26,7 @@ struct Operands {
     expect_on_device({x, indices, y, skipped}, device);
   }
 
-  [[nodiscard]] std::optional<CopyCall> bind(const Planned& /*planned*/) const {
+  [[nodiscard]] std::optional<CopyCall> bind() const {
     expect_addresses({y, skipped}, {x, indices});
     if (y.elements == 0) return std::nullopt;
     CopyCall call = normal_form(x, y, 1, conversion);
@@ -54,15 +47,32 @@ struct Operands {
   Conversion conversion;
 };
 
+class Gather {
+ public:
+  static constexpr std::string_view kName = "tw_gather";
+
+  Gather(tw_plan& plan, const tw_gather_attrs* attrs, const tw_gather_tensors& tensors) {
+    expect_flags(read_optional_struct(attrs, "attrs").flags, 0, "attrs.flags");
+    static_cast<void>(Operands(tensors, plan.context->device));
+    plan.attach(CopySpec{});
+  }
+
+  static void run(const tw_plan& plan, const tw_gather_tensors& tensors, const tw_launch* given_launch) {
+    const Operands operands(tensors, plan.context->device);
+    const tw_launch launch = plan.read_launch(given_launch);
+    if (auto call = operands.bind()) plan.run(*call, launch);
+  }
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_gather_plan(const tw_context* context, const tw_gather_attrs* attrs, const tw_gather_tensors* tensors,
                          tw_plan** plan, tw_error* error) {
-  return tw::plan_plainly<tw::Operands>(context, attrs, tensors, plan, error);
+  return tw::plan_operation<tw::Gather>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_gather_run(const tw_plan* plan, const tw_gather_tensors* tensors, const tw_launch* launch,
                         tw_error* error) {
-  return tw::run_plainly<tw::Operands>(plan, tensors, launch, error);
+  return tw::run_operation<tw::Gather>(plan, tensors, launch, error);
 }

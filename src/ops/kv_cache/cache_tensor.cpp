@@ -25,13 +25,20 @@ Order order_of(CacheOf contents, int64_t layout) {
   return contents == CacheOf::kKeys ? Order{3, 1, 4, "[blocks, H, D / x, B, x]"} : Order{3, 1, 2, "[blocks, H, D, B]"};
 }
 
+CacheType type_of(const Tensor& cache) {
+  if (cache.is(TW_TYPE_FLOAT8_E4M3, 8)) return CacheType::kE4m3;
+  if (cache.is(TW_TYPE_FLOAT8_E5M2, 8)) return CacheType::kE5m2;
+  if (!cache.is_float()) cache.refuse_type("float16, bfloat16, float32, float8_e4m3fn or float8_e5m2");
+  return cache_of(cache.float_type());
+}
+
 }  // namespace
 
 CacheTensor::CacheTensor(CacheOf contents, const tw_tensor* cache, const tw_tensor* given_scale, int64_t layout,
                          tw_device device)
     : tensor(read_tensor(cache, contents == CacheOf::kKeys ? "key_cache" : "value_cache")),
-      scale(read_optional_tensor(given_scale, contents == CacheOf::kKeys ? "key_scale" : "value_scale")) {
-  if (!tensor.is_float() && !float8()) tensor.refuse_type("float16, bfloat16, float32, float8_e4m3fn or float8_e5m2");
+      scale(read_optional_tensor(given_scale, contents == CacheOf::kKeys ? "key_scale" : "value_scale")),
+      type(type_of(tensor)) {
   tensor.expect_device(device);
   read_layout(contents, layout);
   check_scale(device);
@@ -67,7 +74,7 @@ void CacheTensor::read_layout(CacheOf contents, int64_t layout) {
 
 void CacheTensor::check_scale(tw_device device) const {
   if (!scale) return;
-  if (!float8()) invalid(scale->name, " is set, but ", tensor.name, " is not FP8, and so has no scale");
+  if (!is_float8(type)) invalid(scale->name, " is set, but ", tensor.name, " is not FP8, and so has no scale");
   if (!scale->is(TW_TYPE_FLOAT, 32)) scale->refuse_type("float32");
   if (scale->elements == 1) {
     scale->expect_host_or_device(device);
@@ -82,12 +89,6 @@ void CacheTensor::expect_like(const CacheTensor& other) const {
   if (blocks == other.blocks && block_size == other.block_size && heads == other.heads) return;
   invalid(tensor.name, " has ", blocks, " blocks of ", block_size, " tokens and ", heads, " heads, but ",
           other.tensor.name, " has ", other.blocks, " of ", other.block_size, " and ", other.heads);
-}
-
-std::optional<Float8> CacheTensor::float8() const {
-  if (tensor.is(TW_TYPE_FLOAT8_E4M3, 8)) return Float8::kE4m3;
-  if (tensor.is(TW_TYPE_FLOAT8_E5M2, 8)) return Float8::kE5m2;
-  return std::nullopt;
 }
 
 KvCache CacheTensor::bind() const {

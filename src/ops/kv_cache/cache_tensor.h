@@ -14,12 +14,12 @@ struct CacheTensor {
 
   // That the other cache has the same blocks, heads and type.
   void expect_like(const CacheTensor& other) const;
-  [[nodiscard]] std::optional<Float8> float8() const;
   // Reads a scale that is in host memory.
   [[nodiscard]] KvCache bind() const;
 
   Tensor tensor;
   std::optional<Tensor> scale;
+  CacheType type;
   int64_t blocks = 0;
   int64_t block_size = 0;
   int64_t heads = 0;

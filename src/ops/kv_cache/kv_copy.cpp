@@ -1,12 +1,9 @@
 // tw_kv_copy_plan and tw_kv_copy_run: all validation, then a strided copy for each cache.
-#include "core/operand_list.h"
-#include "core/plan.h"
+#include "core/operation.h"
 #include "ops/copy/normal_form.h"
 
 namespace tw {
 namespace {
-
-constexpr std::string_view kOperation = "tw_kv_copy";
 
 struct Operands {
   Operands(const tw_kv_copy_tensors& t, tw_device device)
@@ -50,29 +47,37 @@ struct Operands {
   Counter counter;
 };
 
+class KvCopy {
+ public:
+  static constexpr std::string_view kName = "tw_kv_copy";
+
+  KvCopy(tw_plan& plan, const tw_kv_copy_attrs* attrs, const tw_kv_copy_tensors& tensors) {
+    expect_flags(read_optional_struct(attrs, "attrs").flags, 0, "attrs.flags");
+    static_cast<void>(Operands(tensors, plan.context->device));
+    plan.attach(CopySpec{});
+  }
+
+  static void run(const tw_plan& plan, const tw_kv_copy_tensors& tensors, const tw_launch* given_launch) {
+    const Operands operands(tensors, plan.context->device);
+    const tw_launch launch = plan.read_launch(given_launch);
+    expect_addresses({operands.keys, operands.values, operands.skipped}, {operands.pairs});
+    if (operands.pairs.elements == 0) return;
+    for_each_operand({operands.keys, operands.values}, [&](const Tensor& cache) {
+      CopyCall call = operands.call(cache);
+      plan.run(call, launch);
+    });
+  }
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_kv_copy_plan(const tw_context* context, const tw_kv_copy_attrs* attrs, const tw_kv_copy_tensors* tensors,
                           tw_plan** plan, tw_error* error) {
-  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
-    tw::expect_flags(tw::read_optional_struct(attrs, "attrs").flags, 0, "attrs.flags");
-    static_cast<void>(tw::Operands(tw::read_struct(tensors, "tensors"), made.context->device));
-    made.attach<tw::CopyCall>(&tw::Device::plan_copy);
-  });
+  return tw::plan_operation<tw::KvCopy>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors, const tw_launch* launch,
                          tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), self.context->device);
-    const tw_launch where = self.read_launch(launch);
-    tw::expect_addresses({operands.keys, operands.values, operands.skipped}, {operands.pairs});
-    if (operands.pairs.elements == 0) return;
-    tw::for_each_operand({operands.keys, operands.values}, [&](const tw::Tensor& cache) {
-      tw::CopyCall call = operands.call(cache);
-      self.run(call, where);
-    });
-  });
+  return tw::run_operation<tw::KvCopy>(plan, tensors, launch, error);
 }

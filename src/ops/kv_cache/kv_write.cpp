@@ -1,14 +1,11 @@
 // tw_kv_write_plan and tw_kv_write_run: all validation, then the plugin.
 #include "common/ops/kv_write.h"
 
-#include "core/operand_list.h"
-#include "core/plan.h"
+#include "core/operation.h"
 #include "ops/kv_cache/cache_tensor.h"
 
 namespace tw {
 namespace {
-
-constexpr std::string_view kOperation = "tw_kv_write";
 
 struct Operands {
   Operands(const tw_kv_write_tensors& t, int64_t layout, tw_device device)
@@ -30,7 +27,7 @@ struct Operands {
             .tokens = static_cast<int32_t>(slots.elements),
             .heads = static_cast<int32_t>(keys.heads),
             .block_size = static_cast<int32_t>(keys.block_size),
-            .conversion = conversion(),
+            .conversion = CacheConversion::between(key.float_type(), keys.type),
             .slot_count = keys.blocks * keys.block_size,
             .skipped = skipped ? skipped->counter() : Counter{}};
   }
@@ -38,12 +35,6 @@ struct Operands {
   void check_source(const Tensor& source, const CacheTensor& cache) const {
     source.expect_shape({std::max(source.shape[0], slots.elements), cache.heads, cache.head_size}, "[T or more, H, D]");
     cache.tensor.expect_distinct_elements();
-  }
-
-  [[nodiscard]] CacheConversion conversion() const {
-    const std::optional<Float8> float8 = keys.float8();
-    return {Conversion::between(key.float_type(), float8 ? ValueType::kInt8 : keys.tensor.float_type()),
-            float8.value_or(Float8{})};
   }
 
   [[nodiscard]] KvWriteCall bind() const {
@@ -63,30 +54,44 @@ struct Operands {
   KvWriteCall call;  // All but its sides.
 };
 
+class KvWrite {
+ public:
+  static constexpr std::string_view kName = "tw_kv_write";
+
+  KvWrite(tw_plan& plan, const tw_kv_write_attrs* attrs, const tw_kv_write_tensors& tensors)
+      : attrs_(read_optional_struct(attrs, "attrs")) {
+    expect_flags(attrs_.flags, 0, "attrs.flags");
+    expect_enumerator(attrs_.layout, TW_KV_SPLIT, "attrs.layout", "TW_KV_*");
+    const Operands operands(tensors, attrs_.layout, plan.context->device);
+    token_type_ = operands.key.dtype;
+    cache_type_ = operands.keys.tensor.dtype;
+    plan.attach(KvWriteSpec{});
+  }
+
+  void run(const tw_plan& plan, const tw_kv_write_tensors& tensors, const tw_launch* given_launch) const {
+    const Operands operands(tensors, attrs_.layout, plan.context->device);
+    expect_planned_type(operands.key, token_type_);
+    expect_planned_type(operands.keys.tensor, cache_type_);
+    const tw_launch launch = plan.read_launch(given_launch);
+    KvWriteCall call = operands.bind();
+    if (call.tokens != 0) plan.run(call, launch);
+  }
+
+ private:
+  tw_kv_write_attrs attrs_;
+  tw_dtype token_type_{};
+  tw_dtype cache_type_{};
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_kv_write_plan(const tw_context* context, const tw_kv_write_attrs* attrs,
                            const tw_kv_write_tensors* tensors, tw_plan** plan, tw_error* error) {
-  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
-    const tw_kv_write_attrs options = tw::read_optional_struct(attrs, "attrs");
-    tw::expect_flags(options.flags, 0, "attrs.flags");
-    tw::expect_enumerator(options.layout, TW_KV_SPLIT, "attrs.layout", "TW_KV_*");
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), options.layout, made.context->device);
-    made.planned = {.x_type = operands.key.dtype, .y_type = operands.keys.tensor.dtype, .kv_layout = options.layout};
-    made.attach<tw::KvWriteCall>(&tw::Device::plan_kv_write);
-  });
+  return tw::plan_operation<tw::KvWrite>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_kv_write_run(const tw_plan* plan, const tw_kv_write_tensors* tensors, const tw_launch* launch,
                           tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), self.planned.kv_layout, self.context->device);
-    tw::expect_planned_type(operands.key, self.planned.x_type);
-    tw::expect_planned_type(operands.keys.tensor, self.planned.y_type);
-    const tw_launch where = self.read_launch(launch);
-    tw::KvWriteCall call = operands.bind();
-    if (call.tokens != 0) self.run(call, where);
-  });
+  return tw::run_operation<tw::KvWrite>(plan, tensors, launch, error);
 }

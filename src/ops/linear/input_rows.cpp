@@ -25,12 +25,12 @@ InputRows::InputRows(const tw_tensor* given_x, const tw_tensor* scales, const tw
   }
 }
 
-void InputRows::expect_mode(ValueType compute) const {
-  if (scales_ && compute != ValueType::kInt8) {
+void InputRows::expect_mode(ComputeType compute) const {
+  if (scales_ && compute != ComputeType::kInt8) {
     invalid("x_scales is set, but x is multiplied in ", name_of(compute), "; set attrs.compute to TW_COMPUTE_A8");
   }
   if (x.value_type() != ValueType::kInt8) return;
-  if (compute != ValueType::kInt8)
+  if (compute != ComputeType::kInt8)
     invalid("x has type int8, but attrs.compute asks for ", name_of(compute), "; use TW_COMPUTE_A8");
   if (!scales_) invalid("x_scales is NULL, but x has type int8; give the scales of its rows");
   if (smoothing_) invalid("smoothing is set, but x has type int8; smooth it when it is quantized");

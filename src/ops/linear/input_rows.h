@@ -1,6 +1,7 @@
 // Validates x, with its scales and its smoothing.
 #pragma once
 
+#include "common/ops/linear.h"
 #include "core/plan.h"
 #include "core/tensor.h"
 
@@ -13,7 +14,7 @@ class InputRows {
 
   [[nodiscard]] RowCount count() const { return {batches_, x.rows()}; }
   // Refuses what makes no sense when x is multiplied in this type.
-  void expect_mode(ValueType compute) const;
+  void expect_mode(ComputeType compute) const;
 
   template <typename Visit>
   void for_each_tensor(const Visit& visit) const {

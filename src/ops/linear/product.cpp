@@ -5,8 +5,8 @@
 
 namespace tw {
 
-Product::Product(const tw_linear_tensors* given, tw_device device)
-    : tensors(read_struct(given, "tensors")),
+Product::Product(const tw_linear_tensors& given, tw_device device)
+    : tensors(given),
       input(tensors.x, tensors.x_scales, tensors.smoothing, device),
       ortho_alpha_(read_ortho_alpha(tensors.ortho_alpha, tensors.ortho, device)) {
   expect_flags(tensors.flags, 0, "tensors.flags");
@@ -53,7 +53,7 @@ OutputShape Product::shape() const { return {input.count().batches, input.x.rows
 WeightLayout Product::layout(const tw_epilogue_attrs& epilogue) const {
   WeightLayout layout = layout_;
   layout.gated = (epilogue.flags & TW_EPILOGUE_GATED) != 0;
-  if (layout.dense) {
+  if (layout.dense()) {
     if (layout.gated && layout.n % 2 != 0)
       invalid("dense_weight has ", layout.n, " rows, but TW_EPILOGUE_GATED needs an even number");
   } else if (layout.gated != layout_.gated) {
@@ -63,10 +63,11 @@ WeightLayout Product::layout(const tw_epilogue_attrs& epilogue) const {
   return layout;
 }
 
-void Product::expect_mode(ValueType compute) const {
+void Product::expect_mode(ComputeType compute) const {
   input.expect_mode(compute);
-  if (compute != ValueType::kInt8) return;
-  if (layout_.dense) unsupported("dense_weight is set, but mode a8 takes only a 4-bit weight");
+  if (compute != ComputeType::kInt8) return;
+  if (layout_.dense()) unsupported("dense_weight is set, but mode a8 takes only a 4-bit weight");
+  expect_mode_a8(layout_.type);
   expect_size(layout_.k, 1, kMaxInt8K, "K in mode a8");
 }
 
@@ -75,8 +76,8 @@ LinearCall Product::call(const WeightLayout& layout, const Epilogue& epilogue) c
           .x_scales = input.scales(false),
           .smoothing = input.smoothing(),
           .weight = layout,
-          .packed = layout.dense ? nullptr : weight.data,
-          .dense = layout.dense ? weight.matrix() : Matrix{},
+          .packed = layout.dense() ? nullptr : weight.data,
+          .dense = layout.dense() ? weight.matrix() : Matrix{},
           .batches = static_cast<int32_t>(input.count().batches.value_or(1)),
           .epilogue = epilogue};
 }

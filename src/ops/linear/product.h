@@ -8,12 +8,12 @@ namespace tw {
 
 class Product {
  public:
-  Product(const tw_linear_tensors* given, tw_device device);
+  Product(const tw_linear_tensors& given, tw_device device);
 
   [[nodiscard]] OutputShape shape() const;
   // Refuses a weight that is not gated as the epilogue is.
   [[nodiscard]] WeightLayout layout(const tw_epilogue_attrs& epilogue) const;
-  void expect_mode(ValueType compute) const;
+  void expect_mode(ComputeType compute) const;
   // All but the launch, and what would have to be read at an address.
   [[nodiscard]] LinearCall call(const WeightLayout& layout, const Epilogue& epilogue) const;
   // Adds the latter.

@@ -1,11 +1,10 @@
 // tw_quantize_rows_plan and tw_quantize_rows_run: all validation, then the plugin.
+#include "core/operation.h"
 #include "core/size_limits.h"
 #include "ops/linear/input_rows.h"
 
 namespace tw {
 namespace {
-
-constexpr std::string_view kOperation = "tw_quantize_rows";
 
 struct Operands {
   Operands(const tw_quantize_rows_tensors& tensors, tw_device device)
@@ -50,28 +49,36 @@ struct Operands {
   Tensor y_scales;
 };
 
+class QuantizeRows {
+ public:
+  static constexpr std::string_view kName = "tw_quantize_rows";
+
+  QuantizeRows(tw_plan& plan, const tw_quantize_rows_attrs* attrs, const tw_quantize_rows_tensors& tensors) {
+    const tw_quantize_rows_attrs options = read_optional_struct(attrs, "attrs");
+    expect_flags(options.flags, 0, "attrs.flags");
+    const Operands operands(tensors, plan.context->device);
+    plan.set_bounds(options.max_m, options.max_batches, operands.input.count(), kMaxM);
+    plan.attach(QuantizeRowsSpec{});
+  }
+
+  static void run(const tw_plan& plan, const tw_quantize_rows_tensors& tensors, const tw_launch* given_launch) {
+    const Operands operands(tensors, plan.context->device);
+    plan.expect_bounds(operands.input.count());
+    const tw_launch launch = plan.read_launch(given_launch);
+    QuantizeRowsCall call = operands.bind();
+    if (operands.y.elements != 0) plan.run(call, launch);
+  }
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_quantize_rows_plan(const tw_context* context, const tw_quantize_rows_attrs* attrs,
                                 const tw_quantize_rows_tensors* tensors, tw_plan** plan, tw_error* error) {
-  return tw::make_plan(context, tw::kOperation, plan, error, [&](tw_plan& made) {
-    const tw_quantize_rows_attrs options = tw::read_optional_struct(attrs, "attrs");
-    tw::expect_flags(options.flags, 0, "attrs.flags");
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), made.context->device);
-    made.set_bounds(options.max_m, options.max_batches, operands.input.count(), tw::kMaxM);
-    made.attach<tw::QuantizeRowsCall>(&tw::Device::plan_quantize_rows);
-  });
+  return tw::plan_operation<tw::QuantizeRows>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_quantize_rows_run(const tw_plan* plan, const tw_quantize_rows_tensors* tensors, const tw_launch* launch,
                                tw_error* error) {
-  return tw::guarded(error, [&] {
-    const tw_plan& self = tw::read_plan(plan, tw::kOperation);
-    const tw::Operands operands(tw::read_struct(tensors, "tensors"), self.context->device);
-    self.expect_bounds(operands.input.count());
-    const tw_launch where = self.read_launch(launch);
-    tw::QuantizeRowsCall call = operands.bind();
-    if (operands.y.elements != 0) self.run(call, where);
-  });
+  return tw::run_operation<tw::QuantizeRows>(plan, tensors, launch, error);
 }

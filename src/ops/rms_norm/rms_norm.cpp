@@ -6,18 +6,15 @@
 namespace tw {
 namespace {
 
+float read_epsilon(const tw_rms_norm_attrs& attrs) {
+  expect_flags(attrs.flags, 0, "attrs.flags");
+  const bool in_range = attrs.epsilon >= 0x1p-126 && attrs.epsilon <= 1;
+  if (attrs.epsilon != 0 && !in_range)
+    invalid("attrs.epsilon is ", attrs.epsilon, "; expected 2^-126 to 1, or 0 for the default");
+  return in_range ? static_cast<float>(attrs.epsilon) : 1e-6F;
+}
+
 struct Operands {
-  static constexpr std::string_view kOperation = "tw_rms_norm";
-  static constexpr auto kPlan = &Device::plan_rms_norm;
-
-  static void read_attrs(const tw_rms_norm_attrs& attrs, Planned& planned) {
-    expect_flags(attrs.flags, 0, "attrs.flags");
-    const bool in_range = attrs.epsilon >= 0x1p-126 && attrs.epsilon <= 1;
-    if (attrs.epsilon != 0 && !in_range)
-      invalid("attrs.epsilon is ", attrs.epsilon, "; expected 2^-126 to 1, or 0 for the default");
-    planned.epsilon = in_range ? static_cast<float>(attrs.epsilon) : 1e-6F;
-  }
-
   Operands(const tw_rms_norm_tensors& t, tw_device device)
       : x(read_tensor(t.x, "x")),
         y(read_tensor(t.y, "y")),
@@ -34,7 +31,7 @@ struct Operands {
     expect_on_device({x, y, weight, residual, sum}, device);
   }
 
-  [[nodiscard]] std::optional<RmsNormCall> bind(const Planned& planned) const {
+  [[nodiscard]] std::optional<RmsNormCall> bind(float epsilon) const {
     expect_addresses({y, sum}, {weight});
     for_each_operand({x, residual}, [&](const Tensor& input) {
       input.expect_data();
@@ -49,7 +46,7 @@ struct Operands {
                        .batches = static_cast<int32_t>(shape.batches.value_or(1)),
                        .rows = static_cast<int32_t>(shape.m),
                        .columns = static_cast<int32_t>(shape.n),
-                       .epsilon = planned.epsilon};
+                       .epsilon = epsilon};
   }
 
   Tensor x;
@@ -60,15 +57,35 @@ struct Operands {
   OutputShape shape;
 };
 
+class RmsNorm {
+ public:
+  static constexpr std::string_view kName = "tw_rms_norm";
+
+  RmsNorm(tw_plan& plan, const tw_rms_norm_attrs* attrs, const tw_rms_norm_tensors& tensors)
+      : epsilon_(read_epsilon(read_optional_struct(attrs, "attrs"))) {
+    static_cast<void>(Operands(tensors, plan.context->device));
+    plan.attach(RmsNormSpec{});
+  }
+
+  void run(const tw_plan& plan, const tw_rms_norm_tensors& tensors, const tw_launch* given_launch) const {
+    const Operands operands(tensors, plan.context->device);
+    const tw_launch launch = plan.read_launch(given_launch);
+    if (auto call = operands.bind(epsilon_)) plan.run(*call, launch);
+  }
+
+ private:
+  float epsilon_;
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_rms_norm_plan(const tw_context* context, const tw_rms_norm_attrs* attrs,
                            const tw_rms_norm_tensors* tensors, tw_plan** plan, tw_error* error) {
-  return tw::plan_plainly<tw::Operands>(context, attrs, tensors, plan, error);
+  return tw::plan_operation<tw::RmsNorm>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_rms_norm_run(const tw_plan* plan, const tw_rms_norm_tensors* tensors, const tw_launch* launch,
                           tw_error* error) {
-  return tw::run_plainly<tw::Operands>(plan, tensors, launch, error);
+  return tw::run_operation<tw::RmsNorm>(plan, tensors, launch, error);
 }

@@ -1,19 +1,11 @@
 // tw_rotary_plan and tw_rotary_run: all validation, then the plugin.
-#include "common/ops/rms_norm.h"
+#include "common/ops/rotary.h"
 #include "core/operation.h"
 
 namespace tw {
 namespace {
 
 struct Operands {
-  static constexpr std::string_view kOperation = "tw_rotary";
-  static constexpr auto kPlan = &Device::plan_rotary;
-
-  static void read_attrs(const tw_rotary_attrs& attrs, Planned& planned) {
-    expect_flags(attrs.flags, TW_ROTARY_INTERLEAVED, "attrs.flags");
-    planned.interleaved = (attrs.flags & TW_ROTARY_INTERLEAVED) != 0;
-  }
-
   Operands(const tw_rotary_tensors& t, tw_device device)
       : query(read_tensor(t.query, "query")),
         key(read_optional_tensor(t.key, "key")),
@@ -46,7 +38,7 @@ struct Operands {
     heads.expect_distinct_elements();
   }
 
-  [[nodiscard]] std::optional<RotaryCall> bind(const Planned& planned) const {
+  [[nodiscard]] std::optional<RotaryCall> bind(bool interleaved) const {
     expect_addresses({query, key, skipped}, {positions, cosines, sines});
     if (positions.elements == 0) return std::nullopt;
     return RotaryCall{.query = query.by_heads(),
@@ -60,7 +52,7 @@ struct Operands {
                       .query_heads = static_cast<int32_t>(query.shape[1]),
                       .key_heads = key ? static_cast<int32_t>(key->shape[1]) : 0,
                       .pairs = static_cast<int32_t>(cosines.shape[1]),
-                      .interleaved = planned.interleaved};
+                      .interleaved = interleaved};
   }
 
   Tensor query;
@@ -73,15 +65,37 @@ struct Operands {
   Counter counter;
 };
 
+class Rotary {
+ public:
+  static constexpr std::string_view kName = "tw_rotary";
+
+  Rotary(tw_plan& plan, const tw_rotary_attrs* attrs, const tw_rotary_tensors& tensors) {
+    const uint32_t flags = read_optional_struct(attrs, "attrs").flags;
+    expect_flags(flags, TW_ROTARY_INTERLEAVED, "attrs.flags");
+    interleaved_ = (flags & TW_ROTARY_INTERLEAVED) != 0;
+    static_cast<void>(Operands(tensors, plan.context->device));
+    plan.attach(RotarySpec{});
+  }
+
+  void run(const tw_plan& plan, const tw_rotary_tensors& tensors, const tw_launch* given_launch) const {
+    const Operands operands(tensors, plan.context->device);
+    const tw_launch launch = plan.read_launch(given_launch);
+    if (auto call = operands.bind(interleaved_)) plan.run(*call, launch);
+  }
+
+ private:
+  bool interleaved_;
+};
+
 }  // namespace
 }  // namespace tw
 
 tw_status tw_rotary_plan(const tw_context* context, const tw_rotary_attrs* attrs, const tw_rotary_tensors* tensors,
                          tw_plan** plan, tw_error* error) {
-  return tw::plan_plainly<tw::Operands>(context, attrs, tensors, plan, error);
+  return tw::plan_operation<tw::Rotary>(context, attrs, tensors, plan, error);
 }
 
 tw_status tw_rotary_run(const tw_plan* plan, const tw_rotary_tensors* tensors, const tw_launch* launch,
                         tw_error* error) {
-  return tw::run_plainly<tw::Operands>(plan, tensors, launch, error);
+  return tw::run_operation<tw::Rotary>(plan, tensors, launch, error);
 }

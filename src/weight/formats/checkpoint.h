@@ -19,11 +19,28 @@ struct SourceTensors {
   std::optional<HostTensor> group_index;
 };
 
+// Where one span's parameters go.
+struct ParamPlace {
+  const ScaleFormat& format;
+  int span;  // These two count within the slab.
+  int row;
+  uint8_t* slab;
+};
+
+// The parameters of any type but INT4, which keep the encoding that they have in the file. Their groups are the spans.
+struct BlockScales {
+  WeightType type;
+  ScaleFormat format;
+  std::function<SpanParams(int64_t row, int64_t group)> decode;
+  std::function<void(int64_t row, int64_t group, const ParamPlace& to)> pack;
+};
+
 // Grids and functions take a row and a group, and point into the SourceTensors that this was read from.
 struct Checkpoint {
   std::function<void(const CodeWindow&)> read_codes;
   int64_t groups = 1;
-  int64_t own_group_size = 0;  // If the format fixes it.
+  int64_t own_group_size = 0;         // If the format fixes it.
+  std::optional<BlockScales> blocks;  // In place of all that follows.
   FloatGrid scales;
   std::function<int64_t(int64_t, int64_t)> zero;  // If empty, every zero is `common_zero`.
   int common_zero = 8;
@@ -31,11 +48,9 @@ struct Checkpoint {
   FloatGrid extras;
 };
 
+// Refuses what is no TW_FORMAT_*.
+void expect_format(int32_t format);
 // Checks the tensors' shapes and types against the format.
 Checkpoint read_checkpoint(const tw_weight_source& source, const SourceTensors& tensors);
-
-// Reads GPTQ's qzeros, [G, N/8], after checking that they mean what their label says.
-std::function<int64_t(int64_t, int64_t)> read_gptq_zeros(const tw_weight_source& source, const Grid& words,
-                                                         int64_t groups);
 
 }  // namespace tw

@@ -109,7 +109,7 @@ void read_onnx_bytes(const Grid& bytes, int64_t group_size, int64_t byte_step, c
   }
 }
 
-void read_gguf_blocks(const Grid& blocks, const CodeWindow& window) {
+void read_split_nibbles(const Grid& blocks, const CodeWindow& window) {
   const CodeWindow w = window;
   const Grid from = blocks;
   const Units units(w, 32);

@@ -31,7 +31,7 @@ void read_row_words(const Grid& words, const CodeWindow& window);
 void read_awq_words(const Grid& words, int64_t k, const CodeWindow& window);
 // `bytes` is [N, G], the start of each group's `group_size` / 2 bytes, which are `byte_step` apart.
 void read_onnx_bytes(const Grid& bytes, int64_t group_size, int64_t byte_step, const CodeWindow& window);
-// `blocks` is [N, K/32], the start of each block's 16 code bytes.
-void read_gguf_blocks(const Grid& blocks, const CodeWindow& window);
+// `blocks` is [N, K/32], the start of each block's 16 code bytes: columns 0 to 15 low, and 16 to 31 high.
+void read_split_nibbles(const Grid& blocks, const CodeWindow& window);
 
 }  // namespace tw

@@ -17,15 +17,6 @@ constexpr double kFirstReadRate = 4e6;  // Bytes of x a microsecond. It limits a
 constexpr double kMmaClocksPerToken = 3.88;
 constexpr double kDenseReadClocks = 130;  // For its weights to enter and leave shared memory.
 
-// Instructions for decoding, relative to the cheapest way.
-double decode_effort(const WgmmaProblem& problem) {
-  constexpr double kByMath[] = {1, 1, 1.2, 1.7};
-  const DecodeVariant variant = kDecodeVariants[plan_decode(problem.weight, problem.compute).variant];
-  const int further_spans = kSlabColumns / variant.span - 1;
-  return kByMath[static_cast<int>(variant.math)] + 0.04 * further_spans +
-         (problem.compute == ValueType::kBf16 ? 0.08 : 0);
-}
-
 // Of one SM for one slab of an Ortho stream. They are fitted apart for few tokens, where memory hides much of them.
 double patch_clocks(const WgmmaProblem& problem) {
   if (!problem.counts_patches) return 0;
@@ -35,12 +26,12 @@ double patch_clocks(const WgmmaProblem& problem) {
 double mma_clocks(const WgmmaTile& tile) { return kMmaClocksPerToken * tile.tokens * tile.panels() / 2; }
 
 double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProblem& problem, const SmLoad& load) {
-  if (tile.dense) {
+  if (tile.is_dense()) {
     return tile.groups * std::max(mma_clocks(tile), kDenseReadClocks + tile.tokens) / kClocksPerMicrosecond;
   }
   const double decode = tile.by_warps ? model.warp_decode_clocks : model.decode_clocks;
   const double each_token = tile.by_warps ? model.warp_token_clocks : model.token_clocks;
-  const double effort = decode_effort(problem) + patch_clocks(problem) / decode;
+  const double effort = decode_cost(problem.weight, problem.compute) + patch_clocks(problem) / decode;
   const double issue = decode * effort + each_token * tile.tokens;
   const double alone = model.group_clocks * effort + (tile.looks_ahead ? model.ahead_token_clocks * tile.tokens : 0);
   const double clocks = soft_maximum({issue, alone / (load.together * tile.groups)});
@@ -70,7 +61,7 @@ double gpc_time(const CostModel& model, const WgmmaTile& tile, const WgmmaSchedu
                 const SmLoad& load, const GpcLoad& busiest) {
   const WeightLayout& weight = problem.weight;
   const double rows = 1.0 * weight.row_blocks() * kSlabRows;
-  const double paid_rows = tile.dense ? weight.n + model.made_up_weight_share * (rows - weight.n) : rows;
+  const double paid_rows = tile.is_dense() ? weight.n + model.made_up_weight_share * (rows - weight.n) : rows;
   const double unit_weights = paid_rows / kSlabRows * weight.slabs() * weight.slab_bytes() / s.row_units;
   const double unit_x = x_bytes(tile, problem) / s.token_tiles / problem.batches;
   const double rounds = 1.0 * s.units() * problem.batches / load.wave_clusters;

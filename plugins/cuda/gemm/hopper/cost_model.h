@@ -133,8 +133,8 @@ inline constexpr CostModel kDenseCosts{.memory_rate = 2.92e6,
                                        .reread_share = 0.32};
 
 inline const CostModel& cost_model_of(const WgmmaTile& tile) {
-  if (tile.dense) return kDenseCosts;
-  return tile.int8 ? kInt8Costs : kPackedCosts;
+  if (tile.is_dense()) return kDenseCosts;
+  return tile.is_a8() ? kInt8Costs : kPackedCosts;
 }
 
 }  // namespace tw::gpu

@@ -1,4 +1,4 @@
-// A consumer warp's way through the stages of one tile of a 4-bit weight.
+// A consumer warp's way through the stages of one tile of a packed weight.
 #pragma once
 
 #include "cuda/gemm/hopper/sums.cuh"
@@ -8,11 +8,11 @@
 
 namespace tw::gpu {
 
-// With `kSumsEntries` an Ortho stream goes through EntrySums, beside a variant that is not patched.
-template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
+// With `kSumsEntries` an Ortho stream goes through EntrySums, beside a decoder that is not patched.
+template <WgmmaTile kTile, typename Decoder, bool kSumsEntries>
 class SlabFeed {
  public:
-  using Reader = BandReader<kType, Variant, kTile.patch_bytes(), kTile.patches_at_once()>;
+  using Reader = BandReader<kTile.compute, Decoder, kTile.patch_bytes(), kTile.patches_at_once()>;
 
   // The stage whose MMAs are about to be issued.
   struct Taken {
@@ -21,15 +21,16 @@ class SlabFeed {
   };
 
   __device__ __forceinline__ SlabFeed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
-                                      const BandUnits<kType>& units, RingPosition& position)
+                                      const typename Reader::Units& units, RingPosition& position)
       : reader_(p.decode, p.correction, units, role.band_in_slab(), if_corrected(shared.patch_scratch(role.warp))),
-        entry_sums_(p.correction, units, role.band_in_slab(), if_corrected(shared.patch_scratch(role.warp))),
+        entry_sums_(p.correction, units.gather_factor(), role.band_in_slab(),
+                    if_corrected(shared.patch_scratch(role.warp))),
         schedule_(p.schedule),
         position_(position),
         releaser_(shared.releaser()),
         pipeline_(*uniform_shared(&shared.barriers().pipeline)),
         slab_(uniform_shared(shared.weights(0) + role.group() * p.slab_bytes)),
-        codes_(uniform_shared(slab_ + role.band_in_slab() * BandTile::kBytes)),
+        codes_(uniform_shared(slab_ + role.band_in_slab() * band_code_bytes(kTile.weight))),
         cell_(if_corrected(shared.weights(0) + shared.groups() * p.slab_bytes + role.group() * p.schedule.cell_bytes)),
         x_(if_corrected(reinterpret_cast<uint8_t*>(shared.x(0, kTile.panels() * role.k_group).data))),
         first_x_(warp_uniform(shared_address(shared.x(0, kTile.panels() * role.k_group).data) / 16)),
@@ -62,7 +63,7 @@ class SlabFeed {
   }
 
   // After the last.
-  __device__ __forceinline__ void finish(Sum<kType> (&sums)[kTile.tokens / 2]) const {
+  __device__ __forceinline__ void finish(Sum<kTile.compute> (&sums)[kTile.tokens / 2]) const {
     if constexpr (kSumsEntries) entry_sums_.finish(sums);
   }
 
@@ -70,11 +71,12 @@ class SlabFeed {
 
  private:
   __device__ __forceinline__ static uint8_t* if_corrected(uint8_t* address) {
-    return Variant::kPatched || kSumsEntries ? uniform_shared(address) : address;
+    return Decoder::kPatched || kSumsEntries ? uniform_shared(address) : address;
   }
 
   Reader reader_;
-  std::conditional_t<kSumsEntries, EntrySums<kType, typename WgmmaShared<kTile>::XPanel>, NoEntrySums> entry_sums_;
+  std::conditional_t<kSumsEntries, EntrySums<kTile.compute, typename WgmmaShared<kTile>::XPanel>, NoEntrySums>
+      entry_sums_;
   const WgmmaSchedule& schedule_;
   RingPosition& position_;
   Pipeline::Releaser releaser_;

@@ -3,27 +3,24 @@
 #include <algorithm>
 #include <vector>
 
-#include "cuda/copy/tensor_map.h"
 #include "cuda/gemm/hopper/params.h"
 #include "cuda/gemm/hopper/selector.h"
+#include "cuda/gemm/shared/output_paths.h"
+#include "cuda/gemm/shared/refusals.h"
 #include "cuda/runtime/kernel.h"
+#include "cuda/runtime/tiled_matrix.h"
 
 namespace tw::gpu {
 namespace {
 
-OutputPath choose_path(const Epilogue& e, ValueType compute, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
-  if (!tile.has_plain_paths() || !e.is_plain(compute)) {
-    if (tile.finishes_in_pairs() && e.is_light()) return OutputPath::kLight;
-    return e.is_regular() && tile.finishes_in_lines() && !schedule.reduces() ? OutputPath::kRegular
-                                                                             : OutputPath::kGeneral;
+OutputPath choose_path(const Epilogue& e, uint32_t needs, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
+  if (!tile.has_plain_paths() || !has_all(kPlainPath, needs)) {
+    if (tile.finishes_in_pairs() && has_all(kLightPath, needs)) return OutputPath::kLight;
+    const bool in_lines = tile.finishes_in_lines() && !schedule.reduces() && has_all(kRegularPath, needs);
+    return in_lines ? OutputPath::kRegular : OutputPath::kGeneral;
   }
   if (schedule.reduces() || !tile.stages_output()) return OutputPath::kDirect;
-  // The copy engine stores whole 16-byte pieces, even at the end of a row.
-  return e.columns % kOctet == 0 && suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
-}
-
-bool adds(const Epilogue& e) {
-  return e.bias.data != nullptr || e.residual.data != nullptr || !e.alpha.is_constant(1) || e.keep_scale != 1;
+  return has_all(kStagedPath, needs) && suits_tma(e.y, e.rows, e.columns) ? OutputPath::kStaged : OutputPath::kGeneral;
 }
 
 // A warpgroup's output takes a stage in FP32. Partial sums have their own place.
@@ -35,7 +32,7 @@ int output_stages(OutputPath path, const WgmmaTile& tile, const WgmmaSchedule& s
 // Early enough to arrive, and late enough to outlast the stream of weights in L2.
 int residual_slab(const WeightLayout& weight) {
   constexpr int kColumnsAhead = 640;
-  return std::max(weight.packed_k - kColumnsAhead, 0) / slab_columns(weight.dense);
+  return std::max(weight.packed_k - kColumnsAhead, 0) / slab_columns(weight.type);
 }
 
 // Enough to bridge the gap between two kernels that overlap, or else the loading of x's map. x would queue behind more.
@@ -61,20 +58,38 @@ TiledMatrix tile_x(const Operand& x, int batches, const WgmmaTile& tile, const W
   return tiled;
 }
 
+using Entries = std::vector<ManifestEntry<WgmmaTile>>;
+
+// With the lightest kernel, shared memory alone decides how many blocks an SM holds.
+GpuLimits measure_limits(const GpuDevice& device, const Entries& entries) {
+  GpuLimits limits{.processors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                   .shared_per_processor = device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
+  const auto& lightest = *std::ranges::max_element(entries, {}, [](const auto& e) { return e.tile.resident; });
+  const Kernel kernel(device, lightest.kernel, limits.shared_per_block(1));
+  for (int resident = 1; resident <= lightest.tile.resident; ++resident) {
+    for (int size = 1; size <= kMaxCluster; ++size) {
+      limits.resident_clusters[resident - 1][size - 1] =
+          kernel.resident_clusters({.grid_x = size,
+                                    .threads = lightest.tile.threads(),
+                                    .shared_bytes = limits.shared_per_block(resident),
+                                    .cluster = size});
+    }
+  }
+  return limits;
+}
+
 class WgmmaGemm final : public Gemm {
  public:
-  WgmmaGemm(const GpuDevice& device, const GpuLimits& limits, std::span<const WgmmaEntry> entries,
-            const LinearSpec& spec)
-      : compute_(spec.compute), batch_invariant_(spec.batch_invariant), selector_(spec, tiles_of(entries), limits) {
-    for (const WgmmaEntry& entry : entries) {
-      const void* kernel = entry.kernels[static_cast<int>(compute_)];
-      kernels_.push_back(entry.tile.serves(spec.weight, compute_) ? Kernel(device, kernel, limits.shared_per_block(1))
-                                                                  : Kernel());
-    }
+  WgmmaGemm(const GpuDevice& device, const Entries& entries, const LinearSpec& spec)
+      : compute_(spec.compute),
+        batch_invariant_(spec.batch_invariant),
+        selector_(spec, tiles_of(std::span(entries)), measure_limits(device, entries)) {
+    for (const auto& entry : entries)
+      kernels_.emplace_back(device, entry.kernel, selector_.limits().shared_per_block(1));
   }
 
   [[nodiscard]] int32_t family() const override { return TW_FAMILY_TUNED; }
-  [[nodiscard]] ValueType x_type() const override { return compute_; }
+  [[nodiscard]] ValueType x_type() const override { return element_of(compute_); }
   [[nodiscard]] bool can_overlap() const override { return true; }
   [[nodiscard]] bool reads_in_place(const Operand& operand) const override {
     if (operand.matrix.type == ValueType::kInt8 && (operand.columns % 2 != 0 || operand.lead % 16 != 0)) return false;
@@ -93,13 +108,14 @@ class WgmmaGemm final : public Gemm {
     const bool corrected = piece.ortho.cells != nullptr;
     // An alpha in device memory may be 0, and must then give the bits of Base's own kernel.
     const bool for_stream = corrected && piece.ortho.alpha.address == nullptr;
-    auto [choice, schedule, time] = selector_.best(weight, piece.x.rows, piece.batches, for_stream);
+    auto [choice, schedule, time] = select(piece, for_stream);
     const bool sums_entries =
         corrected && choice.tile.can_sum_entries() && piece.x.rows <= kMostSummedTokens && !batch_invariant_;
     const RunNeeds needs{corrected ? piece.ortho.cell_words * 4 : 0, piece.overlap};
     schedule = with_ring_for(needs, choice, schedule, weight, selector_.limits());
     const WgmmaTile& tile = choice.tile;
-    const OutputPath path = choose_path(e, compute_, tile, schedule);
+    const uint32_t features = features_of(e, compute_);
+    const OutputPath path = choose_path(e, features, tile, schedule);
     const TiledMatrix x = tile_x(piece.x.in_pairs(), piece.batches, tile, schedule);
     const TiledMatrix edge{x.matrix, x.rows, x.columns, x.batches, tile.edge_tokens(x.rows)};
     const int edge_tile = edge.tile_rows != 0 ? schedule.token_tiles - 1 : -1;
@@ -110,7 +126,7 @@ class WgmmaGemm final : public Gemm {
     const WgmmaParams params{.x = edge_tile != 0 ? x.map() : CUtensorMap{},
                              .edge_x = edge_tile >= 0 ? edge.map() : CUtensorMap{},
                              .y = path == OutputPath::kStaged || prefetches ? y.map() : CUtensorMap{},
-                             .dense = weight.dense ? dense.map() : CUtensorMap{},
+                             .dense = weight.dense() ? dense.map() : CUtensorMap{},
                              .packed = piece.packed,
                              .row_bounds = weight.row_bounds(piece.packed),
                              .block_bytes = weight.block_bytes(),
@@ -130,7 +146,7 @@ class WgmmaGemm final : public Gemm {
                              .output_stages = output_stages(path, tile, schedule),
                              .residual_slab = prefetches ? residual_slab(weight) : -1,
                              .path = path,
-                             .adds = adds(e),
+                             .adds = (features & (kColumnBias | kResidual | kAlpha)) != 0,
                              .sums_entries = sums_entries,
                              .decode = plan_decode(weight, compute_, corrected && !sums_entries),
                              .correction = piece.correction(patch_limit(weight, compute_)),
@@ -149,7 +165,18 @@ class WgmmaGemm final : public Gemm {
   }
 
  private:
-  ValueType compute_;
+  [[nodiscard]] WgmmaSelection select(const Piece& piece, bool for_stream) const {
+    const WgmmaSelection best = selector_.best(piece.weight, piece.x.rows, piece.batches, for_stream);
+    if (best.schedule.cluster() == 1 || !is_of_green_context(piece.stream)) return best;
+    const int largest =
+        kernels_[best.choice.tile_index].largest_cluster({.threads = best.choice.tile.threads(),
+                                                          .shared_bytes = selector_.limits().shared_per_block(1),
+                                                          .stream = piece.stream});
+    if (best.schedule.cluster() <= largest) return best;
+    return selector_.search(piece.weight, piece.x.rows, piece.batches, for_stream, largest);
+  }
+
+  ComputeType compute_;
   bool batch_invariant_;
   WgmmaSelector selector_;
   std::vector<Kernel> kernels_;
@@ -157,28 +184,13 @@ class WgmmaGemm final : public Gemm {
 
 }  // namespace
 
-GpuLimits measure_limits(const GpuDevice& device, std::span<const WgmmaEntry> entries) {
-  GpuLimits limits{.processors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                   .shared_per_processor = device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
-  // With the lightest kernel, shared memory alone decides how many blocks an SM holds.
-  const WgmmaEntry& lightest =
-      *std::ranges::max_element(entries, {}, [](const WgmmaEntry& e) { return e.tile.resident; });
-  const Kernel kernel(device, lightest.kernels[0], limits.shared_per_block(1));
-  for (int resident = 1; resident <= lightest.tile.resident; ++resident) {
-    for (int size = 1; size <= kMaxCluster; ++size) {
-      limits.resident_clusters[resident - 1][size - 1] =
-          kernel.resident_clusters({.grid_x = size,
-                                    .threads = lightest.tile.threads(),
-                                    .shared_bytes = limits.shared_per_block(resident),
-                                    .cluster = size});
-    }
-  }
-  return limits;
-}
-
-std::unique_ptr<Gemm> make_wgmma_gemm(const GpuDevice& device, const GpuLimits& limits,
-                                      std::span<const WgmmaEntry> entries, const LinearSpec& spec) {
-  return std::make_unique<WgmmaGemm>(device, limits, entries, spec);
+std::unique_ptr<Gemm> make_hopper_gemm(const GpuDevice& device, const LinearSpec& spec) {
+  Entries entries;
+  std::ranges::copy_if(hopper_manifest(), std::back_inserter(entries), [&](const auto& entry) {
+    return entry.tile.weight == spec.weight.type && entry.tile.compute == spec.compute;
+  });
+  if (entries.empty()) refuse_plan(spec, "tuned");
+  return std::make_unique<WgmmaGemm>(device, entries, spec);
 }
 
 }  // namespace tw::gpu

@@ -1,17 +1,18 @@
-// Hopper's tuned family.
+// The tuned family of an architecture with wgmma.
 #pragma once
 
 #include <memory>
 #include <span>
 
-#include "cuda/gemm/hopper/heuristic.h"
+#include "cuda/gemm/hopper/tile.h"
 #include "cuda/gemm/shared/gemm.h"
 
 namespace tw::gpu {
 
-// Both are called inside the device's context.
-GpuLimits measure_limits(const GpuDevice& device, std::span<const WgmmaEntry> entries);
-std::unique_ptr<Gemm> make_wgmma_gemm(const GpuDevice& device, const GpuLimits& limits,
-                                      std::span<const WgmmaEntry> entries, const LinearSpec& spec);
+// Each plugin's manifest defines it.
+std::span<const ManifestEntry<WgmmaTile>> hopper_manifest();
+
+// Inside the device's context.
+std::unique_ptr<Gemm> make_hopper_gemm(const GpuDevice& device, const LinearSpec& spec);
 
 }  // namespace tw::gpu

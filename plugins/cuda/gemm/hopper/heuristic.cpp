@@ -34,8 +34,8 @@ bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const Weigh
 
   const int blocks = needs.overlap ? tile.resident : choice.resident;
   int wanted = std::max(ceil_div(kWeightsInFlight / blocks, tile.groups * weight.slab_bytes()), kFewestWantedStages);
-  if (tile.int8 && s.cell_bytes != 0) ++wanted;  // That loop holds two stages at a time.
-  if (tile.dense || (tile.int8 && tile.stages_output())) wanted = kDenseStages;
+  if (tile.is_a8() && s.cell_bytes != 0) ++wanted;  // That loop holds two stages at a time.
+  if (tile.is_dense() || (tile.is_a8() && tile.stages_output())) wanted = kDenseStages;
   s.stages = std::min({(budget - kBarrierBytes - patches - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < std::max(2, tile.stages_output() && !s.reduces() ? tile.staged_stages() : 0)) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
@@ -48,9 +48,10 @@ bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const Weigh
 }  // namespace
 
 std::string WgmmaChoice::name() const {
-  return text(tile.by_warps ? "mma" : "wgmma", tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens,
-              "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups, split > 1 ? text("_split", split) : "",
-              share > 1 ? "_multicast" : "", resident > 1 ? text("_x", resident) : "");
+  return text(tile.by_warps ? "mma" : "wgmma", tile.is_dense() ? "_dense" : "", tile.is_a8() ? "_a8" : "", "_m",
+              tile.tokens, "_n", (tile.groups >> k_shift) * kSlabRows, "_w", tile.groups,
+              split > 1 ? text("_split", split) : "", share > 1 ? "_multicast" : "",
+              resident > 1 ? text("_x", resident) : "");
 }
 
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
@@ -62,7 +63,7 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   s.row_blocks = choice.tile.groups >> choice.k_shift;
   s.row_units = ceil_div(weight.row_blocks(), s.row_blocks * s.share);
   s.token_tiles = ceil_div(problem.m, choice.tile.tokens);
-  s.stripe = (weight.dense ? kDenseStripeTokens : kStripeTokens) / choice.tile.tokens;
+  s.stripe = (weight.dense() ? kDenseStripeTokens : kStripeTokens) / choice.tile.tokens;
   s.slabs_each = weight.slabs() / s.split;
   s.slabs_left_over = weight.slabs() % s.split;
   s.chunks_each = ceil_div(s.row_blocks * kGroupWarps * choice.tile.token_chunks(), s.split);
@@ -76,7 +77,7 @@ std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const Wgmm
   const int budget = limits.shared_per_block(choice.resident);
   // A run may bring any Ortho stream.
   WgmmaSchedule patched = s;
-  const RunNeeds most{weight.dense ? 0 : kMaxCellWords * 4};
+  const RunNeeds most{choice.tile.takes_ortho() ? kMaxCellWords * 4 : 0};
   if (!divide_shared_memory(most, choice, weight, budget, patched) ||
       !divide_shared_memory({}, choice, weight, budget, s))
     return std::nullopt;

@@ -26,7 +26,7 @@ struct GpuLimits {
 
 struct WgmmaProblem {
   WeightLayout weight;
-  ValueType compute = ValueType::kF16;
+  ComputeType compute = ComputeType::kF16;
   int m = 0;
   int batches = 1;
   bool counts_patches = false;  // Of an Ortho stream.

@@ -25,22 +25,22 @@ __device__ __forceinline__ void set_up(const WgmmaParams& p, WgmmaShared<kTile> 
   shared.started().arrive();
 }
 
-template <WgmmaTile kTile>
+template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTile> shared, Copier copier) {
   if constexpr (kTile.registers != 0) shrink_registers<kTile.producer_registers()>();
   if (copier == Copier::kWeights) {
     if (meets_at_start(p.schedule)) cluster_arrive();
-    load_weights(p, shared);
+    load_weights<Work>(p, shared);
   } else if (!kTile.stages_output() || copier == Copier::kX) {
     set_up(p, shared);
     if (meets_at_start(p.schedule)) cluster_arrive();
-    load_x(p, shared);
+    load_x<Work>(p, shared);
     if (elect_one()) expect_partials(shared);
   } else if constexpr (kTile.stages_output()) {
     if (meets_at_start(p.schedule)) cluster_arrive();
     shared.started().sync();
     if (meets_at_start(p.schedule)) cluster_wait();
-    if (copier == Copier::kOutput && p.path == OutputPath::kStaged) store_staged(p, shared);
+    if (copier == Copier::kOutput && p.path == OutputPath::kStaged) store_staged<Work>(p, shared);
   }
   __syncwarp();
   if (p.schedule.split == 1 || meets_at_start(p.schedule)) return;
@@ -48,12 +48,11 @@ __device__ __forceinline__ void run_copier(const WgmmaParams& p, WgmmaShared<kTi
   cluster_wait();
 }
 
-template <WgmmaTile kTile, ValueType kType>
+template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role) {
   // Mode a8 decodes nothing without them, so they are asked for ahead of the weights, and then a tile ahead.
-  const auto prefetch_bounds = [&](const BlockTiles& next) {
-    if (kTile.int8 && next != BlockTiles::end())
-      RowBounds::prefetch(p.row_bounds, p.correction.stream, role.band_in_weight(p.schedule, *next), p.row_blocks);
+  const auto prefetch_bounds = [&](const Work& next) {
+    if (kTile.is_a8() && next.has_tile()) RowBounds::prefetch(role.bounds_place(p, next.tile()), p.correction.stream);
   };
   const auto start = [&] {
     shared.started().sync();
@@ -61,7 +60,7 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     if (meets_at_start(p.schedule)) cluster_wait();
   };
   if (meets_at_start(p.schedule)) cluster_arrive();
-  BlockTiles ahead(p.schedule);
+  Work ahead(p);
   // For few tokens the bounds are loaded, and the output is prepared, while the loaders start.
   bool started = !kTile.finishes_in_pairs();
   if (started) {
@@ -69,20 +68,19 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
     start();
   }
   RingPosition position;
-  for (const TileIndex tile : BlockTiles(p.schedule)) {
-    const RowBounds bounds =
-        kTile.int8 ? RowBounds(p.row_bounds, p.correction.stream, role.band_in_weight(p.schedule, tile), p.row_blocks)
-                   : RowBounds();
-    const TileOutput<kTile, kType> output(p, shared, role, tile);
+  for (Work work(p); work.has_tile(); work.advance()) {
+    const TileIndex tile = work.tile();
+    const RowBounds bounds = kTile.is_a8() ? RowBounds(role.bounds_place(p, tile), p.correction.stream) : RowBounds();
+    const TileOutput<kTile> output(p, shared, role, tile);
     if (!started) start();
     started = true;
     Accumulators<kTile> acc{};
-    if constexpr (kTile.dense) {
-      multiply_dense<kTile, kType>(shared, role, position, acc);
+    if constexpr (kTile.is_dense()) {
+      multiply_dense<kTile>(shared, role, position, acc);
       output.restore_range(acc);
     } else {
-      multiply_packed<kTile, kType>(p, shared, role, tile, bounds, position, acc);
-      ++ahead;
+      multiply_packed<kTile>(p, shared, role, tile, bounds, position, acc);
+      ahead.advance();
       prefetch_bounds(ahead);
     }
     output.write(acc, position);
@@ -90,7 +88,7 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
 }
 
 // The tile comes inside a type, since nvcc's host stubs cannot spell a struct as a template argument.
-template <typename Config, ValueType kType>
+template <typename Config, WorkSource<WgmmaParams> Work>
 __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident)
     wgmma_kernel(const __grid_constant__ WgmmaParams p) {
   constexpr WgmmaTile kTile = Config::kTile;
@@ -98,25 +96,19 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   const WgmmaShared<kTile> shared{shared_memory, p.schedule};
   const int warp = warp_index();
   if (warp >= shared.consumer_warps()) {
-    run_copier(p, shared, static_cast<Copier>(warp - shared.consumer_warps()));
+    run_copier<Work>(p, shared, static_cast<Copier>(warp - shared.consumer_warps()));
   } else {
-    run_consumer<kTile, kType>(p, shared, WarpRole(p.schedule, warp));
+    run_consumer<Work>(p, shared, WarpRole(p.schedule, warp));
   }
 }
 
+// For the manifest.
 template <typename Config>
-WgmmaEntry wgmma_entry() {
-  WgmmaEntry entry{Config::kTile, {}};
-  const auto add = [&]<ValueType kType>() {
-    entry.kernels[static_cast<int>(kType)] = reinterpret_cast<const void*>(wgmma_kernel<Config, kType>);
-  };
-  if constexpr (Config::kTile.int8) {
-    add.template operator()<ValueType::kInt8>();
-  } else {
-    add.template operator()<ValueType::kF16>();
-    add.template operator()<ValueType::kBf16>();
-  }
-  return entry;
+const void* hopper_kernel_of() {
+  constexpr WgmmaTile kTile = Config::kTile;
+  static_assert(kHas<Feature::kWgmma>);
+  static_assert(!kTile.is_dense() || kPieceRows % (2 * kTile.groups * kSlabRows) == 0);  // Two blocks may share an x.
+  return reinterpret_cast<const void*>(wgmma_kernel<Config, ScheduledTiles>);
 }
 
 }  // namespace tw::gpu

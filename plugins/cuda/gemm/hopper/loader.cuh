@@ -68,10 +68,10 @@ class RingFiller {
 };
 
 // Small layers are all latency, so it works out its first addresses while the other loader sets the barriers up.
-template <WgmmaTile kTile>
+template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  using Source = std::conditional_t<kTile.dense, DenseSource<kTile>, PackedSource<kTile>>;
-  constexpr bool kPatchesInRing = !kTile.dense && kTile.patch_bytes() == 0;
+  using Source = std::conditional_t<kTile.is_dense(), DenseSource<kTile>, PackedSource<kTile>>;
+  constexpr bool kPatchesInRing = kTile.takes_ortho() && kTile.patch_bytes() == 0;
   RingFiller<kTile> ring(p, shared);
   CachePolicy policy(p.schedule.token_tiles == 1);
   hold(policy.bits);
@@ -80,7 +80,8 @@ __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<k
     shared.x_requested().sync();
   };
   bool started = false;
-  for (const TileIndex tile : BlockTiles(p.schedule)) {
+  for (Work work(p); work.has_tile(); work.advance()) {
+    const TileIndex tile = work.tile();
     Source source(p, existing_blocks(p, tile), ring.slabs.first);
     source.hold();
     if (!started) shared.loaders().sync();
@@ -110,7 +111,7 @@ __device__ __forceinline__ void prefetch_residual(const WgmmaParams& p, TileInde
   }
 }
 
-template <WgmmaTile kTile>
+template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> shared) {
   RingFiller<kTile> ring(p, shared);
   const bool shares = shares_x<kTile>(p.schedule);
@@ -119,7 +120,8 @@ __device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> 
     shared.x_requested().arrive();
     if (!shares && meets_at_start(p.schedule)) cluster_wait();
   };
-  for (const TileIndex tile : BlockTiles(p.schedule)) {
+  for (Work work(p); work.has_tile(); work.advance()) {
+    const TileIndex tile = work.tile();
     XSource<kTile> source(p, tile, ring.slabs.first);
     source.hold();
     wait_for_predecessor();

@@ -9,7 +9,7 @@
 namespace tw::gpu {
 
 // Half a slab's weights. It is a panel of 16-bit x, or half a panel of INT8.
-template <ValueType kType>
+template <ComputeType kType>
 struct HalfSlab {
   static constexpr int kSteps = slab_steps(kType) / 2;
 
@@ -46,12 +46,12 @@ struct HalfSlab {
 
 // While the tensor cores work on one half of a slab, the next is decoded into other registers. No MMA stays in flight
 // from one pass of the loop to the next: ptxas would then serialise them all.
-template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
-__device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Variant, kSumsEntries>& feed,
-                                                   Sum<kType> (&sums)[kTile.tokens / 2]) {
-  HalfSlab<kType> halves[2];
+template <WgmmaTile kTile, typename Decoder, bool kSumsEntries>
+__device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, Decoder, kSumsEntries>& feed,
+                                                   Sum<kTile.compute> (&sums)[kTile.tokens / 2]) {
+  HalfSlab<kTile.compute> halves[2];
   const auto start_stage = [&](bool exists, int held = 0) {
-    if (Variant::kPatched && !exists) return;  // A patch may have overwritten the codes.
+    if (Decoder::kPatched && !exists) return;  // A patch may have overwritten the codes.
     feed.open(exists, held);
     halves[0].decode(feed.reader(), 0);
   };
@@ -75,9 +75,9 @@ __device__ __forceinline__ void multiply_by_halves(SlabFeed<kTile, kType, Varian
 }
 
 // Corrected INT8 weights wait in shared memory, so the whole next slab is made while the tensor cores work on this one.
-template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
-__device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Variant, kSumsEntries>& feed,
-                                                   Sum<kType> (&sums)[kTile.tokens / 2]) {
+template <WgmmaTile kTile, typename Decoder, bool kSumsEntries>
+__device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, Decoder, kSumsEntries>& feed,
+                                                   Sum<kTile.compute> (&sums)[kTile.tokens / 2]) {
   const auto prepare = [&] {
     feed.open();
     feed.reader().prepare(0);
@@ -86,7 +86,7 @@ __device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Varian
 #pragma unroll 1
   do {
     const auto taken = feed.take();
-    HalfSlab<kType> halves[2];
+    HalfSlab<kTile.compute> halves[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) halves[half].take(feed.reader(), half);
 #pragma unroll
@@ -98,9 +98,9 @@ __device__ __forceinline__ void multiply_corrected(SlabFeed<kTile, kType, Varian
 }
 
 // mma.sync needs the registers of one step only, so a block can have more warps.
-template <WgmmaTile kTile, ValueType kType, typename Variant, bool kSumsEntries>
-__device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant, kSumsEntries>& feed,
-                                                  Sum<kType> (&sums)[kTile.tokens / 2]) {
+template <WgmmaTile kTile, typename Decoder, bool kSumsEntries>
+__device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, Decoder, kSumsEntries>& feed,
+                                                  Sum<kTile.compute> (&sums)[kTile.tokens / 2]) {
   using Panel = typename WgmmaShared<kTile>::XPanel;
   constexpr bool kWide = kTile.token_chunks() > 1;
   const uint32_t own =
@@ -112,7 +112,7 @@ __device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant
     const uint32_t x = static_cast<uint32_t>(taken.x) * 16 + own;
     uint32_t b[4];
 #pragma unroll
-    for (int step = 0; step < slab_steps(kType); ++step) {
+    for (int step = 0; step < slab_steps(kTile.compute); ++step) {
       // Under the swizzle, a step along a row is an XOR.
       const uint32_t row = (x ^ step % kPanelSteps * kStepColumns * 2) + step / kPanelSteps * Panel::kBytes;
       if (kWide || step % 2 == 0) load_matrices(__cvta_shared_to_generic(row), b);
@@ -121,7 +121,8 @@ __device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant
 #pragma unroll
       for (int chunk = 0; chunk < kTile.token_chunks(); ++chunk) {
         const int half = kWide ? chunk : step % 2;
-        mma<kType>(*reinterpret_cast<Sum<kType>(*)[4]>(sums + 4 * chunk), a, b[2 * half], b[2 * half + 1]);
+        mma<kTile.compute>(*reinterpret_cast<Sum<kTile.compute>(*)[4]>(sums + 4 * chunk), a, b[2 * half],
+                           b[2 * half + 1]);
       }
     }
     feed.sum_entries(taken);
@@ -129,37 +130,41 @@ __device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, kType, Variant
   } while (feed.has_more());
 }
 
-// Leaves the products of a 4-bit weight in `acc`, in mode a16 still times the range factor.
-template <WgmmaTile kTile, ValueType kType>
+// Leaves the products of a packed weight in `acc`, in mode a16 still times the range factor.
+template <WgmmaTile kTile>
 __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
                                                 TileIndex tile, const RowBounds& bounds, RingPosition& position,
                                                 Accumulators<kTile>& acc) {
-  const BandWork work = role.work<kTile>(p.schedule, tile);
+  constexpr ComputeType kType = kTile.compute;
+  const BandWork work = role.work<kTile>(p, tile);
   // Alpha and the scales may be that kernel's output. The first stage's x waits for it in any case.
-  if (kTile.int8 || p.correction.stream.alpha.address != nullptr) wait_for_predecessor();
-  const BandUnits<kType> units(p.correction, p.decode.range_factor, bounds);
+  if (kTile.is_a8() || p.correction.stream.alpha.address != nullptr) wait_for_predecessor();
+  const BandUnits<kType> units(p.correction, p.decode, bounds);
   const auto multiply = [&](auto& sums, auto sums_entries) TW_INLINE_LAMBDA {
     constexpr bool kSumsEntries = decltype(sums_entries)::value;
     pin(sums);
-    visit_variant<kType, !kSumsEntries>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      SlabFeed<kTile, kType, decltype(variant), kSumsEntries> feed(p, shared, role, units, position);
+    Decoders<kTile.weight>::template visit<kType, !kSumsEntries>(p.decode, [&](auto tag) TW_INLINE_LAMBDA {
+      using Decoder = decltype(tag)::Type;
+      const auto own_units = units_by_row<Decoder::kScalesRows>(units, p.correction, p.decode, work.place);
+      SlabFeed<kTile, Decoder, kSumsEntries> feed(p, shared, role, own_units, position);
       if constexpr (kTile.by_warps) {
         multiply_by_steps(feed, sums);
-      } else if constexpr (kTile.int8 && decltype(variant)::kPatched) {
+      } else if constexpr (kTile.is_a8() && Decoder::kPatched) {
         multiply_corrected(feed, sums);
       } else {
         multiply_by_halves(feed, sums);
       }
       pin(sums);
+      if constexpr (Decoder::kScalesRows) own_units.restore(sums);
       feed.finish(sums);
     });
   };
-  if constexpr (kTile.int8) {
+  if constexpr (kTile.is_a8()) {
     const TokenScales<kTile.tokens> scales(p.x_scales, work.token, p.correction.tokens);
     int32_t sums[kTile.tokens / 2] = {};
     multiply(sums, std::false_type{});
     apply_grids(sums, units.grids, acc.sums);
-    gather_entries(p.correction, units, work, p.row_blocks, acc.sums);
+    gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);
     scales.apply(acc.sums);
   } else {
     if constexpr (kTile.can_sum_entries()) {
@@ -169,13 +174,15 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
       }
     }
     multiply(acc.sums, std::false_type{});
-    if (p.correction.stream.cells != nullptr) wait_for_predecessor();  // This thread may read x itself.
-    gather_entries(p.correction, units, work, p.row_blocks, acc.sums);
+    if constexpr (kTile.takes_ortho()) {
+      if (p.correction.stream.cells != nullptr) wait_for_predecessor();  // This thread may read x itself.
+      gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);
+    }
   }
 }
 
 // With no registers to fill, one stage's MMAs can stay in flight while the next are issued.
-template <WgmmaTile kTile, ValueType kType>
+template <WgmmaTile kTile>
 __device__ __forceinline__ void multiply_dense(WgmmaShared<kTile> shared, WarpRole role, RingPosition& position,
                                                Accumulators<kTile>& acc) {
   const WgmmaSchedule& schedule = shared.schedule;
@@ -195,7 +202,7 @@ __device__ __forceinline__ void multiply_dense(WgmmaShared<kTile> shared, WarpRo
 #pragma unroll
     for (int step = 0; step < kPanelSteps; ++step) {
       const int offset = step * kStepColumns * 2 / 16;
-      wgmma<kType, kTile.tokens>(acc.sums, weights + offset, x + offset);
+      wgmma<kTile.compute, kTile.tokens>(acc.sums, weights + offset, x + offset);
     }
     wgmma_commit();
     wgmma_wait<1>();

@@ -11,7 +11,7 @@
 namespace tw::gpu {
 
 // A consumer warp's part.
-template <WgmmaTile kTile, ValueType kType>
+template <WgmmaTile kTile>
 class TileOutput {
  public:
   // Made before the tile is multiplied.
@@ -46,11 +46,11 @@ class TileOutput {
       finish_regular(acc, position);
     } else if (reduces) {
       for_each_run(owned_share(shared_, role_),
-                   [&](const StoredChunks& chunks) { store_chunks<kType>(p_.epilogue, chunks, factor()); });
+                   [&](const StoredChunks& chunks) { store_chunks<kTile.compute>(p_.epilogue, chunks, factor()); });
     } else if constexpr (kTile.stages_output()) {
       stage_rounded(acc, position);
     } else {
-      const PlainEpilogue<kType> epilogue(p_.epilogue, own_row(), factor());
+      const PlainEpilogue<kTile.compute> epilogue(p_.epilogue, own_row(), factor());
 #pragma unroll
       for (int i = 0; i < kChunks; ++i) {
         epilogue.store(acc.chunk(i), output_window(p_.epilogue, origin_.token, own_row()), {i * kChunkTokens, 0});
@@ -67,7 +67,7 @@ class TileOutput {
   static_assert(kRoundChunks > 0);
 
   [[nodiscard]] __device__ __forceinline__ float factor() const {
-    return kTile.dense || kTile.int8 ? 1 : p_.decode.inverse_range_factor;
+    return kTile.is_dense() || kTile.is_a8() ? 1 : p_.decode.inverse_range_factor;
   }
   [[nodiscard]] __device__ __forceinline__ int own_row() const { return origin_.row + role_.band * kBandRows; }
 
@@ -109,14 +109,14 @@ class TileOutput {
   __device__ __forceinline__ void stage_rounded(const Accumulators<kTile>& acc, RingPosition& position) const {
     // The swizzle repeats every eight tokens, so each chunk's address is the first one's plus a constant.
     using Chunks = SharedTile<uint16_t, 2 * kChunkTokens, Panel::kColumns, typename Panel::Swizzle>;
-    const PlainEpilogue<kType, kTile.dense> epilogue(p_.epilogue, own_row(), factor());
+    const PlainEpilogue<kTile.compute, kTile.is_dense()> epilogue(p_.epilogue, own_row(), factor());
     const int index = role_.group() / kTile.panels();
     const int stage = take_stage(index, position);
     const Panel panel = shared_.x(stage, role_.group() % kTile.panels());
 #pragma unroll
-    for (int i = 0; i < kChunks; i += kTile.dense ? 2 : 1) {
+    for (int i = 0; i < kChunks; i += kTile.is_dense() ? 2 : 1) {
       const Chunks to{panel.address({i * kChunkTokens, 0})};
-      if constexpr (kTile.dense) {
+      if constexpr (kTile.is_dense()) {
         epilogue.store_apart(acc.sums + 4 * i, to, {0, role_.band_in_slab() * kBandRows});
       } else {
         epilogue.store(acc.chunk(i), to, {0, role_.band_in_slab() * kBandRows});
@@ -162,7 +162,7 @@ class TileOutput {
   __device__ __forceinline__ void store_lines(const Accumulators<kTile>& acc, int chunk,
                                               LineTile<kChunkTokens> to) const {
     const int column = role_.band_in_slab() * kBandRows;
-    if constexpr (kTile.dense) {
+    if constexpr (kTile.is_dense()) {
       const float* sums = acc.sums + 4 * chunk;
       LineStoreApart::store(to, lane_index(), {{{{sums[0]}}, {{sums[1]}}}}, {0, column});
       LineStoreApart::store(to, lane_index(), {{{{sums[2]}}, {{sums[3]}}}}, {0, column + 8});

@@ -12,12 +12,12 @@
 
 namespace tw::gpu {
 
-// How sums reach y. The first two are for a plain epilogue: a bias per column at most, and y of the compute type.
+// How sums reach y. output_paths.h says which epilogues each can do.
 enum class OutputPath : uint8_t {
   kDirect,   // Threads store them.
   kStaged,   // Threads round them into a stage of the ring, which the copy engine stores during the next tile.
-  kLight,    // Threads take them through an epilogue that `is_light`, for few tokens.
-  kRegular,  // They pass through shared memory, in FP32, to an epilogue that `is_regular`: a line of y at a time.
+  kLight,    // Threads take them through their own epilogue, for few tokens.
+  kRegular,  // They pass through shared memory, in FP32, to a warpgroup that finishes a line of y at a time.
   kGeneral   // The same, to any epilogue, and each warp on its own.
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "common/util/range.h"
+#include "cuda/gemm/shared/work_source.h"
 
 namespace tw::gpu {
 
@@ -11,11 +12,6 @@ inline constexpr int kMaxCluster = 8;
 inline constexpr int kBarrierBytes = 1024;  // At the start of shared memory; the ring of x needs this alignment.
 
 inline constexpr int kInverseBits = 20;  // Enough to divide any of a tile's chunk numbers exactly.
-
-struct TileIndex {
-  int rows;
-  int tokens;
-};
 
 // The grid is (blocks of a cluster, clusters, batches). A cluster either splits the K of one tile or shares one x
 // between two.

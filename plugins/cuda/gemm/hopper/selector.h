@@ -4,7 +4,7 @@
 #include <tuple>
 #include <vector>
 
-#include "common/interface/plugin.h"
+#include "common/ops/linear.h"
 #include "cuda/gemm/hopper/heuristic.h"
 
 namespace tw::gpu {
@@ -28,6 +28,9 @@ class WgmmaSelector {
   // Allocates nothing. The weight need not be the planned one. `for_stream` counts the work of an Ortho stream,
   // and avoids kernels that one starves.
   [[nodiscard]] WgmmaSelection best(const WeightLayout& weight, int m, int batches, bool for_stream = false) const;
+  // The same, without the table, among the kernels whose clusters have at most so many blocks.
+  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches, bool for_stream,
+                                      int largest_cluster = kMaxCluster) const;
   // Every kernel that can serve the planned weight and batches, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
   [[nodiscard]] const GpuLimits& limits() const { return limits_; }
@@ -35,12 +38,11 @@ class WgmmaSelector {
  private:
   [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
                                                        int batches, bool for_stream = false) const;
-  [[nodiscard]] WgmmaSelection search(const WeightLayout& weight, int m, int batches, bool for_stream) const;
   [[nodiscard]] bool starves(const WgmmaSelection& selection, const WeightLayout& weight) const;
 
   WeightLayout weight_;
   int batches_;
-  ValueType compute_;
+  ComputeType compute_;
   GpuLimits limits_;
   std::vector<WgmmaChoice> choices_;
   // For the planned weight and each multiple of 8 rows, while runs are short.

@@ -84,21 +84,17 @@ struct TileOrigin {
 template <WgmmaTile kTile>
 __device__ __forceinline__ TileOrigin origin_of(const WgmmaParams& p, TileIndex tile) {
   return {p.first_token + tile.tokens * kTile.tokens,
-          (kTile.dense ? p.first_row : 0) + tile.rows * p.schedule.row_blocks * kSlabRows};
+          (kTile.is_dense() ? p.first_row : 0) + tile.rows * p.schedule.row_blocks * kSlabRows};
 }
 
-// This block's tiles, as a range. All its warps follow this order.
-class BlockTiles {
+// The work source of a linear layer: the tiles that the host's schedule gives this block.
+class ScheduledTiles {
  public:
-  struct End {};
+  __device__ __forceinline__ explicit ScheduledTiles(const WgmmaParams& p) : schedule_(p.schedule) {}
 
-  __device__ __forceinline__ explicit BlockTiles(const WgmmaSchedule& schedule) : schedule_(schedule) {}
-
-  [[nodiscard]] __device__ __forceinline__ BlockTiles begin() const { return *this; }
-  [[nodiscard]] __device__ __forceinline__ static End end() { return {}; }
-  __device__ __forceinline__ TileIndex operator*() const { return schedule_.tile(unit_, cluster_rank()); }
-  __device__ __forceinline__ bool operator!=(End /*end*/) const { return more_; }
-  __device__ __forceinline__ void operator++() {
+  [[nodiscard]] __device__ __forceinline__ bool has_tile() const { return more_; }
+  [[nodiscard]] __device__ __forceinline__ TileIndex tile() const { return schedule_.tile(unit_, cluster_rank()); }
+  __device__ __forceinline__ void advance() {
     unit_ += schedule_.clusters;
     more_ = unit_ < schedule_.units();
   }

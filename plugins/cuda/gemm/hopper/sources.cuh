@@ -29,7 +29,7 @@ __device__ __forceinline__ Range existing_blocks(const WgmmaParams& p, TileIndex
   return {first, max(0, min_of(p.schedule.row_blocks, p.row_blocks - first))};
 }
 
-// A 4-bit weight, and the cells of its Ortho stream.
+// A packed weight, and the cells of its Ortho stream.
 template <WgmmaTile kTile>
 class PackedSource {
  public:

@@ -7,7 +7,7 @@
 namespace tw::gpu {
 
 // It starts all of a tile's stores before it waits for any, since each warpgroup waits for it.
-template <WgmmaTile kTile>
+template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void store_staged(const WgmmaParams& p, WgmmaShared<kTile> shared) {
   constexpr int kStages = kTile.staged_stages();
   const WgmmaSchedule& schedule = p.schedule;
@@ -15,7 +15,8 @@ __device__ __forceinline__ void store_staged(const WgmmaParams& p, WgmmaShared<k
   const bool leads = lane_index() == 0;
   if (leads) atom.prefetch_map();
   int next = 0;
-  for (const TileIndex tile : BlockTiles(schedule)) {
+  for (Work work(p); work.has_tile(); work.advance()) {
+    const TileIndex tile = work.tile();
     const TileOrigin origin = origin_of<kTile>(p, tile);
     int stages[kStages];
 #pragma unroll

@@ -24,13 +24,13 @@ struct WarpRole {
   [[nodiscard]] __device__ __forceinline__ int slabs(const WgmmaSchedule& schedule) const {
     return ((schedule.slabs(cluster_rank()).count - k_group - 1) >> schedule.k_shift) + 1;
   }
-  [[nodiscard]] __device__ __forceinline__ int band_in_weight(const WgmmaSchedule& schedule, TileIndex tile) const {
-    return tile.rows * schedule.row_blocks * kGroupWarps + band;
+  [[nodiscard]] __device__ __forceinline__ BoundsPlace bounds_place(const WgmmaParams& p, TileIndex tile) const {
+    return {p.row_bounds, tile.rows * p.schedule.row_blocks * kGroupWarps + band, p.row_blocks};
   }
   template <WgmmaTile kTile>
-  [[nodiscard]] __device__ __forceinline__ BandWork work(const WgmmaSchedule& schedule, TileIndex tile) const {
-    const Range range = schedule.slabs(cluster_rank());
-    return {band_in_weight(schedule, tile), tile.tokens * kTile.tokens, range.first + k_group, schedule.k_groups(),
+  [[nodiscard]] __device__ __forceinline__ BandWork work(const WgmmaParams& p, TileIndex tile) const {
+    const Range range = p.schedule.slabs(cluster_rank());
+    return {bounds_place(p, tile), tile.tokens * kTile.tokens, range.first + k_group, p.schedule.k_groups(),
             range.first + range.count};
   }
 };
@@ -43,7 +43,7 @@ struct Accumulators {
   // By the whole warp.
   [[nodiscard]] __device__ __forceinline__ ChunkSums chunk(int index) const {
     const float* own = sums + 4 * index;
-    if constexpr (!kTile.dense) return chunk_from_mma(own);
+    if constexpr (!kTile.is_dense()) return chunk_from_mma(own);
     const PairExchange exchange(lane_index());
     ChunkSums pairs;
 #pragma unroll

@@ -1,6 +1,7 @@
-// What is fixed when a wgmma kernel is compiled.
+// What is fixed when a wgmma kernel is compiled: one row of a plugin's manifest.
 #pragma once
 
+#include "common/weight_types/weight_layout.h"
 #include "cuda/gemm/shared/chunk_layout.h"
 
 namespace tw::gpu {
@@ -9,13 +10,13 @@ inline constexpr int kGroupWarps = 4;
 inline constexpr int kGroupThreads = 128;
 
 struct WgmmaTile {
+  WeightType weight;
+  ComputeType compute;
   int tokens;                // The N of the MMA.
   int groups;                // Warpgroups that multiply, a slab each in every stage.
   int resident = 1;          // Thread blocks whose registers fit on one SM.
   int registers = 0;         // What a consumer thread grows to, at the others' cost; 0 if the even share is enough.
   bool looks_ahead = false;  // Starts to decode the next stage before this one's MMAs have ended.
-  bool dense = false;        // Takes 16-bit weights, straight from shared memory.
-  bool int8 = false;         // For mode a8.
   bool by_warps = false;     // Multiplies with mma.sync, which takes fewer registers.
   // If not 0, one kernel serves any number of warpgroups from this to `groups`, so that a layer's blocks can come out
   // even with the SMs.
@@ -27,6 +28,9 @@ struct WgmmaTile {
     return own;
   }
 
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_dense() const { return tw::is_dense(weight); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return compute == ComputeType::kInt8; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const { return info_of(weight).takes_ortho; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
   // Two warps that load follow, and perhaps one that stores. Only whole warpgroups can give registers away.
   [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const {
@@ -35,22 +39,21 @@ struct WgmmaTile {
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int producer_registers() const { return groups == 2 ? 40 : 32; }
   // A slab's x, in 16-bit elements or pairs of INT8.
-  [[nodiscard]] TW_HOST_DEVICE constexpr int x_columns() const { return slab_columns(dense || int8); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr int x_columns() const { return slab_columns(weight) / (is_a8() ? 2 : 1); }
   [[nodiscard]] TW_HOST_DEVICE constexpr int panels() const { return x_columns() / kPanelColumns; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * x_columns() * 2; }
   // Of each warp's scratch for Ortho patches. The largest x leaves no room: those patches use the ring.
   [[nodiscard]] TW_HOST_DEVICE constexpr int patch_bytes() const {
-    return dense || x_slab_bytes() >= 64 << 10 ? 0 : 2048;
+    return !takes_ortho() || x_slab_bytes() >= 64 << 10 ? 0 : 2048;
   }
   // Whether a slab's 16-bit patches are all made before its first MMA: later they would keep the next ones waiting.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool patches_at_once() const { return tokens >= 64 && !looks_ahead; }
   // Whether it has loops that multiply Ortho entries by the tokens directly.
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool can_sum_entries() const { return tokens == 8 && !dense && !int8; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool can_sum_entries() const {
+    return tokens == 8 && takes_ortho() && !is_a8();
+  }
   // Of the ring, for a tile's 16-bit output: each warpgroup's fills one panel of x.
   [[nodiscard]] TW_HOST_DEVICE constexpr int staged_stages() const { return ceil_div(groups, panels()); }
-  [[nodiscard]] constexpr bool serves(const WeightLayout& weight, ValueType compute) const {
-    return dense == weight.dense && int8 == (compute == ValueType::kInt8);
-  }
   [[nodiscard]] TW_HOST_DEVICE constexpr int token_chunks() const { return tokens / kChunkTokens; }
   // The tokens of the last tile if it is copied as an edge, a panel at a time, or else 0. With fewer than 16 missing,
   // one copy that makes them up is quicker.
@@ -60,17 +63,11 @@ struct WgmmaTile {
   // Whether its output is so small that a light epilogue can take it straight from the accumulators.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_pairs() const { return tokens <= 16; }
   // Whether a plain epilogue has paths of its own. The light one is quicker, but mode a8 has no time to prepare it.
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool has_plain_paths() const { return !finishes_in_pairs() || int8; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool has_plain_paths() const { return !finishes_in_pairs() || is_a8(); }
   // Whether an output is large enough for the copy engine to be quicker than stores from registers.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool stages_output() const { return tokens >= 64; }
   // Whether it is large enough for a regular epilogue to be worth code of its own.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_lines() const { return tokens >= 128; }
-};
-
-// A tile's kernels, by the ValueType that they multiply; null where there is none.
-struct WgmmaEntry {
-  WgmmaTile tile;
-  const void* kernels[4];
 };
 
 }  // namespace tw::gpu

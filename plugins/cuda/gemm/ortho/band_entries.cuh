@@ -15,10 +15,10 @@ __device__ __forceinline__ OrthoEntry load_entry(const OrthoStream& stream, cons
   return {index < stream.cell_words ? cell[index] : __ldg(stream.spilled(cell, index))};
 }
 
-template <ValueType kType, int kRoundBytes>
+template <ComputeType kType, typename Units, int kRoundBytes>
 class BandEntries {
  public:
-  using Element = std::conditional_t<kType == ValueType::kInt8, uint8_t, uint16_t>;
+  using Element = std::conditional_t<kType == ComputeType::kInt8, uint8_t, uint16_t>;
 
   struct Placed {
     int round;  // Times kRoundElements.
@@ -29,7 +29,7 @@ class BandEntries {
   };
 
   // `band` counts within the slab.
-  __device__ __forceinline__ BandEntries(const Correction& correction, const BandUnits<kType>& units, int band)
+  __device__ __forceinline__ BandEntries(const Correction& correction, const Units& units, int band)
       : correction_(correction), factor_(units.own_factor()), band_(band) {}
 
   // Spare lanes repeat the last entry, which saves a test.
@@ -76,7 +76,7 @@ class BandEntries {
  private:
   static constexpr int kRoundElements = kRoundBytes / sizeof(Element);
   // Registers for a crowd. INT8 kernels have none to spare, and those with a large scratch few.
-  static constexpr int kHeld = kType == ValueType::kInt8 ? 0 : 2 + (kRoundBytes == BandTile::kBytes ? 1 : 0);
+  static constexpr int kHeld = kType == ComputeType::kInt8 ? 0 : 2 + (kRoundBytes == BandTile::kBytes ? 1 : 0);
   static constexpr int kNoMore = -1;
 
   [[nodiscard]] __device__ __forceinline__ OrthoEntry load(Range entries, int first) const {
@@ -102,14 +102,14 @@ class BandEntries {
 
   // By the whole warp.
   [[nodiscard]] __device__ __forceinline__ Placed place(OrthoEntry entry) const {
-    float value = entry.head() * BandUnits<kType>::factor_of(entry, factor_);
+    float value = entry.head() * Units::factor_of(entry, factor_);
     value = fabsf(value) <= correction_.limit ? value : 0;
     const int round = entry.position() & -kRoundElements;
-    if constexpr (kType == ValueType::kInt8) {
+    if constexpr (kType == ComputeType::kInt8) {
       // The sum's last bit is worth 1.
       return {round, entry.byte_position() & (kRoundElements - 1), bits_as<uint32_t>(value + 0x1.8p23F)};
     } else {
-      return {round, entry.position() & (kRoundElements - 1), pack_pair<kType>(value, 0)};
+      return {round, entry.position() & (kRoundElements - 1), pack_pair<element_of(kType)>(value, 0)};
     }
   }
 

@@ -9,15 +9,14 @@
 namespace tw::gpu {
 
 // A slab's x lies in shared memory as two of `Panel`.
-template <ValueType kType, typename Panel>
+template <ComputeType kType, typename Panel>
 class EntrySums {
  public:
-  // `band` counts within the slab.
-  __device__ __forceinline__ EntrySums(const Correction& correction, const BandUnits<kType>& units, int band,
-                                       uint8_t* scratch)
+  // `factor` multiplies each entry, and `band` counts within the slab.
+  __device__ __forceinline__ EntrySums(const Correction& correction, float factor, int band, uint8_t* scratch)
       : stream_(correction.stream),
         sums_(reinterpret_cast<float*>(scratch)),
-        factor_(units.gather_factor()),
+        factor_(factor),
         band_(band),
         token_shift_(correction.tokens - 1),
         needs_passes_(warp_uniform(token_shift_ == 0 ? uint32_t{CellHeader::Band::kCrowded} : ~0U)) {
@@ -73,7 +72,7 @@ class EntrySums {
     const int place = (token_bytes ^ entry.panel_byte()) | entry.panel() * Panel::kBytes;
     float& sum = *reinterpret_cast<float*>(reinterpret_cast<uint8_t*>(sums_) +
                                            (entry.mma_row() % kBandRows * kWarpThreads * 4 | lane_bytes_));
-    sum = fmaf(entry.head() * factor_, load_value(x + place, 0, kType), sum);
+    sum = fmaf(entry.head() * factor_, load_value(x + place, 0, element_of(kType)), sum);
   }
 
   const OrthoStream& stream_;

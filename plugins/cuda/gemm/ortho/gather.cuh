@@ -3,13 +3,13 @@
 #pragma once
 
 #include "cuda/gemm/ortho/band_units.cuh"
-#include "cuda/gemm/shared/chunk_layout.h"
+#include "cuda/mma/band_layout.h"
 
 namespace tw::gpu {
 
 // A warp's part of a product.
 struct BandWork {
-  int band;  // In the weight.
+  BoundsPlace place;
   int token;
   int first_slab;
   int slab_step;
@@ -28,16 +28,16 @@ __device__ __forceinline__ uint32_t lanes_for_own_pair(bool wanted, OrthoEntry e
 }
 
 // `sums` are in an MMA's order.
-template <ValueType kType, int kCount>
+template <ComputeType kType, int kCount>
 __device__ __forceinline__ void add_column(const Correction& c, int token, int column, int row, float value,
                                            float (&sums)[kCount]) {
   const int first = token + lane_index() % 4 * 2;
-  const int64_t row_bytes = c.x.row_stride * size_of(kType);
-  const auto* x =
-      static_cast<const uint8_t*>(c.x.of_batch(batch_index()).data) + first * row_bytes + column * size_of(kType);
+  const int64_t row_bytes = c.x.row_stride * size_of(element_of(kType));
+  const auto* x = static_cast<const uint8_t*>(c.x.of_batch(batch_index()).data) + first * row_bytes +
+                  column * size_of(element_of(kType));
 #pragma unroll
   for (int i = 0; i < kCount / 2; ++i) {
-    const float activation = i / 2 * kChunkTokens + i % 2 < c.tokens - first ? load_value(x, 0, kType) : 0;
+    const float activation = i / 2 * kChunkTokens + i % 2 < c.tokens - first ? load_value(x, 0, element_of(kType)) : 0;
     x += i % 2 == 0 ? row_bytes : (kChunkTokens - 1) * row_bytes;
     float& even = sums[i / 2 * 4 + i % 2];
     float& odd = sums[i / 2 * 4 + 2 + i % 2];
@@ -47,19 +47,20 @@ __device__ __forceinline__ void add_column(const Correction& c, int token, int c
 }
 
 // `kType` is that of x. Each pair of rows takes its own entries in their order, beside the other pairs.
-template <ValueType kType, int kCount>
-__device__ __forceinline__ void gather_entries(const Correction& c, const BandUnits<kType>& units, BandWork work,
-                                               int row_blocks, float (&sums)[kCount]) {
+template <ComputeType kType, int kCount>
+__device__ __forceinline__ void gather_entries(const Correction& c, const DecodePlan& plan,
+                                               const BandUnits<kType>& common, BandWork work, float (&sums)[kCount]) {
   const OrthoStream& stream = c.stream;
   if (stream.cells == nullptr) return;
+  const auto units = units_by_row<kType != ComputeType::kBf16>(common, c, plan, work.place);
   const float own_factor = units.own_factor();
-  const int block = quotient(work.band, kSlabBands);
-  if (in_all_lanes(fabsf(units.largest_entry() * own_factor) <= c.limit) || block >= row_blocks) return;
+  const int block = quotient(work.place.band, kSlabBands);
+  if (in_all_lanes(fabsf(units.largest_entry() * own_factor) <= c.limit) || block >= work.place.row_blocks) return;
   const float factor = units.gather_factor();
 #pragma unroll 1
   for (int slab = work.first_slab; slab < work.slab_end; slab += work.slab_step) {
     const uint32_t* cell = stream.cell(block, slab);
-    const Range entries = OrthoStream::entries(cell, work.band & (kSlabBands - 1));
+    const Range entries = OrthoStream::entries(cell, work.place.band & (kSlabBands - 1));
 #pragma unroll 1
     for (int done = 0; done < entries.count; done += kWarpThreads) {
       const bool exists = done + lane_index() < entries.count;

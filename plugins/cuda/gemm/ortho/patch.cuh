@@ -10,20 +10,19 @@
 namespace tw::gpu {
 
 // A warp has `kOwnBytes` of scratch. With none it uses the place of the band's codes, which are in registers by then.
-template <ValueType kType, int kOwnBytes>
+template <ComputeType kType, typename Units, int kOwnBytes>
 class Patch {
   static constexpr int kRoundBytes = kOwnBytes != 0 ? kOwnBytes : BandTile::kBytes;
   static constexpr int kStepBytes = kWarpThreads * sizeof(Words4);
-  using Entries = BandEntries<kType, kRoundBytes>;
+  using Entries = BandEntries<kType, Units, kRoundBytes>;
 
  public:
   static constexpr int kRoundSteps = kRoundBytes / kStepBytes;
 
   // `band` counts within the slab.
-  __device__ __forceinline__ Patch(const Correction& correction, const BandUnits<kType>& units, int band,
-                                   uint8_t* scratch)
+  __device__ __forceinline__ Patch(const Correction& correction, const Units& units, int band, uint8_t* scratch)
       : entries_(correction, units, band), scratch_(scratch) {
-    if constexpr (kOwnBytes != 0 && kType != ValueType::kInt8) clear();
+    if constexpr (kOwnBytes != 0 && kType != ComputeType::kInt8) clear();
   }
 
   __device__ __forceinline__ void open(uint8_t* codes, const uint32_t* cell) {

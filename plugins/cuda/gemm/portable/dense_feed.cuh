@@ -6,22 +6,22 @@
 
 namespace tw::gpu {
 
-template <ValueType kType>
-using DenseElement = std::conditional_t<kType == ValueType::kF32, float, uint16_t>;
-template <ValueType kType>
-using DenseBand = SharedTile<DenseElement<kType>, kBandRows, kPanelColumns + kRowPadding / size_of(kType)>;
+template <Tile kTile>
+using DenseElement = std::conditional_t<kTile.weight == WeightType::kDenseF32, float, uint16_t>;
+template <Tile kTile>
+using DenseBand = SharedTile<DenseElement<kTile>, kBandRows, kPanelColumns + kRowPadding / sizeof(DenseElement<kTile>)>;
 
-template <ValueType kType>
-__device__ __forceinline__ DenseBand<kType> dense_band(const uint8_t* bands, int band) {
-  return {reinterpret_cast<DenseElement<kType>*>(const_cast<uint8_t*>(bands) + band * DenseBand<kType>::kBytes)};
+template <Tile kTile>
+__device__ __forceinline__ DenseBand<kTile> dense_band(const uint8_t* bands, int band) {
+  return {reinterpret_cast<DenseElement<kTile>*>(const_cast<uint8_t*>(bands) + band * DenseBand<kTile>::kBytes)};
 }
 
-template <Tile kTile, ValueType kType>
+template <Tile kTile>
 class DenseFeed {
  public:
-  __device__ __forceinline__ DenseFeed(const TiledParams& p, WarpPlace<kTile> place)
+  __device__ __forceinline__ DenseFeed(const PortableParams& p, WarpPlace<kTile> place)
       : p_(p),
-        offset_(kTile.x_bytes() + place.warp * kTile.bands * DenseBand<kType>::kBytes),
+        offset_(kTile.x_bytes() + place.warp * kTile.bands * DenseBand<kTile>::kBytes),
         first_pair_(place.band * kPairs),
         columns_(p.dense.columns - place.k_warp * kPanelColumns),
         data_(static_cast<const Element*>(p.dense.of_batch(batch_index())) + int64_t{first_pair_} * p.dense.stride +
@@ -52,15 +52,15 @@ class DenseFeed {
   }
 
  private:
-  using Element = DenseElement<kType>;
+  using Element = DenseElement<kTile>;
   static constexpr int kPairs = kBandRows / 2;
   using Copy = RowsCopy<Element, kPairs, kPanelColumns, kWarpThreads>;
 
-  [[nodiscard]] __device__ __forceinline__ DenseBand<kType> half(const uint8_t* stage, int i) const {
-    return {dense_band<kType>(stage + offset_, i / 2).address({i % 2 * kPairs, 0})};
+  [[nodiscard]] __device__ __forceinline__ DenseBand<kTile> half(const uint8_t* stage, int i) const {
+    return {dense_band<kTile>(stage + offset_, i / 2).address({i % 2 * kPairs, 0})};
   }
 
-  const TiledParams& p_;
+  const PortableParams& p_;
   int offset_;
   int first_pair_;
   int columns_;  // What is left to copy.

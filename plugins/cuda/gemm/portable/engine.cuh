@@ -10,23 +10,26 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, ValueType kType>
-using BandSums = Sum<kType>[kTile.tokens / 2];
+template <Tile kTile>
+using BandSums = Sum<kTile.compute>[kTile.tokens / 2];
 
 // A warp's weights in each pass, as an MMA's A fragments.
-template <Tile kTile, ValueType kType, typename Variant>
+template <Tile kTile, typename Decoder>
 class PackedFragments {
+  using Reader = BandReader<kTile.compute, Decoder>;
+  using Units = Reader::Units;
+
  public:
-  __device__ __forceinline__ PackedFragments(const TiledParams& p, WarpPlace<kTile> place,
-                                             const BandUnits<kType> (&units)[kTile.bands])
+  __device__ __forceinline__ PackedFragments(const PortableParams& p, WarpPlace<kTile> place,
+                                             const Units (&units)[kTile.bands])
       : PackedFragments(p, place, units, std::make_integer_sequence<int, kTile.bands>()) {}
 
   // For each pass in turn. Ortho cells are not staged, but asked of the cache as many passes ahead as the codes are.
   __device__ __forceinline__ void open(const WarpOperands<kTile>& in) {
 #pragma unroll
     for (int band = 0; band < kTile.bands; ++band)
-      readers_[band].open(in.bands + band * BandTile::kBytes, in.slab, cell_);
-    if constexpr (Variant::kPatched) {
+      readers_[band].open(in.bands + band * band_code_bytes(kTile.weight), in.slab, cell_);
+    if constexpr (Decoder::kPatched) {
       const OrthoStream& stream = p_.correction.stream;
       const int step = kTile.k_warps * stream.cell_words;
       const uint32_t* ahead = cell_ + kTile.stages * step + lane_index() * 8;
@@ -40,25 +43,25 @@ class PackedFragments {
 
  private:
   template <int... kBand>
-  __device__ __forceinline__ PackedFragments(const TiledParams& p, WarpPlace<kTile> place,
-                                             const BandUnits<kType> (&units)[kTile.bands],
+  __device__ __forceinline__ PackedFragments(const PortableParams& p, WarpPlace<kTile> place,
+                                             const Units (&units)[kTile.bands],
                                              std::integer_sequence<int, kBand...> /*bands*/)
       : p_(p),
         cell_(p.correction.stream.cell(min_of(quotient(place.band, kSlabBands), p.row_blocks - 1), place.k_warp)),
         readers_{{p.decode, p.correction, units[kBand], (place.band & (kSlabBands - 1)) + kBand}...} {}
 
-  const TiledParams& p_;
+  const PortableParams& p_;
   const uint32_t* cell_;
-  BandReader<kType, Variant> readers_[kTile.bands];
+  Reader readers_[kTile.bands];
 };
 
-template <Tile kTile, ValueType kType>
+template <Tile kTile>
 class DenseFragments {
  public:
   __device__ __forceinline__ void open(const WarpOperands<kTile>& in) { bands_ = in.bands; }
 
   __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) const {
-    MatrixCopy<FragmentA>::load(dense_band<kType>(bands_, band), {0, step * kStepColumns}, a);
+    MatrixCopy<FragmentA>::load(dense_band<kTile>(bands_, band), {0, step * kStepColumns}, a);
   }
 
  private:

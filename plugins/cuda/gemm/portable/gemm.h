@@ -1,12 +1,15 @@
-// The families that run on the tiled kernel.
+// The families that run on the portable kernel.
 #pragma once
 
-#include "cuda/gemm/portable/selector.h"
+#include "cuda/gemm/portable/tile.h"
 #include "cuda/gemm/shared/gemm.h"
 
 namespace tw::gpu {
 
-std::unique_ptr<Gemm> make_tiled_gemm(const GpuDevice& device, const TiledLimits& limits,
-                                      std::span<const TileEntry> entries, const LinearSpec& spec, int family);
+// Each plugin's manifest defines it.
+std::span<const ManifestEntry<Tile>> portable_manifest();
+
+// Inside the device's context.
+std::unique_ptr<Gemm> make_portable_gemm(const GpuDevice& device, const LinearSpec& spec, int family);
 
 }  // namespace tw::gpu

@@ -9,10 +9,10 @@ namespace tw::gpu {
 
 // Undoes the scaling of the operands' rows. `origin` is the chunk's first token and weight row in them.
 template <Tile kTile>
-__device__ __forceinline__ ChunkSums restore_range(const TiledParams& p, ChunkSums sums, Coord origin) {
+__device__ __forceinline__ ChunkSums restore_range(const PortableParams& p, ChunkSums sums, Coord origin) {
   const Coord own = origin + RoundedCopy::coord(lane_index(), 0);
-  const bool of_x = kArchitecture < 80 && p.x.factors.data != nullptr;
-  const bool of_weight = kTile.dense && p.dense.factors.data != nullptr;
+  const bool of_x = !kHas<Feature::kBf16Mma> && p.x.factors.data != nullptr;
+  const bool of_weight = kTile.is_dense() && p.dense.factors.data != nullptr;
   if (of_x || of_weight) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -25,14 +25,14 @@ __device__ __forceinline__ ChunkSums restore_range(const TiledParams& p, ChunkSu
 }
 
 // A plain epilogue, for a warp that has all of K.
-template <Tile kTile, ValueType kType>
-__device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<kTile> place,
+template <Tile kTile>
+__device__ __forceinline__ void store_directly(const PortableParams& p, WarpPlace<kTile> place,
                                                const WarpSums<kTile>& all) {
 #pragma unroll
   for (int band = 0; band < kTile.bands; ++band) {
     const int row = (place.band + band) * kBandRows;
-    const int column = (kTile.dense ? p.dense.first : 0) + row;
-    const PlainEpilogue<kType> epilogue(p.epilogue, column, p.decode.inverse_range_factor);
+    const int column = (kTile.is_dense() ? p.dense.first : 0) + row;
+    const PlainEpilogue<kTile.compute> epilogue(p.epilogue, column, p.decode.inverse_range_factor);
     const GlobalTile<uint16_t> window = output_window(p.epilogue, p.x.first + place.token, column);
 #pragma unroll
     for (int i = 0; i < kTile.token_chunks(); ++i) {
@@ -43,8 +43,8 @@ __device__ __forceinline__ void store_directly(const TiledParams& p, WarpPlace<k
 }
 
 // One band of each warp at a time goes through `memory`. The warps that divided its K then divide its tokens.
-template <Tile kTile, ValueType kType>
-__device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile> place, const WarpSums<kTile>& all,
+template <Tile kTile>
+__device__ __forceinline__ void write_sums(const PortableParams& p, WarpPlace<kTile> place, const WarpSums<kTile>& all,
                                            float* memory) {
   constexpr int kChunks = kTile.token_chunks();
   constexpr int kEach = ceil_div(kChunks, kTile.k_warps);
@@ -66,11 +66,12 @@ __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile
     }
     __syncthreads();
     const StoredChunks own{chunks + first * kChunkStride, min_of(kEach, kChunks - first), kTile.k_warps,
-                           p.x.first + place.token + first * kChunkTokens, (kTile.dense ? p.dense.first : 0) + row};
+                           p.x.first + place.token + first * kChunkTokens,
+                           (kTile.is_dense() ? p.dense.first : 0) + row};
     if (own.count <= 0) continue;
     if constexpr (!kTile.in_f32() && kTile.k_warps > 1) {
       if (p.plain) {
-        store_chunks<kType>(p.epilogue, own, p.decode.inverse_range_factor);
+        store_chunks<kTile.compute>(p.epilogue, own, p.decode.inverse_range_factor);
         continue;
       }
     }
@@ -78,40 +79,45 @@ __device__ __forceinline__ void write_sums(const TiledParams& p, WarpPlace<kTile
   }
 }
 
-template <typename Config, ValueType kType>
-__global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident)
-    tiled_kernel(const __grid_constant__ TiledParams p) {
-  constexpr Tile kTile = Config::kTile;
-  extern __shared__ __align__(128) uint8_t tiled_memory[];
-  const WarpPlace<kTile> place(p);
-  uint8_t* ring = tiled_memory + kTile.warps() * kTile.scratch_bytes();
+template <Tile kTile>
+__device__ __forceinline__ void run_tile(const PortableParams& p, WarpPlace<kTile> place, uint8_t* memory) {
+  uint8_t* ring = memory + kTile.warps() * kTile.scratch_bytes();
   WarpSums<kTile> sums;
-  multiply_tile<kTile, kType>(p, place, tiled_memory + place.warp * kTile.scratch_bytes(), ring, sums);
+  multiply_tile<kTile>(p, place, memory + place.warp * kTile.scratch_bytes(), ring, sums);
   if constexpr (!kTile.in_f32() && kTile.k_warps == 1) {
     if (p.plain) {
-      store_directly<kTile, kType>(p, place, sums);
+      store_directly<kTile>(p, place, sums);
       return;
     }
   }
-  write_sums<kTile, kType>(p, place, sums, reinterpret_cast<float*>(ring));
+  write_sums<kTile>(p, place, sums, reinterpret_cast<float*>(ring));
 }
 
-// `Config` has `kTile`, and `kBf16` if its architecture multiplies that type.
-template <typename Config>
-TileEntry tiled_entry() {
-  TileEntry entry{Config::kTile, {}};
-  const auto add = [&]<ValueType kType>() {
-    entry.kernels[static_cast<int>(kType)] = reinterpret_cast<const void*>(tiled_kernel<Config, kType>);
-  };
-  constexpr bool kStandard = Config::kTile.in_f32();
-  if constexpr (kStandard) add.template operator()<ValueType::kF32>();
-  if constexpr (Config::kTile.int8) {
-    add.template operator()<ValueType::kInt8>();
-  } else if constexpr (!kStandard || Config::kTile.dense) {
-    add.template operator()<ValueType::kF16>();
-    if constexpr (kStandard || Config::kBf16) add.template operator()<ValueType::kBf16>();
+// The tile comes inside a type, since nvcc's host stubs cannot spell a struct as a template argument.
+template <typename Config, WorkSource<PortableParams> Work>
+__global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident)
+    portable_kernel(const __grid_constant__ PortableParams p) {
+  extern __shared__ __align__(128) uint8_t portable_memory[];
+  Work work(p);
+  while (true) {
+    run_tile(p, WarpPlace<Config::kTile>(work.tile()), portable_memory);
+    work.advance();
+    if (!work.has_tile()) return;
+    __syncthreads();  // The next tile's stages take the place of these sums.
   }
-  return entry;
+}
+
+// For the manifest. A plan leaves out the tiles that a weight's wider parameters, or the device, make too large.
+template <typename Config>
+const void* portable_kernel_of() {
+  constexpr Tile kTile = Config::kTile;
+  constexpr int kUsualParamBytes = 640;  // Groups of 32, with 16-bit scales and integer zeros.
+  static_assert(kTile.shared_bytes(slab_code_bytes(kTile.weight) + (kTile.is_dense() ? 0 : kUsualParamBytes)) <=
+                kTarget.shared_per_block);
+  static_assert(!kTile.is_dense() || kPieceRows % kTile.rows() == 0);
+  static_assert(!kTile.is_a8() || !kTile.takes_ortho() || kTile.patches());
+  static_assert(kTile.compute != ComputeType::kBf16 || kHas<Feature::kBf16Mma>);
+  return reinterpret_cast<const void*>(portable_kernel<Config, GridTile>);
 }
 
 }  // namespace tw::gpu

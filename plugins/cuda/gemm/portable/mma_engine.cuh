@@ -6,7 +6,7 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, ValueType kType>
+template <Tile kTile>
 class MmaEngine {
  public:
   __device__ __forceinline__ explicit MmaEngine(uint8_t* /*scratch*/) {}
@@ -27,13 +27,13 @@ class MmaEngine {
         if (half == 0) MatrixCopy<Tokens>::load(in.x, {chunk * kChunkTokens, step * kStepColumns}, b);
 #pragma unroll
         for (int band = 0; band < kTile.bands; ++band)
-          mma<kType>(sums_[band][chunk], a[band], b[2 * half], b[2 * half + 1]);
+          mma<kTile.compute>(sums_[band][chunk], a[band], b[2 * half], b[2 * half + 1]);
       }
       meanwhile(step);
     }
   }
 
-  __device__ __forceinline__ void take(int band, BandSums<kTile, kType>& sums) const {
+  __device__ __forceinline__ void take(int band, BandSums<kTile>& sums) const {
 #pragma unroll
     for (int i = 0; i < kTile.tokens / 2; ++i) sums[i] = sums_[band][i / 4][i % 4];
   }
@@ -43,7 +43,7 @@ class MmaEngine {
   static constexpr bool kWide = kTile.token_chunks() > 1;
   using Tokens = std::conditional_t<kWide, FragmentWideB, FragmentB>;
 
-  Sum<kType> sums_[kTile.bands][kTile.token_chunks()][4] = {};
+  Sum<kTile.compute> sums_[kTile.bands][kTile.token_chunks()][4] = {};
 };
 
 }  // namespace tw::gpu

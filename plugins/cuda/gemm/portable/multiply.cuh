@@ -10,10 +10,11 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, ValueType kType>
-using Engine = std::conditional_t<
-    kTile.family == TW_FAMILY_STANDARD, StandardEngine<kTile, kType>,
-    std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile, kType>, MmaEngine<kTile, kType>>>;
+template <Tile kTile>
+using Engine =
+    std::conditional_t<kTile.family == TW_FAMILY_STANDARD,
+                       std::conditional_t<kTile.is_a8(), Int8Engine<kTile>, FloatEngine<kTile>>,
+                       std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile>, MmaEngine<kTile>>>;
 
 // In an MMA's order.
 template <Tile kTile>
@@ -25,16 +26,26 @@ struct WarpSums {
   }
 };
 
-template <Tile kTile, ValueType kType>
+template <Tile kTile, typename Units>
 struct WarpUnits {
-  BandUnits<kType> bands[kTile.bands];
+  Units bands[kTile.bands];
 
-  template <int... kBand>
-  __device__ __forceinline__ WarpUnits(const TiledParams& p, int first, std::integer_sequence<int, kBand...> /*bands*/)
-      : bands{{p.correction, p.decode.range_factor,
-               kTile.int8 ? RowBounds(p.row_bounds, p.correction.stream, first + kBand, p.row_blocks)
-                          : RowBounds()}...} {}
+  // From `make(band)`.
+  template <typename Make>
+  __device__ __forceinline__ explicit WarpUnits(const Make& make)
+      : WarpUnits(make, std::make_integer_sequence<int, kTile.bands>()) {}
+
+ private:
+  template <typename Make, int... kBand>
+  __device__ __forceinline__ WarpUnits(const Make& make, std::integer_sequence<int, kBand...> /*bands*/)
+      : bands{make(kBand)...} {}
 };
+
+template <Tile kTile>
+__device__ __forceinline__ auto row_units(const PortableParams& p, WarpPlace<kTile> place) {
+  return WarpUnits<kTile, RowUnits>(
+      [&](int band) TW_INLINE_LAMBDA { return RowUnits(p.correction, p.decode, place.bounds_place(p, band)); });
+}
 
 template <bool kManyParams, typename Ring, typename EngineType, typename Weights>
 __device__ __forceinline__ void multiply_passes(Ring& stages, EngineType& engine, Weights& weights) {
@@ -42,52 +53,71 @@ __device__ __forceinline__ void multiply_passes(Ring& stages, EngineType& engine
                                                  TW_INLINE_LAMBDA { engine.multiply(weights, in, meanwhile); });
 }
 
-template <Tile kTile, ValueType kType>
-__device__ __forceinline__ void run_engine(const TiledParams& p, WarpPlace<kTile> place,
-                                           const WarpUnits<kTile, kType>& units, Stages<kTile, kType>& stages,
-                                           Engine<kTile, kType>& engine) {
-  if constexpr (kTile.in_f32()) {
-    multiply_passes<true>(stages, engine, p);
-  } else if constexpr (kTile.dense) {
-    DenseFragments<kTile, kType> weights;
+template <Tile kTile>
+__device__ __forceinline__ void run_engine(const PortableParams& p, WarpPlace<kTile> place,
+                                           const WarpUnits<kTile, BandUnits<kTile.compute>>& units,
+                                           Stages<kTile>& stages, Engine<kTile>& engine) {
+  if constexpr (kTile.is_dense()) {
+    std::conditional_t<kTile.in_f32(), DenseFloats<kTile>, DenseFragments<kTile>> weights;
+    multiply_passes<true>(stages, engine, weights);
+  } else if constexpr (kTile.in_f32()) {
+    const auto by_row = row_units(p, place);
+    const PackedFloats<kTile> weights{p, by_row.bands};
     multiply_passes<true>(stages, engine, weights);
   } else {
-    visit_variant<kType, kTile.patches()>(p.decode, [&](auto variant) TW_INLINE_LAMBDA {
-      using Variant = decltype(variant);
-      PackedFragments<kTile, kType, Variant> weights(p, place, units.bands);
-      multiply_passes<(Variant::kSpan < kSlabColumns || Variant::kMath == DecodeMath::kFloat)>(stages, engine, weights);
+    Decoders<kTile.weight>::template visit<kTile.compute, kTile.patches()>(p.decode, [&](auto tag) TW_INLINE_LAMBDA {
+      using Decoder = decltype(tag)::Type;
+      const auto multiply = [&](const auto& own_units) TW_INLINE_LAMBDA {
+        PackedFragments<kTile, Decoder> weights(p, place, own_units.bands);
+        multiply_passes<Decoder::kManyParams>(stages, engine, weights);
+      };
+      if constexpr (Decoder::kScalesRows) {
+        multiply(row_units(p, place));
+      } else {
+        multiply(units);
+      }
     });
   }
 }
 
 // In mode a16 the products are still times the range factors.
-template <Tile kTile, ValueType kType>
-__device__ __forceinline__ void multiply_tile(const TiledParams& p, WarpPlace<kTile> place, uint8_t* scratch,
+template <Tile kTile>
+__device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace<kTile> place, uint8_t* scratch,
                                               uint8_t* ring, WarpSums<kTile>& sums) {
-  Stages<kTile, kType> stages(p, place, ring);
+  using Units = BandUnits<kTile.compute>;
+  Stages<kTile> stages(p, place, ring);
   stages.fill();
-  const WarpUnits<kTile, kType> units(p, place.band, std::make_integer_sequence<int, kTile.bands>());
+  const WarpUnits<kTile, Units> units([&](int band) TW_INLINE_LAMBDA {
+    return Units(p.correction, p.decode,
+                 kTile.is_a8() ? RowBounds(place.bounds_place(p, band), p.correction.stream) : RowBounds());
+  });
   const auto multiply = [&]() TW_INLINE_LAMBDA {
-    Engine<kTile, kType> engine(scratch);
-    run_engine<kTile, kType>(p, place, units, stages, engine);
+    Engine<kTile> engine(scratch);
+    run_engine<kTile>(p, place, units, stages, engine);
 #pragma unroll
     for (int band = 0; band < kTile.bands; ++band) {
-      if constexpr (kTile.int8) {
-        BandSums<kTile, kType> whole;
+      if constexpr (kTile.is_a8()) {
+        BandSums<kTile> whole;
         engine.take(band, whole);
         apply_grids(whole, units.bands[band].grids, sums.bands[band]);
       } else {
         engine.take(band, sums.bands[band]);
       }
     }
+    constexpr bool kMayScaleRows = !kTile.is_dense() && (kTile.compute == ComputeType::kF16 || kTile.in_f32());
+    if (kMayScaleRows && p.decode.scales_rows) {
+      const auto by_row = row_units(p, place);
 #pragma unroll
-    for (int band = 0; band < (kTile.dense ? 0 : kTile.bands); ++band) {
-      gather_entries(p.correction, units.bands[band],
-                     {place.band + band, place.token, place.k_warp, kTile.k_warps, p.slabs}, p.row_blocks,
-                     sums.bands[band]);
+      for (int band = 0; band < kTile.bands; ++band) by_row.bands[band].restore(sums.bands[band]);
+    }
+#pragma unroll
+    for (int band = 0; band < (kTile.takes_ortho() ? kTile.bands : 0); ++band) {
+      gather_entries<kTile.compute>(p.correction, p.decode, units.bands[band],
+                                    {place.bounds_place(p, band), place.token, place.k_warp, kTile.k_warps, p.slabs},
+                                    sums.bands[band]);
     }
   };
-  if constexpr (kTile.int8) {
+  if constexpr (kTile.is_a8()) {
     // Few tokens are all latency, so their scales are loaded first. Many leave no registers for that.
     if (kTile.interleaves()) multiply();
     const TokenScales<kTile.tokens> scales(p.x_scales, place.token, p.x.rows);

@@ -9,7 +9,7 @@ template <Tile kTile>
 class PackedFeed {
  public:
   // A warp past the last row block reads that one again: what it makes of it is never stored.
-  __device__ __forceinline__ PackedFeed(const TiledParams& p, WarpPlace<kTile> place)
+  __device__ __forceinline__ PackedFeed(const PortableParams& p, WarpPlace<kTile> place)
       : p_(p), band_(place.band & (kSlabBands - 1)), codes_offset_(kTile.x_bytes() + place.warp * CodeTile::kBytes) {
     const int block = quotient(place.band, kSlabBands);
     const uint8_t* slab = p.packed + min_of(block, p.row_blocks - 1) * p.block_bytes + place.k_warp * p.slab_bytes;
@@ -21,8 +21,8 @@ class PackedFeed {
     const int rest = min_of((kSlabBands - band_) / kTile.bands, kTile.row_warps - place.row_warp);
     first_param_ = (before * kWarpThreads + lane_index()) * 16;
     param_step_ = (before + rest) * kWarpThreads * 16;
-    codes_ = slab + band_ * BandTile::kBytes + lane_index() * 16;
-    params_ = slab + kSlabCodeBytes + first_param_;
+    codes_ = slab + band_ * band_code_bytes(kTile.weight) + lane_index() * 16;
+    params_ = slab + slab_code_bytes(kTile.weight) + first_param_;
   }
 
   // For each pass in turn. Without `kManyParams`, a slab's parameters are no more than one warp copies at once.
@@ -52,18 +52,20 @@ class PackedFeed {
   }
 
   [[nodiscard]] __device__ __forceinline__ WarpOperands<kTile> operands(uint8_t* stage, XTile<kTile> x) const {
-    return {x, stage + codes_offset_, stage + params_offset_ - kSlabCodeBytes, band_};
+    return {x, stage + codes_offset_, stage + params_offset_ - slab_code_bytes(kTile.weight), band_};
   }
 
  private:
   static_assert(kSlabBands % kTile.bands == 0);
 
-  using CodeTile = SharedTile<uint8_t, kTile.bands * BandTile::kRows, kPanelBytes>;
+  using CodeTile = SharedTile<uint8_t, kTile.bands * band_code_bytes(kTile.weight) / kPanelBytes, kPanelBytes>;
   using CodeCopy = TiledCopy<VectorAtom<uint8_t, 16>, Layout<1, kWarpThreads>, Layout<CodeTile::kRows, 1>>;
   using ParamTile = SharedTile<uint8_t, 1, 16>;
   using ParamCopy = TiledCopy<VectorAtom<uint8_t, 16>, Layout<1, 1>>;
 
-  [[nodiscard]] __device__ __forceinline__ int param_bytes() const { return p_.slab_bytes - kSlabCodeBytes; }
+  [[nodiscard]] __device__ __forceinline__ int param_bytes() const {
+    return p_.slab_bytes - slab_code_bytes(kTile.weight);
+  }
   [[nodiscard]] __device__ __forceinline__ ParamTile param_tile(uint8_t* stage, int offset) const {
     return {stage + params_offset_ + first_param_ + offset};
   }
@@ -71,7 +73,7 @@ class PackedFeed {
     return {stage + codes_offset_ + lane_index() * 16};
   }
 
-  const TiledParams& p_;
+  const PortableParams& p_;
   int band_;  // In its slab.
   int codes_offset_;
   const uint8_t* codes_;  // This thread's next, as are the parameters.

@@ -9,7 +9,7 @@
 namespace tw::gpu {
 
 // An operand with contiguous rows.
-struct TiledRows {
+struct PortableRows {
   const void* data;
   int64_t batch_bytes;
   int32_t stride;  // In elements.
@@ -23,9 +23,9 @@ struct TiledRows {
   }
 };
 
-// The parameter of a tiled kernel. Block b has the token tile b mod `token_tiles`, so neighbours share their weights.
-struct TiledParams {
-  TiledRows x;
+// The parameter of a portable kernel.
+struct PortableParams {
+  PortableRows x;
   const uint8_t* packed;
   int64_t block_bytes;
   int32_t slab_bytes;
@@ -34,12 +34,12 @@ struct TiledParams {
   int32_t token_tiles;
   int32_t stage_bytes;
   ValueType rounding;  // Of the weights.
-  bool plain;          // As `Epilogue::is_plain` says for the type of x.
+  bool plain;          // Whether kPlainPath can do the epilogue.
   DecodePlan decode;
   Correction correction;
   const float* row_bounds;
   RowScales x_scales;
-  TiledRows dense;     // Its stride leads from one pair of packed rows to the next,
+  PortableRows dense;  // Its stride leads from one pair of packed rows to the next,
   int64_t second_row;  // and this from a pair's first row to its second.
   Epilogue epilogue;
   float weight_factor = 1;  // Stands in for `decode.inverse_range_factor` if x has factors, to be applied with them.

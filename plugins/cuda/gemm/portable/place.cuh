@@ -2,8 +2,10 @@
 #pragma once
 
 #include "cuda/copy/transfer.cuh"
+#include "cuda/gemm/ortho/band_units.cuh"
 #include "cuda/gemm/portable/params.h"
 #include "cuda/gemm/portable/tile.h"
+#include "cuda/gemm/shared/work_source.h"
 
 namespace tw::gpu {
 
@@ -22,6 +24,24 @@ struct WarpOperands {
   int first_band = 0;             // Within that slab.
 };
 
+// The work source of a linear layer: one tile for each block. Neighbouring blocks share their weights.
+class GridTile {
+ public:
+  __device__ __forceinline__ explicit GridTile(const PortableParams& p) : token_tiles_(p.token_tiles) {}
+
+  [[nodiscard]] __device__ __forceinline__ bool has_tile() const { return !done_; }
+  [[nodiscard]] __device__ __forceinline__ TileIndex tile() const {
+    const auto block = static_cast<int>(blockIdx.x);
+    const int rows = token_tiles_ == 1 ? block : quotient(block, token_tiles_);
+    return {rows, block - rows * token_tiles_};
+  }
+  __device__ __forceinline__ void advance() { done_ = true; }
+
+ private:
+  int token_tiles_;
+  bool done_ = false;
+};
+
 // The warps with the same `k_warp` are a slice. They take every `k_warps`th slab, and share its x.
 template <Tile kTile>
 struct WarpPlace {
@@ -31,17 +51,16 @@ struct WarpPlace {
   int token;  // The tile's first, in x.
   int band;   // The warp's first, in the weight.
 
-  __device__ __forceinline__ explicit WarpPlace(const TiledParams& p) {
-    const auto block = static_cast<int>(blockIdx.x);
-    const int row_tile = p.token_tiles == 1 ? block : quotient(block, p.token_tiles);
-    token = (block - row_tile * p.token_tiles) * kTile.tokens;
-    band = (row_tile * kTile.row_warps + row_warp) * kTile.bands;
-  }
+  __device__ __forceinline__ explicit WarpPlace(TileIndex tile)
+      : token(tile.tokens * kTile.tokens), band((tile.rows * kTile.row_warps + row_warp) * kTile.bands) {}
 
+  [[nodiscard]] __device__ __forceinline__ BoundsPlace bounds_place(const PortableParams& p, int own_band) const {
+    return {p.row_bounds, band + own_band, p.row_blocks};
+  }
   [[nodiscard]] __device__ __forceinline__ int thread_in_slice() const {
     return row_warp * kWarpThreads + lane_index();
   }
-  [[nodiscard]] __device__ __forceinline__ int passes(const TiledParams& p) const {
+  [[nodiscard]] __device__ __forceinline__ int passes(const PortableParams& p) const {
     return quotient(p.slabs - k_warp + kTile.k_warps - 1, kTile.k_warps);
   }
 };

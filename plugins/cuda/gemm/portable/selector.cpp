@@ -28,12 +28,13 @@ constexpr int kSystemSharedBytes = 1024;
 // Of one warp for one slab.
 double pass_clocks(const Tile& tile) {
   const bool standard = tile.family == TW_FAMILY_STANDARD;
-  const double weights = tile.dense ? kDenseClocks : kDecodeClocks * (tile.in_f32() ? 3 : 1);
+  const double weights =
+      tile.is_dense() ? kDenseClocks : kDecodeClocks * info_of(tile.weight).decode_cost * (tile.in_f32() ? 3 : 1);
   const double token = tile.bands * (standard ? kFmaClocks : kMmaClocks) + kTokenClocks;
   return kPassClocks + tile.bands * weights + tile.tokens * token * tile.columns() / kSlabColumns;
 }
 
-double estimate_clocks(const Tile& tile, const WeightLayout& weight, int m, int batches, const TiledLimits& limits) {
+double estimate_clocks(const Tile& tile, const WeightLayout& weight, int m, int batches, const PortableLimits& limits) {
   const int resident = std::min(
       tile.resident, limits.shared_per_processor / (tile.shared_bytes(weight.slab_bytes()) + kSystemSharedBytes));
   const double blocks = static_cast<double>(ceil_div(weight.n, tile.rows())) * ceil_div(m, tile.tokens) * batches;
@@ -51,7 +52,7 @@ double estimate_clocks(const Tile& tile, const WeightLayout& weight, int m, int 
   return waves * kBlockClocks + soft_maximum({issue, memory, own_slabs * slab_bytes / kFetchBytesPerClock, latency});
 }
 
-auto rank_key(const TiledSelection& s) { return std::tuple(s.clocks, s.index); }
+auto rank_key(const PortableSelection& s) { return std::tuple(s.clocks, s.index); }
 
 }  // namespace
 
@@ -60,52 +61,53 @@ const char* kernel_prefix(int family) {
   return family == TW_FAMILY_WMMA ? "wmma" : "mma";
 }
 
-std::string TiledSelection::name() const {
-  return text(kernel_prefix(tile.family), tile.dense ? "_dense" : "", tile.int8 ? "_a8" : "", "_m", tile.tokens, "_n",
-              tile.rows(), "_k", tile.k_warps * slab_columns(tile.dense), "_w", tile.warps(), "_s", tile.stages);
+std::string PortableSelection::name() const {
+  return text(kernel_prefix(tile.family), tile.is_dense() ? "_dense" : "", tile.is_a8() ? "_a8" : "", "_m", tile.tokens,
+              "_n", tile.rows(), "_k", tile.k_warps * slab_columns(tile.weight), "_w", tile.warps(), "_s", tile.stages);
 }
 
-TiledSelector::TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits)
+PortableSelector::PortableSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles,
+                                   const PortableLimits& limits)
     : weight_(spec.weight), batches_(spec.batches), limits_(limits) {
   for (int index = 0; index < std::ssize(tiles); ++index) {
     const Tile& tile = tiles[index];
-    if (tile.family != family || !tile.serves(weight_, spec.compute) || (spec.batch_invariant && tile.k_warps > 1))
-      continue;
-    const TiledSelection choice{index, tile};
+    const bool serves = tile.weight == weight_.type && tile.compute == multiplied_in(family, spec.compute);
+    if (tile.family != family || !serves || (spec.batch_invariant && tile.k_warps > 1)) continue;
+    const PortableSelection choice{index, tile};
     if (spec.kernel == nullptr || (choice.name() == spec.kernel && evaluate(choice, weight_, 1, 1)))
       choices_.push_back(choice);
   }
-  if (choices_.empty()) refuse_named_kernel(spec.kernel);
+  if (choices_.empty()) refuse_plan(spec, family == TW_FAMILY_TUNED ? "tuned" : kernel_prefix(family));
 }
 
-std::optional<TiledSelection> TiledSelector::evaluate(TiledSelection choice, const WeightLayout& weight, int m,
-                                                      int batches) const {
+std::optional<PortableSelection> PortableSelector::evaluate(PortableSelection choice, const WeightLayout& weight, int m,
+                                                            int batches) const {
   if (choice.tile.shared_bytes(weight.slab_bytes()) > limits_.shared_per_block) return std::nullopt;
   choice.clocks = estimate_clocks(choice.tile, weight, m, batches, limits_);
   return choice;
 }
 
-TiledSelection TiledSelector::best(const WeightLayout& weight, int m, int batches, bool ortho) const {
+PortableSelection PortableSelector::best(const WeightLayout& weight, int m, int batches, bool ortho) const {
   const auto search = [&](const auto& wanted) {
-    std::optional<TiledSelection> found;
-    for (const TiledSelection& choice : choices_) {
-      const std::optional<TiledSelection> candidate =
+    std::optional<PortableSelection> found;
+    for (const PortableSelection& choice : choices_) {
+      const std::optional<PortableSelection> candidate =
           wanted(choice.tile) ? evaluate(choice, weight, m, batches) : std::nullopt;
       if (candidate && (!found || rank_key(*candidate) < rank_key(*found))) found = candidate;
     }
     return found;
   };
-  const std::optional<TiledSelection> plain = search([](const Tile& /*tile*/) { return true; });
+  const std::optional<PortableSelection> plain = search([](const Tile& /*tile*/) { return true; });
   if (!plain) refuse_unplanned_weight();
   if (!ortho || plain->tile.patches()) return *plain;
   return search([&](const Tile& tile) { return tile.patches() && tile.k_warps == plain->tile.k_warps; })
       .value_or(*plain);
 }
 
-std::vector<TiledSelection> TiledSelector::ranked(int m) const {
-  std::vector<TiledSelection> all;
-  for (const TiledSelection& choice : choices_) {
-    if (const std::optional<TiledSelection> candidate = evaluate(choice, weight_, m, batches_))
+std::vector<PortableSelection> PortableSelector::ranked(int m) const {
+  std::vector<PortableSelection> all;
+  for (const PortableSelection& choice : choices_) {
+    if (const std::optional<PortableSelection> candidate = evaluate(choice, weight_, m, batches_))
       all.push_back(*candidate);
   }
   std::ranges::sort(all, {}, rank_key);

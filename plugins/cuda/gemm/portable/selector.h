@@ -1,4 +1,4 @@
-// Chooses a tiled kernel. Plain host code: it needs no GPU.
+// Chooses a portable kernel. Plain host code: it needs no GPU.
 #pragma once
 
 #include <optional>
@@ -6,18 +6,18 @@
 #include <string>
 #include <vector>
 
-#include "common/interface/plugin.h"
+#include "common/ops/linear.h"
 #include "cuda/gemm/portable/tile.h"
 
 namespace tw::gpu {
 
-struct TiledLimits {
+struct PortableLimits {
   int processors = 0;
   int shared_per_processor = 0;
   int shared_per_block = 0;  // The device's or the plugin's architecture's, whichever is less.
 };
 
-struct TiledSelection {
+struct PortableSelection {
   int index = 0;  // In the table.
   Tile tile{};
   double clocks = 0;
@@ -28,25 +28,30 @@ struct TiledSelection {
 // What a family's kernels' names start with.
 const char* kernel_prefix(int family);
 
-class TiledSelector {
+// The standard family rounds its operands as the mode says, and then multiplies them in FP32.
+constexpr ComputeType multiplied_in(int family, ComputeType mode) {
+  return family == TW_FAMILY_STANDARD && mode != ComputeType::kInt8 ? ComputeType::kF32 : mode;
+}
+
+class PortableSelector {
  public:
   // Fails if no kernel of the family meets the spec.
-  TiledSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const TiledLimits& limits);
+  PortableSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles, const PortableLimits& limits);
 
   // Allocates nothing. The weight need not be the planned one. With an Ortho stream, K is divided as it is without.
-  [[nodiscard]] TiledSelection best(const WeightLayout& weight, int m, int batches, bool ortho = false) const;
+  [[nodiscard]] PortableSelection best(const WeightLayout& weight, int m, int batches, bool ortho = false) const;
   // Every kernel that can serve the planned weight, the best first.
-  [[nodiscard]] std::vector<TiledSelection> ranked(int m) const;
-  [[nodiscard]] const std::vector<TiledSelection>& choices() const { return choices_; }
+  [[nodiscard]] std::vector<PortableSelection> ranked(int m) const;
+  [[nodiscard]] const std::vector<PortableSelection>& choices() const { return choices_; }
 
  private:
-  [[nodiscard]] std::optional<TiledSelection> evaluate(TiledSelection choice, const WeightLayout& weight, int m,
-                                                       int batches) const;
+  [[nodiscard]] std::optional<PortableSelection> evaluate(PortableSelection choice, const WeightLayout& weight, int m,
+                                                          int batches) const;
 
   WeightLayout weight_;
   int batches_;
-  TiledLimits limits_;
-  std::vector<TiledSelection> choices_;
+  PortableLimits limits_;
+  std::vector<PortableSelection> choices_;
 };
 
 }  // namespace tw::gpu

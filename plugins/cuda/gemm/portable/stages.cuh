@@ -1,4 +1,4 @@
-// A tiled kernel's ring of stages, as one warp sees and fills it. Slices share nothing, so each keeps its own pace.
+// A portable kernel's ring of stages, as one warp sees and fills it. Slices share nothing, so each keeps its own pace.
 #pragma once
 
 #include "cuda/gemm/portable/dense_feed.cuh"
@@ -6,10 +6,10 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, ValueType kType>
+template <Tile kTile>
 class Stages {
  public:
-  __device__ __forceinline__ Stages(const TiledParams& p, WarpPlace<kTile> place, uint8_t* ring)
+  __device__ __forceinline__ Stages(const PortableParams& p, WarpPlace<kTile> place, uint8_t* ring)
       : p_(p),
         place_(place),
         ring_(warp_uniform(shared_address(ring) + lane_index())),
@@ -114,13 +114,13 @@ class Stages {
     if (copies_x()) x_transfer_.land(free_x(), 0);
   }
 
-  const TiledParams& p_;
+  const PortableParams& p_;
   WarpPlace<kTile> place_;
   uint32_t ring_;  // Lane 0's copy, which ptxas cannot work out again in each pass.
   // Both start at this thread's own place, so that no pass works that out again.
   Window x_;  // What is left to copy.
   int x_offset_;
-  std::conditional_t<kTile.dense, DenseFeed<kTile, kType>, PackedFeed<kTile>> weights_;
+  std::conditional_t<kTile.is_dense(), DenseFeed<kTile>, PackedFeed<kTile>> weights_;
   int unstarted_;  // Passes.
   int free_ = 0;   // The offset of the stage to fill next.
   Transfer<XCopy> x_transfer_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/gemm/portable/engine.cuh"
+#include "cuda/weight_types/pairs.cuh"
 
 namespace tw::gpu {
 
@@ -20,27 +21,44 @@ __device__ __forceinline__ void add_quarters(const T (&parts)[kTokens][2], T (&s
   }
 }
 
-template <Tile kTile, ValueType kType>
-class StandardEngine {
- public:
-  __device__ __forceinline__ explicit StandardEngine(uint8_t* /*scratch*/) {}
+// A thread's weights in one step, in FP32 and in the places of an MMA's A fragment.
+template <Tile kTile>
+struct DenseFloats {
+  __device__ __forceinline__ static void load(const WarpOperands<kTile>& in, int band, int step, float2 (&weights)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const void* pair =
+          dense_band<kTile>(in.bands, band).address(FragmentA::coord(lane_index(), i), {0, step * kStepColumns});
+      weights[i] = load_float_pair(pair, 0, element_of(kTile.weight));
+    }
+  }
+};
 
-  // It decodes its weights itself.
-  template <typename Meanwhile>
-  __device__ __forceinline__ void multiply(const TiledParams& p, const WarpOperands<kTile>& in,
+template <Tile kTile>
+struct PackedFloats {
+  const PortableParams& p;
+  const RowUnits (&units)[kTile.bands];
+
+  __device__ __forceinline__ void load(const WarpOperands<kTile>& in, int band, int step, float2 (&weights)[4]) const {
+    const BandPlace place{in.bands + band * band_code_bytes(kTile.weight), in.slab, in.first_band + band};
+    Decoders<kTile.weight>::in_f32(p.decode, units[band].factors, p.rounding, place, step, weights);
+  }
+};
+
+template <Tile kTile>
+class FloatEngine {
+ public:
+  __device__ __forceinline__ explicit FloatEngine(uint8_t* /*scratch*/) {}
+
+  template <typename Floats, typename Meanwhile>
+  __device__ __forceinline__ void multiply(const Floats& floats, const WarpOperands<kTile>& in,
                                            const Meanwhile& meanwhile) {
     meanwhile(0);
 #pragma unroll 1
     for (int step = 0; step < kTile.columns() / kStepColumns; ++step) {
       float2 weights[kTile.bands][4];
 #pragma unroll
-      for (int band = 0; band < kTile.bands; ++band) {
-        if constexpr (kTile.dense) {
-          widen(dense_band<kType>(in.bands, band), step, weights[band]);
-        } else {
-          decode(p, in, band, step, weights[band]);
-        }
-      }
+      for (int band = 0; band < kTile.bands; ++band) floats.load(in, band, step, weights[band]);
 #pragma unroll
       for (int i = 0; i < 2 * kTile.tokens; ++i) {
         const int half = i / kTile.tokens;
@@ -57,42 +75,16 @@ class StandardEngine {
     }
   }
 
-  __device__ __forceinline__ void take(int band, BandSums<kTile, kType>& sums) const {
-    add_quarters(sums_[band], sums);
-  }
+  __device__ __forceinline__ void take(int band, BandSums<kTile>& sums) const { add_quarters(sums_[band], sums); }
 
  private:
-  __device__ __forceinline__ static void widen(DenseBand<kType> band, int step, float2 (&weights)[4]) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const void* pair = band.address(FragmentA::coord(lane_index(), i), {0, step * kStepColumns});
-      weights[i] = load_float_pair(pair, 0, kType);
-    }
-  }
-
-  __device__ __forceinline__ static void decode(const TiledParams& p, const WarpOperands<kTile>& in, int band, int step,
-                                                float2 (&weights)[4]) {
-    Decoder<ValueType::kF16, DecodeMath::kFloat> decoder;
-    decoder.load(p.decode, in.slab, {p.decode, (in.first_band + band) * kBandRows / 2 + lane_index() / 4},
-                 (step * kStepColumns >> p.decode.span_shift) * (kSlabRows / 2));
-    const BandTile tile{reinterpret_cast<const uint32_t*>(in.bands + band * BandTile::kBytes)};
-    const uint32_t* words = tile.address(BandCopy::coord(lane_index(), 0, {step / kPanelSteps, 0}));
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      weights[i] = decoder.unrounded(words[fragment_word(step % kPanelSteps, i)] >> (8 * fragment_byte(step)), i % 2);
-    }
-    if (p.rounding == ValueType::kF32) return;
-#pragma unroll
-    for (float2& pair : weights) pair = {round_to(pair.x, p.rounding), round_to(pair.y, p.rounding)};
-  }
-
   float sums_[kTile.bands][kTile.tokens][2] = {};
 };
 
 template <Tile kTile>
-class StandardEngine<kTile, ValueType::kInt8> {
+class Int8Engine {
  public:
-  __device__ __forceinline__ explicit StandardEngine(uint8_t* /*scratch*/) {}
+  __device__ __forceinline__ explicit Int8Engine(uint8_t* /*scratch*/) {}
 
   template <typename Fragments, typename Meanwhile>
   __device__ __forceinline__ void multiply(Fragments& weights, const WarpOperands<kTile>& in,
@@ -118,9 +110,7 @@ class StandardEngine<kTile, ValueType::kInt8> {
     }
   }
 
-  __device__ __forceinline__ void take(int band, BandSums<kTile, ValueType::kInt8>& sums) const {
-    add_quarters(sums_[band], sums);
-  }
+  __device__ __forceinline__ void take(int band, BandSums<kTile>& sums) const { add_quarters(sums_[band], sums); }
 
  private:
   int32_t sums_[kTile.bands][kTile.tokens][2] = {};

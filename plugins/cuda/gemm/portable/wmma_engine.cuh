@@ -8,14 +8,14 @@
 
 namespace tw::gpu {
 
-template <Tile kTile, ValueType kType>
+template <Tile kTile>
 class WmmaEngine {
  public:
   __device__ __forceinline__ explicit WmmaEngine(uint8_t* scratch) : scratch_(scratch) {
 #pragma unroll
     for (int band = 0; band < kTile.bands; ++band) {
 #pragma unroll
-      for (Sums& sums : sums_[band]) nvcuda::wmma::fill_fragment(sums, Sum<kType>{});
+      for (Sums& sums : sums_[band]) nvcuda::wmma::fill_fragment(sums, Sum<kTile.compute>{});
     }
   }
 
@@ -28,8 +28,8 @@ class WmmaEngine {
       Weights weights[kTile.bands][kSteps];
 #pragma unroll
       for (int band = 0; band < kTile.bands; ++band) {
-        if constexpr (kTile.dense) {
-          load_weights(dense_band<kType>(in.bands, band), column, weights[band]);
+        if constexpr (kTile.is_dense()) {
+          load_weights(dense_band<kTile>(in.bands, band), column, weights[band]);
         } else {
           load_weights(decode(fragments, band, column / kSize), 0, weights[band]);
         }
@@ -50,8 +50,8 @@ class WmmaEngine {
     }
   }
 
-  __device__ __forceinline__ void take(int band, BandSums<kTile, kType>& sums) const {
-    const SumTile tile{reinterpret_cast<Sum<kType>*>(scratch_)};
+  __device__ __forceinline__ void take(int band, BandSums<kTile>& sums) const {
+    const SumTile tile{reinterpret_cast<Sum<kTile.compute>*>(scratch_)};
 #pragma unroll
     for (int fragment = 0; fragment < kFragments; ++fragment) {
       __syncwarp();
@@ -66,16 +66,16 @@ class WmmaEngine {
   static constexpr int kSize = 16;
   static constexpr int kFragments = kTile.tokens / kSize;
   // Columns count INT8 in pairs, so the 32 that are decoded at once take twice the steps.
-  static constexpr int kPacking = kType == ValueType::kInt8 ? 2 : 1;
+  static constexpr int kPacking = kTile.compute == ComputeType::kInt8 ? 2 : 1;
   static constexpr int kStep = kSize / kPacking;
   static constexpr int kSteps = 2 * kPacking;
-  using Element = std::conditional_t<kType == ValueType::kInt8, signed char,
-                                     std::conditional_t<kType == ValueType::kF16, __half, __nv_bfloat16>>;
+  using Element = std::conditional_t<kTile.compute == ComputeType::kInt8, signed char,
+                                     std::conditional_t<kTile.compute == ComputeType::kF16, __half, __nv_bfloat16>>;
   using Weights = nvcuda::wmma::fragment<nvcuda::wmma::matrix_a, kSize, kSize, kSize, Element, nvcuda::wmma::row_major>;
   using Tokens = nvcuda::wmma::fragment<nvcuda::wmma::matrix_b, kSize, kSize, kSize, Element, nvcuda::wmma::col_major>;
-  using Sums = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSize, kSize, kSize, Sum<kType>>;
+  using Sums = nvcuda::wmma::fragment<nvcuda::wmma::accumulator, kSize, kSize, kSize, Sum<kTile.compute>>;
   using WeightTile = SharedTile<uint16_t, kSize, 2 * kSize + 8>;
-  using SumTile = SharedTile<Sum<kType>, kSize, kSize + 4>;
+  using SumTile = SharedTile<Sum<kTile.compute>, kSize, kSize + 4>;
   static_assert(kTile.tokens % kSize == 0 && WeightTile::kBytes == kTile.scratch_bytes() &&
                 SumTile::kBytes == WeightTile::kBytes);
 

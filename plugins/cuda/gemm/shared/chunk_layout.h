@@ -2,12 +2,9 @@
 // A thread has a pair of neighbouring rows for two neighbouring tokens.
 #pragma once
 
-#include "common/weight_types/weight_layout.h"
-#include "cuda/copy/tiled_copy.h"
+#include "cuda/mma/band_layout.h"
 
 namespace tw::gpu {
-
-inline constexpr int kChunkTokens = 8;
 
 // In shared memory a tile row is a pair of weight rows, token by token. The swizzle keeps pairs 0 to 3 and 4 to 7,
 // which are read together, in different banks.

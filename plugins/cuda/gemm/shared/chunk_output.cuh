@@ -37,7 +37,7 @@ struct StoredChunks {
 
 // An epilogue that adds a bias per column at most, on sums as the accumulators hold them: a thread's two weight rows
 // are neighbours, or 8 apart. y has the type that was multiplied or, after INT8, either 16-bit one.
-template <ValueType kType, bool kApart = false>
+template <ComputeType kType, bool kApart = false>
 class PlainEpilogue {
  public:
   __device__ __forceinline__ PlainEpilogue(const Epilogue& e, int row, float factor)
@@ -72,7 +72,7 @@ class PlainEpilogue {
 
  private:
   [[nodiscard]] __device__ __forceinline__ uint32_t pack(float low, float high) const {
-    const bool bf16 = kType == ValueType::kInt8 ? bf16_ : kType == ValueType::kBf16;
+    const bool bf16 = kType == ComputeType::kInt8 ? bf16_ : kType == ComputeType::kBf16;
     return bf16 ? pack_pair<ValueType::kBf16>(low, high) : pack_pair<ValueType::kF16>(low, high);
   }
 
@@ -88,7 +88,7 @@ __device__ __forceinline__ GlobalTile<uint16_t> output_window(const Epilogue& e,
 }
 
 // A plain epilogue, by a whole warp.
-template <ValueType kType>
+template <ComputeType kType>
 __device__ __forceinline__ void store_chunks(const Epilogue& e, const StoredChunks& chunks, float factor) {
   const PlainEpilogue<kType> epilogue(e, chunks.row, factor);
   const GlobalTile<uint16_t> window = output_window(e, chunks.token, chunks.row);

@@ -1,4 +1,4 @@
-// One family's kernels for one plan.
+// What the linear operation asks of a family of GEMM kernels. A Gemm holds those that one plan may use.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/ops/linear.h"
 #include "cuda/gemm/ortho/correction.h"
 #include "cuda/gemm/shared/row_factors.h"
 #include "cuda/runtime/device.h"
@@ -64,18 +65,18 @@ class Gemm : public Interface {
   virtual void multiply(const Piece& piece) const = 0;
 };
 
+// A row of a plugin's manifest, and its kernel.
+template <typename TileType>
+struct ManifestEntry {
+  TileType tile;
+  const void* kernel;
+};
+
 template <typename Entry>
 auto tiles_of(std::span<const Entry> entries) {
   std::vector<decltype(Entry::tile)> tiles;
   for (const Entry& entry : entries) tiles.push_back(entry.tile);
   return tiles;
 }
-
-// The spec as kernels see it: with a dense weight of the type in which they read it.
-LinearSpec as_read(const GpuDevice& device, LinearSpec spec);
-
-// The plan that stages what `gemm` cannot read in place.
-std::unique_ptr<LinearPlan> make_linear_plan(const GpuDevice& device, const LinearSpec& spec,
-                                             std::unique_ptr<Gemm> gemm);
 
 }  // namespace tw::gpu

@@ -1,10 +1,9 @@
-// Takes a few tokens' sums through an epilogue that `is_light`, as the accumulators hold them: each thread has a pair
-// of weight rows, which are two outputs or a gate and its up value. Few tokens are all latency, so this is the fewest
-// instructions after the last MMA.
+// Takes a few tokens' sums through an epilogue with the features of kLightPath, as the accumulators hold them: each
+// thread has a pair of weight rows, which are two outputs or a gate and its up value. Few tokens are all latency, so
+// this is the fewest instructions after the last MMA.
 #pragma once
 
-#include "common/ops/activations.h"
-#include "common/ops/epilogue.h"
+#include "common/ops/epilogue_stages.h"
 #include "common/util/pending_octet.h"
 #include "cuda/gemm/shared/chunk_layout.h"
 #include "cuda/ptx/warp.cuh"
@@ -38,7 +37,7 @@ class PairOutput {
     Addends addends;
     if (!has(kAdds)) return addends;
     wait_for_predecessor();
-    addends.alpha = e_.alpha.get() * e_.keep_scale;
+    addends.alpha = e_.output_factor();
     const Coord at = own();
     if (e_.bias.data != nullptr && tokens_ > 0) {
       const Matrix bias = e_.bias.of_batch(batch_index());
@@ -81,6 +80,17 @@ class PairOutput {
   static constexpr int kToF16 = 8;
   static constexpr int kToF32 = 16;
 
+  // A thread's values, as the epilogue's stages take them.
+  struct Pairs {
+    float (&values)[2 * kTokens];
+
+    template <typename Function>
+    __device__ __forceinline__ void transform(const Function& function) {
+#pragma unroll
+      for (int i = 0; i < 2 * kTokens; ++i) values[i] = function(values[i], i / 2, i % 2);
+    }
+  };
+
   [[nodiscard]] __device__ __forceinline__ bool has(int traits) const { return (traits_ & traits) != 0; }
 
   __device__ __forceinline__ void apply_stages(float (&v)[2 * kTokens], const Addends& addends) const {
@@ -90,10 +100,8 @@ class PairOutput {
       v[i] += addends.bias[i % 2].get();
       up[i / 2] = has(kGated) ? v[i] : 1;
     }
-    visit_activation(e_.activation, e_.leaky_slope, [&](auto function) TW_INLINE_LAMBDA {
-#pragma unroll
-      for (float& value : v) value = function(value);
-    });
+    Pairs pairs{v};
+    Activate{}(e_, pairs);
 #pragma unroll
     for (int i = 0; i < 2 * kTokens; ++i)
       v[i] = multiply_add(addends.alpha, i % 2 == 0 ? v[i] * up[i / 2] : v[i], addends.residual[i / 2][i % 2].get());

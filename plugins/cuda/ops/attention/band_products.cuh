@@ -7,7 +7,7 @@
 
 namespace tw::gpu {
 
-template <int kHeadSize, int kKeys, int kBands, ValueType kType>
+template <int kHeadSize, int kKeys, int kBands, ComputeType kType>
 struct BandProducts {
   using Band = BandSoftmax<kHeadSize, kKeys, kType>;
 

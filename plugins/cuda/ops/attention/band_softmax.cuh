@@ -2,31 +2,33 @@
 // of values are kept relative to the largest score so far.
 #pragma once
 
+#include <cuda/std/utility>
+
 #include "cuda/ops/attention/partial_softmax.cuh"
 #include "cuda/ops/attention/row_output.cuh"
 
 namespace tw::gpu {
 
 // Arrays are laid out as an MMA's sums: of each 8 columns a thread has two in its row `half` 0, then two in `half` 1.
-template <int kHeadSize, int kKeys, ValueType kType>
+template <int kHeadSize, int kKeys, ComputeType kType>
 class BandSoftmax {
  public:
   using Scores = float[kKeys / 2];
+  static constexpr int kParkedFloats = 4 + kHeadSize / 2;
 
   // `first_row` counts within the tile.
   __device__ __forceinline__ BandSoftmax(const AttentionWork& work, int first_row)
-      : work_(work), first_row_(first_row), factor_(work.score_factor()) {}
+      : work_(work), first_row_(first_row), variant_(work.variant()) {}
 
   [[nodiscard]] __device__ __forceinline__ int row(int half) const { return first_row_ + 8 * half + lane_index() / 4; }
 
   __device__ __forceinline__ void mask(int first_key, Scores& scores) const {
-    const AttentionCall& call = work_.p.call;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int last = call.last_key(work_.tile, row(half));
+      const KeyRange keys = work_.keys_of(row(half));
       const int own = first_key + lane_index() % 4 * 2;
-      const int low = call.first_key(last) - own;
-      const int high = max(last, -1) - own;
+      const int low = keys.first - own;
+      const int high = max(keys.last, -1) - own;
 #pragma unroll
       for (int j = 0; j < kKeys / 4; ++j) {
         const int key = j / 2 * 8 + j % 2;
@@ -42,16 +44,20 @@ class BandSoftmax {
       float top = scores[index(half, 0)];
 #pragma unroll
       for (int j = 1; j < kKeys / 4; ++j) top = fmaxf(top, scores[index(half, j)]);
-      top = fmaxf(warp_reduce<4>(top, [](float a, float b) { return fmaxf(a, b); }) * factor_, largest[half]);
+      top = variant_.score(warp_reduce<4>(top, [](float a, float b) { return fmaxf(a, b); }), -kHeadroom);
+      // Rounded down, a huge score would let its own weight overflow.
+      if constexpr (kHeadroom != 0) top = fmaf(fabsf(top), 0x1p-23F, top);
+      top = fmaxf(top, largest[half]);
       decays_[half] = power_of_2(largest[half] - top);
       largest[half] = top;
-      totals_[half] *= decays_[half];
+      float total = 0;  // One by one, small weights would vanish in the running total.
 #pragma unroll
       for (int j = 0; j < kKeys / 4; ++j) {
         float& score = scores[index(half, j)];
-        score = power_of_2(fmaf(score, factor_, -top));
-        totals_[half] += score;
+        score = power_of_2(variant_.score(score, -top));
+        total = j == 0 ? score : total + score;
       }
+      totals_[half] = fmaf(totals_[half], decays_[half], total);
     }
   }
 
@@ -63,7 +69,27 @@ class BandSoftmax {
   // The weights of 16 keys are, once rounded, the next MMA's A fragment.
   __device__ __forceinline__ static void round(const Scores& weights, int step, uint32_t (&a)[4]) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[i] = pack_pair<kType>(weights[8 * step + 2 * i], weights[8 * step + 2 * i + 1]);
+    for (int i = 0; i < 4; ++i)
+      a[i] = pack_pair<element_of(kType)>(weights[8 * step + 2 * i], weights[8 * step + 2 * i + 1]);
+  }
+
+  // Moves the sums to `memory`, and starts them again from zero.
+  __device__ __forceinline__ void park(float* memory) {
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) memory[4 + i] = cuda::std::exchange(sums[i], 0.0F);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      memory[half] = largest[half];
+      memory[2 + half] = cuda::std::exchange(totals_[half], 0.0F);
+    }
+  }
+
+  __device__ __forceinline__ void add_parked(const float* memory) {
+    const float decays[2] = {power_of_2(memory[0] - largest[0]), power_of_2(memory[1] - largest[1])};
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 2; ++i) sums[i] = fmaf(memory[4 + i], decays[i / 2 % 2], sums[i]);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) totals_[half] = fmaf(memory[2 + half], decays[half], totals_[half]);
   }
 
   [[nodiscard]] __device__ __forceinline__ float total(int half) const { return warp_sum<4>(totals_[half]); }
@@ -73,7 +99,7 @@ class BandSoftmax {
     for (int half = 0; half < 2; ++half) {
       const int size = row(half) < work_.tile.rows ? work_.p.call.spec.head_size : 0;
       const RowOutput output({work_, row(half)}, largest[half], total(half), size > 0 && lane_index() % 4 == 0);
-      if (output.to.vectorizable && output.to.type == kType) {
+      if (output.to.vectorizable && output.to.type == element_of(kType)) {
         write_octets(half, output, size);
       } else {
         write_singly(half, output, size);
@@ -82,9 +108,13 @@ class BandSoftmax {
   }
 
   float sums[kHeadSize / 2] = {};
-  float largest[2] = {kNoScore, kNoScore};
+  float largest[2] = {kNoScore, kNoScore};  // Less the headroom.
 
  private:
+  // The largest weight is 2^this. At 1, FP16 would drop weights below 2^-25, though a long context has enough of them
+  // to matter.
+  static constexpr float kHeadroom = kType == ComputeType::kF16 ? 15 : 0;
+
   __device__ __forceinline__ static constexpr int index(int half, int j) { return j / 2 * 4 + 2 * half + j % 2; }
 
   __device__ __forceinline__ void write_octets(int half, const RowOutput& output, int size) const {
@@ -94,7 +124,7 @@ class BandSoftmax {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int at = index(half, first / 4 + 2 * i);
-        words.at[i] = pack_pair<kType>(sums[at] * output.factor, sums[at + 1] * output.factor);
+        words.at[i] = pack_pair<element_of(kType)>(sums[at] * output.factor, sums[at + 1] * output.factor);
       }
       transpose_quad(words.at);
       const int column = first + lane_index() % 4 * kOctet;
@@ -120,10 +150,39 @@ class BandSoftmax {
 
   const AttentionWork& work_;
   int first_row_;
-  float factor_;
+  AttentionVariant variant_;
   float decays_[2] = {};
   float totals_[2] = {};  // Of this thread's keys only.
 };
+
+// The tensor cores truncate each product that they add to a much larger sum. Over 100,000 keys that is a bias of 0.2%,
+// so a warp takes no more keys than this into one sum.
+inline constexpr int kSegmentKeys = 8192;
+
+// Whether a pass of so many keys, from this one on, is the first of a segment.
+__device__ __forceinline__ bool starts_segment(int key, int keys) { return (key & (kSegmentKeys - 1)) < keys; }
+
+// Calls `attend()`, which takes one segment, until it returns that there are no more, and adds up the bands' sums in
+// FP32. Between segments they wait in local memory, which a context of one segment never touches.
+template <typename Band, int kBands, typename Attend>
+__device__ __forceinline__ void attend_in_segments(Band (&bands)[kBands], const Attend& attend) {
+  float parked[kBands * Band::kParkedFloats];
+#pragma unroll 1
+  for (bool has_parked = false;; has_parked = true) {
+    const bool has_more = attend();
+    if (!has_more && !has_parked) return;
+    // That index is 0, but the compiler cannot know. So it keeps the array out of the registers, and moves single
+    // floats, which need no spare ones.
+    float* memory = parked + blockIdx.z;
+    if (has_parked) {
+#pragma unroll
+      for (int i = 0; i < kBands; ++i) bands[i].add_parked(memory + i * Band::kParkedFloats);
+    }
+    if (!has_more) return;
+#pragma unroll
+    for (int i = 0; i < kBands; ++i) bands[i].park(memory + i * Band::kParkedFloats);
+  }
+}
 
 // The keys that some rows all attend to, and the end of those that any does.
 struct KeyBounds {
@@ -132,11 +191,10 @@ struct KeyBounds {
   int end;
 
   __device__ __forceinline__ KeyBounds(const AttentionWork& work, int first_row, int rows) {
-    const AttentionCall& call = work.p.call;
-    const int last = call.last_key(work.tile, first_row + rows - 1);
-    common_first = call.first_key(last);
-    common_end = call.last_key(work.tile, first_row) + 1;
-    end = first_row < work.tile.rows ? min_of(last + 1, work.end_key) : 0;
+    const KeyRange of_last = work.keys_of(first_row + rows - 1);
+    common_first = of_last.first;
+    common_end = work.keys_of(first_row).last + 1;
+    end = first_row < work.tile.rows ? min_of(of_last.last + 1, work.end_key) : 0;
   }
 
   [[nodiscard]] __device__ __forceinline__ bool needs_mask(int first, int count) const {

@@ -10,15 +10,14 @@ namespace tw::gpu {
 namespace {
 
 // A stage of a warp's ring holds its keys of one pass, or their values.
-template <int kHeadSize, ValueType kType>
+template <int kHeadSize, ComputeType kType>
 class DecodeBlock {
-  static constexpr int kCapability = TW_PLUGIN::kArchitecture.capability;
   static constexpr int kRows = 16;
   // A warp stands still while it issues copies, so a second one on each scheduler is worth more than a longer ring.
-  static constexpr int kWarps = kCapability >= 90 && kHeadSize <= 128 ? 8 : 4;
+  static constexpr int kWarps = kTarget.shared_per_block >= 200 << 10 && kHeadSize <= 128 ? 8 : 4;
   using Tile = PanelTile<kWarpKeys, kHeadSize>;
   using Products = BandProducts<kHeadSize, kWarpKeys, 1, kType>;
-  using Merge = WarpMerge<kHeadSize, kWarps, kCapability >= 90>;
+  using Merge = WarpMerge<kHeadSize, kWarps, kHas<Feature::kClusters>>;
   static_assert(kRows == kWarpKeys && Merge::kWarpBytes <= 2 * Tile::kBytes);
 
   static constexpr int kKeys = kWarps * kWarpKeys;
@@ -33,12 +32,12 @@ class DecodeBlock {
                                      .threads = kWarps * kWarpThreads,
                                      .fixed_bytes = Tile::kBytes + Merge::kOwnBytes,
                                      .stage_bytes = kWarps * Tile::kBytes,
-                                     .most_stages = kCapability >= 80 ? 4 : 2,
+                                     .most_stages = kHas<Feature::kAsyncCopy> ? 4 : 2,
                                      .most_resident = 2,
                                      .fewest_stages = 2,
                                      // Leaves room for a second block, or for one of the product that follows.
                                      .registers = kWarps == 8 ? 112 : 255,
-                                     .merges_in_cluster = kCapability >= 90};
+                                     .merges_in_cluster = kHas<Feature::kClusters>};
 
   // Shared memory has the queries, what the merge keeps for itself, and the warps' rings.
   __device__ __forceinline__ static void run(const AttentionParams& p, uint8_t* memory) {
@@ -61,24 +60,29 @@ class DecodeBlock {
     RingPosition position;
     // Steps take keys and values by turns. Each refills its stage, and those before the first do nothing else.
     const int steps = 2 * ceil_div(max(work.end_key - work.first_key, 0), kKeys);
+    int step = -p.stages;
+    constexpr int kSegmentSteps = 2 * kSegmentKeys / kWarpKeys;
+    attend_in_segments(band, [&]() TW_INLINE_LAMBDA {
 #pragma unroll 1
-    for (int step = -p.stages; step < steps; ++step) {
-      const Tile tile{reinterpret_cast<uint16_t*>(ring + position.stage * Tile::kBytes)};
-      position.advance(p.stages);
-      if (step >= 0) {
-        if (step == 0) merge.prepare(work, warp);
-        wait_for_copies<1, 3>(p.stages - 1);
-        if (loader.widens(step & 1)) loader.widen(tile, 0);
-        if (step == 0) __syncthreads();
-        __syncwarp();
-        const int key = work.first_key + (step >> 1) * kKeys + warp * kWarpKeys;
-        if (key < bounds.end && (step & 1) == 0) Products::weigh_keys(queries, tile, key, bounds, band, weights);
-        if (key < bounds.end && (step & 1) != 0) Products::add_values(weights, tile, band);
-        __syncwarp();
-      }
-      if (const int next = step + p.stages; next < steps) refill(tile, next & 1, loader, places);
-      OctetTransfer<uint16_t>::commit();
-    }
+      do {
+        const Tile tile{reinterpret_cast<uint16_t*>(ring + position.stage * Tile::kBytes)};
+        position.advance(p.stages);
+        if (step >= 0) {
+          if (step == 0) merge.prepare(work, warp);
+          wait_for_copies<1, 3>(p.stages - 1);
+          if (loader.widens(step & 1)) loader.widen(tile, 0);
+          if (step == 0) __syncthreads();
+          __syncwarp();
+          const int key = work.first_key + (step >> 1) * kKeys + warp * kWarpKeys;
+          if (key < bounds.end && (step & 1) == 0) Products::weigh_keys(queries, tile, key, bounds, band, weights);
+          if (key < bounds.end && (step & 1) != 0) Products::add_values(weights, tile, band);
+          __syncwarp();
+        }
+        if (const int next = step + p.stages; next < steps) refill(tile, next & 1, loader, places);
+        OctetTransfer<uint16_t>::commit();
+      } while (++step < steps && (step <= 0 || step % kSegmentSteps != 0));
+      return step < steps;
+    });
     if (steps == 0) merge.prepare(work, warp);
     merge.finish(band[0], work.tile.rows, warp);
   }

@@ -1,8 +1,8 @@
-// The kernels on mma.sync, and their instances for TW_PLUGIN, the architecture that is being built.
+// The kernels on mma.sync, and their instances for the architecture that is being built.
 #pragma once
 
+#include "common/util/target.h"
 #include "cuda/ops/attention/params.h"
-#include "cuda/plugin/table.h"
 
 namespace tw::gpu {
 
@@ -14,19 +14,19 @@ __global__ void __maxnreg__(Block::kEntry.registers) mma_attention(const __grid_
 }
 
 // Those that cannot fit are not compiled.
-template <template <int, ValueType> typename Block, int... kHeadSizes>
+template <template <int, ComputeType> typename Block, int... kHeadSizes>
 std::vector<FlashEntry> list_entries() {
   std::vector<FlashEntry> entries;
-  const auto add = [&]<int kHeadSize, ValueType kType>() {
+  const auto add = [&]<int kHeadSize, ComputeType kType>() {
     constexpr FlashEntry kEntry = Block<kHeadSize, kType>::kEntry;
-    if constexpr (kEntry.shared_bytes(kEntry.fewest_stages) <= TW_PLUGIN::kArchitecture.shared_per_block) {
+    if constexpr (kEntry.shared_bytes(kEntry.fewest_stages) <= kTarget.shared_per_block) {
       FlashEntry& entry = entries.emplace_back();
       entry = kEntry;
       entry.kernel = reinterpret_cast<const void*>(mma_attention<Block<kHeadSize, kType>>);
     }
   };
-  (add.template operator()<kHeadSizes, ValueType::kF16>(), ...);
-  if constexpr (TW_PLUGIN::kArchitecture.has_bf16()) (add.template operator()<kHeadSizes, ValueType::kBf16>(), ...);
+  (add.template operator()<kHeadSizes, ComputeType::kF16>(), ...);
+  if constexpr (kHas<Feature::kBf16Mma>) (add.template operator()<kHeadSizes, ComputeType::kBf16>(), ...);
   return entries;
 }
 

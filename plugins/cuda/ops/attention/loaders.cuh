@@ -28,7 +28,7 @@ __device__ __forceinline__ void start_octet(const T* from, bool exists, void* to
 // Returns once at most `pending` of this thread's groups of copies are in flight, or `kFewest` if that is more.
 template <int kFewest, int kMost>
 __device__ __forceinline__ void wait_for_copies(int pending) {
-  if constexpr (kArchitecture >= 80) {
+  if constexpr (kHas<Feature::kAsyncCopy>) {
     if (kFewest == kMost || pending >= kMost) {
       OctetTransfer<uint16_t>::template wait<kMost>();
     } else if constexpr (kFewest < kMost) {
@@ -40,7 +40,7 @@ __device__ __forceinline__ void wait_for_copies(int pending) {
 // For a cache. Another thread, or another head's block, wants the next line too, and memory is quicker with both.
 template <typename T>
 __device__ __forceinline__ void start_cached_octet(const T* from, bool exists, void* to) {
-  if constexpr (kArchitecture >= 80 && sizeof(T) == 2) {
+  if constexpr (kHas<Feature::kAsyncCopy> && sizeof(T) == 2) {
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }"
                  :
                  : "r"(shared_address(to)), "l"(from), "r"(static_cast<uint32_t>(exists))
@@ -73,13 +73,14 @@ __device__ __forceinline__ void load_queries(const AttentionWork& work, int firs
 }
 
 // Either 16-bit type holds FP8 exactly.
-template <ValueType kType>
+template <ComputeType kType>
 __device__ __forceinline__ Words4 widen_octet(uint2 bytes, Float8 kind) {
   Words4 words;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const uint32_t pair = f16_pair_from_float8((i < 2 ? bytes.x : bytes.y) >> (i % 2 * 16), kind);
-    words.at[i] = kType == ValueType::kF16 ? pair : pack_pair<kType>(from_f16(pair), from_f16(pair >> 16));
+    words.at[i] =
+        kType == ComputeType::kF16 ? pair : pack_pair<element_of(kType)>(from_f16(pair), from_f16(pair >> 16));
   }
   return words;
 }
@@ -91,7 +92,7 @@ struct KeyPlaces {
 };
 
 // A `side` is 0 for keys and 1 for values. A pass has `kKeys`. `first_row` is where the warp's start within their tile.
-template <int kHeadSize, ValueType kType, int kKeys = kPassKeys>
+template <int kHeadSize, ComputeType kType, int kKeys = kPassKeys>
 class KeyLoader {
  public:
   __device__ __forceinline__ KeyLoader(const AttentionWork& work, int warp)
@@ -136,7 +137,8 @@ class KeyLoader {
 #pragma unroll 2
     for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
       for_each_line(tile, first_row, first, [&](int /*line*/, uint16_t* piece) TW_INLINE_LAMBDA {
-        store_words(piece, widen_octet<kType>(*reinterpret_cast<const uint2*>(piece), work_.p.call.spec.float8));
+        store_words(
+            piece, widen_octet<kType>(*reinterpret_cast<const uint2*>(piece), float8_of(work_.p.call.spec.cache_type)));
       });
     }
   }
@@ -194,9 +196,9 @@ class KeyLoader {
           return RaggedAtom<T, kOctet>::load(static_cast<const T*>(head) + cache.offset(0, 0, 0, line + own_.column),
                                              cache.element_stride, exists(places, first, line) ? kOctet : 0);
         };
-        store_words(piece, call.spec.cache_type == kType
+        store_words(piece, !is_float8(call.spec.cache_type)
                                ? bits_as<Words4>(load(uint16_t{}))
-                               : widen_octet<kType>(bits_as<uint2>(load(uint8_t{})), call.spec.float8));
+                               : widen_octet<kType>(bits_as<uint2>(load(uint8_t{})), float8_of(call.spec.cache_type)));
       });
     }
   }

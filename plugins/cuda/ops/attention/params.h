@@ -13,7 +13,7 @@ inline constexpr int kMostClusterSplits = 8;
 struct FlashEntry {
   const char* name;
   const void* kernel;
-  ValueType type;
+  ComputeType type;
   int head_size;  // Smaller heads are padded with zeros.
   int rows;
   int keys;  // That it takes at once.

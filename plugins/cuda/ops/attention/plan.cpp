@@ -1,10 +1,8 @@
 // Chooses an attention kernel, and the splits of each context. It sees only shapes: the lengths are on the device.
-#include "cuda/ops/attention/plan.h"
-
 #include <algorithm>
 
 #include "cuda/ops/attention/params.h"
-#include "cuda/runtime/kernel.h"
+#include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
 namespace {
@@ -28,9 +26,15 @@ struct Choice {
   Kernel kernel;
   int stages = 0;
   int resident = 0;
+  int most_cluster_splits = 1;  // On the whole device, which may be a MIG slice.
 
-  [[nodiscard]] bool merges_in_cluster(int splits) const {
-    return entry.merges_in_cluster && splits > 1 && splits <= kMostClusterSplits;
+  [[nodiscard]] int largest_cluster(void* stream) const {
+    return kernel.largest_cluster(
+        {.threads = entry.threads, .shared_bytes = entry.shared_bytes(stages), .stream = stream});
+  }
+  [[nodiscard]] bool merges_in_cluster(int splits) const { return splits > 1 && splits <= most_cluster_splits; }
+  [[nodiscard]] bool merges_in_cluster(int splits, void* stream) const {
+    return merges_in_cluster(splits) && (!is_of_green_context(stream) || splits <= largest_cluster(stream));
   }
 };
 
@@ -39,21 +43,22 @@ CachePath path_of(const AttentionCall& call, const KvCache& cache) {
   const bool is_aligned =
       strides % kOctet == 0 && reinterpret_cast<uintptr_t>(cache.data) % (kOctet * size_of(call.spec.cache_type)) == 0;
   if (cache.element_stride != 1 || cache.chunk_stride != 0 || !is_aligned) return CachePath::kSingly;
-  return call.spec.cache_type == ValueType::kInt8 ? CachePath::kWidened : CachePath::kDirect;
+  return is_float8(call.spec.cache_type) ? CachePath::kWidened : CachePath::kDirect;
 }
 
 class AttentionPlan final : public PlanOf<AttentionCall> {
  public:
-  AttentionPlan(const GpuDevice& device, const AttentionSpec& spec, bool can_overlap, int shared_per_block)
+  AttentionPlan(const GpuDevice& device, const AttentionSpec& spec)
       : device_(device),
         processors_(device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
-        can_overlap_(can_overlap),
+        can_overlap_(device.architecture().has(Feature::kDependentLaunch)),
         merge_(device, merge_splits_kernel(), 0) {
+    const int shared_per_block = device.shared_per_block();
     const bool suits =
-        spec.head_size % kOctet == 0 && (spec.cache_type == spec.query_type || spec.cache_type == ValueType::kInt8);
+        spec.head_size % kOctet == 0 && (spec.cache_type == cache_of(spec.query_type) || is_float8(spec.cache_type));
     for (const auto& entries : {decode_entries(), prefill_entries()}) {
       const auto found = std::ranges::find_if(entries, [&](const FlashEntry& entry) {
-        return entry.type == spec.query_type && entry.head_size >= spec.head_size &&
+        return entry.type == compute_of(spec.query_type) && entry.head_size >= spec.head_size &&
                entry.shared_bytes(entry.fewest_stages) <= shared_per_block;
       });
       if (suits && found != entries.end()) add(*found, shared_per_block);
@@ -84,7 +89,7 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
                                    count,
                                    choice.stages,
                                    {path_of(call, call.caches[0]), path_of(call, call.caches[1])},
-                                   choice.merges_in_cluster(count)};
+                                   choice.merges_in_cluster(count, call.stream)};
       choice.kernel.launch({.grid_x = params.tiles * call.heads,
                             .grid_y = params.splits,
                             .threads = choice.entry.threads,
@@ -111,7 +116,10 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
         entry.most_resident > 1 && entry.shared_bytes(std::min(entry.fewest_stages + 1, entry.most_stages)) <= half;
     const int budget = pairs ? std::min(half, shared_per_block) : shared_per_block;
     const int stages = std::min((budget - entry.fixed_bytes) / entry.stage_bytes, entry.most_stages);
-    choices_.push_back({entry, Kernel(device_, entry.kernel, entry.shared_bytes(stages)), stages, pairs ? 2 : 1});
+    Choice choice{entry, Kernel(device_, entry.kernel, entry.shared_bytes(stages)), stages, pairs ? 2 : 1};
+    if (entry.merges_in_cluster)
+      choice.most_cluster_splits = std::min(choice.largest_cluster(nullptr), kMostClusterSplits);
+    choices_.push_back(choice);
   }
 
   [[nodiscard]] const Choice& choose(int rows) const { return rows <= kFewRows ? choices_.front() : choices_.back(); }
@@ -162,9 +170,8 @@ class AttentionPlan final : public PlanOf<AttentionCall> {
 
 }  // namespace
 
-std::unique_ptr<PlanOf<AttentionCall>> make_attention_plan(const GpuDevice& device, const AttentionSpec& spec,
-                                                           bool can_overlap, int shared_per_block) {
-  return std::make_unique<AttentionPlan>(device, spec, can_overlap, shared_per_block);
+std::unique_ptr<PlanOf<AttentionCall>> make_plan(const AttentionSpec& spec, const GpuDevice& device) {
+  return std::make_unique<AttentionPlan>(device, spec);
 }
 
 }  // namespace tw::gpu

@@ -8,9 +8,9 @@
 namespace tw::gpu {
 namespace {
 
-template <int kHeadSize, ValueType kType>
+template <int kHeadSize, ComputeType kType>
 class PrefillBlock {
-  static constexpr bool kCopiesAhead = TW_PLUGIN::kArchitecture.capability >= 80;
+  static constexpr bool kCopiesAhead = kHas<Feature::kAsyncCopy>;
   // Two bands halve the reads of shared memory, where there are the registers and the room for their queries.
   static constexpr int kBands = kHeadSize <= 128 && kCopiesAhead ? 2 : 1;
   // At a time. Beside many sums, the scores of a whole pass would spill.
@@ -62,23 +62,29 @@ class PrefillBlock {
     const int ahead = (stages - 1) * kPassKeys;
     RingPosition filled;
     RingPosition emptied;
+    int key = work_.first_key - ahead;
+    attend_in_segments(bands_, [&]() TW_INLINE_LAMBDA {
 #pragma unroll 1
-    for (int key = work_.first_key - ahead; key < work_.end_key; key += kPassKeys) {
-      if (stages == 1) __syncthreads();
-      if (stages > 1 && key >= work_.first_key) receive(loader, emptied.stage);
-      if (key + ahead < work_.end_key) {
-        const KeyPlaces places = loader.next_pass();
+      while (key < work_.end_key) {
+        if (stages == 1) __syncthreads();
+        if (stages > 1 && key >= work_.first_key) receive(loader, emptied.stage);
+        if (key + ahead < work_.end_key) {
+          const KeyPlaces places = loader.next_pass();
 #pragma unroll
-        for (int side = 0; side < 2; ++side) loader.start(side, places, tile(filled.stage, side), warp_ * kWarpKeys);
-      }
-      OctetTransfer<uint16_t>::commit();
-      filled.advance(stages);
-      if (key < work_.first_key) continue;
-      if (stages == 1) receive(loader, 0);
+          for (int side = 0; side < 2; ++side) loader.start(side, places, tile(filled.stage, side), warp_ * kWarpKeys);
+        }
+        OctetTransfer<uint16_t>::commit();
+        filled.advance(stages);
+        key += kPassKeys;
+        if (key <= work_.first_key) continue;
+        if (stages == 1) receive(loader, 0);
 #pragma unroll 1
-      for (int done = 0; done < kPassKeys; done += kKeys) attend(emptied.stage, key, done);
-      emptied.advance(stages);
-    }
+        for (int done = 0; done < kPassKeys; done += kKeys) attend(emptied.stage, key - kPassKeys, done);
+        emptied.advance(stages);
+        if (starts_segment(key, kPassKeys)) break;
+      }
+      return key < work_.end_key;
+    });
 #pragma unroll
     for (const Band& band : bands_) band.write();
   }

@@ -40,11 +40,11 @@ struct RowTarget {
 
 struct RowOutput {
   RowTarget to;
-  float factor = 0;
+  float factor;
 
   // `total` is its softmax's denominator, relative to the `largest` score. Of the threads that share it, one `leads`.
-  __device__ __forceinline__ RowOutput(const RowTarget& target, float largest, float total, bool leads) : to(target) {
-    if (total != 0) factor = __fdividef(to.value_scale, total);
+  __device__ __forceinline__ RowOutput(const RowTarget& target, float largest, float total, bool leads)
+      : to(target), factor(AttentionVariant::output_factor(to.value_scale, total)) {
     if (leads && to.log_sum != nullptr) *to.log_sum = (largest + __log2f(total)) * to.log_unit;
   }
 

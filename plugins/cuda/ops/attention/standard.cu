@@ -12,7 +12,7 @@ __device__ __forceinline__ float warp_maximum(float value) {
 // For the scores each lane takes a key, and for the sums some of a head's elements.
 __global__ void __launch_bounds__(kWarpThreads) standard_attention(const __grid_constant__ AttentionParams p) {
   __shared__ float query[kMaxHeadSize];
-  __shared__ float sums[kMaxHeadSize];
+  __shared__ double sums[kMaxHeadSize];  // FP32 would lose the many small terms of a long context.
   const AttentionCall& call = p.call;
   const int size = call.spec.head_size;
   wait_for_predecessor();
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kWarpThreads) standard_attention(const __grid_
   }
   __syncwarp();
   float largest = kNoScore;
-  float total = 0;
+  double total = 0;
   for (int first = work.first_key; first < work.end_key; first += kWarpThreads) {
     const int key = first + lane_index();
     const int block = key < work.end_key ? call.block_of(work.tile.sequence, key / call.block_size) : -1;
@@ -33,12 +33,12 @@ __global__ void __launch_bounds__(kWarpThreads) standard_attention(const __grid_
     float score = key < work.end_key ? 0 : -INFINITY;
     for (int i = 0; call.has_block(block) && i < size; ++i)
       score = fmaf(query[i], call.element(0, block, position, work.head, i), score);
-    score *= work.score_factor();
+    score = work.variant().score(score);
     const float top = fmaxf(largest, warp_maximum(score));
     const float decay = exp2f(largest - top);
     const float weight = exp2f(score - top);
     largest = top;
-    total = fmaf(total, decay, warp_sum(weight));
+    total = total * decay + warp_sum(weight);
     for (int i = lane_index(); i < round_up(size, kWarpThreads); i += kWarpThreads) {
       float sum = 0;
 #pragma unroll 4
@@ -49,11 +49,11 @@ __global__ void __launch_bounds__(kWarpThreads) standard_attention(const __grid_
             i < size && call.has_block(other) ? call.element(1, other, other_position, work.head, i) : 0;
         sum = fmaf(__shfl_sync(kWholeWarp, weight, lane), value, sum);
       }
-      if (i < size) sums[i] = fmaf(sums[i], decay, sum);
+      if (i < size) sums[i] = sums[i] * decay + sum;
     }
   }
-  const RowOutput output({work, 0}, largest, total, lane_index() == 0);
-  for (int i = lane_index(); i < size; i += kWarpThreads) output.store(i, sums[i]);
+  const RowOutput output({work, 0}, largest, static_cast<float>(total), lane_index() == 0);
+  for (int i = lane_index(); i < size; i += kWarpThreads) output.store(i, static_cast<float>(sums[i]));
 }
 
 __global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_constant__ AttentionParams p) {
@@ -81,7 +81,7 @@ __global__ void __launch_bounds__(kMergeThreads) merge_splits(const __grid_const
       merged = PartialSoftmax<1>::merged(parts);
     }
     if (token < first_token || token >= end_token) return;
-    call.store(token, head, column, merged.total == 0 ? 0 : merged.sums[0] / merged.total);
+    call.store(token, head, column, merged.sums[0] * AttentionVariant::output_factor(1, merged.total));
     if (column == 0)
       call.store_log_sum(token, head, (merged.largest + log2f(merged.total)) * std::numbers::ln2_v<float>);
   }

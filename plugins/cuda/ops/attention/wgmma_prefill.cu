@@ -32,7 +32,7 @@ struct Shared {
   }
 };
 
-template <int kHeadSize, ValueType kType>
+template <int kHeadSize, ComputeType kType>
 __device__ __forceinline__ void produce(const AttentionWork& work, Shared<kHeadSize> shared, int warp) {
   constexpr int kPasses = Shared<kHeadSize>::kKeys / kPassKeys;
   const auto finish_copies = [] {
@@ -68,7 +68,7 @@ __device__ __forceinline__ void produce(const AttentionWork& work, Shared<kHeadS
   finish_copies();
 }
 
-template <int kHeadSize, ValueType kType>
+template <int kHeadSize, ComputeType kType>
 class Consumer {
   using Memory = Shared<kHeadSize>;
   static constexpr int kKeys = Memory::kKeys;
@@ -79,28 +79,33 @@ class Consumer {
       : work_(work),
         shared_(shared),
         warp_(warp),
-        band_(work, 16 * warp),
+        bands_{{work, 16 * warp}},
         releaser_(shared.pipeline()),
         queries_(warp_uniform(shared_address(shared.queries().address({warp / 4 * 64, 0})) / 16)),
         stages_(warp_uniform(shared_address(shared.stage(0).data) / 16)) {}
 
   __device__ __forceinline__ void run() {
-    if (work_.first_key < work_.end_key) attend();
-    band_.write();
+    if (work_.first_key < work_.end_key) {
+      load_queries<16, kHeadSize>(work_, 16 * warp_, shared_.queries());
+      OctetTransfer<uint16_t>::commit();
+      const KeyBounds bounds(work_, warp_ / 4 * 64, 64);
+      OctetTransfer<uint16_t>::wait<0>();
+      NamedBarrier{3 + warp_ / 4, kGroupThreads}.sync();
+      int key = work_.first_key;
+      attend_in_segments(bands_, [&]() TW_INLINE_LAMBDA { return attend_to_segment(key, bounds); });
+    }
+    band().write();
   }
 
  private:
-  // A step finds the scores of its keys, and adds the values of the step before.
-  __device__ __forceinline__ void attend() {
-    load_queries<16, kHeadSize>(work_, 16 * warp_, shared_.queries());
-    OctetTransfer<uint16_t>::commit();
-    const KeyBounds bounds(work_, warp_ / 4 * 64, 64);
-    OctetTransfer<uint16_t>::wait<0>();
-    NamedBarrier{3 + warp_ / 4, kGroupThreads}.sync();
+  __device__ __forceinline__ Band& band() { return bands_[0]; }
+
+  // A step finds the scores of its keys, and adds the values of the step before. Returns whether keys are left.
+  __device__ __forceinline__ bool attend_to_segment(int& key, const KeyBounds& bounds) {
     if (warp_ >= 4) turn(0).arrive();
-    step<true, false>(work_.first_key);
+    step<true, false>(key);
 #pragma unroll 1
-    for (int key = work_.first_key + kKeys; key < work_.end_key; key += kKeys) {
+    for (key += kKeys; key < work_.end_key && !starts_segment(key, kKeys); key += kKeys) {
       if (bounds.needs_mask(key, kKeys)) {
         step<true, true>(key);
       } else {
@@ -112,7 +117,9 @@ class Consumer {
     see_stages();
     multiply_values(values);
     wgmma_wait<0>();
-    pin(band_.sums);
+    pin(band().sums);
+    releaser_.release(values);
+    return key < work_.end_key;
   }
 
   template <bool kMasked, bool kHasValues>
@@ -128,14 +135,14 @@ class Consumer {
     wgmma_wait<kHasValues ? 1 : 0>();
     pin(scores);
     releaser_.release(keys);
-    if constexpr (kMasked) band_.mask(first_key, scores);
-    band_.weigh(scores);
+    if constexpr (kMasked) band().mask(first_key, scores);
+    band().weigh(scores);
     if constexpr (kHasValues) {
       pin(scores);
       wgmma_wait<0>();
-      pin(band_.sums);
+      pin(band().sums);
       releaser_.release(values);
-      band_.decay();
+      band().decay();
     }
 #pragma unroll
     for (int i = 0; i < kKeys / 16; ++i) Band::round(scores, i, weights_[i]);
@@ -173,13 +180,13 @@ class Consumer {
   }
 
   __device__ __forceinline__ void multiply_values(int stage) {
-    pin(band_.sums);
+    pin(band().sums);
     pin(weights_);
     wgmma_fence();
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
       const uint32_t address = address_of(stage) + Memory::Stage::byte_offset({key, 0}) / 16;
-      wgmma_transposed<kType, kHeadSize>(band_.sums, weights_[key / 16],
+      wgmma_transposed<kType, kHeadSize>(band().sums, weights_[key / 16],
                                          wgmma_transposed_descriptor(address, Memory::Stage::Panel::kBytes));
     }
     wgmma_commit();
@@ -188,7 +195,7 @@ class Consumer {
   const AttentionWork& work_;
   Memory shared_;
   int warp_;
-  Band band_;
+  Band bands_[1];
   Pipeline::Releaser releaser_;
   uint32_t queries_;  // These two are addresses, in 16 bytes.
   uint32_t stages_;
@@ -196,7 +203,7 @@ class Consumer {
   uint32_t weights_[kKeys / 16][4] = {};
 };
 
-template <int kHeadSize, ValueType kType>
+template <int kHeadSize, ComputeType kType>
 __global__ void __launch_bounds__(kThreads, 1) wgmma_attention(const __grid_constant__ AttentionParams p) {
   extern __shared__ __align__(kSwizzleBytes) uint8_t wgmma_attention_memory[];
   const Shared<kHeadSize> shared{wgmma_attention_memory};
@@ -217,7 +224,7 @@ __global__ void __launch_bounds__(kThreads, 1) wgmma_attention(const __grid_cons
   }
 }
 
-template <int kHeadSize, ValueType kType>
+template <int kHeadSize, ComputeType kType>
 FlashEntry entry() {
   using Memory = Shared<kHeadSize>;
   return {"wgmma_attention_prefill",
@@ -236,8 +243,8 @@ FlashEntry entry() {
 }  // namespace
 
 std::vector<FlashEntry> prefill_entries() {
-  return {entry<64, ValueType::kF16>(),   entry<64, ValueType::kBf16>(), entry<128, ValueType::kF16>(),
-          entry<128, ValueType::kBf16>(), entry<256, ValueType::kF16>(), entry<256, ValueType::kBf16>()};
+  return {entry<64, ComputeType::kF16>(),   entry<64, ComputeType::kBf16>(), entry<128, ComputeType::kF16>(),
+          entry<128, ComputeType::kBf16>(), entry<256, ComputeType::kF16>(), entry<256, ComputeType::kBf16>()};
 }
 
 }  // namespace tw::gpu

@@ -1,6 +1,9 @@
 // A block's rows and keys.
 #pragma once
 
+#include <numbers>
+
+#include "common/ops/attention_variant.h"
 #include "cuda/ops/attention/params.h"
 #include "cuda/ptx/warp.cuh"
 
@@ -25,16 +28,19 @@ struct AttentionWork {
         head(p.call.heads.remainder(static_cast<int>(blockIdx.x))),
         tile(find_tile(p.call.heads.quotient(static_cast<int>(blockIdx.x)), rows, order)) {
     if (tile.rows <= 0) return;
-    const int first = p.call.first_key(p.call.last_key(tile, 0));
-    const int count = max(p.call.last_key(tile, tile.rows - 1) + 1 - first, 0);
+    const int first = keys_of(0).first;
+    const int count = max(keys_of(tile.rows - 1).last + 1 - first, 0);
     const int each = round_up(p.splits.quotient(count + p.splits - 1), keys);
     first_key = first + static_cast<int>(blockIdx.y) * each;
     end_key = min_of(first_key + each, first + count);
   }
 
-  // Turns a product of query and key into a score, to base 2.
-  [[nodiscard]] __device__ __forceinline__ float score_factor() const {
-    return p.call.scale * std::numbers::log2e_v<float> * p.call.caches[0].scale(head);
+  [[nodiscard]] __device__ __forceinline__ KeyRange keys_of(int row) const {
+    return AttentionVariant::keys(p.call, tile, row);
+  }
+  // With scores to base 2.
+  [[nodiscard]] __device__ __forceinline__ AttentionVariant variant() const {
+    return {p.call, head, std::numbers::log2e_v<float>};
   }
 
  private:

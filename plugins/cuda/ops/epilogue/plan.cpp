@@ -1,9 +1,9 @@
-#include "cuda/plugin/launchers.h"
-
 #include <algorithm>
 #include <bit>
 
+#include "common/util/range.h"
 #include "cuda/ops/epilogue/alone.h"
+#include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
 namespace {
@@ -17,15 +17,7 @@ int shift_for(int octets, int most) {
   return std::countr_zero(std::bit_ceil(static_cast<unsigned>(std::min(octets, most))));
 }
 
-}  // namespace
-
-EpilogueLauncher::EpilogueLauncher(const GpuDevice& device) {
-  for (const bool gated : {false, true}) {
-    for (const bool whole : {false, true}) kernels_.load(device, epilogue_kernel(gated, whole));
-  }
-}
-
-void EpilogueLauncher::operator()(const EpilogueCall& call) const {
+void launch(const KernelSet& kernels, const EpilogueCall& call) {
   const Epilogue& e = call.epilogue;
   // A byte of a bit mask needs one thread for all its columns.
   const bool has_heads = (!e.y.vectorizable || !call.x.vectorizable) && e.y.column_stride == 1 && !e.mask.one_bit;
@@ -38,51 +30,31 @@ void EpilogueLauncher::operator()(const EpilogueCall& call) const {
   for_each_range(call.batches, kMaxGridZ, [&](Range batches) {
     params.call.x = call.x.of_batch(batches.first);
     params.call.epilogue = e.of_batch(batches.first);
-    kernels_.launch(epilogue_kernel(e.gated, whole),
-                    {.grid_x = params.blocks_along * ceil_div(threads_down, kEpilogueThreads >> shift),
-                     .grid_z = batches.count,
-                     .threads = kEpilogueThreads,
-                     .overlap = call.overlap,
-                     .stream = call.stream},
-                    &params);
+    kernels.launch(epilogue_kernel(e.gated, whole),
+                   {.grid_x = params.blocks_along * ceil_div(threads_down, kEpilogueThreads >> shift),
+                    .grid_z = batches.count,
+                    .threads = kEpilogueThreads,
+                    .overlap = call.overlap,
+                    .stream = call.stream},
+                   &params);
   });
 }
 
-BackwardLauncher::BackwardLauncher(const GpuDevice& device) {
-  for (const bool gated : {false, true}) {
-    for (const bool whole : {false, true}) kernels_.load(device, backward_columns_kernel(gated, whole));
-  }
-  kernels_.load(device, bias_sums_kernel());
-  kernels_.load(device, backward_rows_kernel());
-}
-
-uint64_t BackwardLauncher::workspace_size(int32_t summed_columns) {
-  return summed_columns == 0 ? 0 : std::max(summed_columns, kShareFloats) * sizeof(float);
-}
-
-void BackwardLauncher::operator()(const EpilogueBackwardCall& call) const {
-  if (call.bias_by_row && call.bias_gradient.data != nullptr) {
-    by_rows(call);
-  } else {
-    by_columns(call);
-  }
-}
-
-void BackwardLauncher::by_rows(const EpilogueBackwardCall& call) const {
+void launch_by_rows(const KernelSet& kernels, const EpilogueBackwardCall& call) {
   const int threads = std::min(round_up(ceil_div(call.epilogue.columns, kOctet), kWarp), kEpilogueThreads);
   for_each_range(call.groups(), kMaxGridZ, [&](Range groups) {
     const BackwardParams params{.call = call, .first_group = groups.first};
-    kernels_.launch(backward_rows_kernel(),
-                    {.grid_x = call.epilogue.rows,
-                     .grid_z = groups.count,
-                     .threads = threads,
-                     .overlap = call.overlap,
-                     .stream = call.stream},
-                    &params);
+    kernels.launch(backward_rows_kernel(),
+                   {.grid_x = call.epilogue.rows,
+                    .grid_z = groups.count,
+                    .threads = threads,
+                    .overlap = call.overlap,
+                    .stream = call.stream},
+                   &params);
   });
 }
 
-void BackwardLauncher::by_columns(const EpilogueBackwardCall& call) const {
+void launch_by_columns(const KernelSet& kernels, const EpilogueBackwardCall& call) {
   const int octets = ceil_div(call.epilogue.columns, kOctet);
   const int shift = shift_for(octets, kWarp);
   const int blocks_along = ceil_div(octets, 1 << shift);
@@ -99,12 +71,37 @@ void BackwardLauncher::by_columns(const EpilogueBackwardCall& call) const {
                   .threads = kEpilogueThreads,
                   .overlap = call.overlap,
                   .stream = call.stream};
-    kernels_.launch(backward_columns_kernel(call.epilogue.gated, call.has_whole_octets()), launch, &params);
+    kernels.launch(backward_columns_kernel(call.epilogue.gated, call.has_whole_octets()), launch, &params);
     if (call.bias_gradient.data == nullptr) return;
     launch.grid_x = ceil_div(call.n() / call.epilogue.head_size, kEpilogueThreads / kWarp);
     launch.grid_y = 1;
-    kernels_.launch(bias_sums_kernel(), launch, &params);
+    kernels.launch(bias_sums_kernel(), launch, &params);
   });
+}
+
+void launch_backward(const KernelSet& kernels, const EpilogueBackwardCall& call) {
+  if (call.bias_by_row && call.bias_gradient.data != nullptr) {
+    launch_by_rows(kernels, call);
+  } else {
+    launch_by_columns(kernels, call);
+  }
+}
+
+std::vector<const void*> all_variants(const void* (*kernel)(bool gated, bool whole)) {
+  return {kernel(false, false), kernel(false, true), kernel(true, false), kernel(true, true)};
+}
+
+}  // namespace
+
+std::unique_ptr<PlanOf<EpilogueCall>> make_plan(const EpilogueSpec& /*spec*/, const GpuDevice& device) {
+  return plan_launches("epilogue", device, all_variants(epilogue_kernel), launch);
+}
+
+std::unique_ptr<PlanOf<EpilogueBackwardCall>> make_plan(const EpilogueBackwardSpec& spec, const GpuDevice& device) {
+  std::vector<const void*> entries = all_variants(backward_columns_kernel);
+  entries.insert(entries.end(), {bias_sums_kernel(), backward_rows_kernel()});
+  const int floats = spec.summed_columns == 0 ? 0 : std::max(spec.summed_columns, kShareFloats);
+  return plan_launches("epilogue_backward", device, entries, launch_backward, floats * sizeof(float));
 }
 
 }  // namespace tw::gpu

@@ -1,14 +1,44 @@
-// Cuts a run into launches, and stages what the kernels cannot read in place.
+// The linear layer on a GPU. A plan chooses a family of GEMM kernels. A run is cut into launches, and an operand that
+// those kernels cannot read in place is first staged: copied to the workspace, in the type and order that they need.
 #include <algorithm>
 
 #include "common/util/range.h"
-#include "cuda/gemm/shared/gemm.h"
+#include "cuda/gemm/hopper/gemm.h"
+#include "cuda/gemm/portable/gemm.h"
+#include "cuda/gemm/portable/selector.h"
 #include "cuda/ops/linear/staging.h"
 #include "cuda/ops/linear/staging_area.h"
-#include "cuda/runtime/kernel.h"
+#include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
 namespace {
+
+// The spec as kernels see it: in a type that the architecture multiplies, and with a dense weight of that type.
+LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
+  spec.compute = device.weight_rounding(spec.compute);
+  if (spec.weight.dense() && spec.compute != ComputeType::kF32) spec.weight.type = dense_of(element_of(spec.compute));
+  return spec;
+}
+
+int choose_family(const LinearSpec& spec) {
+  if (spec.compute == ComputeType::kF32) {
+    if (spec.family == TW_FAMILY_DEFAULT || spec.family == TW_FAMILY_STANDARD) return TW_FAMILY_STANDARD;
+    unsupported(
+        "attrs.family asks for tensor cores, which do not multiply in float32; set attrs.compute to "
+        "TW_COMPUTE_A16_F16 or TW_COMPUTE_A16_BF16, or use TW_FAMILY_STANDARD");
+  }
+  if (spec.family != TW_FAMILY_DEFAULT) return spec.family;
+  for (const int family : {TW_FAMILY_STANDARD, TW_FAMILY_WMMA}) {
+    if (spec.kernel != nullptr && std::string_view(spec.kernel).starts_with(kernel_prefix(family))) return family;
+  }
+  return TW_FAMILY_TUNED;
+}
+
+std::unique_ptr<Gemm> make_gemm(const GpuDevice& device, const LinearSpec& spec) {
+  const int family = choose_family(spec);
+  if (family == TW_FAMILY_TUNED && device.architecture().has(Feature::kWgmma)) return make_hopper_gemm(device, spec);
+  return make_portable_gemm(device, spec, family);
+}
 
 // An operand of one run. It needs no area if it is read in place.
 struct Source {
@@ -25,22 +55,23 @@ struct Source {
   }
 };
 
-class GpuLinearPlan final : public LinearPlan {
+class GpuLinearPlan final : public PlanOf<LinearCall> {
  public:
-  GpuLinearPlan(const GpuDevice& device, const LinearSpec& spec, std::unique_ptr<Gemm> gemm)
+  GpuLinearPlan(const GpuDevice& device, const LinearSpec& spec)
       : device_(device),
-        gemm_(std::move(gemm)),
-        x_area_{gemm_->x_type(), spec.compute},
-        staging_(device, spec.compute == ValueType::kInt8 ? quantize_kernel() : staging_kernel(), 0) {
+        gemm_(make_gemm(device, as_read(device, spec))),
+        x_area_{gemm_->x_type(), element_of(spec.compute)},
+        staging_(device, spec.compute == ComputeType::kInt8 ? quantize_kernel() : staging_kernel(), 0) {
     // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
-    x_area_.scales_rows = spec.compute == ValueType::kBf16 && device.weight_rounding(spec.compute) == ValueType::kF16;
-    x_area_.scales_rows |= spec.compute == ValueType::kInt8;
+    x_area_.scales_rows =
+        spec.compute == ComputeType::kBf16 && device.weight_rounding(spec.compute) == ComputeType::kF16;
+    x_area_.scales_rows |= spec.compute == ComputeType::kInt8;
     x_area_.reserve(spec.max_m, spec.weight.planned_k());
     dense_area_.offset = x_area_.end();
-    if (!spec.weight.dense) return;
-    dense_area_.type = as_read(device, spec).weight.param_type;
+    if (!spec.weight.dense()) return;
+    dense_area_.type = element_of(as_read(device, spec).weight.type);
     dense_area_.rounding = ValueType::kF32;  // The store rounds it, once it is in range.
-    dense_area_.scales_rows = dense_area_.type == ValueType::kF16 && spec.weight.param_type != ValueType::kF16;
+    dense_area_.scales_rows = dense_area_.type == ValueType::kF16 && spec.weight.type != WeightType::kDenseF16;
     dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k);
   }
 
@@ -69,7 +100,7 @@ class GpuLinearPlan final : public LinearPlan {
                    &dense_area_};
       if (!weight.gathered && call.smoothing.data == nullptr && call.x.type == x_area_.rounding && is_ready(x))
         x.area = nullptr;
-      if (!weight.dense || is_ready(dense)) dense.area = nullptr;
+      if (!weight.dense() || is_ready(dense)) dense.area = nullptr;
       for_each_range(call.batches, std::min({x.batches_at_once(), dense.batches_at_once(), kMaxGridZ}),
                      [&](Range batches) { run_batches(call, x, dense, batches); });
     });
@@ -89,7 +120,7 @@ class GpuLinearPlan final : public LinearPlan {
                 .epilogue = call.epilogue.of_batch(batches.first),
                 .stream = call.stream,
                 .overlap = gemm_->can_overlap() && dense.area == nullptr && (call.overlap || x.area != nullptr)};
-    if (call.weight.dense) piece.weight.param_type = dense_area_.type;
+    if (call.weight.dense()) piece.weight.type = dense_of(dense_area_.type);
     for_each_range(x.whole.rows, x.rows_at_once(), [&](Range tokens) {
       piece.x = fetch(call, x, batches, tokens);
       piece.epilogue.rows = tokens.first + tokens.count;
@@ -148,15 +179,8 @@ class GpuLinearPlan final : public LinearPlan {
 
 }  // namespace
 
-LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
-  const ValueType rounding = device.weight_rounding(spec.compute);
-  if (spec.weight.dense && rounding != ValueType::kF32) spec.weight.param_type = rounding;
-  return spec;
-}
-
-std::unique_ptr<LinearPlan> make_linear_plan(const GpuDevice& device, const LinearSpec& spec,
-                                             std::unique_ptr<Gemm> gemm) {
-  return std::make_unique<GpuLinearPlan>(device, spec, std::move(gemm));
+std::unique_ptr<PlanOf<LinearCall>> make_plan(const LinearSpec& spec, const GpuDevice& device) {
+  return std::make_unique<GpuLinearPlan>(device, spec);
 }
 
 }  // namespace tw::gpu

@@ -1,11 +1,11 @@
+#include "common/ops/linear.h"
 #include "cuda/ops/linear/staging.h"
-#include "cuda/plugin/launchers.h"
+#include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
+namespace {
 
-QuantizeRowsLauncher::QuantizeRowsLauncher(const GpuDevice& device) { kernels_.load(device, quantize_kernel()); }
-
-void QuantizeRowsLauncher::operator()(const QuantizeRowsCall& call) const {
+void launch(const KernelSet& kernels, const QuantizeRowsCall& call) {
   for_each_range(call.batches, kMaxGridZ, [&](Range batches) {
     const QuantizeParams params{.source = {.from = call.x.of_batch(batches.first),
                                            .weight = {.k = call.columns, .packed_k = call.columns},
@@ -13,9 +13,15 @@ void QuantizeRowsLauncher::operator()(const QuantizeRowsCall& call) const {
                                 .given = call.x_scales.from(batches.first, 0),
                                 .quantized = call.y.of_batch(batches.first),
                                 .scales = call.y_scales.from(batches.first, 0)};
-    kernels_.launch(quantize_kernel(),
-                    quantize_launch(call.rows, call.columns, batches.count, call.overlap, call.stream), &params);
+    kernels.launch(quantize_kernel(),
+                   quantize_launch(call.rows, call.columns, batches.count, call.overlap, call.stream), &params);
   });
+}
+
+}  // namespace
+
+std::unique_ptr<PlanOf<QuantizeRowsCall>> make_plan(const QuantizeRowsSpec& /*spec*/, const GpuDevice& device) {
+  return plan_launches("quantize_rows", device, {quantize_kernel()}, launch);
 }
 
 }  // namespace tw::gpu

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "common/interface/plugin.h"
+#include "common/weight_types/slab.h"
 
 namespace tw::gpu {
 

@@ -1,5 +1,7 @@
-#include "cuda/ops/rms_norm/rms_norm.h"
+// RMSNorm. A block takes one row: it sums the squares, then scales and stores.
+#include "common/ops/rms_norm.h"
 #include "cuda/ptx/warp.cuh"
+#include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
 namespace {
@@ -27,14 +29,14 @@ __device__ __forceinline__ void normalize(const RmsNormCall& call, int row) {
     call.finish(row, column, call.values(row, column), call.weights(column), factor);
 }
 
-__global__ void __launch_bounds__(kMaxGlueThreads) rms_norm(const __grid_constant__ RmsNormCall whole) {
+__global__ void __launch_bounds__(kMaxBlockThreads) rms_norm(const __grid_constant__ RmsNormCall whole) {
   const auto block = static_cast<int>(blockIdx.x);
   normalize<false>(whole.of_batch(whole.rows.quotient(block)), whole.rows.remainder(block));
 }
 
 // Few rows are all latency, of which the branches on types and alignment would be the larger part.
 template <ValueType kX, ValueType kY>
-__global__ void __launch_bounds__(kMaxGlueThreads) regular_rms_norm(const __grid_constant__ RmsNormCall whole) {
+__global__ void __launch_bounds__(kMaxBlockThreads) regular_rms_norm(const __grid_constant__ RmsNormCall whole) {
   const auto block = static_cast<int>(blockIdx.x);
   RmsNormCall call = whole.of_batch(whole.rows.quotient(block));
   call.x.type = call.residual.type = call.sum.type = kX;
@@ -44,46 +46,42 @@ __global__ void __launch_bounds__(kMaxGlueThreads) regular_rms_norm(const __grid
   normalize<true>(call, whole.rows.remainder(block));
 }
 
-__global__ void __launch_bounds__(kMaxGlueThreads) rotary(const __grid_constant__ RotaryCall call) {
-  wait_for_predecessor();
-  admit_successor();
-  for (auto index = static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x); index < call.token_pairs();
-       index += static_cast<int>(gridDim.y * blockDim.x)) {
-    call.turn(static_cast<int>(blockIdx.x), index);
-  }
+// For aligned rows of whole octets, one a thread. y has 16 bits; x, the residual and the sum have its type or FP32.
+bool is_regular(const RmsNormCall& call) {
+  const auto suits = [](const Matrix& matrix, ValueType type) {
+    return matrix.data == nullptr || (matrix.vectorizable && matrix.type == type);
+  };
+  const ValueType x = call.x.type;
+  const ValueType y = call.y.type;
+  return call.columns % kOctet == 0 && call.columns <= kMaxBlockThreads * kOctet && y != ValueType::kF32 &&
+         (x == y || x == ValueType::kF32) && suits(call.x, x) && suits(call.residual, x) && suits(call.sum, x) &&
+         suits(call.y, y) && suits(call.weight, call.weight.type);
 }
 
-__global__ void __launch_bounds__(kMaxGlueThreads) argmax(const __grid_constant__ ArgmaxCall call) {
-  constexpr int kInFlight = 4;
-  const auto row = static_cast<int>(blockIdx.x);
-  const auto step = static_cast<int>(blockDim.x) * kOctet;
-  wait_for_predecessor();
-  admit_successor();
-  uint64_t best = 0;
-  for (int first = thread_index() * kOctet; first < call.columns; first += kInFlight * step) {
-    PendingOctet octets[kInFlight];
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) {
-      const int column = first + i * step;
-      if (column < call.columns) octets[i] = PendingOctet(call.x, row, column, min_of(kOctet, call.columns - column));
-    }
-#pragma unroll
-    for (int i = 0; i < kInFlight; ++i) best = call.best_of(best, octets[i].get(), first + i * step);
-  }
-  best = block_reduce(best, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
-  if (thread_index() == 0) call.store(row, best);
+const void* regular_entry(ValueType x, ValueType y) {
+  const auto to = [&]<ValueType kY>() {
+    return entry_of(x == kY ? regular_rms_norm<kY, kY> : regular_rms_norm<ValueType::kF32, kY>);
+  };
+  return y == ValueType::kF16 ? to.operator()<ValueType::kF16>() : to.operator()<ValueType::kBf16>();
+}
+
+void launch(const KernelSet& kernels, const RmsNormCall& call) {
+  kernels.launch(is_regular(call) ? regular_entry(call.x.type, call.y.type) : entry_of(rms_norm),
+                 {.grid_x = call.batches * call.rows,
+                  .threads = threads_for(ceil_div(call.columns, kOctet)),
+                  .overlap = call.overlap,
+                  .stream = call.stream},
+                 &call);
 }
 
 }  // namespace
 
-const void* rms_norm_kernel() { return reinterpret_cast<const void*>(rms_norm); }
-const void* regular_rms_norm_kernel(ValueType x, ValueType y) {
-  const auto to = [&]<ValueType kY>() {
-    return reinterpret_cast<const void*>(x == kY ? regular_rms_norm<kY, kY> : regular_rms_norm<ValueType::kF32, kY>);
-  };
-  return y == ValueType::kF16 ? to.operator()<ValueType::kF16>() : to.operator()<ValueType::kBf16>();
+std::unique_ptr<PlanOf<RmsNormCall>> make_plan(const RmsNormSpec& /*spec*/, const GpuDevice& device) {
+  std::vector<const void*> entries{entry_of(rms_norm)};
+  for (const ValueType y : {ValueType::kF16, ValueType::kBf16}) {
+    for (const ValueType x : {y, ValueType::kF32}) entries.push_back(regular_entry(x, y));
+  }
+  return plan_launches("rms_norm", device, entries, launch);
 }
-const void* rotary_kernel() { return reinterpret_cast<const void*>(rotary); }
-const void* argmax_kernel() { return reinterpret_cast<const void*>(argmax); }
 
 }  // namespace tw::gpu

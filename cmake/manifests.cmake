@@ -1,0 +1,112 @@
+# Reads a GPU plugin's two files, and writes the C++ that follows from them into the build folder.
+#
+# plugins/sm_NN/architecture.cmake calls this once:
+#
+#   tw_architecture(CODE <as in sm_90a> [WITH_PTX] SERVES_UP_TO <compute capability> SHARED_KB <of a block>
+#                   [FEATURES <enumerators of tw::Feature>...])
+#
+# plugins/sm_NN/manifest.cmake lists the GEMM kernels to build. Each call adds one for every type and tile:
+#
+#   tw_kernels(hopper TYPES <weight type>:<compute type>... TILES <fields of WgmmaTile>...)
+#   tw_kernels(portable FAMILY <as in TW_FAMILY_*> TYPES ... TILES <fields of Tile>...)
+#
+# Types are enumerators in snake case: q4_k:bf16 stands for WeightType::kQ4K and ComputeType::kBf16.
+
+macro(tw_architecture)
+  cmake_parse_arguments(architecture WITH_PTX "CODE;SERVES_UP_TO;SHARED_KB" FEATURES ${ARGN})
+endmacro()
+
+function(tw_enumerator name result)
+  set(enumerator k)
+  string(REPLACE "_" ";" words ${name})
+  foreach(word IN LISTS words)
+    string(SUBSTRING ${word} 0 1 first)
+    string(SUBSTRING ${word} 1 -1 rest)
+    string(TOUPPER ${first} first)
+    string(APPEND enumerator ${first}${rest})
+  endforeach()
+  set(${result} ${enumerator} PARENT_SCOPE)
+endfunction()
+
+# Only if it changes, so that nothing is rebuilt in vain.
+function(tw_write name content)
+  file(CONFIGURE OUTPUT ${folder}/${name} CONTENT "// Written by cmake/manifests.cmake.\n${content}" @ONLY)
+endfunction()
+
+set(tw_hopper_tile WgmmaTile)
+set(tw_portable_tile Tile)
+
+# Each tile gets a source file of its own. They compile in parallel, and a new one leaves the others as they are.
+function(tw_kernels kernel)
+  cmake_parse_arguments(PARSE_ARGV 1 "" "" FAMILY "TYPES;TILES")
+  set(tile_type gpu::${tw_${kernel}_tile})
+  foreach(tile IN LISTS _TILES)
+    string(REGEX REPLACE "[. =]|true" "" tile_name "${tile}")
+    string(REPLACE "," "_" tile_name "${tile_name}")
+    if(_FAMILY)
+      string(TOLOWER ${_FAMILY}_${tile_name} tile_name)
+      string(PREPEND tile ".family = TW_FAMILY_${_FAMILY}, ")
+    endif()
+    set(includes "#include \"cuda/gemm/${kernel}/kernel.cuh\"\n")
+    set(body "")
+    foreach(types IN LISTS _TYPES)
+      string(REGEX MATCH "^(.+):(.+)$" matched ${types})
+      set(weight ${CMAKE_MATCH_1})
+      set(name ${weight}_${CMAKE_MATCH_2}_${tile_name})
+      tw_enumerator(${CMAKE_MATCH_2} compute_type)
+      tw_enumerator(${weight} weight_type)
+      set(row "{.weight = WeightType::${weight_type}, .compute = ComputeType::${compute_type}, ${tile}}")
+      string(APPEND ${kernel}_tiles "    ${tile_type}${row},\n")
+      string(REGEX REPLACE "^dense_.*" dense weight ${weight})
+      if(TW_WEIGHT_TYPES AND NOT weight IN_LIST TW_WEIGHT_TYPES)
+        continue()
+      endif()
+      if(NOT weight STREQUAL dense AND NOT includes MATCHES "/${weight}\\.")
+        string(APPEND includes "#include \"cuda/weight_types/${weight}.cuh\"\n")
+      endif()
+      string(APPEND body "struct ${name} {\n  static constexpr ${tile_type} kTile${row};\n};\n"
+             "const void* kernel_${name}() { return gpu::${kernel}_kernel_of<${name}>(); }\n")
+      string(APPEND declarations "const void* kernel_${name}();\n")
+      string(APPEND ${kernel}_entries "    {${row}, ${plugin}::kernel_${name}()},\n")
+      set(source ${name}.cu)
+    endforeach()
+    if(body)
+      tw_write(${source} "${includes}\nnamespace tw::${plugin} {\n${body}}\n")
+      list(APPEND manifest_sources ${folder}/${source})
+    endif()
+  endforeach()
+  return(PROPAGATE ${kernel}_tiles ${kernel}_entries declarations manifest_sources)
+endfunction()
+
+# Writes sm_NN/architecture.h, and sm_NN/tiles.h for the host's tests. Sets `manifest_sources` to the kernels and their
+# list, and `architecture_*` to tw_architecture's arguments.
+function(tw_read_manifest capability)
+  set(plugin sm_${capability})
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/manifests/${plugin})
+  set(manifest_sources ${folder}/manifest.cpp)
+  include(${plugin}/architecture.cmake)
+  include(${plugin}/manifest.cmake)
+
+  if(TW_TEST_ON GREATER architecture_SERVES_UP_TO AND NOT architecture_CODE MATCHES "a$")
+    set(architecture_SERVES_UP_TO ${TW_TEST_ON})
+  endif()
+  list(TRANSFORM architecture_FEATURES PREPEND Feature:: OUTPUT_VARIABLE features)
+  list(JOIN features ", " features)
+  tw_write(architecture.h "#pragma once\n#include \"common/util/features.h\"\n
+namespace tw::${plugin} {
+inline constexpr Architecture kArchitecture{\"${plugin}\", ${architecture_SERVES_UP_TO}, ${architecture_SHARED_KB} << 10,
+                                            feature_bits({${features}})};
+}\n")
+
+  foreach(kernel hopper portable)
+    set(tile_type gpu::${tw_${kernel}_tile})
+    string(APPEND tile_headers "#include \"cuda/gemm/${kernel}/tile.h\"\n")
+    string(APPEND tile_lists "inline std::vector<${tile_type}> ${kernel}_tiles() {\n  return {\n${${kernel}_tiles}  };\n}\n")
+    string(APPEND gemm_headers "#include \"cuda/gemm/${kernel}/gemm.h\"\n")
+    string(APPEND manifests "std::span<const gpu::ManifestEntry<${tile_type}>> gpu::${kernel}_manifest() {
+  static const std::vector<ManifestEntry<${tile_type}>> entries{\n${${kernel}_entries}  };\n  return entries;\n}\n")
+  endforeach()
+  tw_write(tiles.h "#pragma once\n#include <vector>\n${tile_headers}\nnamespace tw::${plugin} {\n${tile_lists}}\n")
+  tw_write(manifest.cpp "${gemm_headers}\nnamespace tw {\nnamespace ${plugin} {\n${declarations}}\n${manifests}}\n")
+  return(PROPAGATE manifest_sources architecture_CODE architecture_WITH_PTX architecture_FEATURES)
+endfunction()

@@ -1,0 +1,2 @@
+# Ada's SMs have the registers and the shared memory of sm_86's, and so take the same kernels.
+include(${CMAKE_CURRENT_LIST_DIR}/../sm_86/manifest.cmake)

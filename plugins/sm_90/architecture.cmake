@@ -1,0 +1,6 @@
+# Hopper: H100, H200.
+tw_architecture(
+  CODE 90a
+  SERVES_UP_TO 90
+  SHARED_KB 227
+  FEATURES kAsyncCopy kWideMma kBf16Mma kFloat8Conversion kMatrixStore kClusters kDependentLaunch kWgmma)
