@@ -9,8 +9,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-# NxK. A layer that goes into a fit must make way here for a new one.
-LAYERS = {
+# NxK. These stay out of every fit.
+HELD_OUT = {
     "2560x2048": "Qwen2.5 3B, QKV",
     "768x2048": "Qwen3 30B-A3B, an expert's gate",
     "12288x4096": "Ministral 8B, gate",
@@ -93,7 +93,7 @@ def time_layer(options: argparse.Namespace, layer: str, folder: Path) -> list[Ca
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("tw", help="the tool, such as build/bin/tw")
-    parser.add_argument("--layers", default=",".join(LAYERS), help="a list of NxK")
+    parser.add_argument("--layers", default=",".join(HELD_OUT), help="a list of NxK")
     parser.add_argument("--rows", default=ROWS, help="a list of M")
     parser.add_argument("--op", default="w4a16,w4a8,dense", help="as for tw bench")
     parser.add_argument("--kernels", default="100000", help="likewise; the default takes them all")
