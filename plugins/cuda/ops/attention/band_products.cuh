@@ -10,13 +10,13 @@ namespace tw::gpu {
 template <int kHeadSize, int kKeys, int kBands, ComputeType kType>
 struct BandProducts {
   using Band = BandSoftmax<kHeadSize, kKeys, kType>;
+  using Weights = uint32_t[kBands][kKeys / 16][4];  // As A fragments.
 
-  // Leaves the keys' weights in `scores`, and the bands ready for their values.
+  // Finds the keys' weights, and leaves the bands ready for their values.
   template <typename Queries, typename Keys>
   __device__ __forceinline__ static void weigh_keys(Queries queries, Keys keys, int first_key, const KeyBounds& bounds,
-                                                    Band (&bands)[kBands], typename Band::Scores (&scores)[kBands]) {
-#pragma unroll
-    for (int i = 0; i < kBands * kKeys / 2; ++i) scores[i / (kKeys / 2)][i % (kKeys / 2)] = 0;
+                                                    Band (&bands)[kBands], Weights& weights) {
+    typename Band::Scores scores[kBands] = {};
 #pragma unroll
     for (int column = 0; column < kHeadSize; column += 16) {
       uint32_t a[kBands][4];
@@ -38,23 +38,21 @@ struct BandProducts {
     for (int band = 0; band < kBands; ++band) {
       bands[band].weigh(scores[band]);
       bands[band].decay();
+#pragma unroll
+      for (int step = 0; step < kKeys / 16; ++step) Band::round(scores[band], step, weights[band][step]);
     }
   }
 
   template <typename Values>
-  __device__ __forceinline__ static void add_values(const typename Band::Scores (&weights)[kBands], Values values,
-                                                    Band (&bands)[kBands]) {
+  __device__ __forceinline__ static void add_values(const Weights& weights, Values values, Band (&bands)[kBands]) {
 #pragma unroll
     for (int key = 0; key < kKeys; key += 16) {
-      uint32_t a[kBands][4];
-#pragma unroll
-      for (int band = 0; band < kBands; ++band) Band::round(weights[band], key / 16, a[band]);
 #pragma unroll
       for (int column = 0; column < kHeadSize; column += 16) {
         uint32_t b[4];
         MatrixCopy<FragmentA>::load_transposed(values, {key, column}, b);
 #pragma unroll
-        for (int band = 0; band < kBands; ++band) multiply(bands[band].sums + column / 2, a[band], b);
+        for (int band = 0; band < kBands; ++band) multiply(bands[band].sums + column / 2, weights[band][key / 16], b);
       }
     }
   }

@@ -1,8 +1,7 @@
-// Sixteen rows on their way through the keys, as in FlashAttention: scores never leave a warp's registers, and the sums
-// of values are kept relative to the largest score so far.
+// FlashAttention's online softmax for one warp and 16 rows, which all the tensor-core attention kernels share. Scores
+// stay in registers. The weighted sums of values are kept relative to the largest score so far, and are scaled down
+// whenever a larger one comes.
 #pragma once
-
-#include <cuda/std/utility>
 
 #include "cuda/ops/attention/partial_softmax.cuh"
 #include "cuda/ops/attention/row_output.cuh"
@@ -25,7 +24,8 @@ class BandSoftmax {
   __device__ __forceinline__ void mask(int first_key, Scores& scores) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const KeyRange keys = work_.keys_of(row(half));
+      // The shuffle stops ptxas from working the range out before the main loop, and holding it in registers.
+      const KeyRange keys = work_.keys_of(kept(row(half)));
       const int own = first_key + lane_index() % 4 * 2;
       const int low = keys.first - own;
       const int high = max(keys.last, -1) - own;
@@ -73,23 +73,31 @@ class BandSoftmax {
       a[i] = pack_pair<element_of(kType)>(weights[8 * step + 2 * i], weights[8 * step + 2 * i + 1]);
   }
 
-  // Moves the sums to `memory`, and starts them again from zero.
-  __device__ __forceinline__ void park(float* memory) {
-#pragma unroll
-    for (int i = 0; i < kHeadSize / 2; ++i) memory[4 + i] = cuda::std::exchange(sums[i], 0.0F);
+  // Adds the sums that are parked at `from`, if any, and parks the result at `to`.
+  __device__ __forceinline__ void park(bool adds, const float* from, float* to) {
+    float decays[2] = {};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      memory[half] = largest[half];
-      memory[2 + half] = cuda::std::exchange(totals_[half], 0.0F);
+      if (adds) {
+        decays[half] = power_of_2(from[half] - largest[half]);
+        totals_[half] = fmaf(from[2 + half], decays[half], totals_[half]);
+      }
+      to[half] = largest[half];
+      to[2 + half] = totals_[half];
+    }
+#pragma unroll
+    for (int first = 0; first < kHeadSize / 2; first += 2) {
+#pragma unroll
+      for (int i = first; i < first + 2; ++i) sums[i] = adds ? fmaf(from[4 + i], decays[i / 2 % 2], sums[i]) : sums[i];
+#pragma unroll
+      for (int i = first; i < first + 2; ++i) to[4 + i] = sums[i];
     }
   }
 
-  __device__ __forceinline__ void add_parked(const float* memory) {
-    const float decays[2] = {power_of_2(memory[0] - largest[0]), power_of_2(memory[1] - largest[1])};
+  __device__ __forceinline__ void clear() {
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 2; ++i) sums[i] = fmaf(memory[4 + i], decays[i / 2 % 2], sums[i]);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) totals_[half] = fmaf(memory[2 + half], decays[half], totals_[half]);
+    for (float& sum : sums) sum = 0;
+    totals_[0] = totals_[1] = 0;
   }
 
   [[nodiscard]] __device__ __forceinline__ float total(int half) const { return warp_sum<4>(totals_[half]); }
@@ -171,16 +179,16 @@ __device__ __forceinline__ void attend_in_segments(Band (&bands)[kBands], const 
   for (bool has_parked = false;; has_parked = true) {
     const bool has_more = attend();
     if (!has_more && !has_parked) return;
-    // That index is 0, but the compiler cannot know. So it keeps the array out of the registers, and moves single
-    // floats, which need no spare ones.
-    float* memory = parked + blockIdx.z;
-    if (has_parked) {
+    // Both offsets are 0, but the compiler cannot know. So it keeps the array out of the registers, and cannot run the
+    // loads ahead of the stores, for which it would spill.
+    const float* from = parked + blockIdx.z;
+    float* to = parked + (gridDim.z - 1);
 #pragma unroll
-      for (int i = 0; i < kBands; ++i) bands[i].add_parked(memory + i * Band::kParkedFloats);
-    }
+    for (int i = 0; i < kBands; ++i)
+      bands[i].park(has_parked, from + i * Band::kParkedFloats, to + i * Band::kParkedFloats);
     if (!has_more) return;
 #pragma unroll
-    for (int i = 0; i < kBands; ++i) bands[i].park(memory + i * Band::kParkedFloats);
+    for (Band& band : bands) band.clear();
   }
 }
 

@@ -1,5 +1,7 @@
-// Attention for few rows, on mma.sync. A block's warps share 16 rows. Each loads and multiplies keys of its own, so
-// they meet only for the queries and at the end.
+// Paged attention for decoding, where a sequence has few rows and the time goes into reading the cache.
+//
+// All warps of a block take the same 16 rows, and divide the keys among them. Each has its own cp.async pipeline and
+// multiplies with mma.sync, so they synchronise only to share the queries and to merge their results (merge.cuh).
 #include "cuda/copy/ring.h"
 #include "cuda/ops/attention/band_products.cuh"
 #include "cuda/ops/attention/entries.cuh"
@@ -55,11 +57,11 @@ class DecodeBlock {
 
     const KeyBounds bounds(work, 0, kRows);
     typename Products::Band band[1] = {{work, 0}};
-    typename Products::Band::Scores weights[1] = {};
+    typename Products::Weights weights = {};
     KeyPlaces places{};
     RingPosition position;
     // Steps take keys and values by turns. Each refills its stage, and those before the first do nothing else.
-    const int steps = 2 * ceil_div(max(work.end_key - work.first_key, 0), kKeys);
+    const int steps = warp_uniform(2 * ceil_div(max(work.end_key - work.first_key, 0), kKeys));
     int step = -p.stages;
     constexpr int kSegmentSteps = 2 * kSegmentKeys / kWarpKeys;
     attend_in_segments(band, [&]() TW_INLINE_LAMBDA {

@@ -1,5 +1,5 @@
-// Bring queries, and keys and values from their pages, into shared memory. What does not exist becomes zeros, so that
-// nothing in an unused part of the cache can reach a result.
+// Copies queries, and keys and values from their pages, into shared memory. Rows and keys that do not exist become
+// zeros, so that nothing in an unused part of the cache can reach a result.
 #pragma once
 
 #include "cuda/copy/ragged_atom.h"

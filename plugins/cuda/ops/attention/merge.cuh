@@ -1,5 +1,5 @@
-// Joins the results of warps that had the same 16 rows and different keys: a block's, and then a cluster's. No lock, no
-// workspace and no second launch.
+// Merges the partial softmaxes of warps that took the same 16 rows and different keys: first within a block, and then
+// among the blocks of a cluster, through distributed shared memory. It needs no lock, workspace or second launch.
 #pragma once
 
 #include "cuda/copy/async_atoms.cuh"

@@ -1,5 +1,5 @@
-// Attention for many rows, on mma.sync. Each warp has rows of its own, and all load and share stages of keys and
-// values.
+// Paged attention for prefill below Hopper, as in FlashAttention-2. Each warp has 16 or 32 rows of its own. The warps
+// load 64 keys and values at a time into a shared pipeline stage, and all multiply it with mma.sync.
 #include "cuda/copy/ring.h"
 #include "cuda/ops/attention/band_products.cuh"
 #include "cuda/ops/attention/entries.cuh"
@@ -106,10 +106,10 @@ class PrefillBlock {
   // To `kKeys` keys, from the stage's `own` on.
   __device__ __forceinline__ void attend(int stage, int stage_key, int own) {
     if (stage_key + own >= bounds_.end) return;
-    typename Band::Scores scores[kBands];
+    typename Products::Weights weights;
     Products::weigh_keys(Tile{memory_ + first_row_ * kPitch}, Tile{tile(stage, 0).address({own, 0})}, stage_key + own,
-                         bounds_, bands_, scores);
-    Products::add_values(scores, Tile{tile(stage, 1).address({own, 0})}, bands_);
+                         bounds_, bands_, weights);
+    Products::add_values(weights, Tile{tile(stage, 1).address({own, 0})}, bands_);
   }
 
   const AttentionWork& work_;

@@ -1,4 +1,4 @@
-// The way of a row's results to y or to the workspace.
+// Stores one row's result: in y, or in the workspace if a second launch merges the splits of its context.
 #pragma once
 
 #include <numbers>

@@ -1,5 +1,6 @@
-// Attention of many rows on Hopper: two warpgroups take 64 each, and a third loads keys and values into a ring, by
-// turns. While one warpgroup's MMAs run, the other works on its softmax.
+// Paged attention for prefill on Hopper, as in FlashAttention-3. A producer warpgroup loads keys and values into a ring
+// of pipeline stages, with cp.async since pages may have any size. Two consumer warpgroups take 64 rows each. They run
+// ping-pong: while one has the tensor cores, the other works on its softmax.
 #include "cuda/copy/pipeline.cuh"
 #include "cuda/ops/attention/band_softmax.cuh"
 #include "cuda/ops/attention/loaders.cuh"

@@ -1,4 +1,5 @@
-// A block's rows and keys.
+// Finds an attention block's work from its index: a tile of one sequence's rows, a head of the caches, and a range of
+// keys. The lengths are in device memory, so the host cannot do this.
 #pragma once
 
 #include <numbers>
