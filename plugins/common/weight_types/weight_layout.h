@@ -24,7 +24,8 @@ TW_HOST_DEVICE float factor_into_f16(float bound) {
 // A row's own factor, given the whole weight's. Kernels bring each row's sums back to the latter in FP32, so the two
 // may not differ by too much.
 TW_HOST_DEVICE float row_range_factor(float row_bound, float range_factor) {
-  return row_bound == 0 ? range_factor : fminf(factor_into_f16(row_bound), range_factor * 0x1p100F);
+  // No branch: after one, ptxas may take a whole kernel for divergent, and give up its uniform registers.
+  return fminf(factor_into_f16(row_bound), range_factor * (row_bound == 0 ? 1 : 0x1p100F));
 }
 
 struct WeightLayout {

@@ -108,11 +108,8 @@ struct Decoders<WeightType::kInt4> {
     Int4Span<ComputeType::kF16, DecodeMath::kFloat> span;
     span.load(plan.int4, band.slab, {plan.int4, own_pair(band.band)},
               (step * kStepColumns >> plan.int4.span_shift) * (kSlabRows / 2), factors);
-    const BandTile tile{reinterpret_cast<const uint32_t*>(band.codes)};
-    const uint32_t* words = tile.address(BandCopy::coord(lane_index(), 0, {step / kPanelSteps, 0}));
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      weights[i] = span.unrounded(words[fragment_word(step % kPanelSteps, i)] >> (8 * fragment_byte(step)), i % 2);
+    for (int i = 0; i < 4; ++i) weights[i] = span.unrounded(NibbleCodes::load_word(band.codes, step, i), i % 2);
     if (rounding == ValueType::kF32) return;
 #pragma unroll
     for (float2& pair : weights) pair = {round_to(pair.x, rounding), round_to(pair.y, rounding)};

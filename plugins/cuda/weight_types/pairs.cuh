@@ -28,6 +28,13 @@ __device__ __forceinline__ Pair<kType> biased_codes(uint32_t word, int row) {
   return bits_as<Pair<kType>>(result);
 }
 
+// What `biased_codes` gives for a code that is known when compiling.
+template <ComputeType kType>
+__device__ __forceinline__ Pair<kType> biased_constant(uint32_t code, int row) {
+  if constexpr (kType == ComputeType::kBf16) return bits_as<Pair<kType>>((0x4300 + code) * 0x10001);
+  return bits_as<Pair<kType>>((row == 0 ? 0x6400 + code : 0x5400 + 16 * code) * 0x10001);
+}
+
 template <typename PairType>
 __device__ __forceinline__ PairType both(const PairType& pair, int row) {
   return row == 0 ? PairType(pair.x, pair.x) : PairType(pair.y, pair.y);
@@ -49,6 +56,12 @@ struct NibbleCodes {
   // The word whose bytes 0 and 2 hold the codes of register `i` of a step's A fragment, in the nibbles of row i mod 2.
   [[nodiscard]] __device__ __forceinline__ uint32_t word(int step, int i) const {
     return panels.at[step / kPanelSteps].at[fragment_word(step % kPanelSteps, i)] >> (8 * fragment_byte(step));
+  }
+  // The same, straight from shared memory, for a step that is not known when compiling.
+  __device__ __forceinline__ static uint32_t load_word(const uint8_t* band_codes, int step, int i) {
+    const BandTile tile{reinterpret_cast<const uint32_t*>(band_codes)};
+    const uint32_t* words = tile.address(BandCopy::coord(lane_index(), 0, {step / kPanelSteps, 0}));
+    return words[fragment_word(step % kPanelSteps, i)] >> (8 * fragment_byte(step));
   }
 };
 

@@ -1,5 +1,6 @@
-// The units in which a thread's two weight rows are multiplied, and so the factor that turns an Ortho entry into a
-// patch. In mode a16 a unit is a power of two, of the whole weight or of each row. In mode a8 it is a row's INT8 grid.
+// The scale in which a thread's two weight rows are multiplied. In mode a16 it is a power of two that keeps FP16 in
+// range, for the whole weight or for each row. In mode a8 it is the row's INT8 grid. Decoders apply it to the weights,
+// and Ortho entries must be brought to it too.
 #pragma once
 
 #include "cuda/gemm/ortho/correction.h"
@@ -70,6 +71,7 @@ class RowUnits : public RowFactorPair {
         plan_(plan),
         maxima_{correction.stream.largest, correction.stream.largest} {
     if (!plan.scales_rows) return;
+    place.band = warp_uniform(place.band);  // Else ptxas works the address out early for every decoder, and spills it.
     const RowBounds bounds(place, correction.stream);
     factors = {row_range_factor(bounds.base.x, plan.range_factor), row_range_factor(bounds.base.y, plan.range_factor)};
     maxima_ = bounds.ortho;
