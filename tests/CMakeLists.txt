@@ -24,7 +24,7 @@ file(GLOB conformance_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_
 tw_add_test_program(conformance ${conformance_sources})
 set(other_suites activations alone attention caches checkpoints copies endurance formats glue gradients large quantizer
                  refusals)
-set(family_suites a8 batches dense epilogues graphs int4 kernels launches ortho products properties)
+set(family_suites a8 batches dense epilogues graphs int4 kernels launches ortho products properties q4_k)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)
   tw_add_suites(${plugin} conformance ${plugin} ${other_suites} ${family_suites})

@@ -185,7 +185,10 @@ enum {
   /* codes uint8 [N, K/32 x 18], or flat: GGUF's blocks, which hold their scales. K is a multiple of 32. */
   TW_FORMAT_GGUF_Q4_0 = 7,
   /* The same, in blocks of 20 bytes that hold scales and offsets. */
-  TW_FORMAT_GGUF_Q4_1 = 8
+  TW_FORMAT_GGUF_Q4_1 = 8,
+  /* codes uint8 [N, K/256 x 144], or flat. K is a multiple of 256. Such a weight takes no Ortho stream, has no mode a8
+   * and no wmma family, and is concatenated only with its like. */
+  TW_FORMAT_GGUF_Q4_K = 9
 };
 
 /* Writers of GPTQ v1 differ in how they store a true zero point of 0. */

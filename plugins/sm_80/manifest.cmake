@@ -75,3 +75,19 @@ tw_kernels(
   FAMILY STANDARD
   TYPES int4:int8
   TILES ".tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2")
+
+tw_kernels(
+  portable
+  FAMILY TUNED
+  TYPES q4_k:f16 q4_k:bf16
+  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 8, .stages = 4"
+        ".tokens = 16, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
+        ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
+        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2"
+        ".tokens = 128, .bands = 2, .row_warps = 8, .stages = 3")
+
+tw_kernels(
+  portable
+  FAMILY STANDARD
+  TYPES q4_k:f32
+  TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")

@@ -92,3 +92,21 @@ tw_kernels(
   FAMILY STANDARD
   TYPES int4:int8
   TILES ".tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2")
+
+tw_kernels(
+  hopper
+  TYPES q4_k:f16 q4_k:bf16
+  TILES ".tokens = 8, .groups = 2, .resident = 2"
+        ".tokens = 8, .groups = 4"
+        ".tokens = 16, .groups = 2, .resident = 2"
+        ".tokens = 16, .groups = 4"
+        ".tokens = 32, .groups = 2, .resident = 2"
+        ".tokens = 64, .groups = 2, .looks_ahead = true"
+        ".tokens = 128, .groups = 2, .looks_ahead = true"
+        ".tokens = 256, .groups = 2, .registers = 232")
+
+tw_kernels(
+  portable
+  FAMILY STANDARD
+  TYPES q4_k:f32
+  TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")

@@ -102,6 +102,12 @@ TEST_SUITE("checkpoints") {
     check_a8_is_close({.format = TW_FORMAT_GGUF_Q4_0, .n = 256, .k = 256, .codes = blocks.get()},
                       slice.weights(256, 256));
   }
+
+  TEST_CASE("SmolLM2 in GGUF Q4_K") {
+    const Slice slice("smollm2_q4_k.bin", "AMNG", 3, 3);
+    const Tensor blocks(slice.blobs[0].data(), kCpu, tilewright::kUint8, {std::ssize(slice.blobs[0])});
+    check_slice({.format = TW_FORMAT_GGUF_Q4_K, .n = 128, .k = 512, .codes = blocks.get()}, slice.weights(128, 512));
+  }
 }
 
 }  // namespace

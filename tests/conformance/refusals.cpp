@@ -205,7 +205,7 @@ TEST_SUITE("refusals") {
         {kInvalid, "no power of two",
          [](Import& i) { i.source.group_size = 0, i.source.k = 192, i.codes.extents[0] = 24; }},
         {kUnsupported, "format is 99", [](Import& i) { i.source.format = 99; }},
-        {kUnsupported, "format is 9", [](Import& i) { i.source.format = 9, i.source.codes = nullptr; }},
+        {kUnsupported, "format is 98", [](Import& i) { i.source.format = 98, i.source.codes = nullptr; }},
         {kInvalid, "n_begin is 64", [](Import& i) { i.source.n_begin = 64; }},
         {kInvalid, "offsets is set", [](Import& i) { i.source.offsets = i.source.scales; }},
         {kInvalid, "gptq_writer", [](Import& i) { i.source.gptq_writer = TW_GPTQ_WRITER_AUTOGPTQ; }},

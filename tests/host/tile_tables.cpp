@@ -29,6 +29,7 @@ std::vector<Card> cards() {
 }
 
 constexpr WeightLayout kUsual{.n = 5120, .k = 5120, .packed_k = 5120, .scales = {.span = 128, .type = ValueType::kF16}};
+constexpr WeightLayout kQ4K{.n = 5120, .k = 5120, .packed_k = 5120, .type = WeightType::kQ4K, .scales = Q4K::kFormat};
 constexpr WeightLayout kLargest{
     .n = 5120, .k = 5120, .packed_k = 5120, .scales = {.span = 16, .extra = Extra::kOffset, .has_zeros = true}};
 
@@ -58,6 +59,7 @@ TEST_SUITE("tile_tables") {
       for (const Tile& tile : card.tiles) {
         for (const bool batch_invariant : {false, true}) {
           check_family(card, tile.family, kUsual, batch_invariant);
+          if (tile.weight == WeightType::kQ4K) check_family(card, tile.family, kQ4K, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant, ComputeType::kInt8);
           const ValueType widest = tile.family == TW_FAMILY_STANDARD ? ValueType::kF32 : ValueType::kF16;

@@ -5,9 +5,10 @@
 #include <concepts>
 
 #include "common/weight_types/int4.h"
+#include "common/weight_types/q4_k.h"
 
 // Each row is a struct of traits, and gives a WeightType of its name.
-#define TW_PACKED_TYPES(X) X(Int4)
+#define TW_PACKED_TYPES(X) X(Int4) X(Q4K)
 
 namespace tw {
 

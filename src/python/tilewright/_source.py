@@ -10,6 +10,7 @@ from . import abi
 from ._arguments import choice, integer
 from ._call import Array, Call
 
+_GGUF = {"q4_0": abi.FORMAT_GGUF_Q4_0, "q4_1": abi.FORMAT_GGUF_Q4_1, "q4_k": abi.FORMAT_GGUF_Q4_K}
 FORMATS = {
     "codes": abi.FORMAT_CODES,
     "gptq_v1": abi.FORMAT_GPTQ_V1,
@@ -17,15 +18,14 @@ FORMATS = {
     "awq": abi.FORMAT_AWQ,
     "compressed_tensors": abi.FORMAT_COMPRESSED_TENSORS,
     "onnx": abi.FORMAT_ONNX,
-    "q4_0": abi.FORMAT_GGUF_Q4_0,
-    "q4_1": abi.FORMAT_GGUF_Q4_1,
+    **_GGUF,
 }
 _WRITERS = {None: abi.GPTQ_WRITER_UNKNOWN, "gptqmodel": abi.GPTQ_WRITER_GPTQMODEL, "autogptq": abi.GPTQ_WRITER_AUTOGPTQ}
 ARRAYS = ("codes", "scales", "zeros", "offsets", "group_index")
 
 _ARGUMENTS = {
     **{name: {"codes": "qweight", "zeros": "qzeros"} for name in ("gptq_v1", "gptq_v2", "awq")},
-    **{name: {"codes": "blocks"} for name in ("q4_0", "q4_1")},
+    **{name: {"codes": "blocks"} for name in _GGUF},
     "compressed_tensors": {"codes": "packed"},
 }
 
@@ -147,9 +147,9 @@ class Source:
 
     @classmethod
     def from_gguf(cls, blocks: Array | bytes, kind: str, shape: Any) -> "Source":
-        """`kind` is "q4_0" or "q4_1"."""
+        """`kind` is "q4_0", "q4_1" or "q4_k"."""
         codes = np.frombuffer(blocks, np.uint8) if isinstance(blocks, (bytes, bytearray, memoryview)) else blocks
-        return cls(choice(str(kind).lower(), "kind", {"q4_0": "q4_0", "q4_1": "q4_1"}), _pair(shape), codes)
+        return cls(choice(str(kind).lower(), "kind", {name: name for name in _GGUF}), _pair(shape), codes)
 
     def shard(self, rows: slice | None = None, columns: slice | None = None) -> "Source":
         """A part of it. The columns may start and end inside a group."""

@@ -18,6 +18,7 @@ constexpr Format kFormats[] = {
     {TW_FORMAT_ONNX, read_onnx},
     {TW_FORMAT_GGUF_Q4_0, read_gguf_q4_0},
     {TW_FORMAT_GGUF_Q4_1, read_gguf_q4_1},
+    {TW_FORMAT_GGUF_Q4_K, read_gguf_q4_k},
 };
 
 const Format& find_format(int32_t id) {

@@ -7,7 +7,8 @@
 namespace tw {
 
 using FormatReader = Checkpoint(const tw_weight_source& source, const SourceTensors& tensors);
-FormatReader read_plain, read_gptq, read_awq, read_compressed_tensors, read_onnx, read_gguf_q4_0, read_gguf_q4_1;
+FormatReader read_plain, read_gptq, read_awq, read_compressed_tensors, read_onnx;
+FormatReader read_gguf_q4_0, read_gguf_q4_1, read_gguf_q4_k;
 
 inline int64_t nibble(uint32_t word, int64_t index) { return (word >> (4 * index)) & 15; }
 inline int64_t words_for(int64_t nibbles) { return ceil_div<int64_t>(nibbles, 8); }
