@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from reference import Layer, error, sparse
+from reference import Layer, error, pack_nibbles, sparse
 
 torch = pytest.importorskip("torch")
 twt = pytest.importorskip("tilewright.torch")
@@ -84,6 +84,21 @@ def test_a_layer_of_the_first_format_loads(rng):
     loaded.load_state_dict(stored["state_dict"])
     for module in (loaded, stored["module"]):
         assert distance(module(stored["x"]), stored["y"]) < 1e-5
+
+
+def test_a_saved_layer_with_overwritten_zeros_loads(rng):
+    layer = Layer(rng)
+    qzeros = pack_nibbles(layer.zeros.T - 1)
+    qzeros[0, 0] = -1
+    source = tw.Source.from_gptq(
+        pack_nibbles(layer.codes).T, qzeros, layer.scales.T, writer="autogptq", trust_zeros=True
+    )
+    module, loaded = twt.Linear(source), twt.Linear(layer.source())
+    state = saved(module.state_dict())
+    state["_extra_state"]["sources"][0]["trust_zeros"] = False  # As the first release saved it.
+    loaded.load_state_dict(state)
+    x = torch.randn(3, 256)
+    assert torch.equal(loaded(x), module(x))
 
 
 def saved(state):

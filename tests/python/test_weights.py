@@ -90,6 +90,22 @@ def test_quantize(xp, rng):
     assert error(x @ calibrated.dequantize().T, x @ exact.T) < 0.8 * error(x @ corrected.dequantize().T, x @ exact.T)
 
 
+@pytest.mark.parametrize("sizes", [(1e-8, 1e-8), (1e-8, 1), (1e6, 1)])
+def test_quantize_serves_rows_of_any_size(rng, sizes):
+    matrix = (rng.normal(size=(2, 512)) * np.array(sizes)[:, None]).astype("f4")
+    weight = tw.quantize(matrix, calibration=iter([rng.normal(size=(9, 512)).astype("f4")]))
+    for got, row in zip(weight.dequantize(), matrix, strict=True):
+        assert error(got, row.astype("f8")) < 0.15
+
+
+def test_quantize_keeps_float16_scales_where_they_serve_or_are_asked_for(rng):
+    matrix = rng.normal(size=(64, 512)).astype("f4")
+    matrix[3] = 0
+    assert tw.quantize(matrix).memory_size < tw.quantize(matrix, scale_dtype="float32").memory_size
+    with pytest.raises(tw.Error, match="use scales of bfloat16 or float32"):
+        tw.quantize(matrix * 1e-8, scale_dtype="float16")
+
+
 @pytest.mark.parametrize(("group_size", "symmetric"), [(32, False), (-1, True), (512, False)])
 def test_quantized_arrays_are_what_they_report(rng, group_size, symmetric):
     matrix = rng.normal(size=(20, 301)).astype(np.float32)

@@ -2,7 +2,8 @@
 
 import ctypes
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ._tensor import Tensor, dtype_name
 from ._weight import Csr, Weight
 
 _SELECTIONS = {"residuals": abi.SELECT_RESIDUALS, "outliers": abi.SELECT_OUTLIERS}
+_LEAST_FINE_SCALE = 2.0**-19  # Below this, float16 has fewer values than the search for a scale tries.
 
 
 def pack_nibbles(codes: NDArray[np.uint8]) -> NDArray[np.int32]:
@@ -165,6 +167,19 @@ def quantize_arrays(
     return Quantized(codes, scales, zeros, int(group_size), ortho, errors.error, errors.base_error)
 
 
+def _with_suitable_scales(run: Callable[..., Quantized]) -> Quantized:
+    try:
+        arrays = run()
+    except Error as problem:
+        if problem.status != abi.ERROR_UNSUPPORTED:  # That of weights outside the scales' range.
+            raise
+    else:
+        largest = np.abs(arrays.scales).max(axis=1)
+        if not np.any((largest > 0) & (largest < _LEAST_FINE_SCALE)):
+            return arrays
+    return run(scale_dtype="float32")
+
+
 def quantize(
     matrix: Array,
     group_size: int = 128,
@@ -175,7 +190,13 @@ def quantize(
     gated: bool = False,
     **options: Any,
 ) -> Weight:
-    """`quantize_arrays`, with its options, as a Weight: by default on the matrix's device."""
-    arrays = quantize_arrays(matrix, group_size, ortho_density, calibration, **options)
+    """`quantize_arrays`, with its options, as a Weight: by default on the matrix's device.
+
+    Unless `scale_dtype` is given, the scales are float16 if that suits every row, and else float32.
+    """
+    if isinstance(calibration, Iterator):
+        calibration = list(calibration)  # It may be read twice.
+    run = functools.partial(quantize_arrays, matrix, group_size, ortho_density, calibration, **options)
+    arrays = run() if "scale_dtype" in options else _with_suitable_scales(run)
     source = Source.from_codes(arrays.codes, arrays.scales, arrays.zeros, group_size)
     return Weight(source, Call(matrix, "matrix").device if device is None else device, gated=gated, ortho=arrays.ortho)

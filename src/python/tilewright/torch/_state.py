@@ -65,9 +65,10 @@ def checked_state(state: Any) -> dict[str, Any]:
     version = state.get("version") if isinstance(state, dict) else None
     if version != VERSION:
         raise ValueError(f"the state of a Tilewright layer has version {version!r}, but this release reads {VERSION}")
-    return make_state(
-        [Source(**fields) for fields in state["sources"]], state["ortho"], state["gated"], state["smoothing"]
-    )
+    sources = [Source(**fields) for fields in state["sources"]]
+    # A saved layer was accepted when it was made, possibly by a release that took AutoGPTQ's overwritten zeros.
+    sources = [dataclasses.replace(own, trust_zeros=True) if own.writer == "autogptq" else own for own in sources]
+    return make_state(sources, state["ortho"], state["gated"], state["smoothing"])
 
 
 def pack(state: dict[str, Any], device: torch.device) -> Weight:
