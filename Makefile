@@ -3,8 +3,10 @@
 BUILD ?= build
 FRAMEWORKS ?=
 JOBS ?= $(shell nproc)
+PLUGIN ?= cpu
+WEIGHT ?= int4
 
-.PHONY: all demo test bench configure local venv clean
+.PHONY: all demo test quick bench fit-cost-model configure local venv clean
 
 all: configure
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -14,6 +16,17 @@ demo: local
 
 test: all venv
 	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+
+# Builds one plugin with the kernels of one weight type, in a folder of its own, and runs that type's suite.
+quick:
+	cmake -S . -B $(BUILD)-quick --log-level=NOTICE -DTW_WEIGHT_TYPES=$(WEIGHT) \
+	  $(if $(filter cpu,$(PLUGIN)),-DTW_CUDA=OFF,-DTW_CUDA=ON -DTW_ARCHITECTURES=$(PLUGIN:sm_%=%)) $(CMAKE_FLAGS)
+	cmake --build $(BUILD)-quick --parallel $(JOBS) --target tw_plugin_$(PLUGIN) test_conformance
+	ctest --test-dir $(BUILD)-quick --output-on-failure --no-tests=error -R '^$(PLUGIN)\.$(WEIGHT)$$'
+
+fit-cost-model: configure venv
+	cmake --build $(BUILD) --parallel $(JOBS) --target cost_probe
+	$(BUILD)/venv/bin/python tests/timing/fit_cost_model.py $(BUILD)/tests/libcost_probe.so
 
 bench: local
 	$(BUILD)/bin/tw bench $(BENCH_FLAGS)

@@ -81,6 +81,11 @@ tw_add_test_program(host divisor.cpp epilogue_features.cpp floats.cpp heuristics
 target_link_libraries(test_host PRIVATE tw_heuristics)
 tw_add_suites(host host cpu divisor epilogue_features floats heuristics layouts threads tile_tables workspace)
 
+add_library(cost_probe MODULE timing/cost_probe.cpp)
+target_include_directories(cost_probe PRIVATE .)
+target_link_libraries(cost_probe PRIVATE tw_heuristics)
+set_target_properties(cost_probe PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
+
 add_subdirectory(abi)
 add_subdirectory(docs)
 add_subdirectory(fuzz)

@@ -9,6 +9,7 @@
 #include "cuda/gemm/hopper/placement.h"
 #include "cuda/gemm/hopper/selector.h"
 #include "sm_90/tiles.h"
+#include "support/h100.h"
 #include "support/numbers.h"
 
 namespace tw::gpu {
@@ -16,8 +17,6 @@ namespace {
 
 using test::random_between;
 
-// As the driver reports them for an H100 SXM.
-constexpr GpuLimits kH100{132, 228 << 10, {{132, 66, 39, 30, 22, 17, 15, 15}, {264, 132, 79, 62, 47, 39, 32, 30}}};
 // A made-up partition that cannot run clusters of more than four.
 constexpr GpuLimits kSlice{16, 228 << 10, {{16, 8, 4, 4}, {32, 16, 10, 8}}};
 
@@ -200,7 +199,7 @@ TEST_SUITE("heuristics") {
       for (int clusters = 1; clusters <= kH100.resident_clusters[0][split - 1]; ++clusters) {
         INFO(clusters, " clusters of ", split);
         const WgmmaSchedule s{.split = split, .row_units = clusters, .token_tiles = 1};
-        const GpcLoad busiest(s, 1, SmLoad({}, s, 1, kH100), kH100, 0);
+        const GpcLoad busiest(s, 1, SmLoad({}, s, 1, kH100), kH100);
         CHECK(busiest.clusters == most_on_a_gpc(clusters, split));
         CHECK(busiest.token_tiles == 1);
       }

@@ -36,6 +36,10 @@ class Case:
     cublas: float | None  # A CPU has none.
 
     @property
+    def layer(self) -> str:
+        return self.shape.partition("x")[2]
+
+    @property
     def choice(self) -> str:
         return next(iter(self.times))
 

@@ -28,6 +28,11 @@ OTHERS = {
     "7168x896": "1,24,40,112,200,960",
     "1280x7168": "2,17,48,66,224,1024",
     "9728x1536": "8,32,38,76,176,1000",
+    "8x4096": "20,144,256,800",
+    "40x7168": "4,90,170,400",
+    "384x1792": "210,500,1100,2000",
+    "640x2560": "260,600,900,1400",
+    "1152x2304": "180,350,700,1050",
 }
 
 
@@ -63,11 +68,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tw", help="the tool, such as build/bin/tw")
     parser.add_argument("--output", type=Path, default=TIMINGS)
+    parser.add_argument("--missing", action="store_true", help="add the layers that the file lacks, and keep the rest")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, options.output.open("w", buffering=1) as file:
-        file.write("# Written by time_kernels.py: op, MxNxK, then each kernel's name and microseconds.\n")
+    done = {case.layer for case in read_timings(options.output)} if options.missing else set()
+    with tempfile.TemporaryDirectory() as scratch, options.output.open("a" if done else "w", buffering=1) as file:
+        if not done:
+            file.write("# Written by time_kernels.py: op, MxNxK, then each kernel's name and microseconds.\n")
         writer = csv.writer(file, lineterminator="\n")
-        for job in jobs():
+        for job in (job for job in jobs() if job.layer not in done):
             bench = argparse.Namespace(tw=options.tw, op=job.op, rows=job.rows, kernels=str(job.kernels), idle="0.1")
             for case in time_layer(bench, job.layer, Path(scratch)):
                 writer.writerow([case.op, case.shape, *(part for timed in case.times.items() for part in timed)])

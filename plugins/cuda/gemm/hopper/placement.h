@@ -35,7 +35,7 @@ struct GpcLoad {
   double clusters;
   double token_tiles;  // Different ones.
 
-  GpcLoad(const WgmmaSchedule& s, int batches, const SmLoad& load, const GpuLimits& limits, double crowd_share) {
+  GpcLoad(const WgmmaSchedule& s, int batches, const SmLoad& load, const GpuLimits& limits) {
     const int gpcs = std::max(limits.processors / kUsualGpc, 1);
     const auto held_by = [&](int processors) { return processors * load.together / s.cluster(); };
     // An odd number of the largest clusters shows that one GPC is half the size, and drops out of the turns early.
@@ -44,9 +44,9 @@ struct GpcLoad {
         std::min(ceil_div(load.wave_clusters, gpcs), held_by(has_half ? kUsualGpc / 2 : kLargestGpc));
     const int left = std::max(load.wave_clusters - full_turns * gpcs, 0);
     clusters = full_turns + ceil_div(left, has_half ? gpcs - 1 : gpcs);
-    // Clusters of one or two also go to SMs that larger ones cannot use, and fall less evenly.
+    // Clusters of one or two also go to SMs that larger ones cannot use, and so not in turn.
     const bool in_turn = s.cluster() > 2;
-    if (!in_turn) clusters = std::min<double>(clusters * (1 + crowd_share), held_by(kLargestGpc));
+    if (!in_turn) clusters = std::min<double>(clusters, held_by(kLargestGpc));
     token_tiles = std::min(clusters, 1.0 * s.token_tiles * batches);
     if (!in_turn || batches > 1) return;
     // Full turns soon bring a GPC the same tokens again.

@@ -1,4 +1,4 @@
-// A plan's kernel for each M.
+// Chooses a plan's kernel for each M: the candidate whose estimated time is least.
 #pragma once
 
 #include <tuple>
@@ -33,12 +33,13 @@ class WgmmaSelector {
                                       int largest_cluster = kMaxCluster) const;
   // Every kernel that can serve the planned weight and batches, the best first.
   [[nodiscard]] std::vector<WgmmaSelection> ranked(int m) const;
+  // Whether an Ortho stream would leave this kernel too few pipeline stages.
+  [[nodiscard]] bool starves(const WgmmaSelection& selection, const WeightLayout& weight) const;
   [[nodiscard]] const GpuLimits& limits() const { return limits_; }
 
  private:
   [[nodiscard]] std::optional<WgmmaSelection> evaluate(const WgmmaChoice& choice, const WeightLayout& weight, int m,
                                                        int batches, bool for_stream = false) const;
-  [[nodiscard]] bool starves(const WgmmaSelection& selection, const WeightLayout& weight) const;
 
   WeightLayout weight_;
   int batches_;
