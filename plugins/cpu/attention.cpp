@@ -1,4 +1,5 @@
-// A task takes one tile of rows through its keys, each of which it turns into FP32 once. A vector's lanes are rows.
+// Paged attention on the CPU. A task takes one tile of rows through its keys, with an online softmax. The lanes of a
+// vector are different rows, so each key is converted to FP32 once for all of them.
 #include <algorithm>
 #include <limits>
 #include <numbers>

@@ -1,4 +1,4 @@
-// What every architecture has.
+// Indices, shuffles and reductions within a warp or a block, and the other primitives that every architecture has.
 #pragma once
 
 #include <cstdint>

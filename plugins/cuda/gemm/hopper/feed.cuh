@@ -1,4 +1,5 @@
-// A consumer warp's way through the stages of one tile of a packed weight.
+// Connects a main loop to the pipeline. For each stage it waits for the data, points the decoder at the warp's weights,
+// tells the loop where x lies, and releases the stage to the producers afterwards.
 #pragma once
 
 #include "cuda/gemm/hopper/sums.cuh"

@@ -1,3 +1,4 @@
+// The host side of the Hopper GEMM: it loads a plan's kernels, makes their tensor maps and launches them.
 #include "cuda/gemm/hopper/gemm.h"
 
 #include <algorithm>

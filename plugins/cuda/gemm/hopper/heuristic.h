@@ -1,4 +1,5 @@
-// Chooses a tile and a schedule for a problem. Plain host code: it needs no GPU.
+// The candidates for a problem: each pairs a tile of the manifest with a way to divide the work, such as split-K or
+// multicast. This is plain host code, and needs no GPU.
 #pragma once
 
 #include <optional>

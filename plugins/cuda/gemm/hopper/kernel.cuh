@@ -1,4 +1,11 @@
-// The tuned family on Hopper: warpgroups that multiply, then two warps that load and one that stores.
+// The GEMM kernel for Hopper: y = epilogue(x . weight^T), for packed and dense weights and any number of tokens.
+//
+// It is warp-specialised. Two producer warps fill a ring of pipeline stages in shared memory with TMA, one with weights
+// and one with x (loader.cuh). Consumer warpgroups decode the weights in registers and multiply them with wgmma
+// (mainloop.cuh), then apply the epilogue (output.cuh). For large tiles a third warp stores y with TMA (storer.cuh).
+//
+// With many tiles the grid is persistent. With few, split-K spreads each tile over a cluster (reduce.cuh).
+// docs/architecture.md explains the terms.
 #pragma once
 
 #include "cuda/gemm/hopper/loader.cuh"

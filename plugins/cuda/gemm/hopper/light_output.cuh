@@ -1,5 +1,5 @@
-// A few tokens' way from the accumulators to y, through a light epilogue. Every address is worked out before the main
-// loop: after it each instruction would add to the kernel's latency.
+// The Hopper GEMM's output path for up to 16 tokens. Such a kernel is bound by latency, so every address is worked out
+// before the main loop, and little is left to do after the last MMA.
 #pragma once
 
 #include "cuda/gemm/hopper/reduce.cuh"

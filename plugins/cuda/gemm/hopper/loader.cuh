@@ -1,7 +1,9 @@
-// The two warps that fill the pipeline: one with weights, and one with x. A thread of each makes the requests. One for
-// both would be slower than the consumers of mode a8.
+// The producer warps of the Hopper GEMM. One fills the pipeline stages with weights and the other with x, and a single
+// thread of each issues the TMA requests. One thread for both could not keep up with the consumers in mode a8.
 //
-// The copy engine serves requests in order, so later weights wait until the early slabs have had their x requested.
+// Weights do not depend on the preceding kernel, so under programmatic dependent launch the first are requested before
+// the wait for it. TMA serves requests in order, so the later weights wait until the first stages' x has been
+// requested.
 #pragma once
 
 #include "cuda/gemm/hopper/sources.cuh"

@@ -1,5 +1,7 @@
-// Multiplies one tile. Only wgmma's A may come from registers, where weights are decoded, so the product is
-// transposed: the weights are A, and the tokens are its N.
+// The main loops of the Hopper GEMM: a consumer warpgroup multiplies one tile, one pipeline stage after another.
+//
+// Weights are decoded in registers, and wgmma can take only its A operand from there. So the kernel computes the
+// transposed product: the weights are A, and the tokens lie along the instruction's N.
 #pragma once
 
 #include "cuda/gemm/hopper/feed.cuh"

@@ -1,4 +1,5 @@
-// A finished tile's way from the accumulators to y.
+// The epilogue of the Hopper GEMM: it takes a finished tile from the accumulators to y. The host has chosen the
+// quickest output path that has every feature that the run needs (gemm/shared/output_paths.h).
 #pragma once
 
 #include <cuda/std/optional>

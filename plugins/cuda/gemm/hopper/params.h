@@ -1,3 +1,4 @@
+// The Hopper GEMM kernel's parameter, which the host fills for each launch.
 #pragma once
 
 #include <cuda.h>

@@ -1,5 +1,8 @@
-// Gathers the parts of a tile whose K was divided. Its chunks are numbered band by band, and each of the cluster's
-// blocks owns a run of them, to which all send their parts. No lock, no workspace and no second launch.
+// The reduction of split-K. Several warpgroups, in one block or in a cluster, hold partial sums of the same tile.
+//
+// The tile is cut into chunks of 16 weight rows x 8 tokens, and each block of the cluster owns a run of them. Every
+// warp writes its partial sums into their owner's shared memory, and the owner adds them in a fixed order. So results
+// are repeatable, and there is no lock, workspace or second launch.
 #pragma once
 
 #include "cuda/copy/async_atoms.cuh"

@@ -1,4 +1,5 @@
-// A wgmma kernel's view of its shared memory.
+// The layout of the Hopper GEMM's shared memory: barriers, the pipeline stages of x and of weights, scratch for Ortho
+// patches, and the partial sums of split-K. The schedule sets the offsets.
 #pragma once
 
 #include "cuda/copy/pipeline.cuh"

@@ -1,5 +1,5 @@
-// Where a tile's weights and x come from, stage by stage. A lone thread takes five clocks or more for an instruction,
-// and the consumers can empty a stage in 500, so all that stays the same is worked out once for the tile.
+// The TMA requests that fill one pipeline stage with weights or with x. The issuing thread takes five clocks or more
+// for an instruction, and consumers can empty a stage in 500, so all that stays the same is worked out once a tile.
 #pragma once
 
 #include "cuda/copy/async_atoms.cuh"

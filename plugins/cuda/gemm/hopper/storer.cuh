@@ -1,4 +1,5 @@
-// The warp that hands staged outputs to the copy engine.
+// The warp that stores large tiles of y. Consumers leave a finished tile in a pipeline stage, and this warp writes it
+// out with TMA while they multiply the next.
 #pragma once
 
 #include "cuda/copy/async_atoms.cuh"

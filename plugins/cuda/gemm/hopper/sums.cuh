@@ -1,4 +1,4 @@
-// Which sums a consumer warp holds.
+// Which part of a tile a consumer warp multiplies, and how its accumulators map to weight rows and tokens.
 #pragma once
 
 #include "cuda/gemm/hopper/shared.cuh"

@@ -1,5 +1,5 @@
-// A band's Ortho entries in one slab, a lane each, placed among its A fragments in a warp's scratch. A scratch that is
-// smaller than the band takes it in several rounds.
+// Loads the Ortho entries of one band of a slab, one for each lane, and finds where each belongs among the band's A
+// fragments. If the warp's scratch is smaller than the band, it is filled in several rounds.
 #pragma once
 
 #include <cuda/std/array>

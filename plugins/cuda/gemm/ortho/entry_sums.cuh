@@ -1,6 +1,5 @@
-// Multiplies a band's Ortho entries by one or two tokens directly, a lane for each entry and token. That takes an
-// eighth of a patch's trips to shared memory. Each lane keeps a sum for every row in the warp's scratch, so none can
-// collide.
+// The Ortho stream for one or two tokens. Each lane multiplies one entry by one token's x directly, which takes an
+// eighth of the shared-memory traffic of patch.cuh. Each lane has its own sum for every row, so no atomics are needed.
 #pragma once
 
 #include "cuda/gemm/ortho/band_entries.cuh"

@@ -1,5 +1,5 @@
-// Adds the Ortho entries that no patch took to a warp's finished sums, from x in global memory. It is slow but exact,
-// whatever their size.
+// The Ortho entries that are too large for the multiplied type. After the main loop a warp multiplies them by x from
+// global memory, in FP32. This is slow, but exact whatever their size.
 #pragma once
 
 #include "cuda/gemm/ortho/band_units.cuh"

@@ -1,6 +1,9 @@
-// Adds a band's Ortho entries in one slab to its A fragments, by way of shared memory. 16-bit entries are scattered
-// among zeros, which the warp reads back as addends. Bytes cannot be added so cheaply, so INT8 weights make the trip
-// themselves, and each lane changes one.
+// Adds the Ortho stream, a sparse correction, to the decoded weights before they are multiplied. Its cost is then the
+// same for any number of tokens.
+//
+// A lane cannot write to another's registers, so the entries pass through the warp's scratch in shared memory. In mode
+// a16 the lanes scatter them among zeros, and read the result back as the addend of decoding's last multiply-add. In
+// mode a8 the decoded INT8 weights are stored instead, each lane adds its entry to one, and all are read back.
 #pragma once
 
 #include "cuda/gemm/ortho/band_entries.cuh"

@@ -1,5 +1,5 @@
-// Brings a dense weight into the stages. Each warp copies its own bands: the first row of every pair, then the second,
-// which is the order in which an MMA gives a thread two neighbours.
+// Copies a dense weight into the portable GEMM's pipeline stages. Each warp copies the rows that it multiplies: the
+// even ones of a band first, then the odd ones, so that an MMA leaves each thread with two neighbouring outputs.
 #pragma once
 
 #include "cuda/gemm/portable/place.cuh"

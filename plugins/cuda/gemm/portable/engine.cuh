@@ -1,6 +1,9 @@
-// An engine holds one warp's sums. It has `multiply(weights, operands, meanwhile)` for a stage, which calls
-// `meanwhile(0)` on its way, or if its tile `spreads_copies`, `meanwhile(step)` in each. `take(band, sums)` gives them
-// in an MMA's order.
+// What the portable GEMM asks of an engine, which holds one warp's accumulators and multiplies with one kind of
+// instruction.
+//
+// `multiply(weights, operands, meanwhile)` takes one pipeline stage. It calls `meanwhile(0)` part-way, so that the next
+// copies are issued behind its MMAs; if the tile `spreads_copies`, it calls `meanwhile(step)` in every step.
+// `take(band, sums)` gives the results, laid out as an MMA's accumulators.
 #pragma once
 
 #include <utility>

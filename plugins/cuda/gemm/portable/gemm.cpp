@@ -1,3 +1,4 @@
+// The host side of the portable GEMM: it loads a plan's kernels and launches them.
 #include "cuda/gemm/portable/gemm.h"
 
 #include "cuda/gemm/portable/params.h"

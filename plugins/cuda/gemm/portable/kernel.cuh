@@ -1,5 +1,9 @@
-// The tiled kernel, for any architecture: a ring of stages that its warps fill and empty, an engine, and
-// the epilogue. A block has all of its tile's K, which its warps may divide.
+// The portable GEMM kernel: y = epilogue(x . weight^T) on any architecture. It is the tuned family below Hopper, and
+// the wmma and standard families everywhere.
+//
+// A block takes one tile through all of K. Its warps fill a ring of pipeline stages themselves, with cp.async where
+// there is one (stages.cuh), and multiply each stage with the family's engine (engine.cuh). For few tokens the block's
+// warps divide K among them and add up at the end. Nothing passes between blocks.
 #pragma once
 
 #include "cuda/gemm/portable/multiply.cuh"

@@ -1,4 +1,4 @@
-// The tuned family below sm_90: weights go from registers straight into mma.sync, as its A.
+// The engine of the tuned family below Hopper. Decoded weights stay in registers, as the A operand of mma.sync.
 #pragma once
 
 #include "cuda/gemm/portable/engine.cuh"

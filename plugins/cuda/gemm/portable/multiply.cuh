@@ -1,4 +1,5 @@
-// A warp's main loop, and what turns its engine's sums into products.
+// The main loop of the portable GEMM. It runs an engine over the pipeline stages with the weight's decoder, and then
+// turns the accumulators into FP32 products.
 #pragma once
 
 #include "cuda/gemm/ortho/gather.cuh"

@@ -1,4 +1,5 @@
-// Brings a packed weight into the stages. Each warp copies its own codes, and a share of its slab's parameters.
+// Copies a packed weight into the portable GEMM's pipeline stages. Each warp copies the codes that it multiplies, and a
+// share of their slab's parameters.
 #pragma once
 
 #include "cuda/gemm/portable/place.cuh"

@@ -1,4 +1,4 @@
-// A warp's part of a tile, and of each stage.
+// Which tile a block of the portable GEMM takes, and which rows and part of K each of its warps takes.
 #pragma once
 
 #include "cuda/copy/transfer.cuh"

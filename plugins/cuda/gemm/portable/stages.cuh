@@ -1,4 +1,5 @@
-// A portable kernel's ring of stages, as one warp sees and fills it. Slices share nothing, so each keeps its own pace.
+// The portable GEMM's software pipeline, as one warp sees it: it copies later stages while it multiplies the current
+// one. The warps that share a part of K, a slice, synchronise only with each other.
 #pragma once
 
 #include "cuda/gemm/portable/dense_feed.cuh"

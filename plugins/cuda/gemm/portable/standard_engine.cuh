@@ -1,5 +1,5 @@
-// The standard family: FP32 multiply-adds, or `dp4a` for INT8. A thread keeps the weights that an MMA would give it, so
-// it sums a quarter of K for its rows, and four threads add up at the end.
+// The engine of the standard family, which uses no tensor cores: FP32 multiply-adds, or `dp4a` for INT8. A thread takes
+// the weights that it would hold in an MMA, which are a quarter of K for two rows. Four threads add up at the end.
 #pragma once
 
 #include "cuda/gemm/portable/engine.cuh"

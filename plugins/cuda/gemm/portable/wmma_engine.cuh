@@ -1,5 +1,5 @@
-// The wmma family. Its fragments' layout is not public, so decoded weights and sums pass through a warp's scratch
-// memory.
+// The engine of the wmma family, on CUDA's WMMA API. The layout of its fragments is not public, so decoded weights and
+// the results pass through a warp's scratch in shared memory.
 #pragma once
 
 #include <mma.h>

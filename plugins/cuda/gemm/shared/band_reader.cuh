@@ -1,5 +1,5 @@
-// Gives a warp the A fragments of its band of one slab, step by step: the weight type's decoder, plus the Ortho
-// stream's patch if the decoder takes one.
+// Gives a warp its weights as MMA A fragments, one step of K at a time. It runs the weight type's decoder, and adds the
+// Ortho stream's entries if the decoder takes them.
 #pragma once
 
 #include "cuda/gemm/ortho/patch.cuh"

@@ -1,4 +1,5 @@
-// Takes sums through the epilogue of the block's batch.
+// The general output path of both GEMM kernels. A warp passes its sums through shared memory, so that each thread gets
+// eight neighbouring outputs, and runs the whole epilogue on them.
 #pragma once
 
 #include "common/ops/finish_columns.h"

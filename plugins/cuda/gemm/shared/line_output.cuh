@@ -1,5 +1,5 @@
-// Takes four bands' sums through a regular epilogue, by the four warps that hold them. Each `origin` is a token and a
-// packed weight row.
+// The output path for many tokens and aligned operands (kRegularPath). Four warps pool their sums in shared memory, so
+// that they read the residual and write y in whole cache lines. Each `origin` is a token and a packed weight row.
 #pragma once
 
 #include "common/ops/finish_columns.h"

@@ -1,6 +1,6 @@
-// Takes a few tokens' sums through an epilogue with the features of kLightPath, as the accumulators hold them: each
-// thread has a pair of weight rows, which are two outputs or a gate and its up value. Few tokens are all latency, so
-// this is the fewest instructions after the last MMA.
+// The output path for few tokens (kLightPath). Each thread finishes the sums that it holds, with no exchange: its two
+// weight rows are two neighbouring outputs, or a gate and its up value. That leaves the fewest instructions after the
+// last MMA, which is what counts at this size.
 #pragma once
 
 #include "common/ops/epilogue_stages.h"

@@ -1,3 +1,6 @@
+// Copies between strided tensors, with a change of type. If source and destination are contiguous along the same
+// dimension, each thread copies a run of it. If not, a block transposes a square through shared memory, so that both
+// its reads and its writes are coalesced.
 #include "cuda/ops/copy/strided_copy.h"
 #include "cuda/ptx/warp.cuh"
 

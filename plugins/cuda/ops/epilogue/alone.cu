@@ -1,3 +1,8 @@
+// The epilogue as a kernel of its own. A thread takes eight neighbouring columns, an octet, of several rows.
+//
+// `finish_whole` is for rows that are 16-byte aligned. `finish_ragged` takes any others, and still uses 16-byte
+// accesses by starting a row's octets at its first aligned address. Rows that are eight apart are misaligned alike, so
+// a thread takes every eighth row and works that offset out once.
 #include "cuda/ops/epilogue/alone.h"
 #include "cuda/ptx/warp.cuh"
 

@@ -1,4 +1,5 @@
-// Every sum has a fixed order, so the bias gradient needs no atomics and is repeatable.
+// The epilogue's backward pass: the gradients of x and of the bias. The bias gradient is a sum over rows, taken in a
+// fixed order, so it needs no atomics and is repeatable.
 #include "cuda/ops/epilogue/alone.h"
 #include "cuda/ptx/warp.cuh"
 

@@ -1,3 +1,5 @@
+// Writes new tokens' keys and values into their slots of a paged cache, and converts them to its type. Every layout of
+// a cache is a set of strides, so one kernel serves them all.
 #include "cuda/copy/ragged_atom.h"
 #include "cuda/ops/kv_cache/kv_write.h"
 #include "cuda/ptx/warp.cuh"

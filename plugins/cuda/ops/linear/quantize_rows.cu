@@ -1,3 +1,5 @@
+// Quantizes rows of x to INT8 for mode a8. A block takes one row: unless the scale is given it finds the row's largest
+// magnitude, and then it rounds the row.
 #include "cuda/ops/linear/row_reader.cuh"
 
 namespace tw::gpu {

@@ -1,4 +1,4 @@
-// A staging block's row, in the packed order and after smoothing.
+// Reads one row of an operand for staging or quantizing: in the weight's packed order of columns, and after smoothing.
 #pragma once
 
 #include "cuda/ops/linear/staging.h"

@@ -1,3 +1,5 @@
+// Copies an x or a dense weight that a GEMM cannot read in place into the workspace, with the type, the alignment and
+// the order of columns that the GEMM needs.
 #include "cuda/ops/linear/row_reader.cuh"
 
 namespace tw::gpu {
