@@ -1,6 +1,7 @@
 """Checks a build's host sources with other compilers, and that every header includes what it needs."""
 
 import argparse
+import itertools
 import json
 import os
 import shlex
@@ -27,9 +28,7 @@ def source_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list
 def header_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list[str]]:
     host = [shlex.split(entry["command"]) for entry in entries if entry["file"].endswith(".cpp")]
     folders = {argument[2:] for command in host for argument in command if argument.startswith("-I")}
-    system = {
-        after for command in host for flag, after in zip(command, command[1:], strict=False) if flag == "-isystem"
-    }
+    system = {after for command in host for flag, after in itertools.pairwise(command) if flag == "-isystem"}
     flags = ["-std=c++20", *CHECK, *(f"-I{folder}" for folder in sorted(folders))]
     flags += [f"-isystem{folder}" for folder in sorted(system)]
     flags += ["-DFMT_HEADER_ONLY", "-DTW_PLUGIN=sm_90", '-DTW_ARCHITECTURE_HEADER="sm_90/architecture.h"']
