@@ -45,6 +45,8 @@ void describe_gptq_or_awq(Scene& s, tw_weight_source& source, int64_t groups) {
     source.gptq_writer = s.pick({TW_GPTQ_WRITER_GPTQMODEL, TW_GPTQ_WRITER_AUTOGPTQ});
   if (s.one_in(2)) {
     source.zeros = words(s, {groups, row_words});
+    // Among random words are some that AutoGPTQ has overwritten.
+    if (source.gptq_writer == TW_GPTQ_WRITER_AUTOGPTQ) source.flags = s.fault() ? 0 : TW_SOURCE_TRUST_ZEROS;
   } else if (s.one_in(2)) {
     const uint64_t symmetric = s.pick({0x77777777U, 0x88888888U});
     source.zeros = s.input(kInt32, {groups, row_words}, [symmetric](int64_t /*index*/) { return symmetric; });

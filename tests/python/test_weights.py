@@ -53,7 +53,7 @@ def test_q4_k_equals_its_producers_package(xp, rng):
     weight = tw.Weight.from_gguf(xp(blocks.reshape(72, -1)), "Q4_K", shape=(72, 512))
     assert np.array_equal(weight.dequantize(), expected)
     x = rng.standard_normal((5, 512)).astype("f2")
-    assert error(tw.linear(xp(x), weight), x.astype("f8") @ expected.T) < 1e-3
+    assert error(xp.values(tw.linear(xp(x), weight)), x.astype("f8") @ expected.T) < 1e-3
 
 
 def test_shards_and_concatenation(rng):

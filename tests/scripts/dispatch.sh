@@ -32,7 +32,7 @@ done
 for architecture; do
   case $architecture in 75 | 80 | 86 | 89 | 90) ;; *) echo "add sm_$architecture to this test" && exit 1 ;; esac
   [ "$architecture" = 75 ] || expect 1 "refused sm_$architecture, which needs a GPU of compute capability" info 75
-  [ "$architecture" = 80 ] || expect 1 "refused sm_$architecture, which has no code for compute capability 12.0" info 120
+  [ "$architecture" -le 80 ] || expect 1 "refused sm_$architecture, which has no code for compute capability 12.0" info 120
 done
 
 expect 0 "[$(printf 'sm_%s ' "$@")cpu]" chosen 70 "$@"

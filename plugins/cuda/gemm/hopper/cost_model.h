@@ -5,13 +5,12 @@
 namespace tw::gpu {
 
 struct CostModel {
-  // Rates, in bytes a microsecond.
+  // Rates, in bytes a microsecond. The last five are of one SM.
   double memory_rate = 3.46e+06;
-  double cache_rate = 1.04e+07;  // Out of L2.
-  double gpc_rate = 9.68e+05;    // Into one GPC.
-  double made_up_rate =
-      2.32e+04;  // Of the zeros with which TMA fills x past its end. This and the next three are one SM's.
-  double fetch_rate = 1.75e+05;  // Into one SM.
+  double cache_rate = 1.04e+07;    // Out of L2.
+  double gpc_rate = 9.68e+05;      // Into one GPC.
+  double made_up_rate = 2.32e+04;  // Of the zeros with which TMA fills x past its end.
+  double fetch_rate = 1.75e+05;    // From L2.
   double output_rate = 2.2e+04;
   double cluster_rate = 3.1e+04;    // Of partial sums, to other blocks of a cluster.
   double partials_rate = 5.73e+04;  // Of partial sums, through shared memory.
