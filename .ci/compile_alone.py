@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 COMPILERS = {".c": ("gcc", "clang"), ".cpp": ("g++", "clang++")}
+DEFINITIONS = ("-DFMT_", "-DSPDLOG_", "-DTW_CUDA_")  # Of the build's, those that headers need.
 # Compilers with a sysroot of their own must still find the system's spdlog and doctest.
 CHECK = ["-fsyntax-only", "-idirafter", "/usr/include"]
 
@@ -22,7 +23,9 @@ def source_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list
     for file, entry in {Path(entry["file"]): entry for entry in entries}.items():
         arguments = shlex.split(entry["command"])[1:]
         for compiler in COMPILERS.get(file.suffix, ()):
-            yield [str(tools / compiler), *arguments[: arguments.index("-o")], *CHECK, str(file)]
+            # Under Clang, an old doctest includes a header of which the new libstdc++ warns.
+            quiet = ["-Wno-#warnings"] if compiler.startswith("clang") else []
+            yield [str(tools / compiler), *arguments[: arguments.index("-o")], *CHECK, *quiet, str(file)]
 
 
 def header_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list[str]]:
@@ -31,12 +34,12 @@ def header_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list
     system = {after for command in host for flag, after in itertools.pairwise(command) if flag == "-isystem"}
     flags = ["-std=c++20", *CHECK, *(f"-I{folder}" for folder in sorted(folders))]
     flags += [f"-isystem{folder}" for folder in sorted(system)]
-    flags += ["-DFMT_HEADER_ONLY", "-DTW_PLUGIN=sm_90", '-DTW_ARCHITECTURE_HEADER="sm_90/architecture.h"']
-    flags += sorted({argument for command in host for argument in command if argument.startswith("-DSPDLOG")})
+    flags += ["-DTW_PLUGIN=sm_90", '-DTW_ARCHITECTURE_HEADER="sm_90/architecture.h"']
+    flags += sorted({argument for command in host for argument in command if argument.startswith(DEFINITIONS)})
     toolkit = next((Path(folder) for folder in system if Path(folder, "cuda.h").exists()), None)
     for top in ("include", "plugins", "src", "tests"):
         for header in sorted((ROOT / top).rglob("*")):
-            if toolkit is None and ("cuda" in header.parts or header.name == "cublas.h"):
+            if toolkit is None and ("cuda" in header.parts or header.name in ("cublas.h", "shared_library.h")):
                 continue
             if header.suffix in (".h", ".hpp"):
                 yield [str(tools / "g++"), *flags, "-include", str(header), "-x", "c++", os.devnull]

@@ -17,12 +17,12 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
   layout_.k = static_cast<int32_t>(groupings.front()->size());
   layout_.gated = gated;
   choose_type();
-  if (layout_.type == WeightType::kInt4) {
+  if (const std::optional<BlockScales>& blocks = shards_.front()->blocks()) {
+    layout_.scales = blocks->format;
+    column_map_ = keep_columns(shards_.front()->place_in_slab(), layout_);
+  } else {
     choose_int4_scales();
     column_map_ = order_columns(groupings, layout_);
-  } else {
-    layout_.scales = shards_.front()->blocks()->format;
-    column_map_ = keep_columns(shards_.front()->place_in_slab(), layout_);
   }
   index_columns();
 }

@@ -26,6 +26,23 @@ void check_shards_sum_to_whole(const Quantized& q, const std::vector<int64_t>& c
   check_close(sum, multiply(x, q.weights()), 1e-3);
 }
 
+double size_of_row(int64_t row) { return std::ldexp(1.0, static_cast<int>(row * 7 % 31) - 17); }
+
+// Each column of y is held to its own size.
+void check_each_row(const Layer& layer, int64_t m) {
+  const Linear linear(layer, {.m = m, .y_type = Type::kF32});
+  linear.enqueue();
+  Dense got = linear.y.read();
+  Dense used = multiply(linear.x_values, dequantize(layer.weight.get(), TW_COMPUTE_A16_F16, layer.ortho.get()));
+  Dense exact = multiply(linear.x_values, dequantize(layer.weight.get(), TW_COMPUTE_DEFAULT, layer.ortho.get()));
+  for (Dense* y : {&got, &used, &exact}) {
+    for (int64_t i = 0; i < m * layer.n; ++i)
+      y->values[i] /= size_of_row(i % layer.n) * (layer.ortho && i % 5 == 0 ? 128 : 1);
+  }
+  check_close(got, exact, 1e-3);
+  check_close(got, used, layer.ortho ? 1e-3 : 1e-5);
+}
+
 TEST_SUITE("products") {
   TEST_CASE("every M around the tiles' edges") {
     const Layer layer({.n = 328, .k = 640});
@@ -120,7 +137,6 @@ TEST_SUITE("products") {
 
   TEST_CASE("each row of a weight has a range of its own, with an Ortho stream too") {
     constexpr int64_t kRows = 150;
-    const auto size_of_row = [](int64_t row) { return std::ldexp(1.0, static_cast<int>(row * 7 % 31) - 17); };
     for (const auto& [group_size, scale_type] : {std::pair(128, Type::kF32), {32, Type::kBf16}}) {
       Quantized q({.n = kRows, .k = 512, .group_size = group_size, .scale_type = scale_type, .zeros = Zeros::kInteger});
       Sparse sparse(kRows, 512, 0.01, 0.01, Type::kF32);
@@ -131,22 +147,9 @@ TEST_SUITE("products") {
           sparse.values(row, column) *= size_of_row(row) * (row % 5 == 0 ? 1024 : 1);
       }
       Layer layer(q);
-      const auto check_each_row = [&](int64_t m) {
-        Linear linear(layer, {.m = m, .y_type = Type::kF32});
-        linear.enqueue();
-        Dense got = linear.y.read();
-        Dense used = multiply(linear.x_values, dequantize(layer.weight.get(), TW_COMPUTE_A16_F16, layer.ortho.get()));
-        Dense exact = multiply(linear.x_values, dequantize(layer.weight.get(), TW_COMPUTE_DEFAULT, layer.ortho.get()));
-        for (Dense* y : {&got, &used, &exact}) {
-          for (int64_t i = 0; i < m * kRows; ++i)
-            y->values[i] /= size_of_row(i % kRows) * (layer.ortho && i % 5 == 0 ? 128 : 1);
-        }
-        check_close(got, exact, 1e-3);
-        check_close(got, used, layer.ortho ? 1e-3 : 1e-5);
-      };
-      for (const int64_t m : {1, 12, 300}) check_each_row(m);
+      for (const int64_t m : {1, 12, 300}) check_each_row(layer, m);
       layer.correct(sparse);
-      for (const int64_t m : {1, 12, 300}) check_each_row(m);
+      for (const int64_t m : {1, 12, 300}) check_each_row(layer, m);
     }
   }
 

@@ -1,4 +1,5 @@
 // Bad input gets a status and a message that names it, and nothing is written.
+#include <algorithm>
 #include <cmath>
 #include <functional>
 

@@ -6,7 +6,7 @@
 
 namespace tw {
 
-enum EpilogueFeature : uint32_t {
+enum EpilogueFeature : uint32_t {  // NOLINT(performance-enum-size): it has room for more.
   // The stages.
   kColumnBias = 1 << 0,
   kHeadBias = 1 << 1,

@@ -21,6 +21,7 @@ enum class ValueType : uint8_t { kF16, kBf16, kF32, kInt8 };
 enum class ComputeType : uint8_t { kF16, kBf16, kF32, kInt8 };
 
 // An operand of this element type is multiplied without a conversion.
+// NOLINTNEXTLINE(*EnumCastOutOfRange): both have the same enumerators.
 TW_HOST_DEVICE constexpr ValueType element_of(ComputeType type) { return static_cast<ValueType>(type); }
 TW_HOST_DEVICE constexpr ComputeType compute_of(ValueType type) { return static_cast<ComputeType>(type); }
 

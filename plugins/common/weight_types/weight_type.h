@@ -39,7 +39,9 @@ enum class WeightType : uint8_t { kDenseF16, kDenseBf16, kDenseF32, TW_PACKED_TY
 
 TW_HOST_DEVICE constexpr bool is_dense(WeightType type) { return type <= WeightType::kDenseF32; }
 TW_HOST_DEVICE constexpr WeightType dense_of(ValueType element) { return static_cast<WeightType>(element); }
-TW_HOST_DEVICE constexpr ValueType element_of(WeightType dense) { return static_cast<ValueType>(dense); }
+TW_HOST_DEVICE constexpr ValueType element_of(WeightType dense) {
+  return static_cast<ValueType>(dense);  // NOLINT(*EnumCastOutOfRange): the analyzer does not see that it is dense.
+}
 
 // What code that is not compiled for each type needs to know.
 struct WeightTypeInfo {

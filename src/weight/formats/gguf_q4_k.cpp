@@ -29,7 +29,7 @@ Q4K::Stored read_params(const Grid& blocks, int64_t row, int64_t group) {
 // Each 32 bytes hold one span in their low nibbles, and the next in their high ones.
 void read_codes(const Grid& blocks, const CodeWindow& window) {
   static_assert(Q4K::kSpan <= kReadMargin);
-  const int64_t end = ceil_div<int64_t>(window.first_column + window.columns, Q4K::kSpan);
+  const auto end = ceil_div<int64_t>(window.first_column + window.columns, Q4K::kSpan);
   for (int64_t row = 0; row < window.rows; ++row) {
     for (int64_t span = window.first_column / Q4K::kSpan; span < end; ++span) {
       const uint8_t* block = blocks.address(window.first_row + row, span / kBlockSpans);
