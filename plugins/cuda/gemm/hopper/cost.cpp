@@ -54,7 +54,8 @@ double gpc_time(const CostModel& model, const WgmmaTile& tile, const WgmmaSchedu
   const double unit_weights = rows / kSlabRows * static_cast<double>(weight.block_bytes()) / s.row_units;
   const double unit_x = x_bytes(tile, problem) / s.token_tiles / problem.batches;
   const double rounds = 1.0 * s.units() * problem.batches / load.wave_clusters;
-  return rounds * (busiest.clusters * unit_weights + busiest.token_tiles * unit_x) / model.gpc_rate;
+  const double x_cost = s.cluster() == 1 && s.token_tiles > 1 ? model.lone_x_cost : 1;
+  return rounds * (busiest.clusters * unit_weights + busiest.token_tiles * unit_x * x_cost) / model.gpc_rate;
 }
 
 double output_time(const CostModel& model, const WgmmaTile& tile, const WgmmaSchedule& s, const SmLoad& load) {
@@ -82,7 +83,8 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double cache = all_stages * (row_bytes * problem.m / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double fetch = own_stages * (row_bytes * problem.m + s.weight_stage_bytes) / model.fetch_rate;
   const double made_up = own_stages * row_bytes * made_up_tokens(tile, s, problem.m) / model.made_up_rate;
-  const double latency = model.fetch_latency * load.waves * tile_stages / (s.stages - (tile.looks_ahead ? 1 : 0));
+  const double in_flight = s.stages - (tile.looks_ahead ? 1 : 0);
+  const double latency = model.fetch_latency * load.waves * tile_stages / in_flight;
   const double loop = soft_maximum({own_stages * stage, memory_time(model, s, problem), cache,
                                     gpc_time(model, tile, s, problem, load, busiest), fetch, made_up, latency});
   const double start =
