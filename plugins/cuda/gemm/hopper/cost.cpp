@@ -84,7 +84,8 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double fetch = own_stages * (row_bytes * problem.m + s.weight_stage_bytes) / model.fetch_rate;
   const double made_up = own_stages * row_bytes * made_up_tokens(tile, s, problem.m) / model.made_up_rate;
   const double in_flight = s.stages - (tile.looks_ahead ? 1 : 0);
-  const double latency = model.fetch_latency * load.waves * tile_stages / in_flight;
+  const double latency =
+      model.fetch_latency * load.waves * tile_stages / in_flight * (s.stages == 2 ? model.two_stage_cost : 1);
   const double loop = soft_maximum({own_stages * stage, memory_time(model, s, problem), cache,
                                     gpc_time(model, tile, s, problem, load, busiest), fetch, made_up, latency});
   const double start =
