@@ -81,6 +81,15 @@ __device__ __forceinline__ void run_engine(const PortableParams& p, WarpPlace<kT
   }
 }
 
+template <Tile kTile>
+__device__ __forceinline__ void restore_rows(const PortableParams& p, WarpPlace<kTile> place, WarpSums<kTile>& sums) {
+  constexpr bool kMayScaleRows = !kTile.is_dense() && (kTile.compute == ComputeType::kF16 || kTile.in_f32());
+  if (!kMayScaleRows || !p.decode.scales_rows) return;
+  const auto by_row = row_units(p, place);
+#pragma unroll
+  for (int band = 0; band < kTile.bands; ++band) by_row.bands[band].restore(sums.bands[band]);
+}
+
 // In mode a16 the products are still times the range factors.
 template <Tile kTile>
 __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace<kTile> place, uint8_t* scratch,
@@ -105,12 +114,7 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
         engine.take(band, sums.bands[band]);
       }
     }
-    constexpr bool kMayScaleRows = !kTile.is_dense() && (kTile.compute == ComputeType::kF16 || kTile.in_f32());
-    if (kMayScaleRows && p.decode.scales_rows) {
-      const auto by_row = row_units(p, place);
-#pragma unroll
-      for (int band = 0; band < kTile.bands; ++band) by_row.bands[band].restore(sums.bands[band]);
-    }
+    restore_rows(p, place, sums);
 #pragma unroll
     for (int band = 0; band < (kTile.takes_ortho() ? kTile.bands : 0); ++band) {
       gather_entries<kTile.compute>(p.correction, p.decode, units.bands[band],
