@@ -70,11 +70,7 @@ class DecodeBlock {
         const Tile tile{reinterpret_cast<uint16_t*>(ring + position.stage * Tile::kBytes)};
         position.advance(p.stages);
         if (step >= 0) {
-          if (step == 0) merge.prepare(work, warp);
-          wait_for_copies<1, 3>(p.stages - 1);
-          if (loader.widens(step & 1)) loader.widen(tile, 0);
-          if (step == 0) __syncthreads();
-          __syncwarp();
+          receive(work, merge, loader, tile, step, warp);
           const int key = work.first_key + (step >> 1) * kKeys + warp * kWarpKeys;
           if (key < bounds.end && (step & 1) == 0) Products::weigh_keys(queries, tile, key, bounds, band, weights);
           if (key < bounds.end && (step & 1) != 0) Products::add_values(weights, tile, band);
@@ -82,7 +78,8 @@ class DecodeBlock {
         }
         if (const int next = step + p.stages; next < steps) refill(tile, next & 1, loader, places);
         OctetTransfer<uint16_t>::commit();
-      } while (++step < steps && (step <= 0 || step % kSegmentSteps != 0));
+        ++step;
+      } while (step < steps && (step <= 0 || step % kSegmentSteps != 0));
       return step < steps;
     });
     if (steps == 0) merge.prepare(work, warp);
@@ -90,6 +87,15 @@ class DecodeBlock {
   }
 
  private:
+  __device__ __forceinline__ static void receive(const AttentionWork& work, const Merge& merge, const Loader& loader,
+                                                 Tile tile, int step, int warp) {
+    if (step == 0) merge.prepare(work, warp);
+    wait_for_copies<1, 3>(work.p.stages - 1);
+    if (loader.widens(step & 1)) loader.widen(tile, 0);
+    if (step == 0) __syncthreads();
+    __syncwarp();
+  }
+
   // One look-up serves a pass's keys and its values.
   __device__ __forceinline__ static void refill(Tile tile, int side, Loader& loader, KeyPlaces& places) {
     if (side == 0) places = loader.next_pass();

@@ -68,11 +68,7 @@ class PrefillBlock {
       while (key < work_.end_key) {
         if (stages == 1) __syncthreads();
         if (stages > 1 && key >= work_.first_key) receive(loader, emptied.stage);
-        if (key + ahead < work_.end_key) {
-          const KeyPlaces places = loader.next_pass();
-#pragma unroll
-          for (int side = 0; side < 2; ++side) loader.start(side, places, tile(filled.stage, side), warp_ * kWarpKeys);
-        }
+        if (key + ahead < work_.end_key) refill(loader, filled.stage);
         OctetTransfer<uint16_t>::commit();
         filled.advance(stages);
         key += kPassKeys;
@@ -91,6 +87,12 @@ class PrefillBlock {
 
   [[nodiscard]] __device__ __forceinline__ Tile tile(int stage, int side) const {
     return {memory_ + (kRows + (2 * stage + side) * kPassKeys) * kPitch};
+  }
+
+  __device__ __forceinline__ void refill(KeyLoader<kHeadSize, kType>& loader, int stage) const {
+    const KeyPlaces places = loader.next_pass();
+#pragma unroll
+    for (int side = 0; side < 2; ++side) loader.start(side, places, tile(stage, side), warp_ * kWarpKeys);
   }
 
   // The oldest stage that is on its way.
