@@ -611,16 +611,14 @@ typedef struct tw_kv_write_attrs {
   int64_t layout; /* TW_KV_* */
 } tw_kv_write_attrs;
 
-/* Tensors are on the context's device. The caches and `skipped` overlap neither themselves nor any other tensor, unless
- * a field says so. */
+/* Tensors are on the context's device. The caches and `skipped` overlap neither themselves nor any other tensor. */
 typedef struct tw_kv_write_tensors {
   uint32_t struct_size;
   uint32_t flags;               /* None is defined. */
-  const tw_tensor* key;         /* [T or more, H, D] of a float type. Required, as are `key_cache` and `slots`. */
+  const tw_tensor* key;         /* [T or more, H, D] of a float type. Required, as are the next four. */
   const tw_tensor* value;       /* The same, of that type. */
   const tw_tensor* key_cache;   /* Updated. */
-  const tw_tensor* value_cache; /* Updated. If the values are each key's first elements, the keys alone are written:
-                                   `value` and `value_cache` are then NULL, or such views of `key` and `key_cache`. */
+  const tw_tensor* value_cache; /* Updated. */
   const tw_tensor* slots;       /* int32 or int64 [T], with T from 0 to 2^30. One that is negative or past the cache
                                    writes nothing. A slot that is given twice gets either token's elements. */
   const tw_tensor* key_scale;   /* For an FP8 cache, which stores element / scale, saturated and rounded to nearest
@@ -669,57 +667,39 @@ tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors,
  * uses the caches' head i / (Q / H). A value that is not finite may make NaN of all its sequence's queries, if one of
  * them attends to it. */
 
-enum {
-  /* A query attends to the tokens after it too. A window then reaches as far forward as back. */
-  TW_ATTENTION_NON_CAUSAL = 1,
-  /* A query's bits do not depend on the other sequences, nor on which queries of its own are in the same run. Long
-   * contexts are then not divided among a GPU's SMs, so a small batch of them is much slower. */
-  TW_ATTENTION_BATCH_INVARIANT = 2
-};
-
 typedef struct tw_attention_attrs {
   uint32_t struct_size;
-  uint32_t flags; /* TW_ATTENTION_* */
+  uint32_t flags; /* None is defined. */
   int64_t layout; /* TW_KV_* */
-  int64_t window; /* A query attends to at most this many tokens up to itself, its own included. Default: all. */
+  int64_t window; /* A query attends to at most this many tokens, its own included. Default: all. */
   double scale;   /* Finite, and above 0. Default: 1 / sqrt(D). */
-  double softcap; /* Each score s becomes softcap x tanh(s / softcap). From 2^-20 to 2^20. Default: none. */
 } tw_attention_attrs;
 
 /* Tensors are on the context's device, and outputs overlap nothing. The three index tensors are read when the kernel
- * runs. Whatever they hold, nothing outside a tensor is touched: a block outside the cache reads as zeros. A token
- * before every query's window, or past its sequence's end, may have anything in the table and in the cache. */
+ * runs. Whatever they hold, nothing outside a tensor is touched: a block outside the cache reads as zeros. Neither the
+ * table nor the cache is read for a token that no query attends to. */
 typedef struct tw_attention_tensors {
   uint32_t struct_size;
   uint32_t flags;                /* None is defined. */
-  const tw_tensor* query;        /* [T, Q, D] of a float type: Q is a multiple of H, D at most 576, and T x Q 0 to 2^30.
+  const tw_tensor* query;        /* [T, Q, D] of a float type: Q is a multiple of H, D at most 512, and T x Q 0 to 2^30.
                                     Required, as are the next six. */
   const tw_tensor* key_cache;    /* The paged KV cache, with this D. */
-  const tw_tensor* value_cache;  /* The same, with heads of V elements: at most 576. It may be a view of each key's
-                                    first V elements, which are then read once. */
+  const tw_tensor* value_cache;  /* The same. */
   const tw_tensor* block_table;  /* int32 [S, P]: each sequence's blocks, in order. S x H is at most 2^28,
                                     and P x B at most 2^30. */
   const tw_tensor* seq_lens;     /* int32 [S]: each sequence's tokens, the new ones included. More than P x B are
                                     taken as P x B. */
   const tw_tensor* query_starts; /* int32 [S + 1], which rise or stay: sequence s has the queries from [s] to before
                                     [s + 1]. Outputs for the others are not written. */
-  const tw_tensor* y;            /* Output: [T, Q, V], of a float type. */
+  const tw_tensor* y;            /* Output: shaped like the query, of a float type. */
   const tw_tensor* key_scale;    /* As in tw_kv_write_tensors. Optional. */
-  const tw_tensor* value_scale;  /* The same. If the values are a part of the keys, give both scales or neither. */
-  const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator, with any
-                                    sink; minus infinity if that is empty. Optional. */
-  const tw_tensor* sinks;        /* [Q] of a float type: for each head a further score, which is neither scaled nor
-                                    capped, and has no value. Optional. */
-  const tw_tensor* mask;         /* uint8 or bool [T, C], with C up to 2^30: where mask[t, j] is 0, query t does not
-                                    attend to the token of its own sequence's j-th query. It only takes tokens away,
-                                    and leaves those from the C-th on alone. Optional. */
-  const tw_tensor* skipped;      /* As in tw_kv_write_tensors. Of the sequences with queries, it counts those longer
-                                    than P x B, and their table entries outside the cache, from the first query's window
-                                    on. Optional. */
+  const tw_tensor* value_scale;  /* The same. */
+  const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator; minus
+                                    infinity without tokens. Optional. */
 } tw_attention_tensors;
 
-/* A run may bring any tensors of the planned layout, D, V, and types of query and cache. A GPU shares the work out by
- * the lengths, so a row's last bits may depend on the whole batch. `attrs` may be NULL for the defaults. */
+/* A run may bring any tensors of the planned layout, D, and types of query and cache. A GPU divides long contexts by
+ * the shapes, so a row's bits may depend on T, S and P. `attrs` may be NULL for the defaults. */
 tw_status tw_attention_plan(const tw_context* context, const tw_attention_attrs* attrs,
                             const tw_attention_tensors* tensors, tw_plan** plan, tw_error* error);
 tw_status tw_attention_run(const tw_plan* plan, const tw_attention_tensors* tensors, const tw_launch* launch,

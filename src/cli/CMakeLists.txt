@@ -3,7 +3,6 @@ add_executable(
   main.cpp
   info.cpp
   bench/attention.cpp
-  bench/batches.cpp
   bench/bench.cpp
   bench/decoder.cpp
   bench/layer.cpp

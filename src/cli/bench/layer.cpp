@@ -48,7 +48,6 @@ int nibble(uint32_t word, int64_t index) { return static_cast<int>(word >> (inde
 
 tw_dtype dtype_of(Element type) {
   if (type == Element::kInt8) return tilewright::kInt8;
-  if (type == Element::kE4m3) return tilewright::kFloat8E4m3;
   return type == Element::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16;
 }
 

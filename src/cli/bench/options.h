@@ -20,9 +20,7 @@ struct Op {
     kTranspose,
     kKvWrite,
     kAttention,
-    kDecoder,
-    kRaggedAttention,
-    kMixedAttention
+    kDecoder
   };
   enum class Mode : uint8_t { kA16, kA8, kA8FromFloats };
   enum class Ortho : uint8_t { kNone, kEven, kSkewed, kOff };
@@ -41,19 +39,11 @@ struct Op {
   bool overlap = false;
   bool dense = false;
   bool fused = false;  // Bias, GELU (tanh) and a residual.
-  bool has_fp8_cache = false;
   float dropout = 0;
   int32_t kv_layout = 0;  // TW_KV_*
-  // Of attention.
-  int16_t query_heads = 32;
-  int16_t heads = 8;
-  int16_t head_size = 128;
-  int16_t latent_size = 0;  // If not 0, the values are so many of each key's first elements.
 
   // In place of the layers.
   [[nodiscard]] bool has_own_cases() const { return kind >= Kind::kEpilogue; }
-  // Which --shape cannot change.
-  [[nodiscard]] bool has_named_cases() const { return kind >= Kind::kRaggedAttention; }
 };
 
 struct LayerShape {

@@ -40,7 +40,6 @@ ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SILU = range(3, 6)
 BIAS_PER_COLUMN, BIAS_PER_ROW, BIAS_PER_HEAD = range(3)
 EPILOGUE_GATED, EPILOGUE_BIT_MASK = 1, 2
 LINEAR_BATCH_INVARIANT = 1
-ATTENTION_NON_CAUSAL, ATTENTION_BATCH_INVARIANT = 1, 2
 KV_NHD, KV_HND, KV_SPLIT = range(3)
 ROTARY_INTERLEAVED = 1
 SELECT_RESIDUALS, SELECT_OUTLIERS = range(2)
@@ -250,7 +249,7 @@ class KvCopyTensors(Sized):
 
 class AttentionAttrs(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_int64, "layout window") + _of(c_double, "scale softcap")
+    _fields_ = _HEAD + _of(c_int64, "layout window") + _of(c_double, "scale")
 
 
 class AttentionTensors(Sized):
@@ -258,7 +257,7 @@ class AttentionTensors(Sized):
     _fields_ = (
         _HEAD
         + _of(c_void_p, "query key_cache value_cache block_table seq_lens query_starts y")
-        + _of(c_void_p, "key_scale value_scale log_sum_exp sinks mask skipped")
+        + _of(c_void_p, "key_scale value_scale log_sum_exp")
     )
 
 

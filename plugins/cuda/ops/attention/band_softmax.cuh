@@ -9,7 +9,6 @@
 namespace tw::gpu {
 
 // Arrays are laid out as an MMA's sums: of each 8 columns a thread has two in its row `half` 0, then two in `half` 1.
-// `kType` is what is multiplied.
 template <int kHeadSize, int kKeys, ComputeType kType>
 class BandSoftmax {
  public:
@@ -18,51 +17,22 @@ class BandSoftmax {
 
   // `first_row` counts within the tile.
   __device__ __forceinline__ BandSoftmax(const AttentionWork& work, int first_row)
-      : work_(work), first_row_(first_row), variant_(work.p.call, work.piece.head) {}
+      : work_(work), first_row_(first_row), variant_(work.variant()) {}
 
-  // By the whole warp.
-  [[nodiscard]] __device__ __forceinline__ int row(int half) const {
-    return first_row_ + 8 * half + quotient(fresh_lane(), 4);
-  }
+  [[nodiscard]] __device__ __forceinline__ int row(int half) const { return first_row_ + 8 * half + lane_index() / 4; }
 
   __device__ __forceinline__ void mask(int first_key, Scores& scores) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const KeyRange keys = work_.keys_of(row(half));
-      const int own = first_key + (fresh_lane() & 3) * 2;
+      // The shuffle stops ptxas from working the range out before the main loop, and holding it in registers.
+      const KeyRange keys = work_.keys_of(kept(row(half)));
+      const int own = first_key + lane_index() % 4 * 2;
       const int low = keys.first - own;
       const int high = max(keys.last, -1) - own;
 #pragma unroll
       for (int j = 0; j < kKeys / 4; ++j) {
         const int key = j / 2 * 8 + j % 2;
         if (key < low || key > high) scores[index(half, j)] = -INFINITY;
-      }
-    }
-  }
-
-  // The same with a cap or the caller's mask, if the call has them. It branches.
-  __device__ __forceinline__ void cap_and_mask(int first_key, bool needs_mask, Scores& scores) const {
-    const AttentionCall& call = work_.p.call;
-    if (Variant::is_capped(call)) {
-      const float factor = Variant::cap_factor(call, work_.piece.head);
-#pragma unroll
-      for (float& score : scores) score = Variant::cap(score, factor);
-    }
-    if (!needs_mask) return;
-    mask(first_key, scores);
-    if (call.mask.data == nullptr) return;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int own_row = row(half);
-      const int own_key = first_key + (fresh_lane() & 3) * 2;
-      uint32_t hidden = 0;
-#pragma unroll 1
-      for (int j = 0; j < kKeys / 4; ++j) {
-        hidden |= Variant::hides(call, work_.piece.tile, own_row, own_key + j / 2 * 8 + j % 2) ? 1U << j : 0;
-      }
-#pragma unroll
-      for (int j = 0; j < kKeys / 4; ++j) {
-        if ((hidden >> j & 1) != 0) scores[index(half, j)] = -INFINITY;
       }
     }
   }
@@ -89,19 +59,6 @@ class BandSoftmax {
       }
       totals_[half] = fmaf(totals_[half], decays_[half], total);
     }
-  }
-
-  // For a warp that multiplies another's weights by other columns: what `weigh` left there, and in its place here.
-  [[nodiscard]] __device__ __forceinline__ float4 state() const {
-    return {largest[0], largest[1], totals_[0], totals_[1]};
-  }
-  __device__ __forceinline__ void adopt(float4 state) {
-    decays_[0] = power_of_2(largest[0] - state.x);
-    decays_[1] = power_of_2(largest[1] - state.y);
-    largest[0] = state.x;
-    largest[1] = state.y;
-    totals_[0] = state.z;
-    totals_[1] = state.w;
   }
 
   __device__ __forceinline__ void decay() {
@@ -143,23 +100,15 @@ class BandSoftmax {
     totals_[0] = totals_[1] = 0;
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool has_negative_total() const { return totals_[0] + totals_[1] < 0; }
   [[nodiscard]] __device__ __forceinline__ float total(int half) const { return warp_sum<4>(totals_[half]); }
 
-  // Its sums are of the values' columns from `first_column` on.
-  __device__ __forceinline__ void write(int first_column = 0) const {
+  __device__ __forceinline__ void write() const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int own_row = row(half);
-      const int size = own_row < work_.rows() ? work_.p.call.spec.value_size - first_column : 0;
-      RowOutput output(RowTarget::of(work_, min(own_row, work_.rows() - 1)), largest[half], total(half),
-                       size > 0 && first_column == 0 && lane_index() % 4 == 0);
-      output.to.data =
-          static_cast<uint8_t*>(output.to.data) + first_column * output.to.stride * size_of(output.to.type);
+      const int size = row(half) < work_.tile.rows ? work_.p.call.spec.head_size : 0;
+      const RowOutput output({work_, row(half)}, largest[half], total(half), size > 0 && lane_index() % 4 == 0);
       if (output.to.vectorizable && output.to.type == element_of(kType)) {
         write_octets(half, output, size);
-      } else if (output.to.vectorizable && output.to.type == ValueType::kF32) {
-        write_floats(half, output, size);
       } else {
         write_singly(half, output, size);
       }
@@ -191,15 +140,6 @@ class BandSoftmax {
     }
   }
 
-  __device__ __forceinline__ void write_floats(int half, const RowOutput& output, int size) const {
-    float2* own = static_cast<float2*>(output.to.data) + lane_index() % 4;
-#pragma unroll
-    for (int first = 0; first < kHeadSize; first += kOctet) {
-      const int at = index(half, first / 4);
-      if (first < size) own[first / 2] = {sums[at] * output.factor, sums[at + 1] * output.factor};
-    }
-  }
-
   // Shifting the values down keeps the loop rolled.
   __device__ __forceinline__ void write_singly(int half, const RowOutput& output, int size) const {
 #pragma unroll
@@ -218,7 +158,7 @@ class BandSoftmax {
 
   const AttentionWork& work_;
   int first_row_;
-  Variant variant_;
+  AttentionVariant variant_;
   float decays_[2] = {};
   float totals_[2] = {};  // Of this thread's keys only.
 };
@@ -228,9 +168,7 @@ class BandSoftmax {
 inline constexpr int kSegmentKeys = 8192;
 
 // Whether a pass of so many keys, from this one on, is the first of a segment.
-__device__ __forceinline__ bool starts_segment(int key, int keys, int segment = kSegmentKeys) {
-  return (key & (segment - 1)) < keys;
-}
+__device__ __forceinline__ bool starts_segment(int key, int keys) { return (key & (kSegmentKeys - 1)) < keys; }
 
 // Calls `attend()`, which takes one segment, until it returns that there are no more, and adds up the bands' sums in
 // FP32. Between segments they wait in local memory, which a context of one segment never touches.
@@ -262,10 +200,9 @@ struct KeyBounds {
 
   __device__ __forceinline__ KeyBounds(const AttentionWork& work, int first_row, int rows) {
     const KeyRange of_last = work.keys_of(first_row + rows - 1);
-    common_first = warp_uniform(of_last.first);
-    common_end =
-        warp_uniform(min(work.keys_of(first_row).last + 1, Variant::first_hidden(work.p.call, work.piece.tile)));
-    end = warp_uniform(first_row < work.rows() ? min(of_last.last + 1, work.piece.end_key) : 0);
+    common_first = of_last.first;
+    common_end = work.keys_of(first_row).last + 1;
+    end = first_row < work.tile.rows ? min_of(of_last.last + 1, work.end_key) : 0;
   }
 
   [[nodiscard]] __device__ __forceinline__ bool needs_mask(int first, int count) const {
