@@ -14,7 +14,6 @@ tw_kernels(
         ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
         ".tokens = 32, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 3"
         ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2"
-        ".tokens = 64, .bands = 4, .row_warps = 4, .resident = 2"
         ".tokens = 128, .bands = 2, .row_warps = 8, .stages = 3")
 
 tw_kernels(
