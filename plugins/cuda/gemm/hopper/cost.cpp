@@ -13,7 +13,11 @@ namespace {
 // An H100 SXM's, under load.
 constexpr double kClocksPerMicrosecond = 1800;
 constexpr double kMmaClocksPerToken = 2;  // For a slab's 64 rows and one panel of x, at the tensor cores' peak.
-constexpr double kRereadBytes = 6.5e6;    // An eighth of L2. Smaller weights lose less by being read twice.
+// A block with half an SM's warps loses more than this in a long loop of decoding, once other kernels run around it.
+// The fit cannot see that, since its kernels are timed alone.
+constexpr double kHalfEmptyCost = 1.02;
+constexpr int kLongLoopStages = 24;
+constexpr double kRereadBytes = 6.5e6;  // An eighth of L2. Smaller weights lose less by being read twice.
 
 // What one block takes to decode and multiply one pipeline stage.
 double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProblem& problem, const SmLoad& load) {
@@ -90,7 +94,9 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
                                     gpc_time(model, tile, s, problem, load, busiest), fetch, made_up, latency});
   const double start =
       model.block_time * busiest.clusters * s.cluster() + (tile.by_warps ? model.warp_time : 0) + stage;
-  return start + loop + model.turn_share * latency + output_time(model, tile, s, load);
+  const double alone = start + loop + model.turn_share * latency + output_time(model, tile, s, load);
+  const bool falls_behind = !tile.is_dense() && load.together < tile.resident && own_stages >= kLongLoopStages;
+  return alone * (falls_behind ? kHalfEmptyCost : 1);
 }
 
 }  // namespace tw::gpu

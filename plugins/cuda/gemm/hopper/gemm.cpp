@@ -154,11 +154,15 @@ class WgmmaGemm final : public Gemm {
                              .x_scales = piece.x.scales,
                              .epilogue = e,
                              .dense_factors = piece.dense.factors};
+    // Overlapped blocks start on whichever SMs are free first. Unless they take over half of one, two would share it.
+    const bool keeps_apart = piece.overlap && choice.resident == 1;
+    const int shared_bytes =
+        std::max(schedule.shared_bytes, keeps_apart ? selector_.limits().shared_per_block(2) + 128 : 0);
     kernels_[choice.tile_index].launch({.grid_x = schedule.cluster(),
                                         .grid_y = schedule.clusters,
                                         .grid_z = piece.batches,
                                         .threads = tile.threads(),
-                                        .shared_bytes = schedule.shared_bytes,
+                                        .shared_bytes = shared_bytes,
                                         .cluster = schedule.cluster(),
                                         .overlap = piece.overlap,
                                         .stream = piece.stream},
