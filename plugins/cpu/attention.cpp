@@ -18,6 +18,7 @@ constexpr int kMostBands = 8;
 constexpr int kTileVectors = 2 * kMaxHeadSize;
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
+using Variant = AttentionVariant<false>;
 using Tokens = float[kKeysAtOnce][kMaxHeadSize];
 
 // A vector of softmaxes that have seen some of their scores. Their sums are relative to the largest.
@@ -32,12 +33,15 @@ struct Band {
   Ints first_keys;
   Ints last_keys;
 
-  void add(int first, const Tokens& keys, const Tokens& values, int size, const AttentionVariant& variant) {
-    Floats scores[kKeysAtOnce] = {};
+  void multiply(const Tokens& keys, int size, Floats (&products)[kKeysAtOnce]) const {
     for (int index = 0; index < size; ++index) {
 #pragma GCC unroll 8
-      for (int key = 0; key < kKeysAtOnce; ++key) scores[key] += queries[index] * keys[key][index];
+      for (int key = 0; key < kKeysAtOnce; ++key) products[key] += queries[index] * keys[key][index];
     }
+  }
+
+  // `scores` comes with the products.
+  void add(int first, Floats (&scores)[kKeysAtOnce], const Tokens& values, int size, const Variant& variant) {
     const Floats before = largest;
     for (int key = 0; key < kKeysAtOnce; ++key) {
       scores[key] =
@@ -85,16 +89,16 @@ class Task {
  public:
   Task(const AttentionCall& call, const RowTile& tile, int head) : call_(call), tile_(tile), head_(head) {
     std::fill_n(queries_, bands_ * size_, Floats{});
-    std::fill_n(sums_, bands_ * size_, Floats{});
-    std::fill_n(earlier_sums_, bands_ * size_, Floats{});
+    std::fill_n(sums_, bands_ * value_size_, Floats{});
+    std::fill_n(earlier_sums_, bands_ * value_size_, Floats{});
     for (int band = 0; band < bands_; ++band) {
       Band& own = own_[band];
       own.queries = queries_ + band * size_;
-      own.sums = sums_ + band * size_;
-      own.earlier_sums = earlier_sums_ + band * size_;
+      own.sums = sums_ + band * value_size_;
+      own.earlier_sums = earlier_sums_ + band * value_size_;
       for (int lane = 0; lane < kLanes; ++lane) {
         const int row = band * kLanes + lane;
-        const KeyRange keys = AttentionVariant::keys(call, tile, row);
+        const KeyRange keys = Variant::keys(call, tile, row);
         own.first_keys[lane] = keys.first;
         own.last_keys[lane] = keys.last;
         for (int index = 0; row < tile.rows && index < size_; ++index)
@@ -103,15 +107,21 @@ class Task {
     }
   }
 
+  // Keys are taken from fixed places on, so that a row's bits do not depend on the tile that it is in.
   void attend() {
-    const AttentionVariant variant(call_, head_, 1);
-    const int end = AttentionVariant::keys(call_, tile_, tile_.rows - 1).last + 1;
-    for (int start = own_[0].first_keys[0]; start < end; start += kSegmentKeys) {
-      for (int first = start; first < std::min(start + kSegmentKeys, end); first += kKeysAtOnce) {
-        for (int i = 0; i < kKeysAtOnce; ++i) read(first + i, first + i < end, i);
-        for (int band = 0; band < bands_; ++band) own_[band].add(first, tokens_[0], tokens_[1], size_, variant);
+    const Variant variant(call_, head_);
+    const KeyRange keys{own_[0].first_keys[0], Variant::keys(call_, tile_, tile_.rows - 1).last};
+    for (int first = keys.first / kKeysAtOnce * kKeysAtOnce; first <= keys.last; first += kKeysAtOnce) {
+      for (int i = 0; i < kKeysAtOnce; ++i) read(first + i, first + i >= keys.first && first + i <= keys.last, i);
+      const bool ends_segment = (first + kKeysAtOnce) % kSegmentKeys == 0 || first + kKeysAtOnce > keys.last;
+      for (int band = 0; band < bands_; ++band) {
+        Floats scores[kKeysAtOnce] = {};
+        own_[band].multiply(tokens_[0], size_, scores);
+        if (Variant::is_capped(call_) || first + kKeysAtOnce > Variant::first_hidden(call_, tile_))
+          cap_and_hide(band, first, scores);
+        own_[band].add(first, scores, tokens_[call_.values_in_keys ? 0 : 1], value_size_, variant);
+        if (ends_segment) own_[band].end_segment(value_size_);
       }
-      for (int band = 0; band < bands_; ++band) own_[band].end_segment(size_);
     }
   }
 
@@ -121,10 +131,11 @@ class Task {
       const int lane = row % kLanes;
       const int token = call_.token(tile_, row);
       const int head = call_.query_head(tile_, row, head_);
-      const float factor = AttentionVariant::output_factor(call_.caches[1].scale(head_), band.earlier_total[lane]);
-      for (int index = 0; index < size_; ++index)
-        call_.store(token, head, index, band.earlier_sums[index][lane] * factor);
-      call_.store_log_sum(token, head, band.largest[lane] + std::log(band.earlier_total[lane]));
+      const Normalisation end = Variant::normalise(band.largest[lane], band.earlier_total[lane],
+                                                   Variant::sink(call_, head), call_.caches[1].scale(head_));
+      for (int index = 0; index < value_size_; ++index)
+        call_.store(token, head, index, band.earlier_sums[index][lane] * end.factor);
+      call_.store_log_sum(token, head, end.log_sum);
     }
   }
 
@@ -132,9 +143,19 @@ class Task {
   void read(int key, bool is_attended, int place) {
     const int block = is_attended ? call_.block_of(tile_.sequence, key / call_.block_size) : -1;
     const int position = key % call_.block_size;
-    for (int side = 0; side < 2; ++side) {
-      for (int index = 0; index < size_; ++index)
+    for (int side = 0; side < (call_.values_in_keys ? 1 : 2); ++side) {
+      for (int index = 0; index < call_.size_of_head(side); ++index)
         tokens_[side][place][index] = call_.has_block(block) ? call_.element(side, block, position, head_, index) : 0;
+    }
+  }
+
+  void cap_and_hide(int band, int first, Floats (&products)[kKeysAtOnce]) const {
+    const float factor = Variant::cap_factor(call_, head_);
+    for (int key = 0; key < kKeysAtOnce; ++key) {
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (Variant::is_capped(call_)) products[key][lane] = Variant::cap(products[key][lane], factor);
+        if (Variant::hides(call_, tile_, band * kLanes + lane, first + key)) products[key][lane] = -INFINITY;
+      }
     }
   }
 
@@ -142,6 +163,7 @@ class Task {
   RowTile tile_;
   int head_;
   int size_ = call_.spec.head_size;
+  int value_size_ = call_.spec.value_size;
   int bands_ = ceil_div(tile_.rows, kLanes);
   Band own_[kMostBands];
   Floats queries_[kTileVectors];
@@ -166,13 +188,21 @@ void run_task(const AttentionCall& call, const RowTile& tile, int head) {
 }
 #endif
 
+// Each sequence starts a tile of its own. Leaving a gap for that spares a sum over their lengths.
+int first_tile(const AttentionCall& call, int sequence, int rows) {
+  return call.query_start(sequence) * call.group / rows + sequence;
+}
+
+// It has no rows in a gap.
 RowTile find_tile(const AttentionCall& call, int tile, int rows) {
   int low = 0;
   for (int high = call.sequences; high - low > 1;) {
     const int middle = (low + high) / 2;
-    (call.first_tile(middle, rows) <= tile ? low : high) = middle;
+    (first_tile(call, middle, rows) <= tile ? low : high) = middle;
   }
-  return call.locate(tile, rows, low);
+  const RowTile all = call.rows_of(low);
+  const int index = tile - first_tile(call, low, rows);
+  return index >= 0 && index < ceil_div(all.rows, rows) ? all.part(index, rows) : RowTile{};
 }
 
 // A sequence's last tiles are its longest, so they go first.
@@ -181,8 +211,10 @@ void run_attention(const AttentionCall& call, ThreadPool& pool) {
 #ifdef __x86_64__
   if (has_avx2()) run = run_avx2;
 #endif
-  const int rows = kLanes * std::min(kTileVectors / call.spec.head_size, kMostBands);
-  const int tiles = call.tiles(rows);
+  const int rows = kLanes * std::min(kTileVectors / std::max(call.spec.head_size, call.spec.value_size), kMostBands);
+  const int tiles = call.tokens * call.group / rows + call.sequences;
+  for (int sequence = 0; call.skipped.data != nullptr && sequence < call.sequences; ++sequence)
+    count_skipped(call, sequence, 0, 1);
   pool.for_each(int64_t{tiles} * call.heads, [&](int64_t index) {
     const RowTile tile = find_tile(call, tiles - 1 - static_cast<int>(index / call.heads), rows);
     if (tile.rows > 0) run(call, tile, static_cast<int>(index % call.heads));

@@ -260,11 +260,15 @@ void Tensor::expect_apart(const Tensor& other) const {
           " in memory, or interleaves with it unevenly; what is written needs memory of its own");
 }
 
-void Tensor::expect_apart_or_same(const Tensor& other) const {
+bool Tensor::starts_like(const Tensor& other) const {
   bool same = data == other.data && ndim == other.ndim && is(other.dtype.code, other.dtype.bits);
   for (int dim = 0; dim < ndim; ++dim)
     same = same && (strides[dim] == other.strides[dim] || std::min(shape[dim], other.shape[dim]) < 2);
-  if (!same) expect_apart(other);
+  return same;
+}
+
+void Tensor::expect_apart_or_same(const Tensor& other) const {
+  if (!starts_like(other)) expect_apart(other);
 }
 
 Matrix Tensor::matrix() const {

@@ -56,6 +56,8 @@ struct Tensor {
   void expect_data() const;
   void expect_distinct_elements() const;
   void expect_apart(const Tensor& other) const;
+  // Whether elements with the same indices are the same elements.
+  [[nodiscard]] bool starts_like(const Tensor& other) const;
   // Or that both are one view, which may be read and written in place.
   void expect_apart_or_same(const Tensor& other) const;
 

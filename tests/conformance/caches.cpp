@@ -141,6 +141,35 @@ void expect_block_copied(Strided& cache, int64_t source, int64_t destination) {
 }
 
 TEST_SUITE("caches") {
+  TEST_CASE("values that are a view of the keys are written with them") {
+    for (const bool names_views : {false, true}) {
+      Strided key(tilewright::kFloat16, {3, 2, 72});
+      key.fill([] { return encode(random_real(-9, 9), Type::kF16); });
+      Strided cache(tilewright::kFloat16, {4, 8, 2, 72});
+      Strided slots(tilewright::kInt32, {3});
+      const Extents places{30, 0, 9};
+      fill(slots, places);
+      const tilewright::Tensor value = key.buffer.view({3, 2, 64}, key.strides);
+      const tilewright::Tensor value_cache = cache.buffer.view({4, 8, 2, 64}, cache.strides);
+      tw_kv_write_tensors tensors{.key = key.tensor.get(),
+                                  .value = names_views ? value.get() : nullptr,
+                                  .key_cache = cache.tensor.get(),
+                                  .value_cache = names_views ? value_cache.get() : nullptr,
+                                  .slots = slots.tensor.get()};
+      const auto write = [&] { run_once(tw_kv_write_plan, tw_kv_write_run, tw_kv_write_attrs{}, tensors); };
+      write();
+      for_each_index(key.shape, [&](const Extents& at) {
+        cache.set({places[at[0]] / 8, places[at[0]] % 8, at[1], at[2]}, key.get(at));
+      });
+      cache.buffer.check();
+
+      const Strided other(tilewright::kFloat16, {4, 8, 2, 64});
+      tensors.value = names_views ? nullptr : value.get();
+      tensors.value_cache = names_views ? other.tensor.get() : nullptr;
+      check_refused(TW_ERROR_INVALID, names_views ? "value is NULL" : "value_cache is NULL", write);
+    }
+  }
+
   TEST_CASE("every layout, source type and cache type, with usual strides and odd ones") {
     for (const int64_t layout : kLayouts) {
       for (const tw_dtype dtype :

@@ -143,7 +143,7 @@ TEST_SUITE("limits") {
     write("T of slots", [](int more) { return P{.tokens = two_to(30) + more}; });
     write("B up to 2^30", [](int more) { return P{.block_size = two_to(30) + more}; });
     write("H x D up to 2^24", [](int more) { return P{.heads = two_to(22) + more}; });
-    attend("D of query", [](int more) { return P{.head_size = 512 + more}; });
+    attend("D of query", [](int more) { return P{.head_size = 576 + more}; });
     attend("T x Q", [](int more) { return P{.tokens = two_to(15) + more, .query_heads = two_to(15)}; });
     attend("S of", [](int more) { return P{.query_heads = 4, .heads = 4, .sequences = two_to(26) + more}; });
     attend("P of", [](int more) { return P{.pages = two_to(26) + more, .block_size = 16}; });

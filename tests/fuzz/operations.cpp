@@ -286,7 +286,11 @@ auto attention(Scene& s) {
   const Contents rising = [=](int64_t i) { return times(i, tokens) / std::max<int64_t>(sequences, 1); };
   tw_tensor* table = indices(s, kInt32, {sequences, pages}, caches.blocks);
   Call<tw_attention_attrs, tw_attention_tensors> call{
-      {.layout = s.field(caches.layout), .window = s.field(s.below(8)), .scale = s.field(s.pick({0.0, 0.5}))},
+      {.flags = s.field(static_cast<uint32_t>(s.below(4))),
+       .layout = s.field(caches.layout),
+       .window = s.field(s.below(8)),
+       .scale = s.field(s.pick({0.0, 0.5})),
+       .softcap = s.field(s.pick({0.0, 30.0}))},
       {.query = activations(s, query),
        .key_cache = s.input(caches.dtype, caches.shape(true), s.any_bits()),
        .value_cache = s.input(caches.dtype, caches.shape(false), s.any_bits()),
@@ -297,13 +301,17 @@ auto attention(Scene& s) {
        .y = s.float_output(query),
        .key_scale = caches.scale(s),
        .value_scale = caches.scale(s),
-       .log_sum_exp = s.one_in(2) ? s.output(kFloat32, {query[0], query[1]}) : nullptr}};
+       .log_sum_exp = s.one_in(2) ? s.output(kFloat32, {query[0], query[1]}) : nullptr,
+       .sinks = s.one_in(2) ? s.float_input({query[1]}) : nullptr,
+       .mask = s.one_in(2) ? s.input(tilewright::kUint8, {tokens, s.extent(0, 9)}, s.integers(0, 1)) : nullptr,
+       .skipped = counter(s)}};
   // Small tensors can describe hours of work.
   if (table != nullptr && table->ndim == 2 && table->shape != nullptr) {
     double work = 1;
     for (const int64_t factor : {table->shape[1], caches.block_size, query[0], query[1], query[2]})
       work *= static_cast<double>(factor);
-    if (work > kMostWork) table->data = nullptr;
+    if (std::max(work, static_cast<double>(table->shape[0]) * static_cast<double>(table->shape[1])) > kMostWork)
+      table->data = nullptr;
   }
   return call;
 }

@@ -17,7 +17,7 @@ REFUSED = "backward pass reached a result of Tilewright's"
 SHAPES = {
     **dict.fromkeys(["x", "residual", "y_gradient"], (4, 64)),
     **dict.fromkeys(["bias", "smoothing", "weight"], (64,)),
-    **dict.fromkeys(["alpha", "beta", "ortho_alpha", "scales", "k_scale", "v_scale"], (1,)),
+    **dict.fromkeys(["alpha", "beta", "ortho_alpha", "scales", "k_scale", "v_scale", "sinks"], (1,)),
     **dict.fromkeys(["q", "key", "value"], (4, 1, 64)),
     **dict.fromkeys(["key_cache", "value_cache"], (2, 4, 1, 64)),
     **dict.fromkeys(["cosines", "sines"], (4, 8)),
@@ -109,6 +109,7 @@ CALLS = {
     "rotary": (turned, "q key cosines sines"),
     "attention": (lambda a: a.attend(a.key_cache.half(), a.value_cache.half()), "q key_cache value_cache"),
     "attention-lse": (lambda a: a.attend(a.key_cache.half(), a.value_cache.half(), return_lse=True)[1], "q key_cache"),
+    "attention-sinks": (lambda a: a.attend(a.key_cache.half(), a.value_cache.half(), sinks=a.sinks), "sinks"),
     "attention-fp8": (with_fp8_scales, "k_scale v_scale"),
     "kv_write": (lambda a: through_cache(a, torch.float16), "key value"),
     "kv_write-fp8": (lambda a: through_cache(a, torch.float8_e4m3fn, True), "key k_scale"),

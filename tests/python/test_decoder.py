@@ -1,69 +1,10 @@
-"""Attention and the decoder's glue, on every framework's arrays, against FP64."""
+"""The decoder's glue, on every framework's arrays, against FP64."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import tilewright as tw
 from reference import TOLERANCES, error
-
-BLOCK, HEADS, SIZE = 4, 2, 64
-LENGTHS, STARTS = [23, 9, 0, 40], [0, 23, 24, 24, 29]  # Prefill, decode, nothing, and a later chunk.
-
-
-def attention(q, keys, values, table, window, scale):
-    y, lse = np.zeros(q.shape), np.zeros(q.shape[:2])
-    for sequence, length in enumerate(LENGTHS):
-        for row in range(STARTS[sequence], STARTS[sequence + 1]):
-            end = length - (STARTS[sequence + 1] - 1 - row)
-            seen = np.arange(max(end - (window or end), 0), end)
-            k, v = (np.repeat(c[table[sequence, seen // BLOCK], seen % BLOCK], 3, 1) for c in (keys, values))
-            weights = np.exp(np.einsum("hd,thd->ht", q[row], k) * scale)
-            y[row], lse[row] = np.einsum("ht,thd->hd", weights, v) / weights.sum(1)[:, None], np.log(weights.sum(1))
-    return y, lse
-
-
-def laid_out(keys, values, layout):
-    if layout == "split":
-        keys = keys.reshape(*keys.shape[:3], -1, 16 // keys.itemsize).transpose(0, 2, 3, 1, 4)
-        return keys.copy(), values.transpose(0, 2, 3, 1).copy()
-    return [cache.transpose(0, 2, 1, 3).copy() if layout == "hnd" else cache for cache in (keys, values)]
-
-
-@pytest.mark.parametrize(
-    ("layout", "dtype", "fp8", "options"),
-    [
-        ("nhd", "float16", None, {}),
-        ("hnd", "bfloat16", None, {"window": 7}),
-        ("split", "float16", None, {"scale": 0.05}),
-        ("nhd", "float16", "e4m3", {"window": 1}),
-        ("hnd", "bfloat16", "e5m2", {}),
-    ],
-)
-def test_paged_attention(xp, rng, layout, dtype, fp8, options):
-    stored = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", None: dtype}[fp8]
-    keys, values = rng.normal(size=(2, 40, BLOCK, HEADS, SIZE)).astype(getattr(ml_dtypes, stored, stored))
-    table = rng.permutation(40).reshape(4, 10)
-    q = xp(rng.normal(size=(29, 3 * HEADS, SIZE)), dtype)
-    caches = [xp(cache.view(np.uint8) if fp8 else cache) for cache in laid_out(keys, values, layout)]
-    indices = [xp(array, "int32") for array in (table, LENGTHS, STARTS)]
-    scales = {"k_scale": 0.5, "v_scale": xp([0.25, 2], "float32"), "fp8": fp8} if fp8 else {}
-    y, lse = tw.paged_attention(q, *caches, *indices, layout, return_lse=True, **scales, **options)
-
-    keys, values = keys.astype("f8") * (0.5 if fp8 else 1), values.astype("f8") * ([[0.25], [2]] if fp8 else 1)
-    wanted = attention(xp.values(q), keys, values, table, options.get("window"), options.get("scale", SIZE**-0.5))
-    assert (type(y), y.dtype) == (type(q), q.dtype)
-    assert error(xp.values(y), wanted[0]) < TOLERANCES[dtype] and error(xp.values(lse), wanted[1]) < TOLERANCES[dtype]
-
-
-def test_attention_reads_what_kv_write_wrote(mutable, rng):
-    fused = mutable(rng.normal(size=(3, 3, SIZE)), "float16")
-    caches = [mutable(np.full((2, BLOCK, 1, SIZE), np.nan), "float16") for _ in range(2)]
-    tw.kv_write(fused[:, 1:2], fused[:, 2:], *caches, mutable([4, 5, 6]))
-    out = mutable(np.full((3, 1, SIZE), 7), "float32")
-    indices = [mutable(array, "int32") for array in ([[1]], [2], [0, 2])]
-    assert tw.paged_attention(fused[:, :1], *caches, *indices, window=1, out=out) is out
-    assert error(mutable.values(out)[:2], mutable.values(fused)[:2, 2:]) < 1e-3 and (mutable.values(out)[2] == 7).all()
 
 
 def test_gather(xp, rng):

@@ -11,13 +11,15 @@
 
 namespace tw {
 
-inline constexpr int kMaxHeadSize = 512;
+inline constexpr int kMaxHeadSize = 576;
 
 // What a plan is for.
 struct AttentionSpec {
   ValueType query_type{};
   CacheType cache_type{};
-  int32_t head_size = 0;
+  int32_t head_size = 0;  // Of queries and keys.
+  int32_t value_size = 0;
+  bool batch_invariant = false;
 };
 
 // Some rows of one sequence.
@@ -26,7 +28,24 @@ struct RowTile {
   int first_token = 0;     // The sequence's, among the queries.
   int first_position = 0;  // That query's among the sequence's tokens; negative if there are more queries than tokens.
   int first_row = 0;
-  int rows = 0;  // May be 0 or less.
+  int rows = 0;
+  int length = 0;  // The sequence's tokens.
+
+  // One of the tiles of `tile_rows` into which these rows fall.
+  [[nodiscard]] TW_HOST_DEVICE RowTile part(int index, int tile_rows) const {
+    RowTile own = *this;
+    own.first_row += index * tile_rows;
+    own.rows = min_of(tile_rows, rows - index * tile_rows);
+    return own;
+  }
+};
+
+// The caller's mask: a row of bytes for each query, with a column for each of its sequence's first queries.
+struct QueryMask {
+  const uint8_t* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+  int32_t columns = 0;
 };
 
 // Of at least one query and one sequence. A matrix has a row for each token, and a batch for each head.
@@ -48,36 +67,30 @@ struct AttentionCall {
   Divisor heads;  // Of the caches.
   Divisor group;  // Query heads for each.
   int32_t window = 0;
+  int32_t reach = 0;  // How many tokens after its own a query attends to.
   float scale = 0;
+  float softcap = 0;  // 0 for none.
+  float inverse_softcap = 0;
+  bool values_in_keys = false;  // They are each key's first elements.
+  Matrix sinks;                 // One row.
+  QueryMask mask;
+  Counter skipped;
   void* workspace = nullptr;
   void* stream = nullptr;
   bool overlap = false;
 
   [[nodiscard]] TW_HOST_DEVICE int query_start(int sequence) const {
-    return clamped(query_starts.at(sequence), tokens);
+    return clamped(index_of(query_starts, sequence), tokens);
   }
 
-  // Each sequence starts a tile of its own. Leaving a gap for that spares a sum over their lengths, which only the
-  // device knows.
-  [[nodiscard]] int tiles(int tile_rows) const { return tokens * group / tile_rows + sequences; }
-  [[nodiscard]] TW_HOST_DEVICE int first_tile(int sequence, int tile_rows) const {
-    return quotient(query_start(sequence) * group, tile_rows) + sequence;
-  }
+  [[nodiscard]] TW_HOST_DEVICE int size_of_head(int side) const { return side == 0 ? spec.head_size : spec.value_size; }
 
-  // `sequence` is the last whose first tile is not past this one.
-  [[nodiscard]] TW_HOST_DEVICE RowTile locate(int tile, int tile_rows, int sequence) const {
-    return tile_of(sequence, tile - first_tile(sequence, tile_rows), tile_rows);
-  }
-
-  // `index` counts within the sequence.
-  [[nodiscard]] TW_HOST_DEVICE RowTile tile_of(int sequence, int index, int tile_rows) const {
+  // All of a sequence's rows, which may be none.
+  [[nodiscard]] TW_HOST_DEVICE RowTile rows_of(int sequence) const {
     const int first = query_start(sequence);
-    const int queries = query_start(sequence + 1) - first;
-    const int length = clamped(seq_lens.at(sequence), capacity);
-    const int64_t first_row = int64_t{index} * tile_rows;
-    if (first_row < 0 || first_row >= queries * group) return {};
-    return {sequence, first, length - queries, static_cast<int>(first_row),
-            min_of(tile_rows, static_cast<int>(queries * group - first_row))};
+    const int queries = clamped(query_start(sequence + 1) - first, tokens);
+    const int length = clamped(index_of(seq_lens, sequence), capacity);
+    return {sequence, first, length - queries, 0, queries * group, length};
   }
 
   // These three are for a row within the tile.
@@ -123,9 +136,10 @@ struct AttentionCall {
   }
 
  private:
-  TW_HOST_DEVICE static int clamped(int64_t value, int most) {
-    return static_cast<int>(value < 0 ? 0 : min_of<int64_t>(value, most));
+  TW_HOST_DEVICE static int index_of(const Indices& indices, int sequence) {
+    return static_cast<const int32_t*>(indices.data)[sequence * indices.stride];
   }
+  TW_HOST_DEVICE static int clamped(int value, int most) { return value < 0 ? 0 : min_of(value, most); }
 };
 
 }  // namespace tw

@@ -39,6 +39,11 @@ struct KvCache {
            (element >> chunk_shift) * chunk_stride + (element & ((1 << chunk_shift) - 1)) * element_stride;
   }
 
+  // Within a head whose `element_stride` is 1.
+  [[nodiscard]] TW_HOST_DEVICE int64_t chunked_offset(int element) const {
+    return (element >> chunk_shift) * chunk_stride + (element & ((1 << chunk_shift) - 1));
+  }
+
   [[nodiscard]] TW_HOST_DEVICE float scale(int head) const {
     return first_scale.address != nullptr ? first_scale.address[head * scale_stride] : first_scale.value;
   }

@@ -37,7 +37,7 @@ struct CacheConversion : Conversion {
   }
 };
 
-// The keys, or the values.
+// The keys, or the values. Values that are a part of the keys have heads of size 0.
 struct KvSide {
   const void* source = nullptr;
   int64_t token_stride = 0;

@@ -30,8 +30,9 @@ __device__ __forceinline__ void store_matrices(void* row, const uint32_t (&r)[4]
 template <typename Fragment>
 struct MatrixCopy {
   template <typename Tile>
-  __device__ __forceinline__ static void load(const Tile& tile, Coord origin, uint32_t (&r)[4]) {
-    load_matrices(tile.address(matrix_row<Fragment>(lane_index()), origin), r);
+  __device__ __forceinline__ static void load(const Tile& tile, Coord origin, uint32_t (&r)[4],
+                                              int lane = lane_index()) {
+    load_matrices(tile.address(matrix_row<Fragment>(lane), origin), r);
   }
 
   // Transposes each register's 8 x 8 matrix on the way.

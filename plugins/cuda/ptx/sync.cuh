@@ -62,6 +62,11 @@ struct Mbarrier {
     cuda::ptx::mbarrier_arrive_expect_tx(cuda::ptx::sem_release, cuda::ptx::scope_cta, cuda::ptx::space_shared, &state,
                                          bytes);
   }
+  // Without arriving.
+  __device__ __forceinline__ void expect(uint32_t bytes) {
+    asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;" ::"r"(shared_address(&state)), "r"(bytes)
+                 : "memory");
+  }
   __device__ __forceinline__ void arrive() { cuda::ptx::mbarrier_arrive(&state); }
   // Counts once this thread's `cp.async` copies have landed.
   __device__ __forceinline__ void arrive_after_copies() { cuda::ptx::cp_async_mbarrier_arrive_noinc(&state); }

@@ -43,6 +43,10 @@ __device__ __forceinline__ T kept(T value) {
   return __shfl_xor_sync(kWholeWarp, value, 0);
 }
 
+// The lane's index, for code that seldom runs. ptxas would else work out what follows from it before the main loop, and
+// hold that in registers.
+__device__ __forceinline__ int fresh_lane() { return kept(lane_index()); }
+
 // A bit for each lane.
 __device__ __forceinline__ uint32_t lanes_where(bool condition) {
   return __ballot_sync(kWholeWarp, static_cast<int>(condition));

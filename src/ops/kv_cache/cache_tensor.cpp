@@ -91,6 +91,10 @@ void CacheTensor::expect_like(const CacheTensor& other) const {
           other.tensor.name, " has ", other.blocks, " of ", other.block_size, " and ", other.heads);
 }
 
+bool CacheTensor::is_part_of(const CacheTensor& other) const {
+  return tensor.data != nullptr && tensor.starts_like(other.tensor) && head_size <= other.head_size;
+}
+
 KvCache CacheTensor::bind() const {
   KvCache cache = strides_;
   if (!scale) return cache;

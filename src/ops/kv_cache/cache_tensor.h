@@ -14,6 +14,8 @@ struct CacheTensor {
 
   // That the other cache has the same blocks, heads and type.
   void expect_like(const CacheTensor& other) const;
+  // Whether its heads are the first elements of the other cache's. Only a run can tell.
+  [[nodiscard]] bool is_part_of(const CacheTensor& other) const;
   // Reads a scale that is in host memory.
   [[nodiscard]] KvCache bind() const;
 

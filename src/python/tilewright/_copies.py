@@ -50,7 +50,8 @@ def cache_operands(
     """Those of the keys, then of the values. `view` is the call's `read` or `write`."""
     operands: dict[str, Any] = {}
     for side, cache, scale in zip(("key", "value"), caches, scales, strict=True):
-        operands[f"{side}_cache"] = _cache(view(cache, f"{side}_cache"), f"{side}_cache", fp8)
+        if cache is not None or side == "key":
+            operands[f"{side}_cache"] = _cache(view(cache, f"{side}_cache"), f"{side}_cache", fp8)
         operands[f"{side}_scale"] = _scale(call, scale, f"{side[0]}_scale")
     return operands
 
@@ -72,7 +73,8 @@ def kv_write(
     """Writes each token's key and value into its slot of the caches.
 
     Args:
-        key: [T or more, H, D], float16, bfloat16 or float32. So is `value`.
+        key: [T or more, H, D], float16, bfloat16 or float32. So is `value`. If the values are each key's first
+            elements, `value` and `value_cache` are None, or such views of `key` and `key_cache`.
         key_cache: Of those types or FP8. A uint8 cache holds the FP8 that `fp8` names: "e4m3", the default, or "e5m2".
         slots: int32 or int64 [T]. One that is negative or past the cache writes nothing.
         layout: "nhd" is [blocks, B, H, D] and "hnd" [blocks, H, B, D]. "split" has keys of [blocks, H, D / x, B, x],
@@ -85,7 +87,7 @@ def kv_write(
     caches = cache_operands(call, call.write, (key_cache, value_cache), (k_scale, v_scale), fp8)
     operands = caches | {
         "key": call.first,
-        "value": call.read(value, "value"),
+        "value": call.optional(value, "value"),
         "slots": call.read(slots, "slots"),
         "skipped": None if skipped is None else call.write(skipped, "skipped"),
     }

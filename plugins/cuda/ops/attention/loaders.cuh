@@ -4,13 +4,13 @@
 
 #include "cuda/copy/ragged_atom.h"
 #include "cuda/copy/transfer.cuh"
-#include "cuda/ops/attention/work.cuh"
+#include "cuda/ops/attention/pages.cuh"
+#include "cuda/ops/attention/tiles.cuh"
 
 namespace tw::gpu {
 
 inline constexpr int kLoadingWarps = 4;
 inline constexpr int kLoadingThreads = kLoadingWarps * kWarpThreads;
-inline constexpr int kWarpKeys = 16;  // That each of them loads in a pass.
 inline constexpr int kPassKeys = kLoadingWarps * kWarpKeys;
 inline constexpr int kKeysAtOnce = 4;  // Or queries. Eight lanes take a cache line of each.
 
@@ -25,9 +25,11 @@ __device__ __forceinline__ void start_octet(const T* from, bool exists, void* to
   transfer.land(piece, 0);
 }
 
+__device__ __forceinline__ void commit_copies() { OctetTransfer<uint16_t>::commit(); }
+
 // Returns once at most `pending` of this thread's groups of copies are in flight, or `kFewest` if that is more.
-template <int kFewest, int kMost>
-__device__ __forceinline__ void wait_for_copies(int pending) {
+template <int kFewest, int kMost = kFewest>
+__device__ __forceinline__ void wait_for_copies(int pending = kMost) {
   if constexpr (kHas<Feature::kAsyncCopy>) {
     if (kFewest == kMost || pending >= kMost) {
       OctetTransfer<uint16_t>::template wait<kMost>();
@@ -50,167 +52,221 @@ __device__ __forceinline__ void start_cached_octet(const T* from, bool exists, v
   }
 }
 
-// `kRows` rows from `first_row` on, by one warp. They arrive with its next group of copies.
-template <int kRows, int kHeadSize, typename Tile>
-__device__ __forceinline__ void load_queries(const AttentionWork& work, int first_row, Tile to) {
+// Which of a head's columns a tile holds. One that is too wide for a warp is cut into `kSlices`. Each has 128 columns
+// in a row, and then its share of any that are left.
+template <int kSlices = 1>
+struct ColumnSlice {
+  int index = 0;
+
+  // The head's column for the start of a line of 64 in the tile, which has `kColumns`.
+  template <int kColumns>
+  [[nodiscard]] __device__ __forceinline__ int source(int line) const {
+    if constexpr (kSlices == 1) return line;
+    return line < 128 ? 128 * index + line : 128 * kSlices + (kColumns - 128) * index;
+  }
+};
+
+// By one warp. The rows arrive with its next group of copies.
+template <int kColumns, typename Tile, typename Slice = ColumnSlice<>>
+__device__ __forceinline__ void load_queries(const AttentionWork& work, int first_row, int rows, Tile to,
+                                             Slice slice = {}) {
   const AttentionCall& call = work.p.call;
+  const RowTile tile = work.piece.tile;
+  const int lane = fresh_lane();
+  const int own = (lane & 7) * kOctet;
 #pragma unroll 1
-  for (int row = first_row + lane_index() / 8; row < first_row + kRows; row += kKeysAtOnce) {
-    const Matrix head = call.query.of_batch(call.query_head(work.tile, row, work.head));
-    const uint16_t* start = static_cast<const uint16_t*>(head.data) + call.token(work.tile, row) * head.row_stride;
+  for (int done = 0; done < rows; done += kKeysAtOnce) {
+    const int row = first_row + done + quotient(lane, 8);
+    const Matrix head = call.query.of_batch(call.query_head(tile, row, work.piece.head));
+    const uint16_t* start = static_cast<const uint16_t*>(head.data) + call.token(tile, row) * head.row_stride;
+    const auto column_of = [&](int line) { return slice.template source<kColumns>(line) + own; };
+    const int columns = row < tile.rows ? call.spec.head_size : 0;
+    if (head.vectorizable) {
+      const Tile mine{to.address({row, own})};
+#pragma unroll
+      for (int line = 0; line < kColumns; line += 64) {
+        if (line + 64 <= kColumns || line + own < kColumns)
+          start_octet(start + column_of(line), column_of(line) < columns, mine.address({0, line}));
+      }
+      continue;
+    }
 #pragma unroll 1
-    for (int column = lane_index() % 8 * kOctet; column < kHeadSize; column += 8 * kOctet) {
-      const bool exists = row < work.tile.rows && column < call.spec.head_size;
-      const uint16_t* from = start + column * head.column_stride;
-      if (head.vectorizable) {
-        start_octet(from, exists, to.address({row, column}));
-      } else {
-        store_words(to.address({row, column}),
-                    bits_as<Words4>(RaggedAtom<uint16_t, kOctet>::load(from, head.column_stride, exists ? kOctet : 0)));
+    for (int line = 0; line + own < kColumns; line += 64) {
+      store_words(to.address({row, line + own}), bits_as<Words4>(RaggedAtom<uint16_t, kOctet>::load(
+                                                     start + column_of(line) * head.column_stride, head.column_stride,
+                                                     column_of(line) < columns ? kOctet : 0)));
+    }
+  }
+}
+
+// Loads a warp's group of 16 keys. A `side` is 0 for keys and 1 for values, and a `Tile` starts at the group's first
+// row. FP8 arrives as it is, in the first half of the tile's rows.
+template <int kKeyColumns, int kValueColumns, ComputeType kType, int kSlices = 1>
+class KeyLoader {
+ public:
+  __device__ __forceinline__ KeyLoader(const AttentionWork& work, KeyGroup group = {}, ColumnSlice<kSlices> slice = {})
+      : work_(work), slice_(slice), group_(group) {}
+
+  template <typename Tile>
+  __device__ __forceinline__ void start(int side, Tile to) const {
+    const CachePath path = work_.p.paths[side];
+    const bool is_narrow = is_float8(work_.p.call.spec.cache_type);
+    if (path == CachePath::kContiguous) {
+      is_narrow ? start_contiguous<uint8_t>(side, to) : start_contiguous<uint16_t>(side, to);
+    } else if (path == CachePath::kSingly) {
+      convert(side, to);
+    } else if (path == CachePath::kSideways) {
+      is_narrow ? start_sideways<uint8_t>(to) : start_sideways<uint16_t>(to);
+    } else {
+      is_narrow ? start_chunked<uint8_t>(side, to) : start_chunked<uint16_t>(side, to);
+    }
+  }
+
+  // For a cache of `T` on that path. A lane copies 16 bytes at a time, and a swizzle repeats after eight rows.
+  template <typename T, typename Tile>
+  __device__ __forceinline__ void start_contiguous(int side, Tile to) const {
+    constexpr int kLine = 64 * kPacking<T>;
+    const KvCache& cache = work_.p.call.caches[side];
+    const Places places = locate(side, sizeof(T));
+    const int lane = kColumns <= 128 ? lane_index() : fresh_lane();
+    const Coord own{quotient(lane, 8), (lane & 7) * kOctet};
+    const uint32_t existing = places.existing >> own.row;
+    constexpr int kUnrolled = kColumns > 256 ? 1 : 4;
+#pragma unroll kUnrolled
+    for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
+      const T* head = places.template head_of<T>(first + own.row);
+      const Tile mine{to.address(own + Coord{first % 8, 0})};
+      const bool has_key = (existing & 1U << first) != 0;
+#pragma unroll
+      for (int line = 0; line < kColumns; line += kLine) {
+        if (line + kLine > kColumns && line + own.column * kPacking<T> >= kColumns) continue;
+        const int column = slice_.template source<kColumns>(line) + own.column * kPacking<T>;
+        start_cached_octet(reinterpret_cast<const uint16_t*>(head + column),
+                           has_key && column < cache.head_size && (side == 0 || line < kValueColumns),
+                           mine.address({first / 8 * 8, line / kPacking<T>}));
       }
     }
   }
-}
 
-// Either 16-bit type holds FP8 exactly.
-template <ComputeType kType>
-__device__ __forceinline__ Words4 widen_octet(uint2 bytes, Float8 kind) {
-  Words4 words;
+  // Neighbouring keys' chunks are neighbours in memory, so a lane keeps to one key.
+  template <typename T, typename Tile>
+  __device__ __forceinline__ void start_chunked(int side, Tile to) const {
+    const KvCache& cache = work_.p.call.caches[side];
+    const Places places = locate(side, sizeof(T));
+    const int lane = fresh_lane();
+    const Coord own{lane & (kWarpKeys - 1), quotient(lane, kWarpKeys) * kOctet};
+    const T* head = places.template head_of<T>(own.row);
+    const int columns = (places.existing >> own.row & 1) != 0 ? cache.head_size : 0;
+#pragma unroll 4
+    for (int step = 0; step < kColumns; step += 2 * kOctet) {
+      const int column = slice_.template source<kColumns>(step & -64) + (step & 63) + own.column;
+      start_cached_octet(head + cache.chunked_offset(column), column < columns && (side == 0 || step < kValueColumns),
+                         to.address({own.row, (own.column + step) / kPacking<T>}));
+    }
+  }
+
+  // An octet is one column of eight keys. It becomes a row of their 8 x 8 square, until that is transposed.
+  template <typename T, typename Tile>
+  __device__ __forceinline__ void start_sideways(Tile to) const {
+    const KvCache& cache = work_.p.call.caches[1];
+    const Places places = locate(1, sizeof(T));
+    const int lane = fresh_lane();
+    const int first = (lane & 1) * kOctet;
+    const int own = quotient(lane, 2);
+    const int column = slice_.template source<kColumns>(0) + own;
+    // Any of the eight that exists leads to all of them.
+    const uint32_t existing = places.existing >> first & 0xFF;
+    const int known = (__ffs(static_cast<int>(existing)) - 1) & 7;
+    const T* from = places.template head_of<T>(first + known) - known + column * cache.element_stride;
+    const int columns = existing != 0 ? cache.head_size - column : 0;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const uint32_t pair = f16_pair_from_float8((i < 2 ? bytes.x : bytes.y) >> (i % 2 * 16), kind);
-    words.at[i] =
-        kType == ComputeType::kF16 ? pair : pack_pair<element_of(kType)>(from_f16(pair), from_f16(pair >> 16));
-  }
-  return words;
-}
-
-// Where a warp's keys of one pass lie.
-struct KeyPlaces {
-  uintptr_t address;  // The first 16 lanes know a key each, and the others its value.
-  uint32_t existing;  // A bit for each key, from this lane's first on.
-};
-
-// A `side` is 0 for keys and 1 for values. A pass has `kKeys`. `first_row` is where the warp's start within their tile.
-template <int kHeadSize, ComputeType kType, int kKeys = kPassKeys>
-class KeyLoader {
- public:
-  __device__ __forceinline__ KeyLoader(const AttentionWork& work, int warp)
-      : work_(work),
-        own_{lane_index() / 8, lane_index() % 8 * kOctet},
-        key_(work.first_key + warp * kWarpKeys + lane_index() % kWarpKeys) {
-    look_up();
-    const KvCache& cache = work.p.call.caches[lane_index() / kWarpKeys];
-    const int size = size_of(work.p.call.spec.cache_type);
-    head_ = reinterpret_cast<uintptr_t>(cache.data) + work.head * cache.head_stride * size;
-    block_bytes_ = cache.block_stride * size;
-    position_bytes_ = cache.position_stride * size;
+    for (int step = 0; step < kValueColumns; step += 16, from += 16 * cache.element_stride) {
+      const Coord at{first + (own & 7), (own & 8) / kPacking<T>};
+      start_cached_octet(from, step < columns,
+                         sizeof(T) == 2 ? to.address(at, {0, step}) : to.address(at + Coord{0, step / 2}));
+    }
   }
 
-  __device__ __forceinline__ KeyPlaces next_pass() {
-    const KeyPlaces places{head_ + static_cast<uint32_t>(block_) * block_bytes_ + position_ * position_bytes_,
-                           lanes_where(work_.p.call.has_block(block_)) >> (lane_index() / 8)};
-    key_ += kKeys;
-    look_up();
-    return places;
-  }
-
+  // Once this thread's copies have arrived, this brings the group from `first_key` on into the type that is
+  // multiplied. It returns what 1 stands for there.
   template <typename Tile>
-  __device__ __forceinline__ void start(int side, const KeyPlaces& places, Tile to, int first_row) const {
+  __device__ __forceinline__ float settle(int side, int first_key, Tile tile) const {
+    const CacheType type = work_.p.call.spec.cache_type;
     const CachePath path = work_.p.paths[side];
-    if (path == CachePath::kDirect) {
-      copy<uint16_t>(side, places, to, first_row);
-    } else if (path == CachePath::kWidened) {
-      copy<uint8_t>(side, places, to, first_row);
-    } else {
-      convert(side, places, to, first_row);
+    if (is_float8(type) && path != CachePath::kSingly) {
+      __syncwarp();
+      widen_rows<kColumns, kMmaType<kType>>(tile, float8_of(type));
     }
-  }
-
-  [[nodiscard]] __device__ __forceinline__ bool widens(int side) const {
-    return work_.p.paths[side] == CachePath::kWidened;
-  }
-
-  // Once this thread's copies have arrived, if it `widens`.
-  template <typename Tile>
-  __device__ __forceinline__ void widen(Tile tile, int first_row) const {
-#pragma unroll 2
-    for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
-      for_each_line(tile, first_row, first, [&](int /*line*/, uint16_t* piece) TW_INLINE_LAMBDA {
-        store_words(
-            piece, widen_octet<kType>(*reinterpret_cast<const uint2*>(piece), float8_of(work_.p.call.spec.cache_type)));
-      });
+    if (path == CachePath::kSideways) {
+      __syncwarp();
+      transpose_squares<kValueColumns>(tile, [&](int row) { return work_.has_key(first_key + row); });
     }
+    if constexpr (kNarrows<kType>) {
+      __syncwarp();
+      if (!is_float8(type) && side == 1) return narrow_rows<kValueColumns>(tile);
+      if (!is_float8(type)) return narrow_rows<kKeyColumns>(tile);
+    }
+    return 1;
   }
 
  private:
-  // A pass ahead, so that no copy waits for the table.
-  __device__ __forceinline__ void look_up() {
-    const AttentionCall& call = work_.p.call;
-    const int page = call.block_size.quotient(key_);
-    position_ = key_ - page * call.block_size;
-    block_ = key_ < work_.end_key ? call.block_of(work_.tile.sequence, page) : -1;
-  }
-
-  // Calls `visit(first column of the line, this lane's piece of it)`. A swizzle repeats after eight rows.
-  template <typename Tile, typename Visit>
-  __device__ __forceinline__ void for_each_line(Tile tile, int first_row, int first, const Visit& visit) const {
-    const Tile own{tile.address(own_ + Coord{first % 8, 0})};
-#pragma unroll
-    for (int line = 0; line < kHeadSize; line += 64) {
-      if (line + 64 <= kHeadSize || line + own_.column < kHeadSize)
-        visit(line, own.address({first_row + first / 8 * 8, line}));
-    }
-  }
-
+  static constexpr int kColumns = kKeyColumns;  // Values are no wider.
   template <typename T>
-  [[nodiscard]] __device__ __forceinline__ static const T* head_of(int side, const KeyPlaces& places, int first) {
-    const auto address = __shfl_sync(kWholeWarp, places.address, side * kWarpKeys + first + lane_index() / 8);
-    return reinterpret_cast<const T*>(address);  // NOLINT(performance-no-int-to-ptr)
-  }
+  static constexpr int kPacking = sizeof(T) == 1 ? 2 : 1;  // Elements in a column of the tile.
 
-  [[nodiscard]] __device__ __forceinline__ bool exists(const KeyPlaces& places, int first, int line) const {
-    return ((line + own_.column < work_.p.call.spec.head_size ? places.existing : 0) & 1U << first) != 0;
-  }
+  // Where this lane's key or value lies, and a bit for each of the group's that exists.
+  struct Places {
+    uintptr_t address;
+    uint32_t existing;
+    int first_lane;
 
-  template <typename T, typename Tile>
-  __device__ __forceinline__ void copy(int side, const KeyPlaces& places, Tile to, int first_row) const {
-#pragma unroll
-    for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
-      const T* from = head_of<T>(side, places, first) + own_.column;
-      for_each_line(to, first_row, first, [&](int line, uint16_t* piece) TW_INLINE_LAMBDA {
-        start_cached_octet(from + line, exists(places, first, line), piece);
-      });
+    template <typename T>
+    [[nodiscard]] __device__ __forceinline__ const T* head_of(int key) const {
+      return reinterpret_cast<const T*>(__shfl_sync(kWholeWarp, address, first_lane + key));  // NOLINT(*int-to-ptr)
     }
+  };
+
+  [[nodiscard]] __device__ __forceinline__ Places locate(int side, int element_bytes) const {
+    const AttentionCall& call = work_.p.call;
+    const KvCache& cache = call.caches[side];
+    const int64_t offset = static_cast<uint32_t>(group_.block) * cache.block_stride +
+                           static_cast<uint32_t>(call.block_size.remainder(group_.key)) * cache.position_stride +
+                           static_cast<uint32_t>(work_.piece.head) * cache.head_stride;
+    return {reinterpret_cast<uintptr_t>(cache.data) + offset * element_bytes,
+            lanes_where(call.has_block(group_.block)) >> group_.first_lane, group_.first_lane};
   }
 
   template <typename Tile>
-  __device__ __forceinline__ void convert(int side, const KeyPlaces& places, Tile to, int first_row) const {
+  __device__ __forceinline__ void convert(int side, Tile to) const {
     const AttentionCall& call = work_.p.call;
     const KvCache& cache = call.caches[side];
+    const Places places = locate(side, size_of(call.spec.cache_type));
+    const int lane = fresh_lane();
+    const int own = (lane & 7) * kOctet;
 #pragma unroll 1
     for (int first = 0; first < kWarpKeys; first += kKeysAtOnce) {
-      const void* head = head_of<void>(side, places, first);
-      for_each_line(to, first_row, first, [&](int line, uint16_t* piece) TW_INLINE_LAMBDA {
+      const int key = first + quotient(lane, 8);
+      const void* head = places.template head_of<void>(key);
+#pragma unroll 1
+      for (int line = 0; line + own < kColumns; line += 64) {
+        const int column = slice_.template source<kColumns>(line) + own;
+        const int count = (places.existing >> key & 1) != 0 && column < cache.head_size ? kOctet : 0;
         const auto load = [&]<typename T>(T /*type*/) TW_INLINE_LAMBDA {
-          return RaggedAtom<T, kOctet>::load(static_cast<const T*>(head) + cache.offset(0, 0, 0, line + own_.column),
-                                             cache.element_stride, exists(places, first, line) ? kOctet : 0);
+          return RaggedAtom<T, kOctet>::load(static_cast<const T*>(head) + cache.offset(0, 0, 0, column),
+                                             cache.element_stride, count);
         };
-        store_words(piece, !is_float8(call.spec.cache_type)
-                               ? bits_as<Words4>(load(uint16_t{}))
-                               : widen_octet<kType>(bits_as<uint2>(load(uint8_t{})), float8_of(call.spec.cache_type)));
-      });
+        store_words(to.address({key, line + own}),
+                    is_float8(call.spec.cache_type)
+                        ? widen_octet<kMmaType<kType>>(bits_as<uint2>(load(uint8_t{})), float8_of(call.spec.cache_type))
+                        : bits_as<Words4>(load(uint16_t{})));
+      }
+      __syncwarp();
     }
   }
 
   const AttentionWork& work_;
-  Coord own_;
-  int key_;
-  int block_ = -1;
-  uint32_t position_ = 0;
-  uintptr_t head_ = 0;  // These three are of this lane's cache.
-  int64_t block_bytes_ = 0;
-  int64_t position_bytes_ = 0;
+  ColumnSlice<kSlices> slice_;
+  KeyGroup group_;
 };
 
 }  // namespace tw::gpu

@@ -1,171 +1,217 @@
-// Chooses an attention kernel, and the splits of each context. It sees only shapes: the lengths are on the device.
+// Chooses the kernels of an attention run. The host sees only shapes, so it launches whatever they allow to be needed:
+// one kernel for the sequences with few rows, one for those with many, and one that merges split tiles. Each finds its
+// own work from the lengths on the device, and ends at once if it has none.
 #include <algorithm>
+#include <utility>
 
-#include "cuda/ops/attention/params.h"
+#include "cuda/ops/attention/launcher.h"
+#include "cuda/ops/attention/workspace.h"
 #include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
 namespace {
 
-constexpr int64_t kWorkspaceBytes = int64_t{8} << 20;
-constexpr int kMostSplits = 128;
-// Times, in the keys that a lone block takes meanwhile. They are fitted to an H100, where 95 are a microsecond.
-constexpr int kBlockCost = 310;
-constexpr int kClusterCostPerSplit = 16;
-constexpr int kMergeCost = 230;
-constexpr int kMergeCostPerSplit = 6;
-// Of blocks that do little but read.
-constexpr double kSaturatingThreads = 128;  // So many for each SM, on average, fill the memory bus.
-constexpr double kPairSlowdown = 1.55;      // For two on one SM.
-constexpr double kIdleCost = 0.04;          // Of the bus's time, for the share of SMs that have fewer blocks.
-constexpr int kSystemSharedBytes = 1024;
-constexpr int kFewRows = 32;  // For each sequence, on average.
+constexpr int64_t kQueueBytes = 18 << 20;  // Of the workspace, for the queue's split tiles.
+constexpr int kMostQueueSlots = 1024;
+constexpr int64_t kCachedBytes = 12 << 20;    // Of keys and values, which many SMs can then share in L2.
+constexpr int kTileOverheadBytes = 64 << 10;  // An SM reads so much in the time that it takes to start and end a tile.
 
-struct Choice {
-  FlashEntry entry;
-  Kernel kernel;
-  int stages = 0;
-  int resident = 0;
-  int most_cluster_splits = 1;  // On the whole device, which may be a MIG slice.
-
-  [[nodiscard]] int largest_cluster(void* stream) const {
-    return kernel.largest_cluster(
-        {.threads = entry.threads, .shared_bytes = entry.shared_bytes(stages), .stream = stream});
-  }
-  [[nodiscard]] bool merges_in_cluster(int splits) const { return splits > 1 && splits <= most_cluster_splits; }
-  [[nodiscard]] bool merges_in_cluster(int splits, void* stream) const {
-    return merges_in_cluster(splits) && (!is_of_green_context(stream) || splits <= largest_cluster(stream));
-  }
-};
-
-CachePath path_of(const AttentionCall& call, const KvCache& cache) {
-  const int64_t strides = cache.block_stride | cache.position_stride | cache.head_stride;
-  const bool is_aligned =
-      strides % kOctet == 0 && reinterpret_cast<uintptr_t>(cache.data) % (kOctet * size_of(call.spec.cache_type)) == 0;
-  if (cache.element_stride != 1 || cache.chunk_stride != 0 || !is_aligned) return CachePath::kSingly;
-  return is_float8(call.spec.cache_type) ? CachePath::kWidened : CachePath::kDirect;
+int64_t pass_bytes(const AttentionCall& call, const AttentionEntry& entry) {
+  const int elements = call.spec.head_size + (call.values_in_keys ? 0 : call.spec.value_size);
+  return int64_t{entry.keys} * elements * size_of(call.spec.cache_type);
 }
 
 class AttentionPlan final : public PlanOf<AttentionCall> {
  public:
   AttentionPlan(const GpuDevice& device, const AttentionSpec& spec)
       : device_(device),
-        processors_(device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
         can_overlap_(device.architecture().has(Feature::kDependentLaunch)),
-        merge_(device, merge_splits_kernel(), 0) {
-    const int shared_per_block = device.shared_per_block();
-    const bool suits =
-        spec.head_size % kOctet == 0 && (spec.cache_type == cache_of(spec.query_type) || is_float8(spec.cache_type));
-    for (const auto& entries : {decode_entries(), prefill_entries()}) {
-      const auto found = std::ranges::find_if(entries, [&](const FlashEntry& entry) {
-        return entry.type == compute_of(spec.query_type) && entry.head_size >= spec.head_size &&
-               entry.shared_bytes(entry.fewest_stages) <= shared_per_block;
-      });
-      if (suits && found != entries.end()) add(*found, shared_per_block);
-    }
-    if (!choices_.empty()) return;
-    const FlashEntry standard{
-        .name = "standard_attention", .kernel = standard_attention_kernel(), .rows = 1, .keys = 32, .threads = 32};
-    choices_.push_back({standard, Kernel(device, standard.kernel, 0), 0, 16});
+        helpers_(device, {order_queue_kernel(), count_skipped_kernel(), merge_parts_kernel()}),
+        many_(choose_kernels(spec)) {
+    const int64_t slot_bytes = int64_t{many_.entry().rows} * spec.value_size * 4;
+    if (!spec.batch_invariant)
+      queue_slots_ =
+          static_cast<int>(std::min<int64_t>({2 * many_.blocks(), kQueueBytes / slot_bytes, kMostQueueSlots}));
+    Workspace measure;
+    measure.take<QueueOrder>(1);
+    measure.take_partials(queue_slots_, many_.entry().rows, spec.value_size);
+    if (few_)
+      measure.take_partials(2 * std::max(few_->blocks(), float8_ ? float8_->blocks() : 0), few_->entry().rows,
+                            spec.value_size);
+    workspace_size_ = measure.size();
   }
 
-  [[nodiscard]] uint64_t workspace_size() const noexcept override { return kWorkspaceBytes; }
+  [[nodiscard]] uint64_t workspace_size() const noexcept override { return workspace_size_; }
 
   // `m` counts a sequence's queries, times the query heads that share a head of the caches.
   tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* /*error*/) const noexcept override {
-    const Choice& choice = choose(m);
-    info->family = choice.stages > 0 ? TW_FAMILY_TUNED : TW_FAMILY_STANDARD;
+    const AttentionEntry& entry = (few_ && m <= few_->entry().rows ? *few_ : many_).entry();
+    info->family = entry.stage_bytes > 0 ? TW_FAMILY_TUNED : TW_FAMILY_STANDARD;
     info->candidates = 1;
-    if (rank == 0) copy_text(info->name, choice.entry.name);
+    if (rank == 0) copy_text(info->name, entry.name);
     return TW_OK;
   }
 
   tw_status run(const AttentionCall& call, tw_error* error) const noexcept override {
-    return device_.enter(error, [&] {
-      const Choice& choice = choose(call.tokens * call.group / call.sequences);
-      const int count = splits(call, choice);
-      const AttentionParams params{call,
-                                   call.tiles(choice.entry.rows),
-                                   count,
-                                   choice.stages,
-                                   {path_of(call, call.caches[0]), path_of(call, call.caches[1])},
-                                   choice.merges_in_cluster(count, call.stream)};
-      choice.kernel.launch({.grid_x = params.tiles * call.heads,
-                            .grid_y = params.splits,
-                            .threads = choice.entry.threads,
-                            .shared_bytes = choice.entry.shared_bytes(choice.stages),
-                            .overlap = call.overlap && can_overlap_,
-                            .stream = call.stream,
-                            .cluster_y = params.merges_in_cluster ? count : 1},
-                           &params);
-      if (!params.leaves_partials()) return;
-      merge_.launch({.grid_x = call.tokens * params.query_heads(),
-                     .threads = kMergeThreads,
-                     .overlap = can_overlap_,
-                     .stream = call.stream},
-                    &params);
-    });
+    return device_.enter(error, [&] { Run(*this, call).enqueue(); });
   }
 
  private:
-  // With as many stages as leave room for a second block, or else as fit.
-  void add(const FlashEntry& entry, int shared_per_block) {
-    const int half =
-        device_.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) / 2 - kSystemSharedBytes;
-    const bool pairs =
-        entry.most_resident > 1 && entry.shared_bytes(std::min(entry.fewest_stages + 1, entry.most_stages)) <= half;
-    const int budget = pairs ? std::min(half, shared_per_block) : shared_per_block;
-    const int stages = std::min((budget - entry.fixed_bytes) / entry.stage_bytes, entry.most_stages);
-    Choice choice{entry, Kernel(device_, entry.kernel, entry.shared_bytes(stages)), stages, pairs ? 2 : 1};
-    if (entry.merges_in_cluster)
-      choice.most_cluster_splits = std::min(choice.largest_cluster(nullptr), kMostClusterSplits);
-    choices_.push_back(choice);
-  }
+  class Run {
+   public:
+    Run(const AttentionPlan& plan, const AttentionCall& call)
+        : plan_(plan),
+          call_(call),
+          workspace_(call.workspace),
+          overlap_(call.overlap && plan.can_overlap_),
+          merge_{call} {}
 
-  [[nodiscard]] const Choice& choose(int rows) const { return rows <= kFewRows ? choices_.front() : choices_.back(); }
-
-  // If every sequence fills its table.
-  [[nodiscard]] double cost(const AttentionCall& call, const Choice& choice, int splits) const {
-    const int tiles =
-        std::max(ceil_div(call.tokens * call.group, choice.entry.rows), std::min(call.sequences, call.tokens));
-    const int64_t blocks = int64_t{tiles} * call.heads * splits;
-    const int keys = round_up(ceil_div(std::min(call.capacity, call.window), splits), choice.entry.keys);
-    const bool has_pairs = choice.resident > 1 && blocks > processors_;
-    // A cluster's blocks never spread evenly over the SMs, whatever their number.
-    const double idle_cost = splits > kMostClusterSplits ? kIdleCost : 0;
-    const auto wave = [&](int64_t count) {
-      const double demand = static_cast<double>(count * choice.entry.threads) / (kSaturatingThreads * processors_);
-      const double idle = static_cast<double>(round_up<int64_t>(count, processors_) - count) / processors_;
-      const double slowdown = std::max(has_pairs ? kPairSlowdown : 1, demand * (1 + idle_cost * idle));
-      return count == 0 ? 0 : kBlockCost + keys * (choice.entry.rows <= kFewRows ? slowdown : 1);
-    };
-    const int slots = processors_ * choice.resident;
-    const int64_t full_waves = blocks / slots;
-    const int merge =
-        choice.merges_in_cluster(splits) ? kClusterCostPerSplit * splits : kMergeCost + kMergeCostPerSplit * splits;
-    return static_cast<double>(full_waves) * wave(slots) + wave(blocks % slots) + (splits > 1 ? merge : 0);
-  }
-
-  [[nodiscard]] int splits(const AttentionCall& call, const Choice& choice) const {
-    const int64_t row_bytes = (call.spec.head_size + 1) * int64_t{sizeof(float)};
-    const int64_t room = kWorkspaceBytes / (int64_t{call.tokens} * call.group * call.heads * row_bytes);
-    const auto most = std::min<int64_t>({room, kMostSplits, std::min(call.capacity, call.window) / choice.entry.keys});
-    int best = 1;
-    double least = cost(call, choice, 1);
-    for (int count = 2; count <= most; ++count) {
-      if (const double own = cost(call, choice, count); own < least) {
-        best = count;
-        least = own;
+    void enqueue() {
+      if (call_.skipped.data != nullptr)
+        launch_helper(count_skipped_kernel(), std::min(ceil_div(call_.sequences, kCountThreads / 32), 1024),
+                      kCountThreads, &call_);
+      const int rows = call_.tokens * call_.group;
+      const AttentionLauncher* few = few_rows_kernel();
+      const std::optional<SharePlan> shares = few != nullptr ? plan_shares(*few) : std::nullopt;
+      if (shares && (call_.tokens <= call_.sequences || rows <= few->entry().rows)) {
+        // Most likely each sequence has one query. If not, this kernel serves it all the same.
+        if (!run_lone(*few)) run_shares(*few, *shares, INT32_MAX);
+      } else if (shares && call_.sequences > 1) {
+        // Behind the prefills, two of its blocks would crowd each SM that is free early.
+        run_shares(*few, *shares, few->entry().rows);
+        run_queue(few->entry().rows + 1);
+      } else {
+        run_queue(1);
       }
+      const int records = merge_.lists[0].slots + merge_.lists[1].slots;
+      if (records > 0) launch_helper(merge_parts_kernel(), records, merge_threads(), &merge_);
     }
-    return best;
+
+   private:
+    // Its blocks wait beside attention's. For a decode's few sums they are small, and leave room for the next
+    // product's.
+    [[nodiscard]] int merge_threads() const {
+      const bool has_few = merge_.lists[1].slots == 0 && call_.group * call_.spec.value_size <= 1024;
+      return has_few ? 128 : kMostMergeThreads;
+    }
+
+    // Null if no sequence can have so few.
+    [[nodiscard]] const AttentionLauncher* few_rows_kernel() const {
+      if (!plan_.few_ || call_.group > plan_.few_->entry().rows) return nullptr;
+      return plan_.float8_ && is_contiguous(call_) ? &*plan_.float8_ : &*plan_.few_;
+    }
+
+    // False if the batch is no lone tile, or its heads would leave a third of the GPU idle.
+    bool run_lone(const AttentionLauncher& kernel) {
+      constexpr int kShortPasses = 4;  // Of a block. Up to there, a cluster is done sooner than a merge kernel.
+      if (call_.sequences > 1 || call_.tokens * call_.group > kernel.entry().rows) return false;
+      const int keys = call_.reach == 0 ? std::min(call_.capacity, call_.window + kWarpKeys) : call_.capacity;
+      const int passes = std::max(ceil_div(keys, kernel.entry().keys), 1);
+      const auto cluster_of = [&](int most) {
+        return kernel.largest_cluster(call_.heads, call_.tokens * call_.group, std::min(passes, most), call_.stream);
+      };
+      const int largest = cluster_of(kMostClusterSplits);
+      const bool is_short = passes <= kShortPasses * largest;
+      // A whole grid of larger clusters does not spread evenly over the SMs.
+      const int cluster = is_short ? largest : cluster_of(2);
+      const int clusters = is_short ? 1 : std::max(kernel.blocks() / cluster / call_.heads, 1);
+      const int blocks = call_.heads * clusters * cluster;
+      if (!is_short && 3 * int64_t{blocks} < 2 * kernel.blocks()) return false;
+      AttentionParams params = kernel.params(call_);
+      params.dealing = Dealing::kLone;
+      params.lone = {cluster, clusters * cluster};
+      if (clusters > 1) {
+        params.lone.most_cluster_passes = kShortPasses * cluster;
+        merge_.tiling = params.tiling;
+        merge_.lone = params.lone;
+        merge_.lists[0] = params.partials =
+            workspace_.take_partials(blocks, kernel.entry().rows, call_.spec.value_size);
+      }
+      kernel.launch(params, call_.heads * clusters, next_overlap());
+      return true;
+    }
+
+    [[nodiscard]] std::optional<SharePlan> plan_shares(const AttentionLauncher& kernel) const {
+      const auto overhead = ceil_div<int64_t>(kTileOverheadBytes, pass_bytes(call_, kernel.entry()));
+      return SharePlan::make(call_, kernel.tiling(call_), kernel.blocks(), static_cast<int>(overhead));
+    }
+
+    void run_shares(const AttentionLauncher& kernel, const SharePlan& shares, int most_rows) {
+      AttentionParams params = kernel.params(call_);
+      params.dealing = Dealing::kShares;
+      params.tiling.most_rows = most_rows;
+      params.shares = shares;
+      merge_.tiling = params.tiling;
+      merge_.fills_keyless = true;
+      merge_.lists[0] = params.partials =
+          workspace_.take_partials(2 * params.shares.blocks(), kernel.entry().rows, call_.spec.value_size);
+      kernel.launch(params, params.shares.blocks(), next_overlap());
+    }
+
+    // Then ordering and merging would take longer than balancing could save.
+    [[nodiscard]] bool is_small(const AttentionLauncher& kernel) const {
+      constexpr int kMostKeys = 1024;
+      const int64_t tiles = call_.sequences + int64_t{call_.tokens} * call_.group / kernel.entry().rows;
+      return call_.capacity <= kMostKeys && tiles * call_.heads <= 2 * kernel.blocks();
+    }
+
+    void run_queue(int fewest_rows) {
+      const AttentionLauncher& kernel = plan_.many_;
+      AttentionParams params = kernel.params(call_);
+      params.dealing = Dealing::kQueue;
+      params.tiling.fewest_rows = fewest_rows;
+      params.follows_decodes = fewest_rows > 1;
+      params.queue = {.blocks = kernel.blocks(),
+                      .cached_passes = static_cast<int32_t>(kCachedBytes / pass_bytes(call_, kernel.entry()))};
+      if (!is_small(kernel)) {
+        params.queue.order = workspace_.take<QueueOrder>(1);
+        params.queue.slots = plan_.queue_slots_;
+        merge_.lists[1] = params.partials =
+            workspace_.take_partials(plan_.queue_slots_, kernel.entry().rows, call_.spec.value_size);
+        launch_helper(order_queue_kernel(), 1, kOrderThreads, &params);
+      }
+      kernel.launch(params, kernel.blocks(), next_overlap());
+    }
+
+    void launch_helper(const void* kernel, int blocks, int threads, const void* parameter) {
+      plan_.helpers_.launch(
+          kernel, {.grid_x = blocks, .threads = threads, .overlap = next_overlap(), .stream = call_.stream}, parameter);
+    }
+
+    // The first launch overlaps only if the caller asks for it.
+    bool next_overlap() { return std::exchange(overlap_, plan_.can_overlap_); }
+
+    const AttentionPlan& plan_;
+    const AttentionCall& call_;
+    Workspace workspace_;
+    bool overlap_;
+    MergeParams merge_;
+  };
+
+  // Sets `few_` and `float8_`, and returns the kernel that serves any sequence.
+  AttentionLauncher choose_kernels(const AttentionSpec& spec) {
+    const bool has_types = spec.cache_type == cache_of(spec.query_type) || is_float8(spec.cache_type);
+    // Narrowing scales neighbouring rows and keys together, so their bits could depend on each other.
+    const bool narrows = spec.query_type == ValueType::kBf16 && !device_.architecture().has(Feature::kBf16Mma);
+    if (!has_types || (spec.head_size | spec.value_size) % kOctet != 0 || (narrows && spec.batch_invariant))
+      return {device_, standard_entry()};
+    const std::optional<AttentionLauncher> few = AttentionLauncher::find(device_, spec, decode_entries());
+    const std::optional<AttentionLauncher> many = AttentionLauncher::find(device_, spec, prefill_entries());
+    // The kernels add in different orders, so a batch-invariant plan has only one.
+    if (!spec.batch_invariant) few_ = few;
+    if (few_ && is_float8(spec.cache_type)) float8_ = AttentionLauncher::find(device_, spec, decode_entries(), true);
+    if (many) return *many;
+    return few ? *few : AttentionLauncher(device_, standard_entry());
   }
 
   const GpuDevice& device_;
-  int processors_;
   bool can_overlap_;
-  Kernel merge_;
-  std::vector<Choice> choices_;  // For few rows, then for many.
+  KernelSet helpers_;
+  std::optional<AttentionLauncher> few_;
+  std::optional<AttentionLauncher> float8_;  // In its place, for a contiguous FP8 cache.
+  AttentionLauncher many_;
+  int queue_slots_ = 0;
+  uint64_t workspace_size_ = 0;
 };
 
 }  // namespace
