@@ -1,7 +1,7 @@
 add_library(
   test_support STATIC support/a8_model.cpp support/array.cpp support/attention_case.cpp support/buffer.cpp
-                      support/epilogue_case.cpp support/linear.cpp support/main.cpp support/numbers.cpp
-                      support/quantized.cpp support/reference.cpp support/sparse.cpp)
+                      support/encoded.cpp support/epilogue_case.cpp support/linear.cpp support/main.cpp
+                      support/numbers.cpp support/quantized.cpp support/reference.cpp support/sparse.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC tilewright tw_doctest Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -22,9 +22,10 @@ endfunction()
 
 file(GLOB conformance_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/conformance conformance/*.cpp)
 tw_add_test_program(conformance ${conformance_sources})
-set(other_suites activations alone attention caches checkpoints copies endurance formats glue gradients large quantizer
-                 refusals)
-set(family_suites a8 batches dense epilogues graphs int4 kernels launches ortho products properties q4_k)
+set(other_suites activations alone attention attention_batches attention_variants caches checkpoints copies endurance
+                 formats glue gradients large quantizer refusals)
+set(family_suites a8 batches dense epilogues graphs int4 kernels launches ortho products properties
+                  q2_k q3_k q4_k q5_k q6_k int5 int8 iq4_nl iq4_xs nf4 mxfp4 nvfp4 fp8)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
 foreach(plugin IN LISTS plugins)
   tw_add_suites(${plugin} conformance ${plugin} ${other_suites} ${family_suites})
@@ -76,10 +77,10 @@ if(TW_HAS_CUDA)
   endif()
 endif()
 
-tw_add_test_program(host divisor.cpp epilogue_features.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp
+tw_add_test_program(host attention_work.cpp divisor.cpp epilogue_features.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp
                     tile_tables.cpp workspace.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
-tw_add_suites(host host cpu divisor epilogue_features floats heuristics layouts threads tile_tables workspace)
+tw_add_suites(host host cpu attention_work divisor epilogue_features floats heuristics layouts threads tile_tables workspace)
 
 add_library(cost_probe MODULE timing/cost_probe.cpp)
 target_include_directories(cost_probe PRIVATE .)

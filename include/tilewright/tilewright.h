@@ -163,9 +163,12 @@ void tw_context_destroy(tw_context* context);
 
 /* ---- Weights ------------------------------------------------------------------------------------------------ */
 
-/* How a checkpoint stores a 4-bit matrix of N rows (outputs) and K columns (inputs), in G groups of g columns.
+/* How a checkpoint stores a matrix of N rows (outputs) and K columns (inputs), in G groups of g columns.
  * weight[n, k] = scale x (code - zero) + offset. Scales have a float type and either sign; absent zeros are 8.
- * Words may be int32 or uint32; nibble i is bits 4i to 4i + 3. A count of words or bytes is rounded up. */
+ * Words may be int32 or uint32; nibble i is bits 4i to 4i + 3. A count of words or bytes is rounded up.
+ *
+ * Formats 1 to 8 give the weight type INT4, unless `bits` is 8. Other types take no Ortho stream, have no mode a8 and
+ * no wmma family, and are concatenated only with their like. docs/formats.md has the table. */
 enum {
   /* codes uint8 [N, K], each 0 to 15; scales [N, G]; zeros [N, G], of an integer type (0 to 15) or a float type.
    * Or offsets [N, G] of a float type in place of zeros, which are then 0. */
@@ -186,9 +189,30 @@ enum {
   TW_FORMAT_GGUF_Q4_0 = 7,
   /* The same, in blocks of 20 bytes that hold scales and offsets. */
   TW_FORMAT_GGUF_Q4_1 = 8,
-  /* codes uint8 [N, K/256 x 144], or flat. K is a multiple of 256. Such a weight takes no Ortho stream, has no mode a8
-   * and no wmma family, and is concatenated only with its like. */
-  TW_FORMAT_GGUF_Q4_K = 9
+  /* GGUF's other types, in the same way. K is a multiple of 256 for the K types and IQ4_XS, and else of 32. */
+  TW_FORMAT_GGUF_Q4_K = 9,
+  TW_FORMAT_GGUF_Q5_0 = 10,
+  TW_FORMAT_GGUF_Q5_1 = 11,
+  TW_FORMAT_GGUF_Q8_0 = 12,
+  TW_FORMAT_GGUF_Q2_K = 13,
+  TW_FORMAT_GGUF_Q3_K = 14,
+  TW_FORMAT_GGUF_Q5_K = 15,
+  TW_FORMAT_GGUF_Q6_K = 16,
+  TW_FORMAT_GGUF_IQ4_NL = 17,
+  TW_FORMAT_GGUF_IQ4_XS = 18,
+  TW_FORMAT_GGUF_MXFP4 = 19,
+  /* codes uint8 [N, K/2] or [N, K/32, 16]: E2M1, low nibble first. scales uint8 [N, K/32]: E8M0. */
+  TW_FORMAT_MXFP4 = 20,
+  /* ModelOpt's: codes as before; scales E4M3 or its bytes [N, K/16], which are multiplied by global_scale. */
+  TW_FORMAT_NVFP4 = 21,
+  /* The same, but they are divided by it. */
+  TW_FORMAT_NVFP4_COMPRESSED_TENSORS = 22,
+  /* bitsandbytes': codes uint8 [NK/2] or [NK/2, 1], high nibble first; scales (absmax) [NK/g], in blocks that may cross
+   * rows. g is a power of two, by default 64, and K a multiple of 16. With double quantization, scales are uint8 and
+   * stand for nested_levels[scale] x nested_scales[its index / 256] + nested_offset. */
+  TW_FORMAT_NF4 = 23,
+  /* codes E4M3 or its bytes [N, K], without a NaN; scales of one element, [N], [N, 1], or [N/128, K/128]. */
+  TW_FORMAT_FP8 = 24
 };
 
 /* Writers of GPTQ v1 differ in how they store a true zero point of 0. */
@@ -221,11 +245,18 @@ typedef struct tw_weight_source {
   const tw_tensor* zeros;       /* Optional. */
   const tw_tensor* offsets;     /* Optional, for TW_FORMAT_CODES. */
   const tw_tensor* group_index; /* Optional (g_idx, act-order): int32 or int64 [K], each column's group, 0 to G - 1.
-                                   Groups may be scattered, uneven or empty. Not for GGUF. */
+                                   Groups may be scattered, uneven or empty. Only for formats 1 to 6. */
   int64_t n_begin;              /* The shard's first row. */
   int64_t n_count;              /* Its rows. Default, only if n_begin is 0: all. */
   int64_t k_begin;              /* The shard's first column, which may lie inside a group. */
   int64_t k_count;              /* Its columns. Default, only if k_begin is 0: all. */
+  int64_t bits;                 /* Of a code of GPTQ or compressed-tensors: 4, the default, or 8. A word then holds four
+                                   codes or zeros, absent zeros are 128, and compressed-tensors' codes may be int8 [N, K]. */
+  const tw_tensor* global_scale;  /* One positive float element. Required for NVFP4. */
+  const tw_tensor* levels;        /* NF4's quant_map [16], which is checked. Optional. */
+  const tw_tensor* nested_levels; /* NF4's nested_quant_map [256]. This and the next two are for uint8 scales. */
+  const tw_tensor* nested_scales; /* Its nested_absmax. */
+  double nested_offset;
 } tw_weight_source;
 
 enum {
@@ -250,7 +281,7 @@ typedef struct tw_weight_attrs {
                                              queued here. It must not be capturing a graph. */
 } tw_weight_attrs;
 
-/* A 4-bit matrix on one device, packed in a private layout that may change with any version: do not store it. */
+/* A quantized matrix on one device, packed in a private layout that may change with any version: do not store it. */
 typedef struct tw_weight tw_weight;
 
 typedef struct tw_weight_info {
@@ -529,9 +560,9 @@ typedef struct tw_linear_tensors {
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
  *
  * A run may bring any M and B up to their bounds, any addresses and strides, other optional tensors, and another weight
- * of the same shape and kind, 4-bit or dense. The types of x, y and a dense weight stay as planned.
+ * of the same shape and weight type. The types of x, y and a dense weight stay as planned.
  *
- * A 4-bit weight always fits if it has the planned weight's groups, or if its groups have one size that is a power of
+ * A packed weight always fits if it has the planned weight's groups, or if its groups have one size that is a power of
  * two, and only the last is short. Any other may need more room than the plan has, and is then refused. */
 tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
                          tw_plan** plan, tw_error* error);
@@ -611,14 +642,16 @@ typedef struct tw_kv_write_attrs {
   int64_t layout; /* TW_KV_* */
 } tw_kv_write_attrs;
 
-/* Tensors are on the context's device. The caches and `skipped` overlap neither themselves nor any other tensor. */
+/* Tensors are on the context's device. The caches and `skipped` overlap neither themselves nor any other tensor, unless
+ * a field says so. */
 typedef struct tw_kv_write_tensors {
   uint32_t struct_size;
   uint32_t flags;               /* None is defined. */
-  const tw_tensor* key;         /* [T or more, H, D] of a float type. Required, as are the next four. */
+  const tw_tensor* key;         /* [T or more, H, D] of a float type. Required, as are `key_cache` and `slots`. */
   const tw_tensor* value;       /* The same, of that type. */
   const tw_tensor* key_cache;   /* Updated. */
-  const tw_tensor* value_cache; /* Updated. */
+  const tw_tensor* value_cache; /* Updated. If the values are each key's first elements, the keys alone are written:
+                                   `value` and `value_cache` are then NULL, or such views of `key` and `key_cache`. */
   const tw_tensor* slots;       /* int32 or int64 [T], with T from 0 to 2^30. One that is negative or past the cache
                                    writes nothing. A slot that is given twice gets either token's elements. */
   const tw_tensor* key_scale;   /* For an FP8 cache, which stores element / scale, saturated and rounded to nearest
@@ -667,39 +700,57 @@ tw_status tw_kv_copy_run(const tw_plan* plan, const tw_kv_copy_tensors* tensors,
  * uses the caches' head i / (Q / H). A value that is not finite may make NaN of all its sequence's queries, if one of
  * them attends to it. */
 
+enum {
+  /* A query attends to the tokens after it too. A window then reaches as far forward as back. */
+  TW_ATTENTION_NON_CAUSAL = 1,
+  /* A query's bits do not depend on the other sequences, nor on which queries of its own are in the same run. Long
+   * contexts are then not divided among a GPU's SMs, so a small batch of them is much slower. */
+  TW_ATTENTION_BATCH_INVARIANT = 2
+};
+
 typedef struct tw_attention_attrs {
   uint32_t struct_size;
-  uint32_t flags; /* None is defined. */
+  uint32_t flags; /* TW_ATTENTION_* */
   int64_t layout; /* TW_KV_* */
-  int64_t window; /* A query attends to at most this many tokens, its own included. Default: all. */
+  int64_t window; /* A query attends to at most this many tokens up to itself, its own included. Default: all. */
   double scale;   /* Finite, and above 0. Default: 1 / sqrt(D). */
+  double softcap; /* Each score s becomes softcap x tanh(s / softcap). From 2^-20 to 2^20. Default: none. */
 } tw_attention_attrs;
 
 /* Tensors are on the context's device, and outputs overlap nothing. The three index tensors are read when the kernel
- * runs. Whatever they hold, nothing outside a tensor is touched: a block outside the cache reads as zeros. Neither the
- * table nor the cache is read for a token that no query attends to. */
+ * runs. Whatever they hold, nothing outside a tensor is touched: a block outside the cache reads as zeros. A token
+ * before every query's window, or past its sequence's end, may have anything in the table and in the cache. */
 typedef struct tw_attention_tensors {
   uint32_t struct_size;
   uint32_t flags;                /* None is defined. */
-  const tw_tensor* query;        /* [T, Q, D] of a float type: Q is a multiple of H, D at most 512, and T x Q 0 to 2^30.
+  const tw_tensor* query;        /* [T, Q, D] of a float type: Q is a multiple of H, D at most 576, and T x Q 0 to 2^30.
                                     Required, as are the next six. */
   const tw_tensor* key_cache;    /* The paged KV cache, with this D. */
-  const tw_tensor* value_cache;  /* The same. */
+  const tw_tensor* value_cache;  /* The same, with heads of V elements: at most 576. It may be a view of each key's
+                                    first V elements, which are then read once. */
   const tw_tensor* block_table;  /* int32 [S, P]: each sequence's blocks, in order. S x H is at most 2^28,
                                     and P x B at most 2^30. */
   const tw_tensor* seq_lens;     /* int32 [S]: each sequence's tokens, the new ones included. More than P x B are
                                     taken as P x B. */
   const tw_tensor* query_starts; /* int32 [S + 1], which rise or stay: sequence s has the queries from [s] to before
                                     [s + 1]. Outputs for the others are not written. */
-  const tw_tensor* y;            /* Output: shaped like the query, of a float type. */
+  const tw_tensor* y;            /* Output: [T, Q, V], of a float type. */
   const tw_tensor* key_scale;    /* As in tw_kv_write_tensors. Optional. */
-  const tw_tensor* value_scale;  /* The same. */
-  const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator; minus
-                                    infinity without tokens. Optional. */
+  const tw_tensor* value_scale;  /* The same. If the values are a part of the keys, give both scales or neither. */
+  const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator, with any
+                                    sink; minus infinity if that is empty. Optional. */
+  const tw_tensor* sinks;        /* [Q] of a float type: for each head a further score, which is neither scaled nor
+                                    capped, and has no value. Optional. */
+  const tw_tensor* mask;         /* uint8 or bool [T, C], with C up to 2^30: where mask[t, j] is 0, query t does not
+                                    attend to the token of its own sequence's j-th query. It only takes tokens away,
+                                    and leaves those from the C-th on alone. Optional. */
+  const tw_tensor* skipped;      /* As in tw_kv_write_tensors. Of the sequences with queries, it counts those longer
+                                    than P x B, and their table entries outside the cache, from the first query's window
+                                    on. Optional. */
 } tw_attention_tensors;
 
-/* A run may bring any tensors of the planned layout, D, and types of query and cache. A GPU divides long contexts by
- * the shapes, so a row's bits may depend on T, S and P. `attrs` may be NULL for the defaults. */
+/* A run may bring any tensors of the planned layout, D, V, and types of query and cache. A GPU shares the work out by
+ * the lengths, so a row's last bits may depend on the whole batch. `attrs` may be NULL for the defaults. */
 tw_status tw_attention_plan(const tw_context* context, const tw_attention_attrs* attrs,
                             const tw_attention_tensors* tensors, tw_plan** plan, tw_error* error);
 tw_status tw_attention_run(const tw_plan* plan, const tw_attention_tensors* tensors, const tw_launch* launch,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "common/ops/linear.h"
@@ -16,6 +17,13 @@ inline constexpr int kSlabVectors = kSlabColumns / kLanes;
 
 using WeightStrip = Floats[kStripColumns / kLanes][kStripRows];
 
+template <PackedType Type>
+inline const auto kLevels = []() noexcept {
+  std::array<float, 1 << Type::kCodeBits> levels{};
+  for (size_t code = 0; code < levels.size(); ++code) levels[code] = Type::level(static_cast<int>(code));
+  return levels;
+}();
+
 // One row's parameters for each lane of a panel's vectors.
 struct ExactLanes {
   Floats scale;
@@ -27,8 +35,12 @@ struct ExactLanes {
     zero = lanes ? Ints{} + params.zero : zero;
     addend = lanes ? Floats{} + span_addend : addend;
   }
+  template <typename Type>
   [[nodiscard]] Floats decode(Ints codes) const {
-    return __builtin_convertvector(codes - zero, Floats) * scale + addend;
+    if constexpr (Type::kMiddleLevel != 0) return __builtin_convertvector(codes - zero, Floats) * scale + addend;
+    Floats levels;
+    for (int lane = 0; lane < kLanes; ++lane) levels[lane] = kLevels<Type>[codes[lane]];
+    return levels * scale;
   }
 };
 
@@ -42,6 +54,7 @@ struct Int8Lanes {
     slope = lanes ? Ints{} + span.slope : slope;
     intercept = lanes ? Ints{} + span.intercept : intercept;
   }
+  template <typename Type>
   [[nodiscard]] Floats decode(Ints codes) const {
     return __builtin_convertvector((codes * slope + intercept) >> 4, Floats);
   }
@@ -60,11 +73,24 @@ void load_lanes(const WeightLayout& weight, const uint8_t* slab, int panel, int 
   }
 }
 
+// Of both rows of a pair.
+template <PackedType Type>
+std::array<Ints, 2> load_codes(const uint8_t* slab, int pair, int panel, int first_byte) {
+  if constexpr (std::derived_from<Type, Nibbles>) {
+    const uint8_t* bytes = slab + pair_offset(pair, panel) + first_byte;
+    const Ints pairs = {bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
+    return {pairs & 15, pairs >> 4};
+  }
+  std::array<Ints, 2> codes{};
+#pragma GCC unroll 16
+  for (int i = 0; i < 2 * kLanes; ++i) codes[i % 2][i / 2] = Type::code(slab, pair, panel, first_byte + i / 2, i % 2);
+  return codes;
+}
+
 // `first_row` counts within the slab, as do the grids.
 template <PackedType Type, typename Lanes>
 void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, const Int8Grid* grids,
                  Floats (*out)[kStripRows]) {
-  static_assert(std::derived_from<Type, Nibbles>, "other codes need a vector loop of their own");
   for (int row = 0; row < kStripRows; row += 2) {
     Lanes even{};
     Lanes odd{};
@@ -73,13 +99,12 @@ void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row,
         load_lanes<Type>(weight, slab, panel, first_row + row, grids[first_row + row], even);
         load_lanes<Type>(weight, slab, panel, first_row + row + 1, grids[first_row + row + 1], odd);
       }
-      const uint8_t* bytes = slab + pair_offset((first_row + row) / 2, panel);
       Floats(*vectors)[kStripRows] = out + panel * kSlabVectors / 2;
 #pragma GCC unroll 8
-      for (int i = 0; i < kSlabVectors / 2; ++i, bytes += kLanes) {
-        const Ints pairs = {bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
-        vectors[i][row] = even.decode(pairs & 15);
-        vectors[i][row + 1] = odd.decode(pairs >> 4);
+      for (int i = 0; i < kSlabVectors / 2; ++i) {
+        const auto [even_codes, odd_codes] = load_codes<Type>(slab, (first_row + row) / 2, panel, i * kLanes);
+        vectors[i][row] = even.template decode<Type>(even_codes);
+        vectors[i][row + 1] = odd.template decode<Type>(odd_codes);
       }
     }
   }

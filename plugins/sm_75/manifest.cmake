@@ -60,16 +60,18 @@ tw_kernels(
   TYPES int4:int8
   TILES ".tokens = 8, .bands = 1, .row_warps = 4, .resident = 2")
 
-tw_kernels(
+tw_block_kernels(
   portable
   FAMILY TUNED
-  TYPES q4_k:f16
+  WEIGHTS ${tw_block_types}
+  COMPUTE f16
   TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2"
-        ".tokens = 64, .bands = 1, .row_warps = 8")
+        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2"
+        ".tokens = 64, .bands = 1, .row_warps = 4")
 
-tw_kernels(
+tw_block_kernels(
   portable
   FAMILY STANDARD
-  TYPES q4_k:f32
+  WEIGHTS ${tw_block_types}
+  COMPUTE f32
   TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")

@@ -13,39 +13,11 @@ tw_kernels(
 
 tw_kernels(
   portable
-  FAMILY WMMA
-  TYPES int4:f16 int4:bf16
-  TILES ".tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES int4:f32
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 3")
-
-tw_kernels(
-  portable
   FAMILY TUNED
   TYPES dense_f16:f16 dense_bf16:bf16
   TILES ".tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 2"
         ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3"
         ".tokens = 128, .bands = 2, .row_warps = 4")
-
-tw_kernels(
-  portable
-  FAMILY WMMA
-  TYPES dense_f16:f16 dense_bf16:bf16
-  TILES ".tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
-
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES dense_f16:f32 dense_bf16:f32 dense_f32:f32
-  TILES ".tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
 
 tw_kernels(
   portable
@@ -63,23 +35,22 @@ tw_kernels(
   TYPES int4:int8
   TILES ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
 
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES int4:int8
-  TILES ".tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2")
-
-tw_kernels(
+tw_block_kernels(
   portable
   FAMILY TUNED
-  TYPES q4_k:f16 q4_k:bf16
+  WEIGHTS ${tw_narrow_types}
+  COMPUTE f16 bf16
   TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
         ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
-        ".tokens = 32, .bands = 2, .row_warps = 2, .k_warps = 2, .stages = 3, .resident = 2"
         ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
 
-tw_kernels(
+tw_block_kernels(
   portable
-  FAMILY STANDARD
-  TYPES q4_k:f32
-  TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
+  FAMILY TUNED
+  WEIGHTS ${tw_wide_types}
+  COMPUTE f16 bf16
+  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
+        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2"
+        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
+
+include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)

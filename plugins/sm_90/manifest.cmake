@@ -55,58 +55,38 @@ tw_kernels(
 tw_kernels(
   portable
   FAMILY WMMA
-  TYPES int4:f16 int4:bf16
-  TILES ".tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES int4:f32
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 3")
-
-tw_kernels(
-  portable
-  FAMILY WMMA
-  TYPES dense_f16:f16 dense_bf16:bf16
-  TILES ".tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
-
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES dense_f16:f32 dense_bf16:f32 dense_f32:f32
-  TILES ".tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_kernels(
-  portable
-  FAMILY WMMA
   TYPES int4:int8
   TILES ".tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
         ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
 
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES int4:int8
-  TILES ".tokens = 8, .bands = 1, .row_warps = 4, .stages = 3, .resident = 2")
-
-tw_kernels(
+tw_block_kernels(
   hopper
-  TYPES q4_k:f16 q4_k:bf16
+  WEIGHTS ${tw_block_types}
+  COMPUTE f16 bf16
+  TILES ".tokens = 16, .groups = 2, .resident = 2"
+        ".tokens = 16, .groups = 4"
+        ".tokens = 64, .groups = 2, .looks_ahead = true"
+        ".tokens = 128, .groups = 2, .looks_ahead = true")
+
+# The commonest types get more. Wide codes leave room for three stages only with fewer tokens.
+tw_block_kernels(
+  hopper
+  WEIGHTS q4_k q6_k int8 fp8 mxfp4 nvfp4 nf4
+  COMPUTE f16 bf16
   TILES ".tokens = 8, .groups = 2, .resident = 2"
         ".tokens = 8, .groups = 4"
-        ".tokens = 16, .groups = 2, .resident = 2"
-        ".tokens = 16, .groups = 4"
-        ".tokens = 32, .groups = 2, .resident = 2"
-        ".tokens = 64, .groups = 2, .looks_ahead = true"
-        ".tokens = 128, .groups = 2, .looks_ahead = true"
-        ".tokens = 256, .groups = 2, .registers = 232")
+        ".tokens = 32, .groups = 2, .resident = 2")
 
-tw_kernels(
-  portable
-  FAMILY STANDARD
-  TYPES q4_k:f32
-  TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
+tw_block_kernels(
+  hopper
+  WEIGHTS q4_k mxfp4 nvfp4
+  COMPUTE f16 bf16
+  TILES ".tokens = 256, .groups = 2, .registers = 232")
+
+tw_block_kernels(
+  hopper
+  WEIGHTS q6_k int8 fp8
+  COMPUTE f16 bf16
+  TILES ".tokens = 192, .groups = 2, .registers = 232")
+
+include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)

@@ -3,7 +3,9 @@ add_executable(
   main.cpp
   info.cpp
   bench/attention.cpp
+  bench/batches.cpp
   bench/bench.cpp
+  bench/blocks.cpp
   bench/decoder.cpp
   bench/layer.cpp
   bench/memory_ops.cpp

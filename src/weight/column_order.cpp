@@ -56,7 +56,7 @@ std::vector<int32_t> order_columns(const std::vector<const std::vector<int32_t>*
   const bool in_order = std::ranges::is_sorted(classes);
 
   layout = with_span(layout, kSlabColumns, sizes, in_order);
-  for (int32_t span = kSlabColumns / 2; span >= kStepColumns; span /= 2) {
+  for (int32_t span = kSlabColumns / 2; span >= info_of(layout.type).finest_span; span /= 2) {
     const WeightLayout finer = with_span(layout, span, sizes, in_order);
     if (cost(finer) < cost(layout)) layout = finer;
   }

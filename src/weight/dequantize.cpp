@@ -44,7 +44,9 @@ struct Writer {
       return std::fma(ortho.alpha.value, value, base(row, c));
     }
     const ValueType type = element_of(rounding);
-    return round_to(unpacker.layout.scales.weight(c.code, c.params) * factor + round_to(patch, type), type) / factor;
+    return round_to(unpacker.layout.scales.weight(Type::level(c.code), c.params) * factor + round_to(patch, type),
+                    type) /
+           factor;
   }
 
   void write_block(int block, const uint8_t* slabs) const {

@@ -1,7 +1,6 @@
 #include "weight/packer.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "weight/column_order.h"
 
@@ -21,9 +20,10 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
     layout_.scales = blocks->format;
     column_map_ = keep_columns(shards_.front()->place_in_slab(), layout_);
   } else {
-    choose_int4_scales();
+    choose_float_scales();
     column_map_ = order_columns(groupings, layout_);
   }
+  if (bands_share_scales()) layout_.scales.pair_shift = 3;
   index_columns();
 }
 
@@ -44,7 +44,7 @@ void Packer::choose_type() {
 }
 
 // The smallest form that holds every parameter exactly.
-void Packer::choose_int4_scales() {
+void Packer::choose_float_scales() {
   ParamSummary all;
   for (const auto& shard : shards_) {
     all.merge(shard->summary());
@@ -59,8 +59,21 @@ void Packer::choose_int4_scales() {
   } else {
     layout_.scales.type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
   }
-  layout_.scales.has_zeros = !std::has_single_bit(all.zeros_seen);
-  layout_.scales.common_zero = layout_.scales.has_zeros ? 0 : static_cast<uint8_t>(std::countr_zero(all.zeros_seen));
+  layout_.scales.has_zeros = all.least_zero != all.largest_zero;
+  layout_.scales.common_zero = layout_.scales.has_zeros ? 0 : static_cast<uint8_t>(all.least_zero);
+}
+
+// Whether each band's even rows have the same float scales, and so have its odd ones.
+bool Packer::bands_share_scales() const {
+  if (layout_.type != WeightType::kFp8 && layout_.type != WeightType::kNvfp4) return false;
+  const auto scales_of = [&](int row) {
+    const Origin own = origin(layout_.source_row(row));
+    return std::pair(own.shard, own.shard->scale_row(own.row));
+  };
+  for (int row = 0; row < layout_.n; ++row) {
+    if (row % kBandRows >= 2 && scales_of(row) != scales_of(row - 2)) return false;
+  }
+  return true;
 }
 
 void Packer::index_columns() {
@@ -116,13 +129,15 @@ void Packer::pack_params(int block, uint8_t* out) const {
   const int spans = kSlabColumns / layout.scales.span;
   const int slab_bytes = layout.slab_bytes();
   const int code_bytes = slab_code_bytes(layout.type);
-  for (int span = 0; span < std::ssize(span_columns_); ++span) {
-    uint8_t* slab = out + int64_t{span / spans} * slab_bytes;
-    if (span % spans == 0) std::memset(slab + code_bytes, 0, slab_bytes - code_bytes);
-    const int32_t column = span_columns_[span];
-    for (int row = 0; column >= 0 && row < rows; ++row)
-      origins[row].shard->pack_params(origins[row].row, column, {layout.scales, span % spans, row, slab});
-  }
+  visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
+    for (int span = 0; span < std::ssize(span_columns_); ++span) {
+      uint8_t* slab = out + int64_t{span / spans} * slab_bytes;
+      if (span % spans == 0) std::memset(slab + code_bytes, 0, slab_bytes - code_bytes);
+      const int32_t column = span_columns_[span];
+      for (int row = 0; column >= 0 && row < rows; ++row)
+        origins[row].shard->pack_params<Type>(origins[row].row, column, {layout.scales, span % spans, row, slab});
+    }
+  });
 }
 
 void Packer::find_bounds(const uint8_t* slabs, int rows, float* bounds) const {
@@ -134,8 +149,8 @@ void Packer::find_bounds(const uint8_t* slabs, int rows, float* bounds) const {
       const uint8_t* slab = slabs + int64_t{span / spans} * traits.slab_bytes(format);
       for (int row = 0; row < rows; ++row) {
         const SpanParams params = traits.params(format, slab, span % spans, row);
-        for (const int code : {0, (1 << traits.kCodeBits) - 1})
-          own[row] = std::max(own[row], std::abs(format.weight(code, params)));
+        for (const float level : {0.0F, traits.kLargestLevel})
+          own[row] = std::max(own[row], std::abs(format.weight(level, params)));
       }
     }
   });

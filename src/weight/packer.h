@@ -26,7 +26,8 @@ class Packer {
   };
 
   void choose_type();
-  void choose_int4_scales();
+  void choose_float_scales();
+  [[nodiscard]] bool bands_share_scales() const;
   void index_columns();
   [[nodiscard]] Origin origin(int64_t source_row) const;
   void read_rows(int64_t first, int64_t count, uint8_t* out, int64_t pitch) const;

@@ -22,12 +22,19 @@ SourceTensors read_tensors(const tw_weight_source& source, const Context& contex
     if (given == nullptr) return std::nullopt;
     return HostTensor(read_tensor(given, name), context, stream);
   };
-  return {HostTensor(read_tensor(source.codes, "codes"), context, stream), optional(source.scales, "scales"),
-          optional(source.zeros, "zeros"), optional(source.offsets, "offsets"),
-          optional(source.group_index, "group_index")};
+  return {HostTensor(read_tensor(source.codes, "codes"), context, stream),
+          optional(source.scales, "scales"),
+          optional(source.zeros, "zeros"),
+          optional(source.offsets, "offsets"),
+          optional(source.group_index, "group_index"),
+          optional(source.global_scale, "global_scale"),
+          optional(source.levels, "levels"),
+          optional(source.nested_levels, "nested_levels"),
+          optional(source.nested_scales, "nested_scales")};
 }
 
 int64_t resolve_group_size(const tw_weight_source& source, const Checkpoint& checkpoint) {
+  if (checkpoint.reads_group_size) return checkpoint.own_group_size;
   int64_t size = source.group_size == -1 ? source.k : source.group_size;
   if (checkpoint.own_group_size != 0) {
     if (size != 0 && std::min(size, source.k) != std::min(checkpoint.own_group_size, source.k)) {
@@ -60,7 +67,8 @@ void ParamSummary::merge(const ParamSummary& other) {
   fits_f16 = fits_f16 && other.fits_f16;
   fits_bf16 = fits_bf16 && other.fits_bf16;
   whole_extras = whole_extras && other.whole_extras;
-  zeros_seen |= other.zeros_seen;
+  least_zero = std::min(least_zero, other.least_zero);
+  largest_zero = std::max(largest_zero, other.largest_zero);
   bound = std::max(bound, other.bound);
 }
 
@@ -129,26 +137,21 @@ SpanParams Shard::params(int64_t row, int64_t group) const {
   const int64_t source_row = source_.n_begin + row;
   if (checkpoint_.blocks) return checkpoint_.blocks->decode(source_row, group);
   const int64_t zero = checkpoint_.zero ? checkpoint_.zero(source_row, group) : checkpoint_.common_zero;
-  if (zero < 0 || zero > 15) invalid("zeros[", source_row, ", ", group, "] is ", zero, "; expected 0 to 15");
-  return {checkpoint_.scales.at(source_row, group), static_cast<int>(zero),
+  const int largest = (1 << info_.code_bits) - 1;
+  if (zero < 0 || zero > largest)
+    invalid("zeros[", source_row, ", ", group, "] is ", zero, "; expected 0 to ", largest);
+  return {checkpoint_.scales.at(scale_row(row), group), static_cast<int>(zero),
           checkpoint_.extra == Extra::kNone ? 0.0F : checkpoint_.extras.at(source_row, group)};
-}
-
-void Shard::pack_params(int64_t row, int32_t column, const ParamPlace& to) const {
-  if (checkpoint_.blocks) {
-    checkpoint_.blocks->pack(source_.n_begin + row, column_groups_[column], to);
-  } else {
-    Int4::pack_params(to.format, params(row, column_groups_[column]), to.span, to.row, to.slab);
-  }
 }
 
 void Shard::inspect(int64_t row, int64_t group, ParamSummary& summary) const {
   const SpanParams p = params(row, group);
   const bool float_zero = checkpoint_.extra == Extra::kFloatZero;
-  const float bound = 15 * std::abs(p.scale) + std::abs(float_zero ? p.extra * p.scale : p.extra);
+  const float bound = info_.largest_level * std::abs(p.scale) + std::abs(float_zero ? p.extra * p.scale : p.extra);
   if (!std::isfinite(bound)) {
-    const std::string extra =
-        checkpoint_.extra == Extra::kNone ? "" : text(float_zero ? ", its zero " : ", its offset ", p.extra);
+    const std::string extra = checkpoint_.extra == Extra::kNone && p.extra == 0
+                                  ? ""
+                                  : text(float_zero ? ", its zero " : ", its offset ", p.extra);
     invalid("the scale of row ", source_.n_begin + row, ", group ", group, " is ", p.scale, extra,
             "; weights must be finite in float32");
   }
@@ -160,7 +163,8 @@ void Shard::inspect(int64_t row, int64_t group, ParamSummary& summary) const {
   summary.fits_bf16 = summary.fits_bf16 && fits(ValueType::kBf16);
   summary.whole_extras =
       summary.whole_extras && p.extra >= 0 && p.extra <= 15 && static_cast<float>(static_cast<int>(p.extra)) == p.extra;
-  summary.zeros_seen |= 1U << p.zero;
+  summary.least_zero = std::min(summary.least_zero, p.zero);
+  summary.largest_zero = std::max(summary.largest_zero, p.zero);
   summary.bound = std::max(summary.bound, bound);
 }
 

@@ -13,7 +13,8 @@ struct ParamSummary {
   bool fits_f16 = true;  // Every scale and extra is exact in that type.
   bool fits_bf16 = true;
   bool whole_extras = true;  // Every extra is one of the integers 0 to 15.
-  uint32_t zeros_seen = 0;   // Bit z: some integer zero is z.
+  int least_zero = INT32_MAX;
+  int largest_zero = 0;
   float bound = 0;
 
   void merge(const ParamSummary& other);
@@ -34,14 +35,26 @@ class Shard {
   [[nodiscard]] const std::vector<int32_t>& column_groups() const { return column_groups_; }
   [[nodiscard]] const ParamSummary& summary() const { return summary_; }
   [[nodiscard]] const std::optional<BlockScales>& blocks() const { return checkpoint_.blocks; }
-  [[nodiscard]] WeightType type() const { return blocks() ? blocks()->type : WeightType::kInt4; }
+  [[nodiscard]] WeightType type() const { return checkpoint_.type; }
   // Of its first column, if the whole matrix were packed.
   [[nodiscard]] int32_t place_in_slab() const { return static_cast<int32_t>(source_.k_begin % kSlabColumns); }
   [[nodiscard]] ValueType scale_type() const { return checkpoint_.scales.type; }
   [[nodiscard]] Extra extra() const { return checkpoint_.extra; }
 
-  // Rows and columns count from the shard's first. This packs the parameters of the column's group.
-  void pack_params(int64_t row, int32_t column, const ParamPlace& to) const;
+  // Rows and columns count from the shard's first. Rows with the same number share their float scales, or their global
+  // one.
+  [[nodiscard]] int64_t scale_row(int64_t row) const {
+    return checkpoint_.rows_a_scale == 1 ? source_.n_begin + row : (source_.n_begin + row) / checkpoint_.rows_a_scale;
+  }
+  // Those of the column's group.
+  template <PackedType Type>
+  void pack_params(int64_t row, int32_t column, const ParamPlace& to) const {
+    if constexpr (HasFixedScales<Type>) {
+      checkpoint_.blocks->pack(source_.n_begin + row, column_groups_[column], to);  // NOLINT(*optional-access)
+    } else {
+      Type::pack_params(to.format, params(row, column_groups_[column]), to.span, to.row, to.slab);
+    }
+  }
   void read_codes(int64_t first_row, int64_t rows, uint8_t* out, int64_t pitch) const;
 
  private:
@@ -54,6 +67,7 @@ class Shard {
   tw_weight_source source_;
   SourceTensors tensors_;
   Checkpoint checkpoint_;
+  WeightTypeInfo info_ = info_of(checkpoint_.type);
   std::vector<int32_t> column_groups_;
   ParamSummary summary_;
 };

@@ -39,10 +39,7 @@ struct Unpacker {
   }
 
   // As the format defines it.
-  [[nodiscard]] float exact(const PackedCode& c) const {
-    if (layout.scales.extra != Extra::kFloatZero) return layout.scales.weight(c.code, c.params);
-    return (static_cast<float>(c.code - c.params.zero) - c.params.extra) * c.params.scale;
-  }
+  [[nodiscard]] float exact(const PackedCode& c) const { return Type::exact(layout.scales, c.code, c.params); }
 
   [[nodiscard]] float on_grid(const PackedCode& c, const Int8Grid& grid) const {
     return static_cast<float>(grid.span(c.params.scale, c.params.zero, layout.scales.addend(c.params)).at(c.code)) *
@@ -64,7 +61,8 @@ struct Unpacker {
     return slabs + int64_t{column / kSlabColumns} * Type::slab_bytes(layout.scales);
   }
   [[nodiscard]] int code_at(const uint8_t* slabs, int row, int column) const {
-    return Type::code(slab_of(slabs, column), row, column % kSlabColumns);
+    return Type::code(slab_of(slabs, column), row / 2, column / kPanelColumns % 2,
+                      byte_of_column(column % kPanelColumns), row % 2);
   }
 };
 

@@ -78,7 +78,8 @@ class Import {
 
   void expect_apart_from_sources(const Tensor& memory) const {
     for (const tw_weight_source& source : sources_) {
-      for (const tw_tensor* tensor : {source.codes, source.scales, source.zeros, source.offsets, source.group_index}) {
+      for (const tw_tensor* tensor : {source.codes, source.scales, source.zeros, source.offsets, source.group_index,
+                                      source.global_scale, source.levels, source.nested_levels, source.nested_scales}) {
         if (tensor != nullptr) memory.expect_apart(read_tensor(tensor, "a source's tensor"));
       }
     }

@@ -142,10 +142,11 @@ std::vector<float> dequantized(const tw_weight* weight, const tw_dequantize_attr
   return values;
 }
 
-void multiply(Scene& s, const tw_weight* weight, const tw_ortho* ortho) {
+void multiply(Scene& s, const tw_weight* weight, const tw_ortho* ortho, bool has_mode_a8) {
   const tw_weight_info info = tilewright::info(weight);
   const bool gated = (info.flags & TW_WEIGHT_GATED) != 0;
-  const auto compute = static_cast<int32_t>(s.between(TW_COMPUTE_DEFAULT, TW_COMPUTE_A8));
+  const auto compute =
+      static_cast<int32_t>(s.between(TW_COMPUTE_DEFAULT, has_mode_a8 ? TW_COMPUTE_A8 : TW_COMPUTE_F32));
   const std::vector<float> weights = dequantized(weight, {.compute = compute, .ortho = ortho});
   const std::vector<float> base = dequantized(weight);
 

@@ -12,10 +12,11 @@ void cut(Scene& s, int64_t extent, int64_t wanted, int64_t& begin, int64_t& coun
   count = wanted;
 }
 
-tw_weight_source describe_shard(Scene& s, int64_t rows, int64_t columns, bool offsets, bool float_zeros) {
+tw_weight_source describe_shard(Scene& s, int64_t rows, int64_t columns,
+                                const std::function<tw_weight_source(int64_t, int64_t)>& describe) {
   const int64_t n = plus(rows, s.one_in(2) ? s.below(20) : 0);
   const int64_t k = plus(columns, s.one_in(2) ? s.below(140) : 0);
-  tw_weight_source source = describe_source(s, n, k, offsets, float_zeros);
+  tw_weight_source source = describe(n, k);
   cut(s, source.n, rows, source.n_begin, source.n_count);
   cut(s, source.k, columns, source.k_begin, source.k_count);
   for (int64_t* number :
@@ -52,14 +53,18 @@ int64_t compare_with_whole(const tw_weight_source* given, const std::vector<floa
 }  // namespace
 
 void exercise(Scene& s) {
-  const auto flags = static_cast<uint32_t>(s.below(4));
+  // Other types lack mode a8, and are concatenated only with their like.
+  const bool is_int4 = s.one_in(2);
+  const auto flags = static_cast<uint32_t>(s.below(is_int4 ? 4 : 2));
   const int64_t columns = s.field(s.between(1, s.one_in(2) ? 280 : 40));
   const bool offsets = s.one_in(3);
   const bool float_zeros = (!offsets || s.fault()) && s.one_in(2);
-  std::vector<const tw_weight_source*> sources(s.pick({1, 1, 2, 3}));
+  std::vector<const tw_weight_source*> sources(is_int4 || s.fault() ? s.pick({1, 1, 2, 3}) : 1);
   for (const tw_weight_source*& source : sources) {
     const int64_t rows = times(s.extent(1, 70), (flags & TW_WEIGHT_GATED) != 0 && !s.fault() ? 2 : 1);
-    source = s.give(describe_shard(s, rows, columns, offsets, float_zeros));
+    source = s.give(describe_shard(s, rows, columns, [&](int64_t n, int64_t k) {
+      return is_int4 ? describe_source(s, n, k, offsets, float_zeros) : describe_blocks(s, n, k);
+    }));
   }
   tw_weight_attrs attrs{.flags = flags, .sources = sources.data(), .source_count = std::ssize(sources)};
   if (s.fault()) attrs.source_count = s.pick<int64_t>({0, -1, 4097, INT64_MAX});
@@ -79,7 +84,7 @@ void exercise(Scene& s) {
   int64_t rows = 0;
   for (const tw_weight_source* source : sources) rows += compare_with_whole(source, all, rows, info.k);
   require(rows == info.n, "a weight has its sources' rows");
-  multiply(s, weight.get(), nullptr);
+  multiply(s, weight.get(), nullptr, is_int4);
 }
 
 }  // namespace fuzz

@@ -29,7 +29,6 @@ std::vector<Card> cards() {
 }
 
 constexpr WeightLayout kUsual{.n = 5120, .k = 5120, .packed_k = 5120, .scales = {.span = 128, .type = ValueType::kF16}};
-constexpr WeightLayout kQ4K{.n = 5120, .k = 5120, .packed_k = 5120, .type = WeightType::kQ4K, .scales = Q4K::kFormat};
 constexpr WeightLayout kLargest{
     .n = 5120, .k = 5120, .packed_k = 5120, .scales = {.span = 16, .extra = Extra::kOffset, .has_zeros = true}};
 
@@ -59,7 +58,6 @@ TEST_SUITE("tile_tables") {
       for (const Tile& tile : card.tiles) {
         for (const bool batch_invariant : {false, true}) {
           check_family(card, tile.family, kUsual, batch_invariant);
-          if (tile.weight == WeightType::kQ4K) check_family(card, tile.family, kQ4K, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant);
           check_family(card, tile.family, kLargest, batch_invariant, ComputeType::kInt8);
           const ValueType widest = tile.family == TW_FAMILY_STANDARD ? ValueType::kF32 : ValueType::kF16;
@@ -67,6 +65,24 @@ TEST_SUITE("tile_tables") {
         }
       }
     }
+  }
+
+  TEST_CASE("every block type has a kernel on every card, with the most parameters that it can have") {
+    const auto check_type = [](WeightType type, const auto traits) {
+      WeightLayout weight{.n = 5120, .k = 5120, .packed_k = 5120, .type = type};
+      weight.scales = {.span = traits.kFinestSpan, .extra = Extra::kOffset, .has_zeros = true};
+      for (const Card& card : cards()) {
+        INFO(std::string(card.name), " ", std::string(traits.kName));
+        for (const bool batch_invariant : {false, true}) {
+          check_family(card, TW_FAMILY_STANDARD, weight, batch_invariant);
+          if (card.tiles.front().family == TW_FAMILY_TUNED)
+            check_family(card, TW_FAMILY_TUNED, weight, batch_invariant);
+        }
+      }
+    };
+#define TW_CHECK_TYPE(Type) check_type(WeightType::k##Type, std::type_identity_t<Type>());
+    TW_BLOCK_TYPES(TW_CHECK_TYPE)
+#undef TW_CHECK_TYPE
   }
 
   TEST_CASE("few tokens take a narrow tile, and many a wide one") {

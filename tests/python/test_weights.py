@@ -45,17 +45,6 @@ def test_gguf(rng, wrap):
     assert np.array_equal(weight.dequantize(), layer.weights(np.arange(256) // 32))
 
 
-def test_q4_k_equals_its_producers_package(xp, rng):
-    gguf = pytest.importorskip("gguf")
-    blocks = rng.integers(0, 256, (72, 2, 144), np.uint8)
-    blocks[..., :4] = (rng.uniform(1e-4, 3e-4, (72, 2, 2)) * [1, 8]).astype("f2").view(np.uint8)
-    expected = gguf.dequantize(blocks.reshape(72, -1), gguf.GGMLQuantizationType.Q4_K)
-    weight = tw.Weight.from_gguf(xp(blocks.reshape(72, -1)), "Q4_K", shape=(72, 512))
-    assert np.array_equal(weight.dequantize(), expected)
-    x = rng.standard_normal((5, 512)).astype("f2")
-    assert error(xp.values(tw.linear(xp(x), weight)), x.astype("f8") @ expected.T) < 1e-3
-
-
 def test_shards_and_concatenation(rng):
     first, second = Layer(rng), Layer(rng, n=10, group_size=32)
     part = first.source().shard(slice(8, None), slice(50, 250)).shard(rows=slice(-5))

@@ -4,15 +4,17 @@
 // and its integer zeros as [span][pair of rows], a nibble each.
 #pragma once
 
+#include "common/weight_types/levels.h"
 #include "common/weight_types/nibbles.h"
 
 namespace tw {
 
-struct Int4 : Nibbles {
+struct Int4 : Nibbles, Integers<4> {
   static constexpr const char* kName = "int4";
   static constexpr bool kTakesOrtho = true;
   static constexpr bool kHasModeA8 = true;
   static constexpr double kDecodeCost = 1;
+  static constexpr int kFinestSpan = kStepColumns;
 
   TW_HOST_DEVICE static int plane_bytes(const ScaleFormat& format) {
     return kSlabColumns / format.span * kSlabRows * size_of_float(format.type);
@@ -43,10 +45,15 @@ struct Int4 : Nibbles {
     if (format.has_zeros) slab[zeros_offset(format) + index / 2] |= static_cast<uint8_t>(params.zero << (row % 2 * 4));
   }
 
+  static float exact(const ScaleFormat& format, int code, const SpanParams& p) {
+    if (format.extra != Extra::kFloatZero) return format.weight(level(code), p);
+    return (static_cast<float>(code - p.zero) - p.extra) * p.scale;
+  }
+
   // Its decoders round each weight once.
   TW_HOST_DEVICE static float rounded(const ScaleFormat& format, int code, const SpanParams& params, float factor,
                                       ValueType type) {
-    return round_to(format.weight(code, params) * factor, type);
+    return round_to(format.weight(level(code), params) * factor, type);
   }
 };
 

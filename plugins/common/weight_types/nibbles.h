@@ -36,10 +36,9 @@ struct Nibbles {
   static constexpr int kCodeBits = 4;
   static constexpr int kCodeBytes = kSlabRows * kSlabColumns / 2;
 
-  TW_HOST_DEVICE static int code(const uint8_t* slab, int row, int column) {
-    return slab[pair_offset(row / 2, column / kPanelColumns) + byte_of_column(column % kPanelColumns)] >>
-               (row % 2 * 4) &
-           15;
+  // `byte` counts in the order of `column_of_byte`, and `row` within the pair.
+  TW_HOST_DEVICE static int code(const uint8_t* slab, int pair, int panel, int byte, int row) {
+    return slab[pair_offset(pair, panel) + byte] >> (row * 4) & 15;
   }
 
   // Packs rows 2 x `pair` and 2 x `pair` + 1 into all slabs of a row block. The rows come with a byte for each code,

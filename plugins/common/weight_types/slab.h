@@ -13,6 +13,7 @@ inline constexpr int kSlabRows = 64;
 inline constexpr int kSlabColumns = 128;
 inline constexpr int kBandRows = 16;  // One warp's share of a slab.
 inline constexpr int kSlabBands = kSlabRows / kBandRows;
+inline constexpr int kSlabPairs = kSlabRows / 2;
 inline constexpr int kPanelColumns = 64;  // Half a slab.
 inline constexpr int kStepColumns = 16;   // The K of one 16-bit MMA.
 // A dense weight may be multiplied in pieces of a multiple of this many rows, so its tiles' heights divide it.
@@ -26,23 +27,36 @@ struct SpanParams {
   float scale = 0;
   int zero = 0;
   float extra = 0;
+  float exact_scale = 0;  // Only of a type whose `scale` may be off by its last bit.
 };
 
-// Which parameters one weight has. Import chooses them for INT4; other types fix them.
+// A thread has two neighbouring rows.
+struct PairParams {
+  SpanParams rows[2];
+};
+
+// Which parameters one weight has. Import chooses them for the types with float scales; the others fix them.
 struct ScaleFormat {
   int32_t span = 0;                  // Packed columns that share a scale: 16, 32, 64 or 128.
   ValueType type = ValueType::kF32;  // Of the scales and extras.
   Extra extra = Extra::kNone;
   bool has_zeros = false;  // Else every zero is `common_zero`.
   uint8_t common_zero = 0;
+  uint8_t pair_shift = 0;  // If a type allows it, 2^this neighbouring pairs of rows share their float scales.
 
-  // Kernels compute (code - zero) x scale + this, whichever kind the extra is.
+  // In a slab. Kernels call it, so it does not divide.
+  [[nodiscard]] TW_HOST_DEVICE int spans() const {
+    return (span <= 16 ? 4 : 0) + (span <= 32 ? 2 : 0) + (span <= 64 ? 2 : 1);
+  }
+
+  // Kernels compute (level - zero) x scale + this, whichever kind the extra is.
   [[nodiscard]] TW_HOST_DEVICE float addend(const SpanParams& p) const {
     return extra == Extra::kFloatZero ? -p.extra * p.scale : p.extra;
   }
 
-  [[nodiscard]] TW_HOST_DEVICE float weight(int code, const SpanParams& p) const {
-    const auto steps = static_cast<float>(code - p.zero);
+  // `level` is what a code stands for.
+  [[nodiscard]] TW_HOST_DEVICE float weight(float level, const SpanParams& p) const {
+    const float steps = level - static_cast<float>(p.zero);
     return extra == Extra::kNone ? steps * p.scale : fmaf(steps, p.scale, addend(p));
   }
 };

@@ -4,11 +4,13 @@
 
 #include <concepts>
 
+#include "common/weight_types/block_types.h"
 #include "common/weight_types/int4.h"
-#include "common/weight_types/q4_k.h"
 
 // Each row is a struct of traits, and gives a WeightType of its name.
-#define TW_PACKED_TYPES(X) X(Int4) X(Q4K)
+#define TW_BLOCK_TYPES(X) \
+  X(Q2K) X(Q3K) X(Q4K) X(Q5K) X(Q6K) X(Int5) X(Int8) X(Iq4Nl) X(Iq4Xs) X(Nf4) X(Mxfp4) X(Nvfp4) X(Fp8)
+#define TW_PACKED_TYPES(X) X(Int4) TW_BLOCK_TYPES(X)
 
 namespace tw {
 
@@ -20,15 +22,23 @@ concept PackedType = requires(ScaleFormat format, const uint8_t* slab, int index
   { T::kHasModeA8 } -> std::convertible_to<bool>;
   // The instructions that a GPU takes to decode a slab, relative to INT4 in groups of 128. The heuristics need it.
   { T::kDecodeCost } -> std::convertible_to<double>;
+  // The fewest columns for which it can keep parameters.
+  { T::kFinestSpan } -> std::convertible_to<int>;
+  { T::kLargestLevel } -> std::convertible_to<float>;
   // A multiple of 16.
   { T::slab_bytes(format) } -> std::same_as<int>;
   &T::pack_codes;
-  // The exact decoding: a code by its row and column, and the parameters by their span and row.
-  { T::code(slab, index, index) } -> std::same_as<int>;
+  // The exact decoding: a code as in Nibbles, the parameters by their span and row, and then the weight.
+  { T::code(slab, index, index, index, index) } -> std::same_as<int>;
   { T::params(format, slab, index, index) } -> std::same_as<SpanParams>;
+  { T::exact(format, index, params) } -> std::same_as<float>;
   // A weight times a power of two, as the GPU's decoder rounds it to a float type.
   { T::rounded(format, index, params, factor, ValueType{}) } -> std::same_as<float>;
 };
+
+// It keeps its checkpoints' own encoding of scales, and so their spans. The others' are plain floats.
+template <typename T>
+concept HasFixedScales = requires { T::kFormat; };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 
@@ -50,13 +60,16 @@ struct WeightTypeInfo {
   bool takes_ortho = false;
   bool has_mode_a8 = false;
   double decode_cost = 0;
+  int finest_span = 0;
+  float largest_level = 0;
 };
 
 TW_HOST_DEVICE constexpr WeightTypeInfo info_of(WeightType type) {
-#define TW_DESCRIBE(Type)          \
-  static_assert(PackedType<Type>); \
-  if (type == WeightType::k##Type) \
-    return {Type::kName, Type::kCodeBits, Type::kTakesOrtho, Type::kHasModeA8, Type::kDecodeCost};
+#define TW_DESCRIBE(Type)                                                               \
+  static_assert(PackedType<Type>);                                                      \
+  if (type == WeightType::k##Type)                                                      \
+    return {Type::kName,       Type::kCodeBits,   Type::kTakesOrtho,  Type::kHasModeA8, \
+            Type::kDecodeCost, Type::kFinestSpan, Type::kLargestLevel};
   TW_PACKED_TYPES(TW_DESCRIBE)
 #undef TW_DESCRIBE
   return {"dense", 8 * size_of_float(element_of(type))};

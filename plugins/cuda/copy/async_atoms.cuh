@@ -41,6 +41,13 @@ struct MapPlace {
         : "memory");
   }
 
+  // Into L2.
+  __device__ __forceinline__ void prefetch() const {
+    asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.tile [%0, {%1, %2, %3, %4}];"
+                 :
+                 : "l"(map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]));
+  }
+
   // To the same tile and barrier in each of the cluster's first `blocks` blocks.
   __device__ __forceinline__ void multicast(void* to, Mbarrier& done, int blocks) const {
     cuda::ptx::cp_async_bulk_tensor(cuda::ptx::space_cluster, cuda::ptx::space_global, to, map, at, &done.state,

@@ -1,4 +1,4 @@
-// Arithmetic on two 16-bit values at once, for decoders of four-bit codes. A thread has one pair of weight rows.
+// Arithmetic on two 16-bit values at once, for the decoders. A thread has one pair of weight rows.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -14,6 +14,13 @@ namespace tw::gpu {
 template <ComputeType kType>
 using Pair = std::conditional_t<kType == ComputeType::kF16, __half2, __nv_bfloat162>;
 
+// (bits & mask) | rest, which ptxas would split in two if the others are constants.
+__device__ __forceinline__ uint32_t masked_or(uint32_t bits, uint32_t mask, uint32_t rest) {
+  uint32_t result = 0;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(rest));
+  return result;
+}
+
 // A constant plus the code, for the two codes of `row` in bytes 0 and 2. The constant's exponent makes the mantissa
 // bits that the nibble lands in count whole numbers, so one logic instruction converts both.
 template <ComputeType kType>
@@ -23,9 +30,7 @@ __device__ __forceinline__ Pair<kType> biased_codes(uint32_t word, int row) {
   const uint32_t bits = kF16 ? word : word >> (4 * row);
   const uint32_t mask = kF16 && row == 1 ? 0x00F000F0 : 0x000F000F;
   constexpr uint32_t kConstants[2] = {kF16 ? 0x64006400 : 0x43004300, kF16 ? 0x54005400 : 0x43004300};
-  uint32_t result = 0;
-  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(kConstants[row]));
-  return bits_as<Pair<kType>>(result);
+  return bits_as<Pair<kType>>(masked_or(bits, mask, kConstants[row]));
 }
 
 // What `biased_codes` gives for a code that is known when compiling.

@@ -44,9 +44,26 @@ void time_linear(Station& station, const Op& op, const LayerShape& layer, const 
 }
 
 Measurement time_own_case(const Harness& harness, const Op& op, const std::vector<int64_t>& extents) {
-  if (op.kind == Op::Kind::kAttention) return time_attention(harness, extents[0], extents[1], extents[2]);
+  if (op.kind == Op::Kind::kAttention)
+    return time_attention(harness, {"", std::vector<Sequence>(extents[0], {extents[1], extents[2]})});
   return op.kind == Op::Kind::kDecoder ? time_decoder(harness, extents[0], extents[1])
                                        : time_memory_op(harness, extents);
+}
+
+void time_own_cases(const Harness& harness, const Op& op, const BenchOptions& options, Report& report) {
+  if (op.has_named_cases()) {
+    for (const Batch& batch : named_batches(op)) {
+      report.begin_case();
+      report.add_own_case(op, batch.name, time_attention(harness, batch));
+    }
+    return;
+  }
+  for (const std::vector<int64_t>& extents : options.own_cases(op)) {
+    std::string shape;
+    for (const int64_t extent : extents) shape += text(shape.empty() ? "" : "x", extent);
+    report.begin_case();
+    report.add_own_case(op, shape, time_own_case(harness, op, extents));
+  }
 }
 
 }  // namespace
@@ -65,11 +82,7 @@ void run_bench(std::span<const std::string> arguments) {
     }
   }
   for (const Op& op : options.ops) {
-    if (!op.has_own_cases()) continue;
-    for (const std::vector<int64_t>& extents : options.own_cases(op)) {
-      report.begin_case();
-      report.add_own_case(op, extents, time_own_case({*station, op, options.idle}, op, extents));
-    }
+    if (op.has_own_cases()) time_own_cases({*station, op, options.idle}, op, options, report);
   }
   report.finish();
 }

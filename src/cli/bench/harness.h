@@ -1,5 +1,5 @@
-// What the ops with cases of their own share. All values are FP16, and the last call, whose output is checked, is on
-// the last copy.
+// What the ops with cases of their own share. Values have the op's 16-bit type, and the last call, whose output is
+// checked, is on the last copy.
 #pragma once
 
 #include "bench/checks.h"
@@ -18,7 +18,7 @@ class Harness {
   static constexpr int64_t kElementBytes = 2;
 
   [[nodiscard]] RandomArray random(int64_t size, double deviation = 1) const {
-    return {station_, size, Element::kF16, deviation};
+    return {station_, size, op_.type, deviation};
   }
 
   template <typename T>
@@ -32,14 +32,14 @@ class Harness {
     std::vector<uint16_t> bits(count);
     station_.copy(bits.data(), static_cast<const uint16_t*>(array.data()) + first, count * kElementBytes);
     std::vector<double> values(count);
-    std::ranges::transform(bits, values.begin(), [](uint16_t own) { return decode(own, Element::kF16); });
+    std::ranges::transform(bits, values.begin(), [&](uint16_t own) { return decode(own, op_.type); });
     return values;
   }
 
   [[nodiscard]] tilewright::Tensor view(const RandomArray& array, int64_t first, std::vector<int64_t> shape,
                                         std::vector<int64_t> strides = {}) const {
-    return {static_cast<const uint16_t*>(array.data()) + first, station_.device(), tilewright::kFloat16,
-            std::move(shape), std::move(strides)};
+    return {static_cast<const uint16_t*>(array.data()) + first, station_.device(), dtype_of(op_.type), std::move(shape),
+            std::move(strides)};
   }
 
   // `with_tensors(copy, use)` calls `use` with that copy's tensors. Each call reads and writes `moved` elements.

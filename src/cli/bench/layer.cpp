@@ -15,16 +15,6 @@ std::mt19937_64& generator() {
   return instance;
 }
 
-std::vector<uint32_t> random_words(int64_t count) {
-  std::vector<uint32_t> words(round_up(count, 2));
-  std::mt19937_64& random = generator();
-  for (size_t i = 0; i < words.size(); i += 2) {
-    const uint64_t bits = random();
-    std::memcpy(&words[i], &bits, sizeof bits);
-  }
-  return words;
-}
-
 template <typename Distribution>
 std::vector<uint16_t> random_values(int64_t count, Element type, Distribution distribution) {
   std::vector<uint16_t> values(count);
@@ -46,8 +36,19 @@ int nibble(uint32_t word, int64_t index) { return static_cast<int>(word >> (inde
 
 }  // namespace
 
+std::vector<uint32_t> random_words(int64_t count) {
+  std::vector<uint32_t> words(round_up(count, 2));
+  std::mt19937_64& random = generator();
+  for (size_t i = 0; i < words.size(); i += 2) {
+    const uint64_t bits = random();
+    std::memcpy(&words[i], &bits, sizeof bits);
+  }
+  return words;
+}
+
 tw_dtype dtype_of(Element type) {
   if (type == Element::kInt8) return tilewright::kInt8;
+  if (type == Element::kE4m3) return tilewright::kFloat8E4m3;
   return type == Element::kF16 ? tilewright::kFloat16 : tilewright::kBfloat16;
 }
 

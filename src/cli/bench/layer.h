@@ -8,7 +8,9 @@
 
 namespace tw::cli {
 
-// Normally distributed 16-bit or INT8 values. A pool of prime length repeats, so that a gigabyte is drawn in no time.
+std::vector<uint32_t> random_words(int64_t count);
+
+// Normally distributed 16-bit or 8-bit values. A pool of prime length repeats, so that a gigabyte is drawn in no time.
 class RandomArray {
  public:
   RandomArray(const Station& station, int64_t size, Element type, double deviation);
@@ -16,7 +18,7 @@ class RandomArray {
   [[nodiscard]] const void* data() const { return memory_.get(); }
   [[nodiscard]] double at(int64_t index) const {
     const int64_t own = index % period_;
-    return decode(type_ == Element::kInt8 ? reinterpret_cast<const uint8_t*>(pool_.data())[own] : pool_[own], type_);
+    return decode(size_of(type_) == 1 ? reinterpret_cast<const uint8_t*>(pool_.data())[own] : pool_[own], type_);
   }
 
  private:

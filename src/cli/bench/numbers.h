@@ -11,27 +11,29 @@ namespace tw::cli {
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t multiple) { return ceil_div(value, multiple) * multiple; }
 
-enum class Element : uint8_t { kF16, kBf16, kInt8 };
+enum class Element : uint8_t { kF16, kBf16, kInt8, kE4m3 };
 
-constexpr int size_of(Element type) { return type == Element::kInt8 ? 1 : 2; }
-constexpr int mantissa_bits(Element type) { return type == Element::kF16 ? 10 : 7; }
-constexpr int exponent_bias(Element type) { return type == Element::kF16 ? 15 : 127; }
+constexpr int size_of(Element type) { return type >= Element::kInt8 ? 1 : 2; }
+constexpr int mantissa_bits(Element type) { return std::array{10, 7, 0, 3}.at(static_cast<size_t>(type)); }
+constexpr int exponent_bias(Element type) { return std::array{15, 127, 0, 7}.at(static_cast<size_t>(type)); }
+constexpr int sign_bit(Element type) { return 1 << (8 * size_of(type) - 1); }
 
 // To the nearest, for a value within the type's range. INT8 saturates.
 inline uint16_t encode(double value, Element type) {
   if (type == Element::kInt8) return static_cast<uint8_t>(std::clamp(std::lround(value), -127L, 127L));
   const int exponent = std::max(std::ilogb(value), 1 - exponent_bias(type));
   const long units = std::lround(std::ldexp(std::abs(value), mantissa_bits(type) - exponent));
-  return (value < 0 ? 0x8000 : 0) | (((exponent + exponent_bias(type) - 1) << mantissa_bits(type)) + units);
+  return (value < 0 ? sign_bit(type) : 0) | (((exponent + exponent_bias(type) - 1) << mantissa_bits(type)) + units);
 }
 
-// An infinity gives NaN.
+// The highest exponent gives NaN.
 inline double decode(uint16_t bits, Element type) {
   if (type == Element::kInt8) return static_cast<int8_t>(bits);
-  const int field = std::max((bits & 0x7FFF) >> mantissa_bits(type), 1);
+  const int magnitude = bits & (sign_bit(type) - 1);
+  const int field = std::max(magnitude >> mantissa_bits(type), 1);
   if (field > 2 * exponent_bias(type)) return NAN;
-  const int units = (bits & 0x7FFF) - ((field - 1) << mantissa_bits(type));
-  return std::ldexp(bits < 0x8000 ? units : -units, field - exponent_bias(type) - mantissa_bits(type));
+  const int units = magnitude - ((field - 1) << mantissa_bits(type));
+  return std::ldexp(bits == magnitude ? units : -units, field - exponent_bias(type) - mantissa_bits(type));
 }
 
 // The 16 random bits that decide on an element's dropout, as the header defines them.

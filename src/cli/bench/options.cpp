@@ -53,6 +53,25 @@ constexpr Op kOps[] = {
      .usual_shapes = "1,16,1024,4096",
      .mode = Op::Mode::kA8,
      .ortho = Op::Ortho::kEven},
+    {.name = "mxfp4",
+     .summary = "MXFP4, by BF16",
+     .usual_shapes = "1,16,128,4096",
+     .format = TW_FORMAT_MXFP4,
+     .type = Element::kBf16},
+    {.name = "nvfp4",
+     .summary = "NVFP4, by BF16",
+     .usual_shapes = "1,16,128,4096",
+     .format = TW_FORMAT_NVFP4,
+     .type = Element::kBf16},
+    {.name = "q4_k", .summary = "GGUF's Q4_K, by FP16", .usual_shapes = "1,16,128,4096", .format = TW_FORMAT_GGUF_Q4_K},
+    {.name = "q6_k", .summary = "GGUF's Q6_K, by FP16", .usual_shapes = "1,16,4096", .format = TW_FORMAT_GGUF_Q6_K},
+    {.name = "q8_0", .summary = "GGUF's Q8_0, by FP16", .usual_shapes = "1,16,4096", .format = TW_FORMAT_GGUF_Q8_0},
+    {.name = "nf4", .summary = "NF4, by FP16", .usual_shapes = "1,16,4096", .format = TW_FORMAT_NF4},
+    {.name = "fp8_a16",
+     .summary = "FP8 with a scale for each row, by BF16",
+     .usual_shapes = "1,16,128,4096",
+     .format = TW_FORMAT_FP8,
+     .type = Element::kBf16},
     {.name = "dense", .summary = "dense FP16 weights", .dense = true},
     {.name = "dense_fused",
      .summary = "the same with bias, GELU (tanh), dropout 0.1 and a residual",
@@ -96,6 +115,45 @@ constexpr Op kOps[] = {
      .summary = "causal, in FP16: 32 query heads and 8 of the caches, of 128, in shuffled pages of 16",
      .usual_shapes = "1x1x4096,16x1x4096,64x1x2048,1x1x65536,4x2048x2048,1x8192x8192",
      .kind = Op::Kind::kAttention},
+    {.name = "attention_fp8",
+     .summary = "the same with an E4M3 cache",
+     .usual_shapes = "16x1x4096,1x8192x8192",
+     .kind = Op::Kind::kAttention,
+     .has_fp8_cache = true},
+    {.name = "attention_split",
+     .summary = "attention in the split layout",
+     .usual_shapes = "16x1x4096,1x4096x4096",
+     .kind = Op::Kind::kAttention,
+     .kv_layout = TW_KV_SPLIT},
+    {.name = "attention_d512",
+     .summary = "attention with 16 query heads and 2 of the caches, of 512",
+     .usual_shapes = "16x1x4096",
+     .kind = Op::Kind::kAttention,
+     .query_heads = 16,
+     .heads = 2,
+     .head_size = 512},
+    {.name = "mla16",
+     .summary = "attention in BF16 with 16 query heads, and keys of 576 whose first 512 are the values",
+     .usual_shapes = "64x1x2048,1x1x65536",
+     .kind = Op::Kind::kAttention,
+     .type = Element::kBf16,
+     .query_heads = 16,
+     .heads = 1,
+     .head_size = 576,
+     .latent_size = 512},
+    {.name = "mla128",
+     .summary = "the same with 128 query heads",
+     .usual_shapes = "64x1x2048",
+     .kind = Op::Kind::kAttention,
+     .type = Element::kBf16,
+     .query_heads = 128,
+     .heads = 1,
+     .head_size = 576,
+     .latent_size = 512},
+    {.name = "attention_ragged", .summary = "attention on four uneven batches", .kind = Op::Kind::kRaggedAttention},
+    {.name = "attention_mixed",
+     .summary = "attention on 50 random batches, and on each one's decodes made even and its prefills alone",
+     .kind = Op::Kind::kMixedAttention},
     {.name = "decoder",
      .summary = "one step of a model shaped like Llama-3 8B, with the weights of w4a16 and an FP16 head",
      .usual_shapes = "1x1024,16x1024",
@@ -169,8 +227,8 @@ std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu, bool usual_
   std::vector<Op> ops;
   for (const Op& op : kOps) {
     const bool named = names.erase(op.name) != 0;
-    const bool by_default = op.family == TW_FAMILY_DEFAULT && op.plugin == nullptr &&
-                            (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
+    const bool by_default = op.family == TW_FAMILY_DEFAULT && op.plugin == nullptr && op.format == 0 &&
+                            !op.has_named_cases() && (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
     const bool misreads_shapes = !usual_shapes && op.kind >= Op::Kind::kAttention;
     if (named || (!misreads_shapes && (all || (usual && by_default)))) ops.push_back(op);
   }
@@ -245,6 +303,7 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
   }
   options.ops = choose_ops(ops, on_gpu, options.usual_shapes);
   for (const Op& op : options.ops) {
+    if (op.has_named_cases()) continue;
     if (ops.contains(op.name) && (op.has_own_cases() ? options.own_cases(op).empty() : options.layers.empty())) {
       throw UsageError(
           text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));

@@ -20,7 +20,9 @@ struct Op {
     kTranspose,
     kKvWrite,
     kAttention,
-    kDecoder
+    kDecoder,
+    kRaggedAttention,
+    kMixedAttention
   };
   enum class Mode : uint8_t { kA16, kA8, kA8FromFloats };
   enum class Ortho : uint8_t { kNone, kEven, kSkewed, kOff };
@@ -30,6 +32,7 @@ struct Op {
   const char* usual_shapes = "1,16,64,128,256,1024,4096";  // On a GPU, unless others are given.
   const char* plugin = nullptr;                            // If not the default.
   int32_t family = 0;                                      // TW_FAMILY_*
+  int32_t format = 0;                                      // TW_FORMAT_*, for any weight type but INT4.
   Kind kind = Kind::kLinear;
   Mode mode = Mode::kA16;
   Ortho ortho = Ortho::kNone;
@@ -39,11 +42,19 @@ struct Op {
   bool overlap = false;
   bool dense = false;
   bool fused = false;  // Bias, GELU (tanh) and a residual.
+  bool has_fp8_cache = false;
   float dropout = 0;
   int32_t kv_layout = 0;  // TW_KV_*
+  // Of attention.
+  int16_t query_heads = 32;
+  int16_t heads = 8;
+  int16_t head_size = 128;
+  int16_t latent_size = 0;  // If not 0, the values are so many of each key's first elements.
 
   // In place of the layers.
   [[nodiscard]] bool has_own_cases() const { return kind >= Kind::kEpilogue; }
+  // Which --shape cannot change.
+  [[nodiscard]] bool has_named_cases() const { return kind >= Kind::kRaggedAttention; }
 };
 
 struct LayerShape {

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "bench/batches.h"
 #include "commands.h"
 #include "text.h"
 
@@ -41,7 +42,7 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
   }
   for (const Op& op : options.ops) {
     if (op.has_own_cases()) {
-      cases_ += options.own_cases(op).size();
+      cases_ += op.has_named_cases() ? named_batches(op).size() : options.own_cases(op).size();
       continue;
     }
     for (const LayerShape& layer : options.layers)
@@ -91,9 +92,7 @@ void Report::add_import(const Op& op, const LayerShape& layer, double microsecon
             << std::flush;
 }
 
-void Report::add_own_case(const Op& op, const std::vector<int64_t>& extents, const Measurement& result) {
-  std::string shape;
-  for (const int64_t extent : extents) shape += text(shape.empty() ? "" : "x", extent);
+void Report::add_own_case(const Op& op, const std::string& shape, const Measurement& result) {
   start_row(op.name, shape, result.microseconds);
   std::cout << fixed(result.bytes / 1e3 / result.microseconds, 1, 10) << " GB/s   ";
   if (result.floor) std::cout << fixed(100 * *result.floor / result.microseconds, 0, 5) << "% of floor";

@@ -117,10 +117,17 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
     dense_.emplace(station, copies_ * dense_pitch_, op.type, 1 / std::sqrt(k_));
     return;
   }
+  const auto import_copies = [&](const auto& matrix) {
+    weights_.push_back(matrix.import(station));
+    copies_ = station.copies(weight_bytes());
+    while (std::ssize(weights_) < copies_) weights_.push_back(matrix.import(station));
+  };
+  if (op.format != 0) {
+    import_copies(blocks_.emplace(op.format, n_, k_));
+    return;
+  }
   const RandomCheckpoint& checkpoint = checkpoint_.emplace(op, n_, k_);
-  weights_.push_back(checkpoint.import(station));
-  copies_ = station.copies(weight_bytes());
-  while (std::ssize(weights_) < copies_) weights_.push_back(checkpoint.import(station));
+  import_copies(checkpoint);
   if (op.ortho == Op::Ortho::kNone) return;
   const RandomOrtho& correction = correction_.emplace(checkpoint, n_, k_, op.ortho == Op::Ortho::kSkewed);
   for (const tilewright::Weight& weight : weights_) streams_.push_back(correction.import(weight.get()));
@@ -136,8 +143,10 @@ std::vector<std::string> Workload::candidates(int64_t m, int64_t count) const {
 
 // The last call, whose output stays, is on the last copy.
 double Workload::expected(int64_t row, int64_t column) const {
+  const std::vector<float> of_blocks = blocks_ ? blocks_->row(station_, column) : std::vector<float>();
   double sum = 0;
   for (int64_t i = 0; i < k_; ++i) {
+    if (blocks_) sum += x_.at(row * k_ + i) * of_blocks[i];
     if (dense_) sum += x_.at(row * k_ + i) * dense_->at((copies_ - 1) * dense_pitch_ + column * k_ + i);
     if (checkpoint_) sum += x_.at(row * k_ + i) * checkpoint_->at(column, i);
   }

@@ -1,7 +1,7 @@
 // One op on one layer: its weights' copies, its operands, and the check of each case that it times.
 #pragma once
 
-#include "bench/layer.h"
+#include "bench/blocks.h"
 
 namespace tw::cli {
 
@@ -41,6 +41,7 @@ class Workload {
   tilewright::Memory y_;
   std::optional<RandomArray> addends_;  // The residual, whose first row is the bias too.
   std::optional<RandomCheckpoint> checkpoint_;
+  std::optional<RandomBlocks> blocks_;
   std::vector<tilewright::Weight> weights_;
   std::optional<RandomOrtho> correction_;
   std::vector<tilewright::Ortho> streams_;

@@ -1,4 +1,4 @@
-"""A 4-bit matrix on a device, and its sparse correction."""
+"""A quantized matrix on a device, and its sparse correction."""
 
 import ctypes
 from collections.abc import Sequence
@@ -64,7 +64,7 @@ class Ortho(Closable):
 
 
 class Weight(Closable):
-    """A 4-bit matrix [N, K], imported exactly and packed for one device.
+    """A quantized matrix [N, K], imported exactly and packed for one device.
 
     Args:
         sources: One, or several that are concatenated along N.
@@ -141,10 +141,11 @@ class Weight(Closable):
         *,
         writer: str | None = None,
         trust_zeros: bool = False,
+        bits: int = 4,
         ortho: Csr | None = None,
     ) -> "Weight":
         source = Source.from_gptq(
-            qweight, qzeros, scales, g_idx, group_size, version, writer=writer, trust_zeros=trust_zeros
+            qweight, qzeros, scales, g_idx, group_size, version, writer=writer, trust_zeros=trust_zeros, bits=bits
         )
         return cls(source, device, ortho=ortho)
 

@@ -29,6 +29,9 @@ FEATURE_TENSOR_CORES, FEATURE_BF16_TENSOR_CORES = 1, 2
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_OFF = range(1, 5)
 FORMAT_CODES, FORMAT_GPTQ_V1, FORMAT_GPTQ_V2, FORMAT_AWQ = range(1, 5)
 FORMAT_COMPRESSED_TENSORS, FORMAT_ONNX, FORMAT_GGUF_Q4_0, FORMAT_GGUF_Q4_1, FORMAT_GGUF_Q4_K = range(5, 10)
+FORMAT_GGUF_Q5_0, FORMAT_GGUF_Q5_1, FORMAT_GGUF_Q8_0, FORMAT_GGUF_Q2_K, FORMAT_GGUF_Q3_K = range(10, 15)
+FORMAT_GGUF_Q5_K, FORMAT_GGUF_Q6_K, FORMAT_GGUF_IQ4_NL, FORMAT_GGUF_IQ4_XS, FORMAT_GGUF_MXFP4 = range(15, 20)
+FORMAT_MXFP4, FORMAT_NVFP4, FORMAT_NVFP4_COMPRESSED_TENSORS, FORMAT_NF4, FORMAT_FP8 = range(20, 25)
 GPTQ_WRITER_UNKNOWN, GPTQ_WRITER_GPTQMODEL, GPTQ_WRITER_AUTOGPTQ = range(3)
 SOURCE_TRUST_ZEROS = 1
 WEIGHT_GATED, WEIGHT_MEASURE_A8 = 1, 2
@@ -40,6 +43,7 @@ ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SILU = range(3, 6)
 BIAS_PER_COLUMN, BIAS_PER_ROW, BIAS_PER_HEAD = range(3)
 EPILOGUE_GATED, EPILOGUE_BIT_MASK = 1, 2
 LINEAR_BATCH_INVARIANT = 1
+ATTENTION_NON_CAUSAL, ATTENTION_BATCH_INVARIANT = 1, 2
 KV_NHD, KV_HND, KV_SPLIT = range(3)
 ROTARY_INTERLEAVED = 1
 SELECT_RESIDUALS, SELECT_OUTLIERS = range(2)
@@ -125,7 +129,9 @@ class WeightSource(Sized):
         + _of(c_int32, "format gptq_writer")
         + _of(c_int64, "n k group_size")
         + _of(c_void_p, "codes scales zeros offsets group_index")
-        + _of(c_int64, "n_begin n_count k_begin k_count")
+        + _of(c_int64, "n_begin n_count k_begin k_count bits")
+        + _of(c_void_p, "global_scale levels nested_levels nested_scales")
+        + _of(c_double, "nested_offset")
     )
 
 
@@ -249,7 +255,7 @@ class KvCopyTensors(Sized):
 
 class AttentionAttrs(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_int64, "layout window") + _of(c_double, "scale")
+    _fields_ = _HEAD + _of(c_int64, "layout window") + _of(c_double, "scale softcap")
 
 
 class AttentionTensors(Sized):
@@ -257,7 +263,7 @@ class AttentionTensors(Sized):
     _fields_ = (
         _HEAD
         + _of(c_void_p, "query key_cache value_cache block_table seq_lens query_starts y")
-        + _of(c_void_p, "key_scale value_scale log_sum_exp")
+        + _of(c_void_p, "key_scale value_scale log_sum_exp sinks mask skipped")
     )
 
 

@@ -75,6 +75,19 @@ void read_row_words(const Grid& words, const CodeWindow& window) {
   }
 }
 
+void read_byte_words(const Grid& words, const CodeWindow& window) {
+  const CodeWindow w = window;
+  const Grid from = words;
+  const Units units(w, 4);
+  for (int64_t first = units.first; first < units.end; first += 16) {
+    const int64_t end = std::min(first + 16, units.end);
+    for (int64_t row = 0; row < w.rows; ++row) {
+      for (int64_t word = first; word < end; ++word)
+        std::memcpy(destination(w, row, word * 4), from.address(w.first_row + row, word), 4);
+    }
+  }
+}
+
 void read_awq_words(const Grid& words, int64_t k, const CodeWindow& window) {
   const CodeWindow w = window;
   const Grid from = words;
@@ -94,7 +107,7 @@ void read_awq_words(const Grid& words, int64_t k, const CodeWindow& window) {
   }
 }
 
-void read_onnx_bytes(const Grid& bytes, int64_t group_size, int64_t byte_step, const CodeWindow& window) {
+void read_grouped_nibbles(const Grid& bytes, int64_t group_size, int64_t byte_step, const CodeWindow& window) {
   if (byte_step == 1 && group_size % 8 == 0 &&
       (bytes.column_step == group_size / 2 || group_size >= window.first_column + window.columns)) {
     read_row_words({bytes.data, bytes.row_step, 4}, window);

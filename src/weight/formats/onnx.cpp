@@ -12,7 +12,8 @@ Checkpoint read_onnx(const tw_weight_source& source, const SourceTensors& tensor
   c.groups = ceil_div(source.k, c.own_group_size);
   codes.expect_shape({source.n, c.groups, codes.shape[2]}, "[N, G, g/2]");
   c.read_codes = [&codes](const CodeWindow& window) {
-    read_onnx_bytes({codes.data, codes.strides[0], codes.strides[1]}, 2 * codes.shape[2], codes.strides[2], window);
+    read_grouped_nibbles({codes.data, codes.strides[0], codes.strides[1]}, 2 * codes.shape[2], codes.strides[2],
+                         window);
   };
   const HostTensor& scales = scales_of(tensors);
   c.scales = {scales.grid_or_flat(source.n, c.groups, "[N, G]"), scales.float_type()};

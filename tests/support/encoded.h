@@ -1,0 +1,43 @@
+// Random matrices in the formats of the block types, written from each format's definition.
+#pragma once
+
+#include <deque>
+#include <string_view>
+
+#include "support/linear.h"
+
+namespace test {
+
+class Encoded {
+ public:
+  // About the size of a row's output over that of an input.
+  using Gain = std::function<double(int64_t row)>;
+
+  // `kind` is a GGUF type or one of those in encoded.cpp. K is a multiple of its blocks.
+  Encoded(std::string_view kind, int64_t n, int64_t k, Gain gain = [](int64_t) { return 1.0; });
+  Encoded(const Encoded&) = delete;
+  Encoded& operator=(const Encoded&) = delete;
+  ~Encoded() = default;
+
+  [[nodiscard]] Layer layer(uint32_t flags = 0) const { return {concatenate({&source}, flags), weights}; }
+  [[nodiscard]] int64_t file_bytes() const;
+
+  Dense weights;
+  std::deque<std::vector<uint8_t>> arrays;  // The codes', the scales', and then any others.
+  tw_weight_source source{};
+
+ private:
+  const tw_tensor* add(tw_dtype type, std::vector<int64_t> shape);
+  // What makes a row's weights, whose codes and multiples have this RMS, come out at its gain.
+  [[nodiscard]] double unit(int64_t row, double rms) const;
+  bool write_gguf(std::string_view kind);
+  void write_fp4(int32_t format);
+  void write_nf4(bool is_nested);
+  void write_fp8(int64_t block_rows, int64_t block_columns, Type type);
+  void write_int8(int32_t format, int64_t group_size, bool is_packed);
+
+  Gain gain_;
+  std::deque<tilewright::Tensor> tensors_;
+};
+
+}  // namespace test
