@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "common/util/matrix.h"
 #include "common/weight_types/block_types.h"
 #include "cuda/weight_types/pairs.cuh"
 
