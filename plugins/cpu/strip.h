@@ -18,7 +18,8 @@ inline constexpr int kSlabVectors = kSlabColumns / kLanes;
 using WeightStrip = Floats[kStripColumns / kLanes][kStripRows];
 
 template <PackedType Type>
-inline const auto kLevels = []() noexcept {
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): level() is plain arithmetic.
+inline const auto kLevels = [] {
   std::array<float, 1 << Type::kCodeBits> levels{};
   for (size_t code = 0; code < levels.size(); ++code) levels[code] = Type::level(static_cast<int>(code));
   return levels;

@@ -124,10 +124,10 @@ inline constexpr uint32_t kLevelBytes = [] {
 
 // A byte permutation looks four codes up among eight bytes. Two do so among 16, and a third chooses between them.
 template <ComputeType kType, typename Levels, int kPlane>
-__device__ __forceinline__ uint32_t look_up_bytes(uint32_t low_bits, uint32_t choices) {
+__device__ __forceinline__ uint32_t look_up_bytes(uint32_t selector, uint32_t choices) {
   return permute_bytes(
-      permute_bytes(kLevelBytes<kType, Levels, kPlane, 0>, kLevelBytes<kType, Levels, kPlane, 4>, low_bits),
-      permute_bytes(kLevelBytes<kType, Levels, kPlane, 8>, kLevelBytes<kType, Levels, kPlane, 12>, low_bits), choices);
+      permute_bytes(kLevelBytes<kType, Levels, kPlane, 0>, kLevelBytes<kType, Levels, kPlane, 4>, selector),
+      permute_bytes(kLevelBytes<kType, Levels, kPlane, 8>, kLevelBytes<kType, Levels, kPlane, 12>, selector), choices);
 }
 
 // Any other levels are a table. Four registers share a word, and the compiler merges what they have in common.
@@ -137,10 +137,10 @@ __device__ __forceinline__ Pair<kType> steps_of(Levels /*levels*/, const BandCod
 {
   const uint32_t word = permute_bytes(codes.word(step & ~1, i), 0, 0x3120);
   const int shift = 16 * fragment_byte(step);
-  const uint32_t low_bits = (word & 0x77777777) >> shift;
+  const uint32_t selector = (word & 0x77777777) >> shift;
   const uint32_t choices = masked_or(word >> 1, 0x44444444, 0x32103210) >> shift;
-  return bits_as<Pair<kType>>(permute_bytes(look_up_bytes<kType, Levels, 0>(low_bits, choices),
-                                            look_up_bytes<kType, Levels, 1>(low_bits, choices),
+  return bits_as<Pair<kType>>(permute_bytes(look_up_bytes<kType, Levels, 0>(selector, choices),
+                                            look_up_bytes<kType, Levels, 1>(selector, choices),
                                             i % 2 == 0 ? 0x6240 : 0x7351));
 }
 
