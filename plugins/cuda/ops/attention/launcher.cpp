@@ -5,6 +5,7 @@
 
 #include "cuda/copy/tensor_map.h"
 #include "cuda/runtime/driver.h"
+#include "cuda/runtime/tiled_matrix.h"
 
 namespace tw::gpu {
 namespace {
@@ -35,29 +36,20 @@ CachePath path_of(const AttentionCall& call, int side) {
 
 // As [block][head][position][element]. Empty if TMA cannot fetch its groups of keys.
 std::optional<CUtensorMap> map_of(const AttentionCall& call, int side) {
-  constexpr int kRank = 4;
   const KvCache& cache = call.caches[side];
-  const int64_t extents[kRank] = {cache.head_size, call.block_size, call.heads,
-                                  std::min<int64_t>(call.blocks, INT32_MAX)};
-  const int64_t steps[kRank] = {1, cache.position_stride, cache.head_stride, cache.block_stride};
+  const int64_t extents[kMapRank] = {cache.head_size, call.block_size, call.heads,
+                                     std::min<int64_t>(call.blocks, INT32_MAX)};
+  const int64_t steps[kMapRank] = {1, cache.position_stride, cache.head_stride, cache.block_stride};
   if (path_of(call, side) != CachePath::kContiguous || is_float8(call.spec.cache_type)) return std::nullopt;
   if (call.block_size % kWarpKeys != 0 || call.blocks == 0) return std::nullopt;
-  cuuint64_t sizes[kRank];
-  cuuint64_t strides[kRank];
-  for (int i = 0; i < kRank; ++i) {
+  constexpr int kBox[kMapRank] = {kTmaTileColumns, kWarpKeys, 1, 1};
+  MapDimensions dimensions{};
+  for (int i = 0; i < kMapRank; ++i) {
     const int64_t step = extents[i] > 1 ? steps[i] : kOctet;
     if (step <= 0 || step >= int64_t{1} << 38) return std::nullopt;
-    sizes[i] = extents[i];
-    strides[i] = 2 * step;
+    dimensions[i] = {extents[i], kBox[i], 2 * step};
   }
-  const cuuint32_t box[kRank] = {kTmaTileColumns, kWarpKeys, 1, 1};
-  const cuuint32_t element_strides[kRank] = {1, 1, 1, 1};
-  CUtensorMap map;
-  check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kRank, cache.data, sizes, strides + 1,
-                                        box, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                        CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describe a cache to the copy engine");
-  return map;
+  return encode_map(cache.data, dimensions);
 }
 
 int prefetched_entries(const AttentionCall& call) {
