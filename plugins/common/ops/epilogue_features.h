@@ -44,7 +44,7 @@ inline uint32_t features_of(const Epilogue& e, ComputeType compute) {
   need(!alpha.is_constant(1) || keep_scale != 1, kAlpha);
   need(!beta.is_constant(0), kBeta);
   need(residual.data != nullptr, kResidual);
-  need(y.type == ValueType::kF32 || (compute != ComputeType::kInt8 && y.type != element_of(compute)), kOtherOutputType);
+  need(y.type == ValueType::kF32 || (!is_quantized(compute) && y.type != element_of(compute)), kOtherOutputType);
   need(!y.vectorizable, kUnalignedOutput);
   need(columns % kOctet != 0, kPartialOctet);
   need(!gated && columns % 2 != 0, kPartialPair);

@@ -1,4 +1,4 @@
-// The linear layer, and the quantization of its activations to INT8.
+// The linear layer, and the quantization of its activations to INT8 or FP8.
 #pragma once
 
 #include "common/ops/epilogue.h"
@@ -12,6 +12,7 @@ struct LinearSpec {
   int32_t max_m = 0;  // Of all a run's batches together.
   ComputeType compute = ComputeType::kF32;
   int32_t family = TW_FAMILY_DEFAULT;
+  bool scales_blocks = false;  // An FP8 x has, or gets, a scale for each slab. The weight then has no `lead`.
   bool batch_invariant = false;
   const char* kernel = nullptr;  // Valid while planning.
   int32_t batches = 1;           // What runs are expected to bring. Any other number is served too.
@@ -40,8 +41,8 @@ struct QuantizeRowsCall {
   Matrix x;
   RowScales x_scales;
   Matrix smoothing;
-  Matrix y;
-  RowScales y_scales;
+  Matrix y;            // INT8 or FP8.
+  RowScales y_scales;  // Only FP8's may be by blocks.
   int32_t batches = 1;
   int32_t rows = 0;
   int32_t columns = 0;

@@ -11,6 +11,7 @@ enum class Feature : uint8_t {
   kWideMma,           // mma.sync with K = 16 for FP16, and K = 32 for INT8
   kBf16Mma,           // Without it, BF16 operands are scaled into FP16.
   kFloat8Conversion,  // cvt to and from E4M3 and E5M2
+  kFloat8Mma,         // MMAs that multiply E4M3
   kMatrixStore,       // stmatrix
   kClusters,          // Thread block clusters, and their distributed shared memory
   kDependentLaunch,   // Programmatic dependent launch, which TW_LAUNCH_OVERLAP asks for

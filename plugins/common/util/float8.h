@@ -1,4 +1,4 @@
-// The two FP8 types of a KV cache.
+// The two FP8 types. A KV cache may have either; weights and activations are E4M3.
 #pragma once
 
 #include "common/util/value_types.h"

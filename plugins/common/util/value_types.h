@@ -1,4 +1,4 @@
-// The three float types and INT8, and conversions that round to nearest even on host and device alike.
+// The three float types and the two of one byte, and conversions that round to nearest even on host and device alike.
 #pragma once
 
 #include <cstdint>
@@ -13,25 +13,29 @@
 
 namespace tw {
 
-// The type of a tensor's elements. Only mode a8's x is INT8. A function with "float" in its name takes the others
-// alone.
-enum class ValueType : uint8_t { kF16, kBf16, kF32, kInt8 };
+// The type of a tensor's elements. Only a quantized x is INT8 or FP8, which is E4M3. A function with "float" in its
+// name takes the first three alone.
+enum class ValueType : uint8_t { kF16, kBf16, kF32, kInt8, kFp8 };
 
 // The type in which two operands are multiplied, however they are stored.
-enum class ComputeType : uint8_t { kF16, kBf16, kF32, kInt8 };
+enum class ComputeType : uint8_t { kF16, kBf16, kF32, kInt8, kFp8 };
 
 // An operand of this element type is multiplied without a conversion.
 // NOLINTNEXTLINE(*EnumCastOutOfRange): both have the same enumerators.
 TW_HOST_DEVICE constexpr ValueType element_of(ComputeType type) { return static_cast<ValueType>(type); }
 TW_HOST_DEVICE constexpr ComputeType compute_of(ValueType type) { return static_cast<ComputeType>(type); }
 
+// Its values take a byte, and come with scales.
+TW_HOST_DEVICE constexpr bool is_quantized(ValueType type) { return type >= ValueType::kInt8; }
+TW_HOST_DEVICE constexpr bool is_quantized(ComputeType type) { return is_quantized(element_of(type)); }
+
 inline constexpr float kF16Max = 65504.0F;
 
 TW_HOST_DEVICE constexpr int size_of_float(ValueType type) { return type == ValueType::kF32 ? 4 : 2; }
-TW_HOST_DEVICE constexpr int size_of(ValueType type) { return type == ValueType::kInt8 ? 1 : size_of_float(type); }
+TW_HOST_DEVICE constexpr int size_of(ValueType type) { return is_quantized(type) ? 1 : size_of_float(type); }
 
 inline const char* name_of(ValueType type) {
-  constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "int8"};
+  constexpr const char* kNames[] = {"float16", "bfloat16", "float32", "int8", "float8_e4m3fn"};
   return kNames[static_cast<int>(type)];
 }
 inline const char* name_of(ComputeType type) { return name_of(element_of(type)); }
@@ -117,6 +121,7 @@ TW_HOST_DEVICE float load_float(const void* base, int64_t index, ValueType type)
   return from_16_bits(static_cast<const uint16_t*>(base)[index], type);
 }
 
+// Of any type but FP8.
 TW_HOST_DEVICE float load_value(const void* base, int64_t index, ValueType type) {
   if (type == ValueType::kInt8) return static_cast<const int8_t*>(base)[index];
   return load_float(base, index, type);

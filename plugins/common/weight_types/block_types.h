@@ -16,6 +16,8 @@ struct BlockType : CodeLayout, CodeLevels, Scales {
   using Levels = CodeLevels;
   static constexpr bool kTakesOrtho = false;
   static constexpr bool kHasModeA8 = false;
+  static constexpr bool kHasModeFp8 = false;
+  static constexpr bool kHasRowScales = false;
 
   TW_HOST_DEVICE static int slab_bytes(const ScaleFormat& format) {
     return Codes::kCodeBytes + Scales::param_bytes(format);
@@ -46,6 +48,26 @@ struct BlockType : CodeLayout, CodeLevels, Scales {
     if (type == ValueType::kF32) return format.weight(Levels::level(code), p) * factor;
     const float steps = round_to(Levels::level(code) - Levels::kMiddleLevel, type);
     return round_to(fmaf(steps, round_to(p.scale * factor, type), round_to(middle(p) * factor, type)), type);
+  }
+};
+
+// Bytes often come with one scale a row. For such a weight these give the codes' steps from the middle level, which
+// every float type holds exactly.
+template <typename CodeLevels, typename Scales>
+struct ByteType : BlockType<Bytes, CodeLevels, Scales> {
+  using Block = BlockType<Bytes, CodeLevels, Scales>;
+  static constexpr bool kHasRowScales = true;
+
+  TW_HOST_DEVICE static int slab_bytes(const ScaleFormat& format) {
+    return format.by_rows ? Bytes::kCodeBytes : Block::slab_bytes(format);
+  }
+
+  TW_HOST_DEVICE static SpanParams params(const ScaleFormat& format, const uint8_t* slab, int span, int row) {
+    return format.by_rows ? SpanParams{1, CodeLevels::kMiddleLevel} : Block::params(format, slab, span, row);
+  }
+
+  static void pack_params(const ScaleFormat& format, const SpanParams& own, int span, int row, uint8_t* slab) {
+    if (!format.by_rows) Block::pack_params(format, own, span, row, slab);
   }
 };
 
@@ -83,8 +105,9 @@ struct Int5 : BlockType<NibblesAndBits<1>, Integers<5>, FloatScales<32, true, tr
 };
 
 // GGUF's Q8_0, and the eight bits of GPTQ and compressed-tensors. Signed codes are stored plus 128.
-struct Int8 : BlockType<Bytes, Integers<8>, FloatScales<32, true>> {
+struct Int8 : ByteType<Integers<8>, FloatScales<32, true>> {
   static constexpr const char* kName = "int8";
+  static constexpr bool kHasModeA8 = true;
   static constexpr double kDecodeCost = 1.4;
 };
 
@@ -117,8 +140,9 @@ struct Nvfp4 : BlockType<Nibbles, E2m1Levels, E4m3Scales> {
   }
 };
 
-struct Fp8 : BlockType<Bytes, E4m3Levels, FloatScales<kSlabColumns>> {
+struct Fp8 : ByteType<E4m3Levels, FloatScales<kSlabColumns>> {
   static constexpr const char* kName = "fp8";
+  static constexpr bool kHasModeFp8 = true;
   static constexpr double kDecodeCost = 1.5;
 };
 

@@ -13,6 +13,8 @@ struct Int4 : Nibbles, Integers<4> {
   static constexpr const char* kName = "int4";
   static constexpr bool kTakesOrtho = true;
   static constexpr bool kHasModeA8 = true;
+  static constexpr bool kHasModeFp8 = false;
+  static constexpr bool kHasRowScales = false;
   static constexpr double kDecodeCost = 1;
   static constexpr int kFinestSpan = kStepColumns;
 

@@ -55,6 +55,11 @@ struct Int8Grid {
     return {own, 8 + floor_to_int(fmaf(static_cast<float>(8 - zero), scale, addend) * sixteenths) - 8 * own};
   }
 
+  // For eight-bit codes in groups: a weight is `code - zero` times this, rounded to nearest even. It is an FP16 value.
+  [[nodiscard]] TW_HOST_DEVICE float byte_slope(float scale) const {
+    return round_to(scale * sixteenths * 0.0625F, ValueType::kF16);
+  }
+
   // What turns an Ortho entry into steps.
   [[nodiscard]] TW_HOST_DEVICE float patch_factor(float alpha) const { return alpha * (sixteenths * 0.0625F); }
 };

@@ -43,6 +43,9 @@ struct ScaleFormat {
   bool has_zeros = false;  // Else every zero is `common_zero`.
   uint8_t common_zero = 0;
   uint8_t pair_shift = 0;  // If a type allows it, 2^this neighbouring pairs of rows share their float scales.
+  // If a type allows it: each row has one scale, and its zero is the middle level. Slabs then have no parameters. The
+  // scale takes the place of the row's bound, and multiplies the row's sums.
+  bool by_rows = false;
 
   // In a slab. Kernels call it, so it does not divide.
   [[nodiscard]] TW_HOST_DEVICE int spans() const {

@@ -1,7 +1,7 @@
 // Where one weight's parts lie in memory. The dispatcher writes a packed weight this way, and every plugin reads it:
 //
 //   the slabs, row block by row block
-//   a float for each row, padding included, that bounds what its codes can stand for
+//   a float for each row, padding included, that bounds what its codes can stand for, or else is its one scale
 //   if the weight is `gathered`, int32[packed_k]: each packed column's source column, or -1
 #pragma once
 
@@ -79,7 +79,7 @@ struct WeightLayout {
   // Whether a kernel that rounds to this type multiplies each row by its `row_range_factor` first.
   [[nodiscard]] bool scales_rows(ComputeType rounding) const {
     const bool fits = scales.type == ValueType::kF16 && scales.extra != Extra::kFloatZero && bound <= kF16Max;
-    return rounding == ComputeType::kF16 && !fits && bound != 0;
+    return rounding == ComputeType::kF16 && !fits && bound != 0 && !scales.by_rows;
   }
   // The factor of the whole weight, by which the epilogue divides the sums.
   [[nodiscard]] float range_factor(ComputeType rounding) const {

@@ -20,6 +20,9 @@ concept PackedType = requires(ScaleFormat format, const uint8_t* slab, int index
   { T::kCodeBits } -> std::convertible_to<int>;
   { T::kTakesOrtho } -> std::convertible_to<bool>;
   { T::kHasModeA8 } -> std::convertible_to<bool>;
+  { T::kHasModeFp8 } -> std::convertible_to<bool>;
+  // Whether its format may be `by_rows`.
+  { T::kHasRowScales } -> std::convertible_to<bool>;
   // The instructions that a GPU takes to decode a slab, relative to INT4 in groups of 128. The heuristics need it.
   { T::kDecodeCost } -> std::convertible_to<double>;
   // The fewest columns for which it can keep parameters.
@@ -59,17 +62,19 @@ struct WeightTypeInfo {
   int code_bits;
   bool takes_ortho = false;
   bool has_mode_a8 = false;
+  bool has_mode_fp8 = false;
+  bool has_row_scales = false;
   double decode_cost = 0;
   int finest_span = 0;
   float largest_level = 0;
 };
 
 TW_HOST_DEVICE constexpr WeightTypeInfo info_of(WeightType type) {
-#define TW_DESCRIBE(Type)                                                               \
-  static_assert(PackedType<Type>);                                                      \
-  if (type == WeightType::k##Type)                                                      \
-    return {Type::kName,       Type::kCodeBits,   Type::kTakesOrtho,  Type::kHasModeA8, \
-            Type::kDecodeCost, Type::kFinestSpan, Type::kLargestLevel};
+#define TW_DESCRIBE(Type)                                                                                     \
+  static_assert(PackedType<Type>);                                                                            \
+  if (type == WeightType::k##Type)                                                                            \
+    return {Type::kName,         Type::kCodeBits,   Type::kTakesOrtho, Type::kHasModeA8,   Type::kHasModeFp8, \
+            Type::kHasRowScales, Type::kDecodeCost, Type::kFinestSpan, Type::kLargestLevel};
   TW_PACKED_TYPES(TW_DESCRIBE)
 #undef TW_DESCRIBE
   return {"dense", 8 * size_of_float(element_of(type))};
