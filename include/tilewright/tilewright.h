@@ -167,8 +167,8 @@ void tw_context_destroy(tw_context* context);
  * weight[n, k] = scale x (code - zero) + offset. Scales have a float type and either sign; absent zeros are 8.
  * Words may be int32 or uint32; nibble i is bits 4i to 4i + 3. A count of words or bytes is rounded up.
  *
- * Formats 1 to 8 give the weight type INT4, unless `bits` is 8. Other types take no Ortho stream, have no mode a8 and
- * no wmma family, and are concatenated only with their like. docs/formats.md has the table. */
+ * Formats 1 to 8 give the weight type INT4, unless `bits` is 8. Other types take no Ortho stream, have no wmma family,
+ * and are concatenated only with their like. Of them only INT8 has mode a8. docs/formats.md has the table. */
 enum {
   /* codes uint8 [N, K], each 0 to 15; scales [N, G]; zeros [N, G], of an integer type (0 to 15) or a float type.
    * Or offsets [N, G] of a float type in place of zeros, which are then 0. */
@@ -296,12 +296,18 @@ typedef struct tw_weight_info {
 
 /* The type in which activations and weights are multiplied. Sums are FP32, or INT32 in mode a8. */
 enum {
-  TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32, mode a8 for int8. */
+  TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32, mode a8 for int8. For
+                              E4M3, whichever of the last two the shape of x_scales fits. */
   TW_COMPUTE_A16_F16 = 1,  /* Mode a16: x is rounded to FP16, and the weights at most to FP16's precision. */
   TW_COMPUTE_A16_BF16 = 2, /* The same with BF16. */
   TW_COMPUTE_F32 = 3,      /* Neither is rounded. */
-  TW_COMPUTE_A8 = 4        /* Mode a8: x is quantized as by tw_quantize_rows_run, and each row of a 4-bit weight is
-                              rounded to an INT8 grid. K is at most 2^17. docs/a8.md gives the arithmetic. */
+  TW_COMPUTE_A8 = 4,       /* Mode a8: x is quantized as by tw_quantize_rows_run, and each row of an INT4 or INT8 weight
+                              is rounded to an INT8 grid. K is at most 2^17, and below that for INT8. docs/a8.md gives
+                              the arithmetic. */
+  TW_COMPUTE_FP8 = 5,      /* For FP8 weights, on the CPU, sm_89 and sm_90: x is quantized to E4M3 with a scale for each
+                              row. A GPU's sums of 128 products keep about 13 bits. docs/fp8.md gives the arithmetic. */
+  TW_COMPUTE_FP8_BLOCKS = 6 /* The same, with a scale for each 128 columns of each row. A shard of a weight whose scales
+                               change along K must start at a multiple of 128. */
 };
 
 /* A sparse correction to a tw_weight, which is then called its Base. */
@@ -539,7 +545,7 @@ typedef struct tw_linear_attrs {
 typedef struct tw_linear_tensors {
   uint32_t struct_size;
   uint32_t flags;                /* None is defined. */
-  const tw_tensor* x;            /* [M, K] of a float type, or int8 for mode a8. M may be 0. Required. */
+  const tw_tensor* x;            /* [M, K] of a float type, or int8 or E4M3 with x_scales. M may be 0. Required. */
   const tw_weight* weight;       /* [N, K]. This or `dense_weight` is required. */
   const tw_tensor* dense_weight; /* [N, K] of a float type, with the limits of a tw_weight_source's n and k. */
   const tw_tensor* y;            /* [M, N], or [M, N / 2] if gated, of a float type. Required. */
@@ -552,8 +558,10 @@ typedef struct tw_linear_tensors {
   const tw_ortho* ortho;        /* A correction to `weight`. Optional. */
   const tw_tensor* ortho_alpha; /* One FP32 element. Default: 1. At 0, y has the bits that it has without `ortho`; in
                                     host memory, that costs no time either. */
-  const tw_tensor* x_scales;    /* For mode a8: FP32 [M], or one element. An int8 x needs them, and stands for itself
-                                       times its row's scale. For a float x they are as in tw_quantize_rows_tensors. */
+  const tw_tensor* x_scales;    /* FP32 [M], [M, 1] or one element. An int8 or E4M3 x needs them, and stands for itself
+                                       times its scale. For a float x they are as in tw_quantize_rows_tensors.
+                                       TW_COMPUTE_FP8_BLOCKS takes them only for an E4M3 x: [M, K/128 rounded up] on
+                                       the device. That and [M, 1] have B if x has. */
   const tw_tensor* smoothing;   /* [K] of a float type, by which a float x is divided first, in any mode. Optional. */
 } tw_linear_tensors;
 
@@ -569,13 +577,14 @@ tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
 
-/* ---- Activations to INT8, for one or several layers in mode a8 --------------------------------------------------
+/* ---- Activations to INT8 or FP8, for one or several layers ------------------------------------------------------
  *
  *   v = x / smoothing
  *   scale = its row's x_scales, or else the larger of max |v| / 127 and 2^-126
  *   y = v x (1 / scale), rounded to nearest even and clamped to -127 to 127     each step in FP32
  *
- * A row in which v has a NaN or an infinity gets zeros and a scale of NaN, which makes its outputs NaN. */
+ * For E4M3, 448 takes the place of 127, and a row may have a scale for each block of 128 columns.
+ * A row or block in which v has a NaN or an infinity gets zeros and a scale of NaN, which makes its outputs NaN. */
 
 typedef struct tw_quantize_rows_attrs {
   uint32_t struct_size;
@@ -589,11 +598,12 @@ typedef struct tw_quantize_rows_tensors {
   uint32_t struct_size;
   uint32_t flags;             /* None is defined. */
   const tw_tensor* x;         /* [M, K] of a float type, with K from 1 to 2^20. M may be 0. Required. */
-  const tw_tensor* x_scales;  /* Static scales: FP32 [M], or one element, which may be in host memory. They are
+  const tw_tensor* x_scales;  /* Static scales: FP32 [M], [M, 1] or one element, which may be in host memory. They are
                                  finite, and 2^-126 or more. Default: each row gets its own. */
   const tw_tensor* smoothing; /* [K] of a float type. Optional. */
-  const tw_tensor* y;         /* Output: int8, shaped like x. Required. */
-  const tw_tensor* y_scales;  /* Output: FP32 [M], or [B, M] for batches. Required. */
+  const tw_tensor* y;         /* Output: int8 or E4M3, shaped like x. Required. */
+  const tw_tensor* y_scales;  /* Output: FP32 [M], or [B, M] for batches. With a further dimension of K/128 rounded up
+                                 it asks for blocks, which need an E4M3 y and no x_scales. Required. */
 } tw_quantize_rows_tensors;
 
 /* A run may bring any tensors, with M and B up to their bounds. `attrs` may be NULL for the defaults. */

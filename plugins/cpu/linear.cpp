@@ -18,11 +18,12 @@ constexpr int kStagedRows = 4 * kTileTokens;
 // In mode a8 it holds the row's scale.
 int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
+// `columns` are packed ones, in whole panels.
 template <typename Round>
-void stage_row(const LinearCall& call, const InputRow& input, float* staged, const Round& round) {
+void stage_columns(const LinearCall& call, const InputRow& input, Range columns, float* staged, const Round& round) {
   const WeightLayout& weight = call.weight;
   const auto* column_map = weight.column_map(call.packed);
-  for (int panel = 0; panel < weight.packed_k; panel += kPanelColumns) {
+  for (int panel = columns.first; panel < columns.first + columns.count; panel += kPanelColumns) {
 #pragma GCC unroll 8
     for (int i = 0; i < kPanelColumns; ++i) {
       const int column = weight.source_column(column_map, panel + (weight.dense() ? i : column_of_byte(i)));
@@ -31,18 +32,42 @@ void stage_row(const LinearCall& call, const InputRow& input, float* staged, con
   }
 }
 
-void stage_row(const LinearCall& call, ComputeType compute, int batch, int64_t row, float* staged) {
+// With its scales multiplied in, which differs from scaling each slab's sum only by FP32's rounding.
+void stage_fp8(const LinearCall& call, bool scales_blocks, int batch, const InputRow& input, float* staged) {
+  const WeightLayout& weight = call.weight;
+  for_each_range(weight.packed_k, scales_blocks ? kScaleBlockColumns : weight.packed_k, [&](Range block) {
+    if (input.x.type == ValueType::kFp8) {
+      const RowScales& given = call.x_scales;
+      const float scale = given.by_blocks
+                              ? given.address(batch, input.row)[block.first / kScaleBlockColumns * given.block_stride()]
+                              : given.at(batch, input.row);
+      stage_columns(call, input, block, staged, [scale](float value) { return value * scale; });
+      return;
+    }
+    const uint32_t largest = input.largest({block.first, std::min(block.count, weight.k - block.first)});
+    const float scale = row_scale(largest, ValueType::kFp8, call.x_scales, batch, input.row);
+    stage_columns(call, input, block, staged, [scale, inverse = 1 / scale](float value) {
+      return from_float8(round_to_fp8(value * inverse), Float8::kE4m3) * scale;
+    });
+  });
+}
+
+void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
   const InputRow input{call.x.of_batch(batch), row, call.smoothing};
-  float& scale = staged[call.weight.packed_k];
-  if (element_of(compute) == input.x.type && call.smoothing.data == nullptr) {
-    if (compute == ComputeType::kInt8) scale = call.x_scales.at(batch, row);
-    stage_row(call, input, staged, [](float value) { return value; });
-  } else if (compute == ComputeType::kInt8) {
-    scale = row_scale(input.largest(call.weight.k), call.x_scales, batch, row);
-    stage_row(call, input, staged,
-              [inverse = 1 / scale](float value) { return static_cast<float>(round_to_int8(value * inverse)); });
+  const ValueType type = element_of(spec.compute);
+  const Range all{0, call.weight.packed_k};
+  float& scale = staged[all.count];
+  if (type == ValueType::kFp8) {
+    stage_fp8(call, spec.scales_blocks, batch, input, staged);
+  } else if (type == input.x.type && call.smoothing.data == nullptr) {
+    if (type == ValueType::kInt8) scale = call.x_scales.at(batch, row);
+    stage_columns(call, input, all, staged, [](float value) { return value; });
+  } else if (type == ValueType::kInt8) {
+    scale = row_scale(input.largest({0, call.weight.k}), type, call.x_scales, batch, row);
+    stage_columns(call, input, all, staged,
+                  [inverse = 1 / scale](float value) { return static_cast<float>(round_to_int8(value * inverse)); });
   } else {
-    stage_row(call, input, staged, [&](float value) { return round_to(value, element_of(compute)); });
+    stage_columns(call, input, all, staged, [&](float value) { return round_to(value, type); });
   }
 }
 
@@ -50,7 +75,7 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
  public:
   CpuLinearPlan(const LinearSpec& spec, std::vector<TileKernel> kernels, ThreadPool& pool)
       : workspace_size_(std::min(spec.max_m, kStagedRows) * staged_pitch(spec.weight.planned_k()) * sizeof(float)),
-        compute_(spec.compute),
+        spec_(spec),
         kernels_(std::move(kernels)),
         pool_(pool) {}
 
@@ -76,7 +101,7 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
     auto* staged = static_cast<float*>(call.workspace);
     const int64_t pitch = staged_pitch(call.weight.packed_k);
     pool_.for_each(int64_t{batches.count} * rows.count, [&](int64_t row) {
-      stage_row(call, compute_, batches.first + static_cast<int>(row / rows.count), rows.first + row % rows.count,
+      stage_row(call, spec_, batches.first + static_cast<int>(row / rows.count), rows.first + row % rows.count,
                 staged + row * pitch);
     });
 
@@ -92,12 +117,12 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
                                       .first_token = rows.first + token,
                                       .tokens = std::min(tokens, rows.count - token),
                                       .row_block = static_cast<int>(index % blocks),
-                                      .int8 = compute_ == ComputeType::kInt8});
+                                      .int8 = spec_.compute == ComputeType::kInt8});
     });
   }
 
   uint64_t workspace_size_;
-  ComputeType compute_;
+  LinearSpec spec_;
   std::vector<TileKernel> kernels_;
   ThreadPool& pool_;
 };

@@ -1,9 +1,10 @@
-// Rows of x: smoothed, and quantized to INT8.
+// Rows of x: smoothed, and quantized to INT8 or FP8.
 #pragma once
 
 #include <algorithm>
 
 #include "common/ops/linear.h"
+#include "common/util/range.h"
 #include "common/util/thread_pool.h"
 
 namespace tw::cpu {
@@ -14,16 +15,19 @@ struct InputRow {
   Matrix smoothing;
 
   [[nodiscard]] float operator[](int column) const {
-    const float value = load_value(x.data, row * x.row_stride + column * x.column_stride, x.type);
+    const int64_t index = row * x.row_stride + column * x.column_stride;
+    const float value = x.type == ValueType::kFp8
+                            ? from_float8(static_cast<const uint8_t*>(x.data)[index], Float8::kE4m3)
+                            : load_value(x.data, index, x.type);
     return smoothing.data == nullptr
                ? value
                : value / load_float(smoothing.data, column * smoothing.column_stride, smoothing.type);
   }
 
   // As `row_scale` takes it.
-  [[nodiscard]] uint32_t largest(int columns) const {
+  [[nodiscard]] uint32_t largest(Range columns) const {
     uint32_t found = 0;
-    for (int column = 0; column < columns; ++column) found = std::max(found, magnitude_bits((*this)[column]));
+    for (int i = 0; i < columns.count; ++i) found = std::max(found, magnitude_bits((*this)[columns.first + i]));
     return found;
   }
 };
@@ -32,12 +36,17 @@ inline void quantize_rows(const QuantizeRowsCall& call, ThreadPool& pool) {
   pool.for_each(int64_t{call.batches} * call.rows, [&](int64_t index) {
     const auto batch = static_cast<int>(index / call.rows);
     const InputRow input{call.x.of_batch(batch), index % call.rows, call.smoothing};
-    const float scale = row_scale(input.largest(call.columns), call.x_scales, batch, input.row);
-    *call.y_scales.address(batch, input.row) = scale;
-    int8_t* y = static_cast<int8_t*>(call.y.of_batch(batch).data) + input.row * call.y.row_stride;
-    for (int column = 0; column < call.columns; ++column) {
-      y[column * call.y.column_stride] = static_cast<int8_t>(round_to_int8(input[column] * (1 / scale)));
-    }
+    const RowScales& scales = call.y_scales;
+    uint8_t* y = static_cast<uint8_t*>(call.y.of_batch(batch).data) + input.row * call.y.row_stride;
+    for_each_range(call.columns, scales.by_blocks ? kScaleBlockColumns : call.columns, [&](Range block) {
+      const float scale = row_scale(input.largest(block), call.y.type, call.x_scales, batch, input.row);
+      scales.address(batch, input.row)[block.first / kScaleBlockColumns * scales.block_stride()] = scale;
+      for (int column = block.first; column < block.first + block.count; ++column) {
+        const float value = input[column] * (1 / scale);
+        y[column * call.y.column_stride] =
+            call.y.type == ValueType::kFp8 ? round_to_fp8(value) : static_cast<uint8_t>(round_to_int8(value));
+      }
+    });
   });
 }
 

@@ -61,6 +61,22 @@ struct Int8Lanes {
   }
 };
 
+// And for eight-bit codes in mode a8.
+struct ByteLanes {
+  Floats slope;
+  Ints zero;
+
+  void set(Ints lanes, const SpanParams& params, float /*span_addend*/, const Int8Grid& grid) {
+    slope = lanes ? Floats{} + grid.byte_slope(params.scale) : slope;
+    zero = lanes ? Ints{} + params.zero : zero;
+  }
+  template <typename Type>
+  [[nodiscard]] Floats decode(Ints codes) const {
+    constexpr float kWhole = 0x1.8p23F;  // Its last bit is worth 1, so a sum with it rounds to nearest even.
+    return __builtin_convertvector(codes - zero, Floats) * slope + kWhole - kWhole;
+  }
+};
+
 // Any eight aligned bytes of a panel hold the same steps in the same lanes, so one vector serves the whole panel.
 template <PackedType Type, typename Lanes>
 void load_lanes(const WeightLayout& weight, const uint8_t* slab, int panel, int row, const Int8Grid& grid,

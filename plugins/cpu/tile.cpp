@@ -44,8 +44,9 @@ void accumulate(const LinearCall& call, const Tile& tile, const Grids& grids, Su
     for (int row = 0; row < std::min(kSlabRows, weight.n - first_row); row += kStripRows) {
       if (weight.dense()) load_strip(weight, call.dense.of_batch(tile.batch), first_row + row, columns, strip);
       visit_packed(weight.type, [&]<typename Type>(Type /*traits*/) {
-        if (Type::kHasModeA8 && tile.int8) {
-          decode_strip<Type, Int8Lanes>(weight, call.packed, first_row + row, columns, grids, strip);
+        if (Type::kHasModeA8 && tile.int8 && !weight.scales.by_rows) {
+          using Lanes = std::conditional_t<Type::kCodeBits == 8, ByteLanes, Int8Lanes>;
+          decode_strip<Type, Lanes>(weight, call.packed, first_row + row, columns, grids, strip);
         } else {
           decode_strip<Type, ExactLanes>(weight, call.packed, first_row + row, columns, grids, strip);
         }
@@ -80,10 +81,14 @@ void run_tile(const LinearCall& call, const Tile& tile) {
   Sums sums;
   std::memset(sums, 0, tile.tokens * sizeof sums[0]);
   Grids grids;
-  for (int row = 0; tile.int8 && row < kSlabRows; ++row)
-    grids[row] = call.ortho.grid(call.weight.row_bounds(call.packed), tile.row_block * kSlabRows + row);
+  const float* bounds = call.weight.row_bounds(call.packed);
+  const int first_row = tile.row_block * kSlabRows;
+  const bool by_rows = call.weight.scales.by_rows;
+  const bool on_grid = tile.int8 && !by_rows;
+  for (int row = 0; on_grid && row < kSlabRows; ++row) grids[row] = call.ortho.grid(bounds, first_row + row);
   accumulate(call, tile, grids, sums);
-  if (tile.int8) scale(tile, sums, [&](int /*token*/, int row) { return grids[row].step; });
+  if (by_rows) scale(tile, sums, [&](int /*token*/, int row) { return bounds[first_row + row]; });
+  if (on_grid) scale(tile, sums, [&](int /*token*/, int row) { return grids[row].step; });
   if (call.ortho.cells != nullptr) add_ortho(call.ortho, tile, grids, sums);
   if (tile.int8)
     scale(tile, sums, [&](int token, int /*row*/) { return tile.x[token * tile.pitch + call.weight.packed_k]; });

@@ -171,7 +171,8 @@ ValueType Tensor::float_type() const {
 
 ValueType Tensor::value_type() const {
   if (is(TW_TYPE_INT, 8)) return ValueType::kInt8;
-  if (is_integer()) refuse_type("float16, bfloat16, float32 or int8");
+  if (is(TW_TYPE_FLOAT8_E4M3, 8)) return ValueType::kFp8;
+  if (!is_float()) refuse_type("float16, bfloat16, float32, int8 or float8_e4m3fn");
   return float_type();
 }
 

@@ -40,7 +40,7 @@ struct Tensor {
 
   [[noreturn]] void refuse_type(const char* expected) const;
   [[nodiscard]] ValueType float_type() const;
-  // A float type, or INT8.
+  // A float type, INT8 or E4M3.
   [[nodiscard]] ValueType value_type() const;
   // `whose` tells where the type comes from, such as "the plan is for".
   void expect_type(tw_dtype expected, const char* whose) const;

@@ -2,7 +2,6 @@
 #include <vector>
 
 #include "common/util/thread_pool.h"
-#include "core/compute_mode.h"
 #include "weight/ortho.h"
 #include "weight/transfer.h"
 #include "weight/unpacker.h"
@@ -14,7 +13,6 @@ namespace {
 template <PackedType Type>
 struct Writer {
   Unpacker<Type> unpacker;
-  const float* row_bounds;
   OrthoStream ortho;
   Matrix out;
   bool exact;            // As the format defines them; else as kernels compute them.
@@ -26,18 +24,20 @@ struct Writer {
 
   [[nodiscard]] float range_factor(int row) const {
     const WeightLayout& layout = unpacker.layout;
-    return layout.scales_rows(rounding) ? row_range_factor(row_bounds[row], layout.range_factor(rounding)) : 1;
+    return layout.scales_rows(rounding) ? row_range_factor(unpacker.row_bounds[row], layout.range_factor(rounding)) : 1;
   }
 
+  [[nodiscard]] Int8Grid grid(int row) const { return ortho.grid(unpacker.row_bounds, row); }
+
   [[nodiscard]] float base(int row, const PackedCode& c) const {
-    if (rounding == ComputeType::kInt8) return unpacker.on_grid(c, ortho.grid(row_bounds, row));
-    if (exact) return unpacker.exact(c);
+    if (exact) return unpacker.exact(row, c);
+    if (rounding == ComputeType::kInt8) return unpacker.on_grid(c, grid(row));
     const float factor = range_factor(row);
     return Type::rounded(unpacker.layout.scales, c.code, c.params, factor, element_of(rounding)) / factor;
   }
 
   [[nodiscard]] float corrected(int row, const PackedCode& c, float head, float value) const {
-    if (rounding == ComputeType::kInt8) return base(row, c) + ortho.on_grid(ortho.grid(row_bounds, row), head, value);
+    if (rounding == ComputeType::kInt8) return base(row, c) + ortho.on_grid(grid(row), head, value);
     const float factor = range_factor(row);
     const float patch = head * (ortho.alpha.value * factor);
     if (rounding == ComputeType::kF32 || std::abs(patch) > patch_limit(unpacker.layout, rounding)) {
@@ -70,8 +70,11 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   constexpr tw_device kHost{TW_DEVICE_CPU, 0};
   const Context& context = *weight.context;
   const WeightLayout& layout = weight.layout;
-  const ComputeType rounding = context.backend->weight_rounding(read_compute(attrs.compute, ComputeType::kF32));
-  if (rounding == ComputeType::kInt8) expect_mode_a8(layout.type);
+  const ComputeMode mode = read_compute(attrs.compute, {});
+  expect_mode(layout, mode);
+  const ComputeType rounding = context.backend->weight_rounding(mode.type);
+  // Scales that multiply sums, and not weights, leave nothing to round.
+  const bool exact = attrs.compute == TW_COMPUTE_DEFAULT || layout.scales.by_rows || mode.type == ComputeType::kFp8;
   if (!out.is(TW_TYPE_FLOAT, 32)) out.refuse_type("float32");
   out.expect_shape({layout.n, layout.k}, "[N, K]");
   out.expect_device(kHost);
@@ -101,8 +104,7 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
   for_each_range(layout.row_blocks(), piece, [&](Range blocks) {
     context.copy_now(staging.data(), packed + blocks.first * block_bytes, blocks.count * block_bytes, stream.get());
     visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
-      const Writer<Type> writer{
-          {layout, column_map}, bounds.data(), correction, out.matrix(), attrs.compute == TW_COMPUTE_DEFAULT, rounding};
+      const Writer<Type> writer{{layout, column_map, bounds.data()}, correction, out.matrix(), exact, rounding};
       pool.for_each(blocks.count, [&](int64_t i) {
         writer.write_block(blocks.first + static_cast<int>(i), staging.data() + i * block_bytes);
       });

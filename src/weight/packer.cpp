@@ -23,7 +23,7 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
     choose_float_scales();
     column_map_ = order_columns(groupings, layout_);
   }
-  if (bands_share_scales()) layout_.scales.pair_shift = 3;
+  if (!layout_.scales.by_rows && bands_share_scales()) layout_.scales.pair_shift = 3;
   index_columns();
 }
 
@@ -54,7 +54,10 @@ void Packer::choose_float_scales() {
     }
     layout_.scales.extra = shard->extra();
   }
-  if (all.fits_bf16 && (!all.fits_f16 || shards_.front()->scale_type() == ValueType::kBf16)) {
+  layout_.scales.by_rows = std::ranges::all_of(shards_, &Shard::has_row_scales);
+  if (layout_.scales.by_rows) {
+    layout_.scales.type = ValueType::kF32;
+  } else if (all.fits_bf16 && (!all.fits_f16 || shards_.front()->scale_type() == ValueType::kBf16)) {
     layout_.scales.type = ValueType::kBf16;
   } else {
     layout_.scales.type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
@@ -157,10 +160,22 @@ void Packer::find_bounds(const uint8_t* slabs, int rows, float* bounds) const {
   std::ranges::copy(own, bounds);
 }
 
+void Packer::copy_row_scales(int block, float* scales) const {
+  std::fill_n(scales, kSlabRows, 0);
+  for (int row = 0; row < std::min(kSlabRows, layout_.n - block * kSlabRows); ++row) {
+    const Origin from = origin(layout_.source_row(block * kSlabRows + row));
+    scales[row] = from.shard->row_scale(from.row);
+  }
+}
+
 void Packer::pack_block(int block, uint8_t* out, float* bounds) const {
   pack_codes(block, out);
-  pack_params(block, out);
-  find_bounds(out, std::min(kSlabRows, layout_.n - block * kSlabRows), bounds);
+  if (layout_.scales.by_rows) {
+    copy_row_scales(block, bounds);
+  } else {
+    pack_params(block, out);
+    find_bounds(out, std::min(kSlabRows, layout_.n - block * kSlabRows), bounds);
+  }
 }
 
 }  // namespace tw

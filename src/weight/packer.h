@@ -16,7 +16,7 @@ class Packer {
 
   [[nodiscard]] const WeightLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<int32_t>& column_map() const { return column_map_; }
-  // Writes one block of 64 rows: `layout().block_bytes()` bytes, and their bounds.
+  // Writes one block of 64 rows: `layout().block_bytes()` bytes, and their bounds or scales.
   void pack_block(int block, uint8_t* out, float* bounds) const;
 
  private:
@@ -34,6 +34,7 @@ class Packer {
   void pack_codes(int block, uint8_t* out) const;
   void pack_params(int block, uint8_t* out) const;
   void find_bounds(const uint8_t* slabs, int rows, float* bounds) const;
+  void copy_row_scales(int block, float* scales) const;
 
   Shards shards_;
   std::vector<int64_t> shard_starts_;

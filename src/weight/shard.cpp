@@ -187,6 +187,12 @@ void Shard::summarize(ThreadPool& pool) {
   for (const ParamSummary& block : blocks) summary_.merge(block);
 }
 
+bool Shard::has_row_scales() const {
+  const int middle = type() == WeightType::kInt8 ? Int8::kMiddleLevel : 0;
+  return info_.has_row_scales && extra() == Extra::kNone && summary_.least_zero == middle &&
+         summary_.largest_zero == middle && std::ranges::min(column_groups_) == std::ranges::max(column_groups_);
+}
+
 void Shard::read_codes(int64_t first_row, int64_t rows, uint8_t* out, int64_t pitch) const {
   checkpoint_.read_codes({source_.n_begin + first_row, rows, source_.k_begin, source_.k_count, out, pitch});
 }

@@ -46,6 +46,9 @@ class Shard {
   [[nodiscard]] int64_t scale_row(int64_t row) const {
     return checkpoint_.rows_a_scale == 1 ? source_.n_begin + row : (source_.n_begin + row) / checkpoint_.rows_a_scale;
   }
+  // Whether each row has one scale, and counts its steps from the middle code.
+  [[nodiscard]] bool has_row_scales() const;
+  [[nodiscard]] float row_scale(int64_t row) const { return params(row, column_groups_.front()).scale; }
   // Those of the column's group.
   template <PackedType Type>
   void pack_params(int64_t row, int32_t column, const ParamPlace& to) const {

@@ -18,6 +18,7 @@ template <PackedType Type>
 struct Unpacker {
   WeightLayout layout;
   std::span<const int32_t> column_map;
+  const float* row_bounds;
 
   [[nodiscard]] PackedCode at(const uint8_t* slabs, int row, int column) const {
     return {code_at(slabs, row, column),
@@ -39,18 +40,23 @@ struct Unpacker {
   }
 
   // As the format defines it.
-  [[nodiscard]] float exact(const PackedCode& c) const { return Type::exact(layout.scales, c.code, c.params); }
+  [[nodiscard]] float exact(int row, const PackedCode& c) const {
+    return Type::exact(layout.scales, c.code, c.params) * (layout.scales.by_rows ? row_bounds[row] : 1);
+  }
 
+  // Not for a weight with scales by rows, which mode a8 leaves as it is.
   [[nodiscard]] float on_grid(const PackedCode& c, const Int8Grid& grid) const {
+    if (Type::kCodeBits == 8)
+      return std::nearbyint(static_cast<float>(c.code - c.params.zero) * grid.byte_slope(c.params.scale)) * grid.step;
     return static_cast<float>(grid.span(c.params.scale, c.params.zero, layout.scales.addend(c.params)).at(c.code)) *
            grid.step;
   }
 
-  [[nodiscard]] SquaredError measure_a8(int block, const uint8_t* slabs, const float* row_bounds) const {
+  [[nodiscard]] SquaredError measure_a8(int block, const uint8_t* slabs) const {
     SquaredError sums;
     for_each(block, slabs, [&](int row, int /*column*/, const PackedCode& code) {
-      const double weight = exact(code);
-      const double error = on_grid(code, {row_bounds[row], 0}) - weight;
+      const double weight = exact(row, code);
+      const double error = layout.scales.by_rows ? 0 : on_grid(code, {row_bounds[row], 0}) - weight;
       sums = {sums.error + error * error, sums.signal + weight * weight};
     });
     return sums;

@@ -1,6 +1,7 @@
 // Weight import: from the caller's list of sources to packed memory on the device.
 #include "weight/weight.h"
 
+#include "common/ops/row_scales.h"
 #include "core/size_limits.h"
 #include "weight/packer.h"
 #include "weight/transfer.h"
@@ -28,7 +29,7 @@ class Import {
         sources_(read_sources()),
         pool_(transfer_threads(context.threads, rows())),
         packer_(read_shards(), gated()) {
-    if (measures_a8()) expect_mode_a8(layout().type);
+    if (measures_a8()) expect_mode(layout(), {ComputeType::kInt8});
   }
 
   [[nodiscard]] const tw_weight_attrs& attrs() const { return attrs_; }
@@ -59,7 +60,7 @@ class Import {
         if (!measures_a8()) return;
         visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
           errors[block] =
-              Unpacker<Type>{layout, packer_.column_map()}.measure_a8(block, out + i * block_bytes, bounds.data());
+              Unpacker<Type>{layout, packer_.column_map(), bounds.data()}.measure_a8(block, out + i * block_bytes);
         });
       });
       if (!direct) context_.copy_now(packed + first * block_bytes, out, blocks * block_bytes, attrs_.stream);
@@ -127,8 +128,9 @@ class Import {
 
 void log_layout(const Log& log, const WeightLayout& layout) {
   log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", layout.bytes(), " bytes of ",
-            info_of(layout.type).name, ", ", name_of(layout.scales.type), " scales for every ", layout.scales.span,
-            " columns", layout.gathered ? ", x is gathered" : "");
+            info_of(layout.type).name, ", ", name_of(layout.scales.type), " scales for every ",
+            layout.scales.by_rows ? "row" : text(layout.scales.span, " columns"),
+            layout.gathered ? ", x is gathered" : "");
   if (layout.packed_k >= 2 * round_up(layout.k, kSlabColumns)) {
     log.write(TW_LOG_WARNING, "the groups of the ", layout.n, "x", layout.k, " weight pad it to ", layout.packed_k,
               " columns; sources with different act-orders are better kept as separate weights");
@@ -136,6 +138,21 @@ void log_layout(const Log& log, const WeightLayout& layout) {
 }
 
 }  // namespace
+
+void expect_mode(const WeightLayout& weight, ComputeMode mode) {
+  const WeightTypeInfo type = info_of(weight.type);
+  if (mode.type == ComputeType::kInt8 && !type.has_mode_a8)
+    unsupported("a weight of type ", type.name, " has no mode a8; use mode a16");
+  if (mode.type == ComputeType::kFp8 && !type.has_mode_fp8)
+    unsupported("a weight of type ", type.name, " takes no FP8 activations; use mode a16");
+  if (mode.scales_blocks && (weight.lead != 0 || weight.gathered)) {
+    unsupported(
+        "TW_COMPUTE_FP8_BLOCKS needs the weight's blocks to line up with those of x, but a source's k_begin is "
+        "no multiple of ",
+        kScaleBlockColumns, "; use TW_COMPUTE_FP8");
+  }
+}
+
 }  // namespace tw
 
 std::vector<int32_t> tw_weight::column_map(void* stream) const {

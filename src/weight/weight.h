@@ -4,13 +4,13 @@
 #include <vector>
 
 #include "common/weight_types/weight_layout.h"
+#include "core/compute_mode.h"
 #include "weight/packed_memory.h"
 
 namespace tw {
 
-inline void expect_mode_a8(WeightType type) {
-  if (!info_of(type).has_mode_a8) unsupported("a weight of type ", info_of(type).name, " has no mode a8; use mode a16");
-}
+// Refuses a mode that such a weight lacks.
+void expect_mode(const WeightLayout& weight, ComputeMode mode);
 
 }  // namespace tw
 

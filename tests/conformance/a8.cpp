@@ -14,7 +14,7 @@ TEST_SUITE("a8") {
   TEST_CASE("every M around the tiles' edges, from INT8 and from floats") {
     const Layer layer({.n = 328, .k = 640});
     for (const int64_t m : {0, 1, 2, 8, 9, 16, 17, 33, 64, 65, 129, 256, 257, 600}) {
-      check_linear(layer, {.m = m, .int8_x = true});
+      check_linear(layer, {.m = m, .quantized_x = TW_COMPUTE_A8});
       check_linear(layer, {.m = m, .x_type = kTypes[m % 3], .attrs = kA8});
     }
   }
@@ -25,7 +25,7 @@ TEST_SUITE("a8") {
         for (const Zeros zeros : kAllZeros) {
           INFO("groups of ", group_size, ", scales ", scale_type, ", zeros ", zeros);
           const Layer layer({100, 512, group_size, scale_type, zeros});
-          check_linear(layer, {.m = 12, .y_type = Type::kF32, .int8_x = true});
+          check_linear(layer, {.m = 12, .y_type = Type::kF32, .quantized_x = TW_COMPUTE_A8});
           const Dense used = dequantize(layer.weight.get(), TW_COMPUTE_A8);
           check_close(used, a8_weights(*layer.base), 1e-6);
           CHECK(relative_error(used, layer.values) < 0.015);
@@ -47,8 +47,8 @@ TEST_SUITE("a8") {
                       .y_type = kTypes[random_between(0, 2)],
                       .attrs = kA8,
                       .scalars_on_host = round % 2 == 0,
-                      .int8_x = round % 3 == 0};
-      problem.x_scales = static_cast<Scales>(random_between(problem.int8_x ? 1 : 0, 2));
+                      .quantized_x = round % 3 == 0 ? TW_COMPUTE_A8 : 0};
+      problem.x_scales = static_cast<Scales>(random_between(problem.quantized_x != 0 ? 1 : 0, 2));
       if (round % 3 == 1) problem.smoothing = kTypes[random_between(0, 2)];
       check_linear(layer, problem);
     }
@@ -57,10 +57,10 @@ TEST_SUITE("a8") {
   TEST_CASE("any address and stride, and shards that start inside a group") {
     const Layer layer({.n = 136, .k = 272});
     for (const Placement& at : kOddPlacements) {
-      check_linear(layer, {.m = 45, .x_at = at, .others_at = at, .int8_x = true});
+      check_linear(layer, {.m = 45, .x_at = at, .others_at = at, .quantized_x = TW_COMPUTE_A8});
       check_linear(layer, {.m = 3, .attrs = kA8, .x_at = at, .y_at = at, .others_at = at, .smoothing = Type::kF16});
     }
-    check_linear(Layer({.n = 72, .k = 250}), {.m = 70, .x_at = {.padding = 6}, .int8_x = true});
+    check_linear(Layer({.n = 72, .k = 250}), {.m = 70, .x_at = {.padding = 6}, .quantized_x = TW_COMPUTE_A8});
     const Quantized whole({.n = 72, .k = 1024});
     for (const int64_t begin : {8, 16, 64, 77}) {
       Checkpoint checkpoint(whole, TW_FORMAT_CODES);
@@ -72,7 +72,7 @@ TEST_SUITE("a8") {
       part.group_of.assign(whole.group_of.begin() + begin, whole.group_of.begin() + begin + 512);
       Layer shard(checkpoint.import(), part.weights());
       shard.base = std::make_unique<Quantized>(part);
-      check_linear(shard, {.m = 20, .int8_x = true});
+      check_linear(shard, {.m = 20, .quantized_x = TW_COMPUTE_A8});
       check_linear(shard, {.m = 20, .attrs = kA8});
     }
   }
@@ -82,7 +82,7 @@ TEST_SUITE("a8") {
     for (const Scales scales : {Scales::kOne, Scales::kByRow, Scales::kByBatchAndRow}) {
       for (const Placement& at :
            {Placement{}, Placement{.batch_padding = 16}, Placement{.offset = 1, .batch_padding = 3}}) {
-        check_linear(layer, {.batches = 3, .m = 19, .x_at = at, .int8_x = true, .x_scales = scales});
+        check_linear(layer, {.batches = 3, .m = 19, .x_at = at, .quantized_x = TW_COMPUTE_A8, .x_scales = scales});
         check_linear(layer, {.batches = 3, .m = 19, .attrs = kA8, .x_at = at, .x_scales = scales});
       }
     }
@@ -115,12 +115,12 @@ TEST_SUITE("a8") {
     Quantized uneven({.n = 70, .k = 512, .zeros = Zeros::kInteger});
     std::fill_n(&uneven.scales(3, 0), 6, 0);
     uneven.scales(9, 1) *= 1024;
-    check_linear(Layer(uneven), {.m = 9, .y_type = Type::kF32, .int8_x = true});
+    check_linear(Layer(uneven), {.m = 9, .y_type = Type::kF32, .quantized_x = TW_COMPUTE_A8});
 
     Quantized longest({.n = 8, .k = 1 << 17, .group_size = -1});
     std::ranges::fill(longest.codes.values, 0);
     const Layer layer(longest);
-    Linear linear(layer, {.m = 2, .y_type = Type::kF32, .int8_x = true});
+    Linear linear(layer, {.m = 2, .y_type = Type::kF32, .quantized_x = TW_COMPUTE_A8});
     Dense x = linear.x_values;
     std::ranges::fill(x.values, -128);
     linear.set_x(x);
@@ -152,7 +152,7 @@ TEST_SUITE("a8") {
   }
 
   TEST_CASE("every kernel") {
-    check_kernels(Layer({.n = 264, .k = 4752}), {.m = 67, .bias = Type::kF16, .int8_x = true}, 2);
+    check_kernels(Layer({.n = 264, .k = 4752}), {.m = 67, .bias = Type::kF16, .quantized_x = TW_COMPUTE_A8}, 2);
     check_kernels(Layer({.n = 203, .k = 1100, .group_size = 16, .scale_type = Type::kF32, .zeros = Zeros::kOffset}),
                   {.m = 35,
                    .y_type = Type::kF32,
@@ -166,9 +166,9 @@ TEST_SUITE("a8") {
                    .attrs = whole_k,
                    .epilogue = {.flags = TW_EPILOGUE_GATED, .activation = TW_ACTIVATION_SILU},
                    .residual = Type::kF16,
-                   .int8_x = true});
-    check_kernels(Layer({.n = 4424, .k = 256}), {.m = 2100, .y_type = Type::kBf16, .attrs = whole_k, .int8_x = true},
-                  4);
+                   .quantized_x = TW_COMPUTE_A8});
+    check_kernels(Layer({.n = 4424, .k = 256}),
+                  {.m = 2100, .y_type = Type::kBf16, .attrs = whole_k, .quantized_x = TW_COMPUTE_A8}, 4);
   }
 
   TEST_CASE("batch_invariant: a row's bits do not depend on the batch") {
@@ -198,15 +198,16 @@ TEST_SUITE("a8") {
     const auto refused = [&](const char* words, const Problem& problem) {
       check_refused(TW_ERROR_INVALID, words, [&] { check_linear(layer, problem); });
     };
-    refused("x_scales is NULL", {.int8_x = true, .x_scales = Scales::kAbsent});
+    refused("x_scales is NULL", {.quantized_x = TW_COMPUTE_A8, .x_scales = Scales::kAbsent});
     refused("x_scales is set", {.x_scales = Scales::kOne});
-    refused("smoothing is set", {.int8_x = true, .smoothing = Type::kF16});
-    refused("x has type int8", {.attrs = {.compute = TW_COMPUTE_A16_F16}, .int8_x = true, .x_scales = Scales::kAbsent});
+    refused("smoothing is set", {.quantized_x = TW_COMPUTE_A8, .smoothing = Type::kF16});
+    refused("x has type int8",
+            {.attrs = {.compute = TW_COMPUTE_A16_F16}, .quantized_x = TW_COMPUTE_A8, .x_scales = Scales::kAbsent});
     refused("x_scales is 0", {.attrs = kA8, .scalars_on_host = true, .x_deviation = 1e-60, .x_scales = Scales::kOne});
 
     const Layer dense = dense_layer({.n = 64, .k = 256});
     const Linear linear(dense, {.m = 2});
-    check_refused(TW_ERROR_UNSUPPORTED, "only a 4-bit weight",
+    check_refused(TW_ERROR_UNSUPPORTED, "type dense has no mode a8",
                   [&] { tilewright::plan(tw_linear_plan, context(), sized(kA8), linear.tensors); });
   }
 }

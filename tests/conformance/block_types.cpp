@@ -41,18 +41,16 @@ void check_shards(const BlockType& type) {
     const int64_t begin = random_between(0, 700) / (round % 2 == 0 ? 32 : 1) * (round % 2 == 0 ? 32 : 1);
     const int64_t count = random_between(1, 768 - begin);
     Encoded parts[2] = {{type.any_kind(), random_between(1, 150), 768}, {type.any_kind(), random_between(1, 150), 768}};
-    Dense expected(0, count);
     for (Encoded& part : parts) {
       tw_weight_source& source = part.source;
       source.n_begin = random_between(0, source.n - 1);
       source.n_count = random_between(1, source.n - source.n_begin);
       source.k_begin = begin;
       source.k_count = count;
-      expected = expected.above(part.weights.slice(source.n_begin, source.n_count, begin, count));
     }
-    const Layer layer(concatenate({&parts[0].source, &parts[1].source}), expected);
-    CHECK((dequantize(layer.weight.get()) == expected));
-    if (count >= 32 && expected.rows >= 8 && type.has_kernels()) check_linear(layer, {.m = random_between(4, 40)});
+    const Layer layer = concatenated({&parts[0], &parts[1]});
+    CHECK((dequantize(layer.weight.get()) == layer.values));
+    if (count >= 32 && layer.n >= 8 && type.has_kernels()) check_linear(layer, {.m = random_between(4, 40)});
   }
 }
 
@@ -71,7 +69,7 @@ void check_epilogue(const BlockType& type) {
   if (!type.has_kernels()) return;
   const Encoded gate(type.kinds.back(), 136, 1024);
   const Encoded up(type.kinds.back(), 136, 1024);
-  const Layer gated(concatenate({&gate.source, &up.source}, TW_WEIGHT_GATED), gate.weights.above(up.weights));
+  const Layer gated = concatenated({&gate, &up}, TW_WEIGHT_GATED);
   for (const int64_t m : {3, 300}) {
     for (const float dropout : {0.0F, 0.1F}) {
       check_kernels(gated,
@@ -89,7 +87,7 @@ void check_range(const BlockType& type) {
   if (!type.has_kernels()) return;
   const Encoded small(type.kinds[0], 40, 1024, [](int64_t) { return 0.03; });
   const Encoded large(type.kinds[0], 88, 1024, [](int64_t) { return 1e6; });
-  const Layer layer(concatenate({&small.source, &large.source}), small.weights.above(large.weights));
+  const Layer layer = concatenated({&small, &large});
   Linear linear(layer, {.m = 64, .y_type = Type::kF32});
   const Dense got = transposed(linear.run());
   const Dense expected = transposed(multiply(linear.x_values, layer.values));
@@ -124,16 +122,21 @@ void check_lacks(const BlockType& type) {
   const Layer int4({.n = 64, .k = 256});
   const Checkpoint other(*int4.base, TW_FORMAT_CODES);
   check_refused(TW_ERROR_UNSUPPORTED, name + " takes no Ortho", [&] { layer.correct(Sparse(64, 256, 0.02, 0.01)); });
-  check_refused(TW_ERROR_UNSUPPORTED, name, [&] { encoded.layer(TW_WEIGHT_MEASURE_A8).weight.reset(); });
+  if (name != "int8")
+    check_refused(TW_ERROR_UNSUPPORTED, name, [&] { encoded.layer(TW_WEIGHT_MEASURE_A8).weight.reset(); });
   check_refused(TW_ERROR_UNSUPPORTED, name + " and int4", [&] { concatenate({&encoded.source, &other.source}); });
   if (backend().family == TW_FAMILY_WMMA) return;
   Linear linear(layer, {.m = 4});
   linear.tensors.weight = int4.weight.get();
   check_refused(TW_ERROR_INVALID, name, [&] { linear.enqueue(); });
   linear.tensors.weight = layer.weight.get();
-  check_refused(TW_ERROR_UNSUPPORTED, name, [&] {
-    tilewright::plan(tw_linear_plan, context(), sized<tw_linear_attrs>({.compute = TW_COMPUTE_A8}), linear.tensors);
-  });
+  for (const int32_t compute : {TW_COMPUTE_A8, TW_COMPUTE_FP8, TW_COMPUTE_FP8_BLOCKS}) {
+    if (name == (compute == TW_COMPUTE_A8 ? "int8" : "fp8")) continue;
+    check_refused(TW_ERROR_UNSUPPORTED, name, [&] { dequantize(layer.weight.get(), compute); });
+    check_refused(TW_ERROR_UNSUPPORTED, name, [&] {
+      tilewright::plan(tw_linear_plan, context(), sized<tw_linear_attrs>({.compute = compute}), linear.tensors);
+    });
+  }
 }
 
 // A suite of the type's name.
@@ -151,13 +154,13 @@ TEST_BLOCK_TYPE("q4_k", {"q4_k"})
 TEST_BLOCK_TYPE("q5_k", {"q5_k"})
 TEST_BLOCK_TYPE("q6_k", {"q6_k"})
 TEST_BLOCK_TYPE("int5", {"q5_0", "q5_1"})
-TEST_BLOCK_TYPE("int8", {"w8a16", "q8_0", "w8a8", "gptq8"})
+TEST_BLOCK_TYPE("int8", {"w8a16", "q8_0", "w8a8", "wide_w8a8", "w8a8_tensor", "w8a16_rows", "gptq8"})
 TEST_BLOCK_TYPE("iq4_nl", {"iq4_nl"})
 TEST_BLOCK_TYPE("iq4_xs", {"iq4_xs"})
 TEST_BLOCK_TYPE("nf4", {"nf4", "nested_nf4"}, 0, 1.2)
 TEST_BLOCK_TYPE("mxfp4", {"mxfp4", "gguf_mxfp4"})
 TEST_BLOCK_TYPE("nvfp4", {"nvfp4", "modelopt"})
-TEST_BLOCK_TYPE("fp8", {"fp8_rows", "fp8_tensor", "fp8_blocks"})
+TEST_BLOCK_TYPE("fp8", {"fp8_rows", "fp8_wide_rows", "fp8_tensor", "fp8_blocks"})
 
 TEST_CASE("NF4's blocks may cross rows" * doctest::test_suite("nf4")) {
   for (const int64_t k : {96, 208}) {

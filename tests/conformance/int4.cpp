@@ -19,7 +19,7 @@ TEST_SUITE("int4") {
       const Layer layer(
           {.n = 200, .k = 1152, .group_size = group_size, .scale_type = Type::kBf16, .zeros = Zeros::kInteger});
       for (const Type type : kHalfTypes) check_tiles(layer, {.x_type = type});
-      check_tiles(layer, {.int8_x = true});
+      check_tiles(layer, {.quantized_x = TW_COMPUTE_A8});
     }
   }
 
@@ -30,7 +30,7 @@ TEST_SUITE("int4") {
       Layer layer(Checkpoint(q, format).import(), q.weights());
       layer.base = std::make_unique<Quantized>(q);
       for (const Type type : kHalfTypes) check_tiles(layer, {.x_type = type});
-      check_tiles(layer, {.int8_x = true});
+      check_tiles(layer, {.quantized_x = TW_COMPUTE_A8});
     }
   }
 

@@ -177,12 +177,12 @@ TEST_SUITE("ortho") {
     Layer layer({.n = 264, .k = 2832});
     layer.correct(Sparse(264, 2832, skewed, 5 * step(2832)));
     check_kernels(layer, {.m = 67}, 3);
-    check_kernels(layer, {.m = 67, .y_type = Type::kF32, .int8_x = true}, 3);
+    check_kernels(layer, {.m = 67, .y_type = Type::kF32, .quantized_x = TW_COMPUTE_A8}, 3);
     check_kernels(layer, {.m = 20, .y_type = Type::kF32, .ortho_alpha = 3e6F}, 7);
     const tw_linear_attrs whole_k{.flags = TW_LINEAR_BATCH_INVARIANT};
     const Layer wide = corrected({.n = 4424, .k = 256, .group_size = 32}, 0.03);
     check_kernels(wide, {.m = 1100, .attrs = whole_k}, 5);
-    check_kernels(wide, {.m = 1100, .attrs = whole_k, .int8_x = true}, 5);
+    check_kernels(wide, {.m = 1100, .attrs = whole_k, .quantized_x = TW_COMPUTE_A8}, 5);
   }
 
   TEST_CASE("every kernel, with the few tokens that some multiply by the entries directly") {

@@ -90,9 +90,9 @@ Layer any_packed_layer(int64_t n, int64_t k, bool gated, Problem& problem) {
   }
   if (one_in(3)) {
     problem.attrs.compute = TW_COMPUTE_A8;
-    problem.int8_x = one_in(2);
-    problem.x_scales = static_cast<Scales>(random_between(problem.int8_x ? 1 : 0, 2));
-    if (!problem.int8_x) problem.smoothing = maybe(any_type());
+    if (one_in(2)) problem.quantized_x = TW_COMPUTE_A8;
+    problem.x_scales = static_cast<Scales>(random_between(problem.quantized_x != 0 ? 1 : 0, 2));
+    if (problem.quantized_x == 0) problem.smoothing = maybe(any_type());
   } else if (problem.x_type != Type::kF32) {
     const Dense used =
         dequantize(layer.weight.get(), problem.x_type == Type::kF16 ? TW_COMPUTE_A16_F16 : TW_COMPUTE_A16_BF16);

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/a8_model.h"
 #include "support/linear.h"
+#include "support/scaled_rows.h"
 
 namespace test {
 namespace {

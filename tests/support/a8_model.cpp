@@ -37,38 +37,6 @@ double cut_to_13_bits(double value) {
 
 }  // namespace
 
-Dense Int8Rows::dequantized() const {
-  Dense x = values;
-  for (int64_t i = 0; i < std::ssize(x.values); ++i)
-    x.values[i] *= scales.values[i / x.columns % std::ssize(scales.values)];
-  return x;
-}
-
-Dense smoothed(Dense x, const Dense& smoothing) {
-  for (int64_t i = 0; !smoothing.values.empty() && i < std::ssize(x.values); ++i)
-    x.values[i] = f32(x.values[i] / smoothing.values[i % x.columns]);
-  return x;
-}
-
-Int8Rows quantize_rows(const Dense& x, const Dense& given) {
-  Int8Rows out{{x.rows, x.columns}, {1, x.rows}};
-  for (int64_t row = 0; row < x.rows; ++row) {
-    const std::vector<double> own = x.slice(row, 1, 0, x.columns).values;
-    if (!std::ranges::all_of(own, [](double v) { return std::isfinite(v); })) {
-      out.scales.values[row] = NAN;
-      continue;
-    }
-    const double largest = std::max(std::ranges::max(own), -std::ranges::min(own));
-    const float scale =
-        f32(given.values.empty() ? std::max(largest / 127, 0x1p-126) : given.values[row % given.values.size()]);
-    out.scales.values[row] = scale;
-    for (int64_t column = 0; column < x.columns; ++column) {
-      out.values(row, column) = std::clamp(std::nearbyint(f32(own[column]) * (1 / scale)), -127.0F, 127.0F);
-    }
-  }
-  return out;
-}
-
 Dense a8_weights(const Quantized& base, const Dense& ortho, float alpha) {
   const std::set<int32_t> groups(base.group_of.begin(), base.group_of.end());
   const auto entry = [&](int64_t row, int64_t column) { return ortho.values.empty() ? 0 : ortho(row, column); };
@@ -90,6 +58,25 @@ Dense a8_weights(const Quantized& base, const Dense& ortho, float alpha) {
       if (entry(row, column) == 0) continue;
       const float steps = f32(cut_to_13_bits(entry(row, column))) * (alpha * (unit / 16));
       result(row, column) += std::abs(steps) <= 63 ? step * std::nearbyint(steps) : alpha * entry(row, column);
+    }
+  }
+  return result;
+}
+
+Dense a8_weights_of_bytes(const Dense& weights, const Dense& scales, const Dense& zeros) {
+  Dense result(weights.rows, weights.columns);
+  for (int64_t row = 0; row < weights.rows; ++row) {
+    float bound = 0;
+    for (int64_t column = 0; column < weights.columns; ++column) {
+      const double farthest = std::max(zeros(row, column), 255 - zeros(row, column));
+      bound = std::max(bound, f32(farthest * std::abs(scales(row, column))));
+    }
+    const float range = std::max(bound, 0x1p-100F);
+    for (int64_t column = 0; column < weights.columns; ++column) {
+      const double scale = scales(row, column);
+      if (scale == 0) continue;
+      const double slope = rounded(f32(scale) * (2008 / range) / 16, Type::kF16);
+      result(row, column) = range / 125.5 * std::nearbyint(std::round(weights(row, column) / scale) * slope);
     }
   }
   return result;

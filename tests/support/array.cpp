@@ -16,6 +16,19 @@ std::optional<Type> float_type(tw_dtype dtype) {
   return dtype.bits == 16 ? Type::kF16 : Type::kF32;
 }
 
+uint64_t to_bits(double value, tw_dtype dtype) {
+  if (const std::optional<Type> type = float_type(dtype)) return encode(value, *type);
+  return dtype.code == TW_TYPE_FLOAT8_E4M3 ? encode_float8(value, dtype) : static_cast<int64_t>(value);
+}
+
+double from_bits(uint64_t bits, tw_dtype dtype) {
+  if (const std::optional<Type> type = float_type(dtype)) return decode(static_cast<uint32_t>(bits), *type);
+  if (dtype.code == TW_TYPE_FLOAT8_E4M3)
+    return bits % 128 == 127 ? NAN : decode_float8(static_cast<uint8_t>(bits), dtype);
+  const bool negative = dtype.code == TW_TYPE_INT && dtype.bits == 8 && bits >= 128;
+  return static_cast<double>(bits) - (negative ? 256 : 0);
+}
+
 }  // namespace
 
 Array::Geometry::Geometry(tw_dtype dtype, const std::vector<int64_t>& shape, const Placement& placement)
@@ -57,11 +70,9 @@ void Array::poison() {
 }
 
 void Array::write(const Dense& values) {
-  const std::optional<Type> type = float_type(tensor()->dtype);
   for (int64_t row = 0; row < geometry_.rows; ++row) {
     for (int64_t column = 0; column < geometry_.columns; ++column) {
-      const uint64_t bits =
-          type ? int64_t{encode(values(row, column), *type)} : static_cast<int64_t>(values(row, column));
+      const uint64_t bits = to_bits(values(row, column), tensor()->dtype);
       std::memcpy(&bytes_[geometry_.byte(row, column)], &bits, geometry_.element_size);
     }
   }
@@ -75,16 +86,13 @@ std::vector<uint8_t> Array::download() const {
 }
 
 Dense Array::read() const {
-  const std::optional<Type> type = float_type(tensor()->dtype);
   std::vector<uint8_t> bytes = download();
   Dense values(geometry_.rows, geometry_.columns);
   for (int64_t row = 0; row < values.rows; ++row) {
     for (int64_t column = 0; column < values.columns; ++column) {
       uint64_t bits = 0;
       std::memcpy(&bits, &bytes[geometry_.byte(row, column)], geometry_.element_size);
-      const bool negative = tensor()->dtype.code == TW_TYPE_INT && geometry_.element_size == 1 && bits >= 128;
-      values(row, column) =
-          type ? decode(static_cast<uint32_t>(bits), *type) : static_cast<double>(bits) - (negative ? 256 : 0);
+      values(row, column) = from_bits(bits, tensor()->dtype);
     }
   }
   check_guards(std::move(bytes));

@@ -19,10 +19,15 @@ class Encoded {
   Encoded& operator=(const Encoded&) = delete;
   ~Encoded() = default;
 
-  [[nodiscard]] Layer layer(uint32_t flags = 0) const { return {concatenate({&source}, flags), weights}; }
+  [[nodiscard]] Layer layer(uint32_t flags = 0) const;
+  // What the source's shard has of a matrix of its shape.
+  [[nodiscard]] Dense shard_of(const Dense& whole) const;
   [[nodiscard]] int64_t file_bytes() const;
 
   Dense weights;
+  Dense byte_scales;  // Of each weight, if the codes are eight-bit integers.
+  Dense byte_zeros;
+  int64_t byte_group = 0;                   // Their columns a group; 0 with act-order.
   std::deque<std::vector<uint8_t>> arrays;  // The codes', the scales', and then any others.
   tw_weight_source source{};
 
@@ -34,10 +39,16 @@ class Encoded {
   void write_fp4(int32_t format);
   void write_nf4(bool is_nested);
   void write_fp8(int64_t block_rows, int64_t block_columns, Type type);
-  void write_int8(int32_t format, int64_t group_size, bool is_packed);
+  void write_int8(int32_t format, int64_t group_size, bool is_packed, Type type);
 
   Gain gain_;
   std::deque<tilewright::Tensor> tensors_;
 };
+
+// One weight from their shards.
+Layer concatenated(const std::vector<const Encoded*>& parts, uint32_t flags = 0);
+
+// Whether this plugin and family multiply INT8 or FP8 weights in a mode. If not, it checks that they say so.
+bool has_byte_kernels(int32_t compute);
 
 }  // namespace test

@@ -15,8 +15,8 @@ inline std::vector<int64_t> batched(std::optional<int64_t> batches, std::vector<
   return shape;
 }
 
-// Which rows of x have an `x_scales` of their own.
-enum class Scales : uint8_t { kAbsent, kOne, kByRow, kByBatchAndRow };
+// Which rows of x have an `x_scales` of their own. The last has a column for each block, or else one.
+enum class Scales : uint8_t { kAbsent, kOne, kByRow, kByBatchAndRow, kMatrix };
 
 struct Problem {
   std::optional<int64_t> batches;
@@ -36,8 +36,11 @@ struct Problem {
   Placement y_at;
   Placement others_at;
   double x_deviation = 1;
-  bool int8_x = false;  // Then `x_type` only sets the default of y.
-  Scales x_scales = int8_x ? Scales::kByRow : Scales::kAbsent;
+  // The TW_COMPUTE_* for which x comes quantized. `x_type` then only sets the default of y.
+  int32_t quantized_x = 0;
+  Scales x_scales = quantized_x == 0                       ? Scales::kAbsent
+                    : quantized_x == TW_COMPUTE_FP8_BLOCKS ? Scales::kMatrix
+                                                           : Scales::kByRow;
   std::optional<Type> smoothing;
   std::optional<float> ortho_alpha;
 };

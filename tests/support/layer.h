@@ -1,4 +1,4 @@
-// A weight on the device, 4-bit or dense, and its values.
+// A weight on the device, packed or dense, and its values.
 #pragma once
 
 #include <cmath>
@@ -37,7 +37,8 @@ struct Layer {
   Dense values;  // Batches lie one above the other.
   int64_t n;
   std::unique_ptr<Array> dense;
-  std::unique_ptr<Quantized> base;  // Mode a8's reference needs it.
+  std::unique_ptr<Quantized> base;  // Mode a8's reference needs it, or else the next.
+  Dense a8_values;
   tilewright::Ortho ortho;
   Dense correction;
 

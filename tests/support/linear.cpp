@@ -3,21 +3,31 @@
 #include <algorithm>
 
 #include "support/a8_model.h"
+#include "support/scaled_rows.h"
 
 namespace test {
 namespace {
 
-bool is_a8(const Problem& problem) { return problem.int8_x || problem.attrs.compute == TW_COMPUTE_A8; }
+int32_t compute_of(const Problem& problem) {
+  return problem.quantized_x != 0 ? problem.quantized_x : problem.attrs.compute;
+}
 
-// The reference of mode a8 rounds as it does, so nothing coarser than FP32 is left.
+// The reference quantizes as the library does, so nothing coarser than FP32 is left but the sums of FP8 tensor cores.
 Type compute_type(const Problem& problem) {
-  if (is_a8(problem)) return Type::kF32;
-  switch (problem.attrs.compute) {
+  switch (compute_of(problem)) {
+    case TW_COMPUTE_FP8:
+    case TW_COMPUTE_FP8_BLOCKS: return on_gpu() ? Type::kF16 : Type::kF32;
+    case TW_COMPUTE_A8:
+    case TW_COMPUTE_F32: return Type::kF32;
     case TW_COMPUTE_A16_F16: return Type::kF16;
     case TW_COMPUTE_A16_BF16: return Type::kBf16;
-    case TW_COMPUTE_F32: return Type::kF32;
     default: return problem.x_type;
   }
+}
+
+double draw_code(int32_t compute) {
+  if (compute == TW_COMPUTE_A8) return static_cast<double>(random_between(-128, 127));
+  return decode_float8(random_between(0, 126) + 128 * random_between(0, 1), tilewright::kFloat8E4m3);
 }
 
 std::vector<std::string> kernel_names(const Linear& linear) {
@@ -32,7 +42,7 @@ std::vector<std::string> kernel_names(const Linear& linear) {
 
 Linear::Linear(const Layer& layer, const Problem& given)
     : EpilogueCase(layer.n, given),
-      x(problem.int8_x ? tilewright::kInt8 : dtype_of(problem.x_type),
+      x(problem.quantized_x != 0 ? quantized_type(problem.quantized_x) : dtype_of(problem.x_type),
         batched(problem.batches, {problem.m, layer.values.columns}), problem.x_at),
       tensors(with_operands<tw_linear_tensors>({.x = x.tensor(),
                                                 .weight = layer.weight.get(),
@@ -45,8 +55,7 @@ Linear::Linear(const Layer& layer, const Problem& given)
   x_values = Dense(0, layer.values.columns);
   if (problem.ortho_alpha) set_ortho_alpha(*problem.ortho_alpha);
   Dense values = random_dense(rows, layer.values.columns, problem.x_type, problem.x_deviation);
-  if (problem.int8_x)
-    std::ranges::generate(values.values, [] { return static_cast<double>(random_between(-128, 127)); });
+  if (problem.quantized_x != 0) std::ranges::generate(values.values, [&] { return draw_code(problem.quantized_x); });
   set_x(values);
   make_plan();
 }
@@ -75,10 +84,17 @@ void Linear::add_scales() {
         .write(smoothing_values_);
     tensors.smoothing = smoothing_.value().tensor();
   }
-  const double typical = problem.x_deviation / 64;  // Some static scales then clamp.
+  const double typical =
+      problem.x_deviation / (compute_of(problem) > TW_COMPUTE_A8 ? 200 : 64);  // Some static scales then clamp.
   if (problem.x_scales == Scales::kOne) {
     x_scale_values_ = draw(1, 1, Type::kF32, typical);
     tensors.x_scales = place({static_cast<float>(x_scale_values_(0, 0))}, tilewright::kFloat32, 5);
+  } else if (problem.x_scales == Scales::kMatrix) {
+    const int64_t blocks = scales_a_row(compute_of(problem), layer_.values.columns);
+    x_scale_values_ = draw(problem.batches.value_or(1) * problem.m, blocks, Type::kF32, typical);
+    x_scales_.emplace(tilewright::kFloat32, batched(problem.batches, {problem.m, blocks}), problem.others_at)
+        .write(x_scale_values_);
+    tensors.x_scales = x_scales_.value().tensor();
   } else if (problem.x_scales != Scales::kAbsent) {
     const std::optional<int64_t> batches = problem.x_scales == Scales::kByRow ? std::nullopt : problem.batches;
     x_scale_values_ = draw(batches.value_or(1), problem.m, Type::kF32, typical);
@@ -88,11 +104,17 @@ void Linear::add_scales() {
 }
 
 void Linear::update_products() {
-  if (problem.int8_x && problem.x_scales == Scales::kAbsent) return;  // The plan is refused.
-  const Dense rows = smoothed(x_values, smoothing_values_);
-  if (is_a8(problem)) {
-    const Int8Rows quantized = problem.int8_x ? Int8Rows{rows, x_scale_values_} : quantize_rows(rows, x_scale_values_);
-    products_ = multiply(quantized.dequantized(), a8_weights(*layer_.base, layer_.correction, ortho_alpha_));
+  if (problem.quantized_x != 0 && problem.x_scales == Scales::kAbsent) return;  // The plan is refused.
+  const int32_t compute = compute_of(problem);
+  Dense rows = smoothed(x_values, smoothing_values_);
+  if (compute >= TW_COMPUTE_A8) {
+    rows = (problem.quantized_x != 0 ? ScaledRows{compute, rows, x_scale_values_}
+                                     : quantize_rows(compute, rows, x_scale_values_))
+               .dequantized();
+  }
+  if (compute == TW_COMPUTE_A8 && (layer_.base || layer_.a8_values.rows != 0)) {
+    products_ =
+        multiply(rows, layer_.base ? a8_weights(*layer_.base, layer_.correction, ortho_alpha_) : layer_.a8_values);
     return;
   }
   Dense weights = layer_.values;

@@ -1,5 +1,4 @@
 // tw_linear_plan and tw_linear_run: all validation, then the plugin.
-#include "core/compute_mode.h"
 #include "core/operation.h"
 #include "core/size_limits.h"
 #include "ops/epilogue/batches.h"
@@ -57,20 +56,21 @@ class Linear {
     epilogue_ = read_epilogue_attrs(options.epilogue, shape.n);
     weight_ = product.layout(epilogue_);
     x_type_ = product.input.x.dtype;
-    compute_ = read_compute(options.compute, compute_of(product.input.x.value_type()));
-    product.expect_mode(compute_);
+    mode_ = read_compute(options.compute, product.input.own_mode());
+    product.expect_mode(mode_);
     const EpilogueOperands operands(epilogue_, epilogue_tensors(product.tensors), shape, plan.context->device);
     y_type_ = operands.y().dtype;
 
-    LinearCall sample = product.call(weight_, operands.without_scalars());
+    LinearCall sample = product.call(weight_, mode_, operands.without_scalars());
     const int32_t batches = std::max(plan.max_batches, 1);
     // One batch does not show that the weight will differ between several.
     const bool may_differ = product.weight.ndim == 3 && sample.batches <= 1;
     if (!may_differ && merge_batches(sample)) plan.merged_batches = batches;
     const LinearSpec spec{.weight = weight_,
                           .max_m = plan.max_m * batches,
-                          .compute = compute_,
+                          .compute = mode_.type,
                           .family = options.family,
+                          .scales_blocks = mode_.scales_blocks,
                           .batch_invariant = (options.flags & TW_LINEAR_BATCH_INVARIANT) != 0,
                           .kernel = options.kernel,
                           .batches = batches / plan.merged_batches};
@@ -84,13 +84,13 @@ class Linear {
     expect_planned_weight(weight, weight_);
     plan.expect_bounds(product.input.count());
     expect_planned_type(product.input.x, x_type_);
-    product.expect_mode(compute_);
+    product.expect_mode(mode_);
     const EpilogueOperands operands(epilogue_, epilogue_tensors(product.tensors), product.shape(),
                                     plan.context->device);
     expect_planned_type(operands.y(), y_type_);
     const tw_launch launch = plan.read_launch(given_launch);
 
-    LinearCall call = product.call(weight, operands.bind());
+    LinearCall call = product.call(weight, mode_, operands.bind());
     const Tensor workspace = plan.workspace(launch);
     product.for_each_tensor([&](const Tensor& input) {
       input.expect_data();
@@ -98,7 +98,7 @@ class Linear {
       workspace.expect_apart(input);
     });
     operands.expect_all_apart(workspace);
-    product.bind(call);
+    product.bind(call, mode_);
     if (product.input.x.elements == 0) return;
 
     merge_batches(call);
@@ -108,7 +108,7 @@ class Linear {
  private:
   tw_epilogue_attrs epilogue_{};
   WeightLayout weight_;
-  ComputeType compute_{};
+  ComputeMode mode_;
   tw_dtype x_type_{};
   tw_dtype y_type_{};
 };

@@ -63,17 +63,17 @@ WeightLayout Product::layout(const tw_epilogue_attrs& epilogue) const {
   return layout;
 }
 
-void Product::expect_mode(ComputeType compute) const {
-  input.expect_mode(compute);
-  if (compute != ComputeType::kInt8) return;
-  if (layout_.dense()) unsupported("dense_weight is set, but mode a8 takes only a 4-bit weight");
-  expect_mode_a8(layout_.type);
-  expect_size(layout_.k, 1, kMaxInt8K, "K in mode a8");
+void Product::expect_mode(ComputeMode mode) const {
+  input.expect_mode(mode);
+  tw::expect_mode(layout_, mode);
+  if (mode.type != ComputeType::kInt8) return;
+  // Only eight-bit codes reach -128, whose square fits in INT32 once less.
+  expect_size(layout_.k, 1, kMaxInt8K - (layout_.type == WeightType::kInt8 ? 1 : 0), "K in mode a8");
 }
 
-LinearCall Product::call(const WeightLayout& layout, const Epilogue& epilogue) const {
+LinearCall Product::call(const WeightLayout& layout, ComputeMode mode, const Epilogue& epilogue) const {
   return {.x = input.x.matrix(),
-          .x_scales = input.scales(false),
+          .x_scales = input.scales(mode, false),
           .smoothing = input.smoothing(),
           .weight = layout,
           .packed = layout.dense() ? nullptr : weight.data,
@@ -82,8 +82,8 @@ LinearCall Product::call(const WeightLayout& layout, const Epilogue& epilogue) c
           .epilogue = epilogue};
 }
 
-void Product::bind(LinearCall& call) const {
-  call.x_scales = input.scales(true);
+void Product::bind(LinearCall& call, ComputeMode mode) const {
+  call.x_scales = input.scales(mode, true);
   if (!ortho_) return;
   const Scalar<float> alpha = bind_ortho_alpha(ortho_alpha_);
   const OrthoLayout& stream = tensors.ortho->layout;

@@ -1,4 +1,4 @@
-// Validates x and the weight, 4-bit or dense, with all that goes with them, but for their addresses.
+// Validates x and the weight, packed or dense, with all that goes with them, but for their addresses.
 #pragma once
 
 #include "ops/epilogue/operands.h"
@@ -13,11 +13,11 @@ class Product {
   [[nodiscard]] OutputShape shape() const;
   // Refuses a weight that is not gated as the epilogue is.
   [[nodiscard]] WeightLayout layout(const tw_epilogue_attrs& epilogue) const;
-  void expect_mode(ComputeType compute) const;
+  void expect_mode(ComputeMode mode) const;
   // All but the launch, and what would have to be read at an address.
-  [[nodiscard]] LinearCall call(const WeightLayout& layout, const Epilogue& epilogue) const;
+  [[nodiscard]] LinearCall call(const WeightLayout& layout, ComputeMode mode, const Epilogue& epilogue) const;
   // Adds the latter.
-  void bind(LinearCall& call) const;
+  void bind(LinearCall& call, ComputeMode mode) const;
 
   template <typename Visit>
   void for_each_tensor(const Visit& visit) const {

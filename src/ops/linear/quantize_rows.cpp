@@ -15,10 +15,16 @@ struct Operands {
     const auto [batches, m] = input.count();
     static_cast<void>(input.x.float_type());
     expect_size(input.x.columns(), 1, kMaxK, "K of x");
-    if (!y.is(TW_TYPE_INT, 8)) y.refuse_type("int8");
+    if (!y.is(TW_TYPE_INT, 8) && !y.is(TW_TYPE_FLOAT8_E4M3, 8)) y.refuse_type("int8 or float8_e4m3fn");
+    mode = {compute_of(y.value_type()), y.value_type() == ValueType::kFp8 && y_scales.ndim == y.ndim};
+    input.expect_mode(mode);
     y.expect_shape(batches, {m, input.x.columns()}, "[M, K]");
     if (!y_scales.is(TW_TYPE_FLOAT, 32)) y_scales.refuse_type("float32");
-    y_scales.expect_shape(batches, {m}, "[M]");
+    if (mode.scales_blocks) {
+      y_scales.expect_shape(batches, {m, input.blocks()}, "[M, K/128]");
+    } else {
+      y_scales.expect_shape(batches, {m}, "[M]");
+    }
     for (const Tensor* output : {&y, &y_scales}) {
       output->expect_device(device);
       output->expect_distinct_elements();
@@ -35,10 +41,11 @@ struct Operands {
       y_scales.expect_apart(tensor);
     });
     return {.x = input.x.matrix(),
-            .x_scales = input.scales(true),
+            .x_scales = input.scales(mode, true),
             .smoothing = input.smoothing(),
             .y = y.matrix(),
-            .y_scales = {y_scales.as_column()},
+            .y_scales = {.column = mode.scales_blocks ? y_scales.matrix() : y_scales.as_column(),
+                         .by_blocks = mode.scales_blocks},
             .batches = static_cast<int32_t>(input.count().batches.value_or(1)),
             .rows = static_cast<int32_t>(y.rows()),
             .columns = static_cast<int32_t>(y.columns())};
@@ -47,6 +54,7 @@ struct Operands {
   InputRows input;
   Tensor y;
   Tensor y_scales;
+  ComputeMode mode;
 };
 
 class QuantizeRows {
