@@ -22,7 +22,7 @@ def test_plain_ctypes():
     assert "[64.0, -64.0]" in output("-I", EXAMPLES / "plain_ctypes.py", tw.library_path())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fp8.md"])
 def test_the_code_in_the_docs_runs(page):
     code = "".join(re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / page).read_text(), re.S))
     if "torch" in code:

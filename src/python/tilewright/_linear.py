@@ -1,4 +1,4 @@
-"""The linear layer, and its activations' way to INT8."""
+"""The linear layer, and its activations' way to INT8 or FP8."""
 
 import ctypes
 from numbers import Real
@@ -20,6 +20,8 @@ _FAMILIES = {
     "standard": abi.FAMILY_STANDARD,
 }
 _NUMBERS = {float, int}
+_QUANTIZED = {"a8": "int8", "fp8": "float8_e4m3fn", "fp8_blocks": "float8_e4m3fn"}
+_BLOCK_COLUMNS = 128
 
 
 def linear(
@@ -53,14 +55,17 @@ def linear(
     """epilogue(x @ w.T), in one kernel. `epilogue` describes its own arguments.
 
     Args:
-        x: [..., K], float16, bfloat16 or float32; or int8, with `x_scales`.
+        x: [..., K], float16, bfloat16 or float32; or int8 or float8_e4m3fn, with `x_scales`.
         w: A Weight, or a dense array [N, K]. For an x of [..., M, K] it may be [..., N, K].
         compute: "a16" multiplies in the 16-bit type of x, or in float16. "a16_f16" and "a16_bf16" name the type, "f32"
-            rounds nothing, and "a8" multiplies in INT8. By default the type of x decides.
+            rounds nothing, and "a8" multiplies in INT8. For FP8 weights, "fp8" multiplies in FP8 with a scale for each
+            row of x, and "fp8_blocks" with one for each 128 columns. By default the type of x decides, and then the
+            shape of `x_scales`.
         ortho_alpha: Scales the weight's Ortho stream, if it has one: a number, or one float32 element.
         batch_invariant: Makes a row's bits independent of the other rows and of their number.
-        dtype: Of y. By default that of x, or float16 for int8.
-        x_scales: For "a8": one scale, or one for each row. A float x finds its own by default.
+        dtype: Of y. By default that of x, or float16 if x is quantized.
+        x_scales: For "a8" and "fp8": one scale, or one for each row. A float x finds its own by default. For
+            "fp8_blocks" and a quantized x: [..., K/128], with any strides.
         smoothing: [K], by which x is divided first.
         gated: By default the Weight's own setting.
         family: "tuned", "wmma" or "standard". By default the fastest.
@@ -119,7 +124,7 @@ def linear(
             raise ValueError(f"w has shape {dense.shape}; expected [N, K] or [B, N, K]")
         n, dense_kind = dense.shape[-2], (dense.shape, dense.dtype)
     shape = (*given.shape[:-1], n // (2 if gated else 1))
-    y, view = output(call, shape, "float16" if given.dtype == "int8" else given.dtype, dtype, out, beta)
+    y, view = output(call, shape, "float16" if given.dtype in _QUANTIZED.values() else given.dtype, dtype, out, beta)
     operands |= {
         "y": view,
         "bias": call.optional(bias, "bias"),
@@ -134,7 +139,8 @@ def linear(
     if return_mask:
         mask, operands["mask"] = stages.mask(call, shape)
     merge_batches(operands, "x", dense_weight=2, bias=1)
-    as_rows(operands, "x", ("x", "y", "residual", "mask"), ("x_scales", "bias") if bias_per == "row" else ("x_scales",))
+    blocks = _scales_as_rows(operands, "x_scales")
+    as_rows(operands, "x", ("x", "y", "residual", "mask"), ("bias",) if bias_per == "row" else ())
 
     rows = operands["x"].shape
     max_m, max_batches = bound(rows[-2]), bound(rows[0]) if len(rows) == 3 else 1
@@ -152,10 +158,22 @@ def linear(
 
     kept: list[abi.EpilogueAttrs] = []
     plan = call.run(
-        "linear", (options, dense_kind, max_m, max_batches, given.dtype, view.dtype), attrs, operands, overlap
+        "linear", (options, dense_kind, max_m, max_batches, given.dtype, blocks, view.dtype), attrs, operands, overlap
     )
     record(key, call, plan, arrays, operands, view, overlap)
     return (y, mask) if return_mask else y
+
+
+def _scales_as_rows(operands: dict[str, Any], name: str) -> int:
+    """Merges their dimensions as `as_rows` will those of x. Returns how many a row has."""
+    x, scales = operands["x"], operands[name]
+    if scales is None:
+        return 1
+    is_matrix = bool(scales.shape) and scales.shape[:-1] == x.shape[:-1]
+    own = {"x": x, name: scales}
+    as_rows(own, "x", (name,) if is_matrix else (), () if is_matrix else (name,))
+    operands[name] = own[name]
+    return int(scales.shape[-1]) if is_matrix else 1
 
 
 def _still_followed(sources: tuple[tuple[str, Array], ...]) -> tuple[tuple[str, Array], ...]:
@@ -164,15 +182,19 @@ def _still_followed(sources: tuple[tuple[str, Array], ...]) -> tuple[tuple[str, 
 
 
 def quantize_rows(
-    x: Array, *, scales: float | Array = None, smoothing: Array = None, overlap: bool = False
+    x: Array, *, compute: str = "a8", scales: float | Array = None, smoothing: Array = None, overlap: bool = False
 ) -> tuple[Array, Array]:
-    """x as int8, and each row's float32 scale: the `x` and `x_scales` of one or several layers.
+    """x quantized, and its float32 scales: the `x` and `x_scales` of one or several layers.
+
+    `compute` is their mode. "a8" gives int8 and "fp8" float8_e4m3fn, with a scale for each row. "fp8_blocks" gives
+    float8_e4m3fn with scales [..., K/128].
 
     `scales` are static ones, in place of each row's own. x is divided by `smoothing` first.
     """
     call = Call(x, "x")
-    y, view = call.result(call.first.shape, "int8")
-    y_scales, scales_view = call.result(view.shape[:-1], "float32")
+    y, view = call.result(call.first.shape, choice(compute, "compute", _QUANTIZED))
+    blocks = tuple(-(-k // _BLOCK_COLUMNS) for k in view.shape[-1:] if compute == "fp8_blocks")
+    y_scales, scales_view = call.result(view.shape[:-1] + blocks, "float32")
     operands: dict[str, Any] = {
         "x": call.first,
         "x_scales": call.scalar(scales, "scales"),
@@ -180,7 +202,9 @@ def quantize_rows(
         "y": view,
         "y_scales": scales_view,
     }
-    as_rows(operands, "x", ("x", "y"), ("x_scales", "y_scales"))
+    for name in ("x_scales", "y_scales"):
+        _scales_as_rows(operands, name)
+    as_rows(operands, "x", ("x", "y"))
     rows = operands["x"].shape
     bounds = {"max_m": bound(rows[-2]), "max_batches": bound(rows[0]) if len(rows) == 3 else 1}
     call.run("quantize_rows", tuple(bounds.values()), lambda: abi.QuantizeRowsAttrs(**bounds), operands, overlap)

@@ -25,6 +25,8 @@ _MODES = {
     "a16_f16": abi.COMPUTE_A16_F16,
     "a16_bf16": abi.COMPUTE_A16_BF16,
     "a8": abi.COMPUTE_A8,
+    "fp8": abi.COMPUTE_FP8,
+    "fp8_blocks": abi.COMPUTE_FP8_BLOCKS,
     "f32": abi.COMPUTE_F32,
 }
 
