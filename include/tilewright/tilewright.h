@@ -167,8 +167,8 @@ void tw_context_destroy(tw_context* context);
  * weight[n, k] = scale x (code - zero) + offset. Scales have a float type and either sign; absent zeros are 8.
  * Words may be int32 or uint32; nibble i is bits 4i to 4i + 3. A count of words or bytes is rounded up.
  *
- * Formats 1 to 8 give the weight type INT4, unless `bits` is 8. Other types take no Ortho stream, have no wmma family,
- * and are concatenated only with their like. Of them only INT8 has mode a8. docs/formats.md has the table. */
+ * Formats 1 to 8 give the weight type INT4, unless `bits` is 8. Other types take no Ortho stream, and most have no mode
+ * a8 and no wmma family. docs/formats.md has the table. */
 enum {
   /* codes uint8 [N, K], each 0 to 15; scales [N, G]; zeros [N, G], of an integer type (0 to 15) or a float type.
    * Or offsets [N, G] of a float type in place of zeros, which are then 0. */
@@ -212,7 +212,9 @@ enum {
    * stand for nested_levels[scale] x nested_scales[its index / 256] + nested_offset. */
   TW_FORMAT_NF4 = 23,
   /* codes E4M3 or its bytes [N, K], without a NaN; scales of one element, [N], [N, 1], or [N/128, K/128]. */
-  TW_FORMAT_FP8 = 24
+  TW_FORMAT_FP8 = 24,
+  /* codes [N, K] of a float type, finite, of which the weight keeps a copy. No scales, and no group_size. */
+  TW_FORMAT_DENSE = 25
 };
 
 /* Writers of GPTQ v1 differ in how they store a true zero point of 0. */
@@ -241,7 +243,7 @@ typedef struct tw_weight_source {
                                    short. Default: the format's own (GGUF, ONNX), else K / G, if G is 1 or that is
                                    a power of two. With a group_index, that alone decides the groups. */
   const tw_tensor* codes;       /* Required. */
-  const tw_tensor* scales;      /* Finite, with G at most 2^20. Required, but absent for GGUF. */
+  const tw_tensor* scales;      /* Finite, with G at most 2^20. Required, but absent for GGUF and DENSE. */
   const tw_tensor* zeros;       /* Optional. */
   const tw_tensor* offsets;     /* Optional, for TW_FORMAT_CODES. */
   const tw_tensor* group_index; /* Optional (g_idx, act-order): int32 or int64 [K], each column's group, 0 to G - 1.
@@ -271,8 +273,9 @@ typedef struct tw_weight_attrs {
   uint32_t struct_size;
   uint32_t flags;                         /* TW_WEIGHT_* */
   const tw_weight_source* const* sources; /* Concatenated along N, in order (Q, K, V; gate, up). Their shards have
-                                             the same number of columns; formats and groups may differ, but float
-                                             zeros do not mix with offsets. The limits on n hold for the sum. */
+                                             the same number of columns; formats, groups and types may differ. Each run
+                                             of like sources becomes a part, which takes a launch of its own. The
+                                             limits on n hold for the sum. */
   int64_t source_count;                   /* 1 to 4096. */
   void* memory;                           /* Device memory for the packed weight, aligned to 16 bytes, which must
                                              outlive the weight and overlap no source. Default: the library's own. */
@@ -393,13 +396,14 @@ typedef struct tw_kernel_info {
 
 tw_status tw_plan_get_info(const tw_plan* plan, tw_plan_info* info, tw_error* error);
 /* Describes the kernel that a run of `m` rows uses (`rank` 0) or the next best ones (up to `candidates` - 1). That run
- * has `max_batches` batches, strides like those that were planned with, and no `ortho`. */
+ * has `max_batches` batches, strides like those that were planned with, and no `ortho`. For a weight of several parts
+ * it describes the part with the most rows, and `attrs.kernel` applies to that alone. */
 tw_status tw_plan_get_kernel(const tw_plan* plan, int64_t m, int64_t rank, tw_kernel_info* info, tw_error* error);
 void tw_plan_destroy(tw_plan* plan);
 
 enum {
   /* Lets the run start, and fetch its weight, before the preceding kernel of the stream has ended (programmatic
-   * dependent launch). The caller promises that this kernel writes neither the weight, 4-bit or dense, nor its Ortho
+   * dependent launch). The caller promises that this kernel writes neither the weight, packed or dense, nor its Ortho
    * stream: leave it off where `dense_weight` is that kernel's output. Everything else stays in stream order. It is a
    * permission: a device that cannot overlap runs in plain order. */
   TW_LAUNCH_OVERLAP = 1
@@ -568,7 +572,7 @@ typedef struct tw_linear_tensors {
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
  *
  * A run may bring any M and B up to their bounds, any addresses and strides, other optional tensors, and another weight
- * of the same shape and weight type. The types of x, y and a dense weight stay as planned.
+ * of the same shape and parts. The types of x, y and a dense weight stay as planned.
  *
  * A packed weight always fits if it has the planned weight's groups, or if its groups have one size that is a power of
  * two, and only the last is short. Any other may need more room than the plan has, and is then refused. */
@@ -776,14 +780,16 @@ typedef struct tw_gather_attrs {
   uint32_t flags; /* None is defined. */
 } tw_gather_attrs;
 
-/* y[t] = x[indices[t]]. Types convert as in tw_copy_tensors. */
+/* y[t] = x[indices[t]]. Types convert as in tw_copy_tensors. A weight gives its rows as tw_weight_dequantize does by
+ * default, rounded once to the float type of y. */
 typedef struct tw_gather_tensors {
   uint32_t struct_size;
   uint32_t flags;           /* None is defined. */
-  const tw_tensor* x;       /* [V, ...]. Required. */
+  const tw_tensor* x;       /* [V, ...]. This or `weight` is required. */
   const tw_tensor* indices; /* int32 or int64 [T]. One outside 0 to V - 1 gives zeros. Required. */
   const tw_tensor* y;       /* Output: [T, ...], with 0 to 2^38 elements. Required. */
   const tw_tensor* skipped; /* As in tw_kv_write_tensors, for the indices from V on, if y has elements. Optional. */
+  const tw_weight* weight;  /* [V, K], in place of x. */
 } tw_gather_tensors;
 
 tw_status tw_gather_plan(const tw_context* context, const tw_gather_attrs* attrs, const tw_gather_tensors* tensors,

@@ -15,6 +15,12 @@ inline void expect_planned_type(const Tensor& tensor, tw_dtype planned) {
   tensor.expect_type(planned, "the plan is for");
 }
 
+// The call belongs to the plan's spec.
+template <typename Call>
+void run_plan(const Plan& plan, const Call& call) {
+  checked([&](tw_error* error) { return static_cast<const PlanOf<Call>&>(plan).run(call, error); });
+}
+
 // A run's rows.
 struct RowCount {
   std::optional<int64_t> batches;
@@ -41,17 +47,21 @@ struct tw_plan {
   void set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& sample, int64_t most_rows);
   void expect_bounds(const tw::RowCount& rows) const;
 
-  // Has the plugin plan its part.
   template <typename Spec>
-  void attach(const Spec& spec) {
+  [[nodiscard]] std::unique_ptr<tw::Plan> ask_plugin(const Spec& spec) const {
     tw::Plan* made = nullptr;
     tw::checked(
         [&](tw_error* error) { return context->backend->plan(tw::OperationOf<Spec>::kId, &spec, &made, error); });
-    backend.reset(made);
+    return std::unique_ptr<tw::Plan>(made);
   }
-  // The call belongs to the spec that was attached.
+  // Has the plugin plan its part.
+  template <typename Spec>
+  void attach(const Spec& spec) {
+    backend = ask_plugin(spec);
+  }
+  // The call belongs to the spec that was attached, or to that of `other`.
   template <typename Call>
-  void run(Call& call, const tw_launch& launch) const {
+  void run(Call& call, const tw_launch& launch, const tw::Plan* other = nullptr) const {
     const tw::TraceRange range(operation.data());  // NOLINT(bugprone-suspicious-stringview-data-usage)
     if constexpr (requires { call.workspace; }) {
       call.workspace = static_cast<uint8_t*>(launch.workspace) +
@@ -59,7 +69,7 @@ struct tw_plan {
     }
     call.stream = launch.stream;
     call.overlap = (launch.flags & TW_LAUNCH_OVERLAP) != 0;
-    tw::checked([&](tw_error* error) { return static_cast<const tw::PlanOf<Call>&>(*backend).run(call, error); });
+    tw::run_plan(other != nullptr ? *other : *backend, call);
   }
 
   // What the plugin needs, and room to align it.

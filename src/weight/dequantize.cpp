@@ -1,4 +1,5 @@
-// Reads a packed weight back from its device, as FP32.
+// Reads a weight back from its device, as FP32.
+#include <algorithm>
 #include <vector>
 
 #include "common/util/thread_pool.h"
@@ -66,28 +67,74 @@ std::vector<T> download(const Context& context, const void* from, int64_t bytes,
   return values;
 }
 
+// As a kernel gets it. Before it is rounded to FP16, a row is scaled to the top of that type's range.
+void write_dense_row(const uint8_t* row, ValueType type, int columns, ComputeType rounding, float* out, int64_t step) {
+  float largest = 0x1p-100F;
+  for (int column = 0; column < columns; ++column) largest = std::max(largest, std::abs(load_float(row, column, type)));
+  const bool is_scaled = rounding == ComputeType::kF16 && type != ValueType::kF16;
+  const float factor = is_scaled ? std::ldexp(1.0F, 14 - std::ilogb(largest)) : 1;
+  for (int column = 0; column < columns; ++column)
+    out[column * step] = round_to(load_float(row, column, type) * factor, element_of(rounding)) / factor;
+}
+
+// One call, whose arguments have all been checked.
+struct Job {
+  const tw_weight& weight;
+  ComputeType rounding;
+  bool exact;
+  OrthoStream correction;
+  void* stream;
+  ThreadPool& pool;
+
+  void write_packed(const WeightPart& part, const Matrix& out) const {
+    const Context& context = *weight.context;
+    const WeightLayout& layout = part.layout;
+    const uint8_t* packed = part.packed(weight.memory.data());
+    const std::vector<int32_t> column_map = weight.column_map(part, stream);
+    const auto bounds = download<float>(context, layout.row_bounds(packed),
+                                        layout.column_map_offset() - layout.bounds_offset(), stream);
+    const int piece = blocks_per_piece(layout);
+    const int64_t block_bytes = layout.block_bytes();
+    std::vector<uint8_t> staging(piece * block_bytes);
+    for_each_range(layout.row_blocks(), piece, [&](Range blocks) {
+      context.copy_now(staging.data(), packed + blocks.first * block_bytes, blocks.count * block_bytes, stream);
+      visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
+        const Writer<Type> writer{
+            {layout, column_map, bounds.data()}, correction, out, exact || layout.scales.by_rows, rounding};
+        pool.for_each(blocks.count, [&](int64_t i) {
+          writer.write_block(blocks.first + static_cast<int>(i), staging.data() + i * block_bytes);
+        });
+      });
+    });
+  }
+
+  void write_dense(const WeightPart& part, const Matrix& out) const {
+    const int64_t row_bytes = part.dense_row_bytes();
+    for_each_range(part.layout.n, units_per_piece(row_bytes, part.layout.n), [&](Range rows) {
+      const auto staging = download<uint8_t>(
+          *weight.context, weight.memory.data() + part.offset + rows.first * row_bytes, rows.count * row_bytes, stream);
+      pool.for_each(rows.count, [&](int64_t i) {
+        write_dense_row(&staging[i * row_bytes], element_of(part.layout.type), part.layout.k, rounding,
+                        static_cast<float*>(out.data) + (rows.first + i) * out.row_stride, out.column_stride);
+      });
+    });
+  }
+};
+
 void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const Tensor& out) {
   constexpr tw_device kHost{TW_DEVICE_CPU, 0};
   const Context& context = *weight.context;
-  const WeightLayout& layout = weight.layout;
   const ComputeMode mode = read_compute(attrs.compute, {});
-  expect_mode(layout, mode);
-  const ComputeType rounding = context.backend->weight_rounding(mode.type);
-  // Scales that multiply sums, and not weights, leave nothing to round.
-  const bool exact = attrs.compute == TW_COMPUTE_DEFAULT || layout.scales.by_rows || mode.type == ComputeType::kFp8;
+  expect_mode(weight.parts, mode);
   if (!out.is(TW_TYPE_FLOAT, 32)) out.refuse_type("float32");
-  out.expect_shape({layout.n, layout.k}, "[N, K]");
+  out.expect_shape({weight.n(), weight.k()}, "[N, K]");
   out.expect_device(kHost);
   out.expect_data();
   out.expect_distinct_elements();
-  out.expect_apart(byte_range(weight.memory.data(), layout.bytes(), "weight"));
+  out.expect_apart(weight.bytes());
   const Scalar<float> alpha = bind_ortho_alpha(read_ortho_alpha(attrs.ortho_alpha, attrs.ortho, kHost));
 
   const PrivateStream stream(context);
-  const uint8_t* packed = weight.memory.data();
-  const std::vector<int32_t> column_map = weight.column_map(stream.get());
-  const auto bounds = download<float>(context, layout.row_bounds(packed),
-                                      layout.column_map_offset() - layout.bounds_offset(), stream.get());
   OrthoStream correction;
   std::vector<uint32_t> entries;
   if (attrs.ortho != nullptr) {
@@ -97,19 +144,18 @@ void dequantize(const tw_weight& weight, const tw_dequantize_attrs& attrs, const
     correction = ortho.layout.stream(entries.data(), alpha);
   }
 
-  ThreadPool pool(transfer_threads(context.threads, layout.n));
-  const int piece = blocks_per_piece(layout);
-  const int64_t block_bytes = layout.block_bytes();
-  std::vector<uint8_t> staging(piece * block_bytes);
-  for_each_range(layout.row_blocks(), piece, [&](Range blocks) {
-    context.copy_now(staging.data(), packed + blocks.first * block_bytes, blocks.count * block_bytes, stream.get());
-    visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
-      const Writer<Type> writer{{layout, column_map, bounds.data()}, correction, out.matrix(), exact, rounding};
-      pool.for_each(blocks.count, [&](int64_t i) {
-        writer.write_block(blocks.first + static_cast<int>(i), staging.data() + i * block_bytes);
-      });
-    });
-  });
+  ThreadPool pool(transfer_threads(context.threads, weight.n()));
+  // With FP8 activations, as with scales by rows, the scales multiply sums and no weight is rounded.
+  const bool exact = attrs.compute == TW_COMPUTE_DEFAULT || mode.type == ComputeType::kFp8;
+  const Job job{weight, context.backend->weight_rounding(mode.type), exact, correction, stream.get(), pool};
+  for (const WeightPart& part : weight.parts) {
+    const Matrix rows = starting_at(out.matrix(), part.first_row, 0);
+    if (part.layout.dense()) {
+      job.write_dense(part, rows);
+    } else {
+      job.write_packed(part, rows);
+    }
+  }
 }
 
 }  // namespace

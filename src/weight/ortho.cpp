@@ -8,8 +8,8 @@ namespace tw {
 namespace {
 
 void expect_takes_ortho(const tw_weight& weight) {
-  const WeightTypeInfo type = info_of(weight.layout.type);
-  if (!type.takes_ortho) unsupported("a weight of type ", type.name, " takes no Ortho stream");
+  if (weight.parts.size() > 1 || !info_of(weight.parts.front().layout.type).takes_ortho)
+    unsupported("a weight of type ", type_text(weight.parts), " takes no Ortho stream");
 }
 
 tw_ortho_attrs read_attrs(const tw_ortho_attrs* given, const tw_weight& weight) {
@@ -24,9 +24,9 @@ tw_ortho_attrs read_attrs(const tw_ortho_attrs* given, const tw_weight& weight) 
 struct Import {
   Import(const tw_weight& weight, const tw_ortho_attrs* given)
       : attrs(read_attrs(given, weight)),
-        pool(transfer_threads(weight.context->threads, weight.layout.n)),
-        matrix(attrs, weight.layout.n, weight.layout.k, *weight.context),
-        packer(matrix, weight.layout, weight.column_map(attrs.stream), pool) {}
+        pool(transfer_threads(weight.context->threads, weight.n())),
+        matrix(attrs, weight.n(), weight.k(), *weight.context),
+        packer(matrix, weight.parts.front().layout, weight.column_map(weight.parts.front(), attrs.stream), pool) {}
 
   tw_ortho_attrs attrs;
   ThreadPool pool;
@@ -44,14 +44,13 @@ std::unique_ptr<tw_ortho> create(const tw_weight& weight, const tw_ortho_attrs* 
   const int64_t bytes = ortho->layout.bytes();
   ortho->memory.attach(*weight.context, job.attrs.memory, job.attrs.memory_size, bytes);
   const Tensor memory = byte_range(ortho->memory.data(), bytes, "attrs.memory");
-  memory.expect_apart(byte_range(weight.memory.data(), weight.layout.bytes(), "weight"));
+  memory.expect_apart(weight.bytes());
   for (const tw_tensor* tensor : {job.attrs.row_starts, job.attrs.columns, job.attrs.values}) {
     memory.expect_apart(read_tensor(tensor, "a tensor of the CSR"));
   }
   weight.context->copy_now(memory.data, job.packer.pack(job.pool).data(), bytes, job.attrs.stream);
-  weight.context->log.write(TW_LOG_DEBUG, "ortho ", weight.layout.n, "x", weight.layout.k, ": ", ortho->entries,
-                            " entries in ", bytes, " bytes, ", ortho->layout.overflow_words,
-                            " of them outside their cells");
+  weight.context->log.write(TW_LOG_DEBUG, "ortho ", weight.n(), "x", weight.k(), ": ", ortho->entries, " entries in ",
+                            bytes, " bytes, ", ortho->layout.overflow_words, " of them outside their cells");
   return ortho;
 }
 

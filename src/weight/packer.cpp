@@ -11,11 +11,12 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
   for (const auto& shard : shards_) {
     shard_starts_.push_back(layout_.n);
     layout_.n += static_cast<int32_t>(shard->rows());
+    layout_.bound = std::max(layout_.bound, shard->summary().bound);
     groupings.push_back(&shard->column_groups());
   }
   layout_.k = static_cast<int32_t>(groupings.front()->size());
   layout_.gated = gated;
-  choose_type();
+  layout_.type = shards_.front()->type();
   if (const std::optional<BlockScales>& blocks = shards_.front()->blocks()) {
     layout_.scales = blocks->format;
     column_map_ = keep_columns(shards_.front()->place_in_slab(), layout_);
@@ -27,32 +28,12 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
   index_columns();
 }
 
-void Packer::choose_type() {
-  const Shard& first = *shards_.front();
-  layout_.type = first.type();
-  for (const auto& shard : shards_) {
-    if (shard->type() != layout_.type) {
-      unsupported("attrs.sources mixes the types ", info_of(layout_.type).name, " and ", info_of(shard->type()).name,
-                  "; make a weight of each");
-    }
-    if (first.blocks() && shard->place_in_slab() != first.place_in_slab()) {
-      unsupported("attrs.sources of type ", info_of(layout_.type).name, " must have the same k_begin, modulo ",
-                  kSlabColumns);
-    }
-    layout_.bound = std::max(layout_.bound, shard->summary().bound);
-  }
-}
-
 // The smallest form that holds every parameter exactly.
 void Packer::choose_float_scales() {
   ParamSummary all;
   for (const auto& shard : shards_) {
     all.merge(shard->summary());
-    if (shard->extra() == Extra::kNone) continue;
-    if (layout_.scales.extra != Extra::kNone && layout_.scales.extra != shard->extra()) {
-      unsupported("attrs.sources mixes float zeros with offsets; give them all the same kind, or make two weights");
-    }
-    layout_.scales.extra = shard->extra();
+    if (shard->extra() != Extra::kNone) layout_.scales.extra = shard->extra();
   }
   layout_.scales.by_rows = std::ranges::all_of(shards_, &Shard::has_row_scales);
   if (layout_.scales.by_rows) {

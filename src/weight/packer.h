@@ -1,4 +1,4 @@
-// Chooses the packed layout for a list of shards, and writes it.
+// Chooses the packed layout for a list of like shards, and writes it.
 #pragma once
 
 #include <memory>
@@ -25,7 +25,6 @@ class Packer {
     int64_t row;
   };
 
-  void choose_type();
   void choose_float_scales();
   [[nodiscard]] bool bands_share_scales() const;
   void index_columns();

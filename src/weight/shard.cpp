@@ -92,6 +92,7 @@ tw_weight_source read_source(const tw_weight_source* given) {
 
 Shard::Shard(const tw_weight_source& source, const Context& context, void* stream, ThreadPool& pool)
     : source_(source), tensors_(read_tensors(source, context, stream)), checkpoint_(read_checkpoint(source, tensors_)) {
+  if (is_dense(type())) return;
   assign_groups();
   summarize(pool);
   // ONNX's float zeros often hold integers, which have a smaller layout and a faster kernel.

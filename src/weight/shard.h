@@ -32,12 +32,17 @@ class Shard {
   ~Shard() = default;
 
   [[nodiscard]] int64_t rows() const { return source_.n_count; }
+  [[nodiscard]] int64_t columns() const { return source_.k_count; }
   [[nodiscard]] const std::vector<int32_t>& column_groups() const { return column_groups_; }
   [[nodiscard]] const ParamSummary& summary() const { return summary_; }
   [[nodiscard]] const std::optional<BlockScales>& blocks() const { return checkpoint_.blocks; }
   [[nodiscard]] WeightType type() const { return checkpoint_.type; }
   // Of its first column, if the whole matrix were packed.
   [[nodiscard]] int32_t place_in_slab() const { return static_cast<int32_t>(source_.k_begin % kSlabColumns); }
+  // Whether it has the other's type and, where that fixes them, its places in a slab.
+  [[nodiscard]] bool lines_up_with(const Shard& other) const {
+    return type() == other.type() && (!blocks() || place_in_slab() == other.place_in_slab());
+  }
   [[nodiscard]] ValueType scale_type() const { return checkpoint_.scales.type; }
   [[nodiscard]] Extra extra() const { return checkpoint_.extra; }
 
@@ -58,6 +63,7 @@ class Shard {
       Type::pack_params(to.format, params(row, column_groups_[column]), to.span, to.row, to.slab);
     }
   }
+  // A byte for each, or a dense source's own elements.
   void read_codes(int64_t first_row, int64_t rows, uint8_t* out, int64_t pitch) const;
 
  private:

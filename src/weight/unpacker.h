@@ -67,8 +67,7 @@ struct Unpacker {
     return slabs + int64_t{column / kSlabColumns} * Type::slab_bytes(layout.scales);
   }
   [[nodiscard]] int code_at(const uint8_t* slabs, int row, int column) const {
-    return Type::code(slab_of(slabs, column), row / 2, column / kPanelColumns % 2,
-                      byte_of_column(column % kPanelColumns), row % 2);
+    return tw::code_at<Type>(slab_of(slabs, column), row, column % kSlabColumns);
   }
 };
 

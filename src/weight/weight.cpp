@@ -1,11 +1,9 @@
 // Weight import: from the caller's list of sources to packed memory on the device.
 #include "weight/weight.h"
 
-#include "common/ops/row_scales.h"
 #include "core/size_limits.h"
-#include "weight/packer.h"
+#include "weight/part_writer.h"
 #include "weight/transfer.h"
-#include "weight/unpacker.h"
 
 namespace tw {
 namespace {
@@ -20,6 +18,22 @@ void for_source(size_t index, const Step& step) {
   }
 }
 
+// Cuts the shards into runs that can share a layout.
+std::vector<Shards> group_alike(Shards shards) {
+  std::vector<Shards> runs;
+  Extra extra = Extra::kNone;  // Of the last run. It holds offsets or float zeros, but not both.
+  for (auto& shard : shards) {
+    const bool extras_fit = extra == Extra::kNone || shard->extra() == Extra::kNone || shard->extra() == extra;
+    if (runs.empty() || !extras_fit || !shard->lines_up_with(*runs.back().front())) {
+      runs.emplace_back();
+      extra = Extra::kNone;
+    }
+    if (shard->extra() != Extra::kNone) extra = shard->extra();
+    runs.back().push_back(std::move(shard));
+  }
+  return runs;
+}
+
 // An import whose arguments have all been checked.
 class Import {
  public:
@@ -27,50 +41,33 @@ class Import {
       : context_(context),
         attrs_(read_struct(given, "attrs")),
         sources_(read_sources()),
-        pool_(transfer_threads(context.threads, rows())),
-        packer_(read_shards(), gated()) {
-    if (measures_a8()) expect_mode(layout(), {ComputeType::kInt8});
+        pool_(transfer_threads(context.threads, rows())) {
+    constexpr int64_t kPartAlignment = 128;  // A cache line.
+    std::vector<Shards> runs = group_alike(read_shards());
+    int32_t first_row = 0;
+    for (Shards& run : runs) {
+      WeightPart& part = writers_.emplace_back(std::move(run), gated() && runs.size() == 1).part;
+      part.first_row = first_row;
+      part.offset = round_up(bytes_, kPartAlignment);
+      first_row += part.layout.n;
+      bytes_ = part.offset + part.bytes();
+      if (measures_a8()) expect_mode({&part, 1}, {ComputeType::kInt8});
+    }
   }
 
-  [[nodiscard]] const tw_weight_attrs& attrs() const { return attrs_; }
-  [[nodiscard]] const WeightLayout& layout() const { return packer_.layout(); }
+  [[nodiscard]] int64_t bytes() const { return bytes_; }
 
-  [[nodiscard]] uint64_t order() const {
-    const std::vector<int32_t>& map = packer_.column_map();
-    const std::string_view bytes(reinterpret_cast<const char*>(map.data()), map.size() * sizeof(int32_t));
-    return std::hash<std::string_view>{}(bytes) ^ (static_cast<uint64_t>(layout().n) << 1 | (gated() ? 1 : 0));
-  }
-
-  // Returns the error of mode a8, if that is asked for.
-  double write(uint8_t* packed) {
-    expect_apart_from_sources(byte_range(packed, packer_.layout().bytes(), "attrs.memory"));
-    const WeightLayout& layout = packer_.layout();
-    const int64_t block_bytes = layout.block_bytes();
-    const bool direct = context_.device.type == TW_DEVICE_CPU;
-    const int piece = direct ? layout.row_blocks() : blocks_per_piece(layout);
-    const std::unique_ptr<uint8_t[]> staging(direct ? nullptr : new uint8_t[piece * block_bytes]);
-    std::vector<float> bounds(int64_t{layout.row_blocks()} * kSlabRows);
-    std::vector<SquaredError> errors(layout.row_blocks());
-    for (int first = 0; first < layout.row_blocks(); first += piece) {
-      const int blocks = std::min(piece, layout.row_blocks() - first);
-      uint8_t* out = direct ? packed : staging.get();
-      pool_.for_each(blocks, [&](int64_t i) {
-        const int block = first + static_cast<int>(i);
-        packer_.pack_block(block, out + i * block_bytes, &bounds[int64_t{block} * kSlabRows]);
-        if (!measures_a8()) return;
-        visit_packed(layout.type, [&]<typename Type>(Type /*traits*/) {
-          errors[block] =
-              Unpacker<Type>{layout, packer_.column_map(), bounds.data()}.measure_a8(block, out + i * block_bytes);
-        });
-      });
-      if (!direct) context_.copy_now(packed + first * block_bytes, out, blocks * block_bytes, attrs_.stream);
+  void fill(tw_weight& weight) {
+    weight.order = writers_.front().order();
+    weight.flags = attrs_.flags;
+    weight.memory.attach(context_, attrs_.memory, attrs_.memory_size, bytes_);
+    expect_apart_from_sources(byte_range(weight.memory.data(), bytes_, "attrs.memory"));
+    std::vector<SquaredError> errors;
+    for (const PartWriter& writer : writers_) {
+      weight.parts.push_back(writer.part);
+      writer.write({context_, weight.memory.data(), attrs_.stream, pool_}, measures_a8() ? &errors : nullptr);
     }
-    context_.copy_now(packed + layout.bounds_offset(), bounds.data(), bounds.size() * sizeof(float), attrs_.stream);
-    if (layout.gathered) {
-      context_.copy_now(packed + layout.column_map_offset(), packer_.column_map().data(),
-                        layout.bytes() - layout.column_map_offset(), attrs_.stream);
-    }
-    return relative_error(errors);
+    weight.a8_error = relative_error(errors);
   }
 
  private:
@@ -123,14 +120,16 @@ class Import {
   tw_weight_attrs attrs_;
   std::vector<tw_weight_source> sources_;
   ThreadPool pool_;
-  Packer packer_;
+  std::vector<PartWriter> writers_;
+  int64_t bytes_ = 0;
 };
 
-void log_layout(const Log& log, const WeightLayout& layout) {
-  log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", layout.bytes(), " bytes of ",
-            info_of(layout.type).name, ", ", name_of(layout.scales.type), " scales for every ",
-            layout.scales.by_rows ? "row" : text(layout.scales.span, " columns"),
-            layout.gathered ? ", x is gathered" : "");
+void log_part(const Log& log, const WeightPart& part) {
+  const WeightLayout& layout = part.layout;
+  const std::string scales = text(", ", name_of(layout.scales.type), " scales for every ",
+                                  layout.scales.by_rows ? "row" : text(layout.scales.span, " columns"));
+  log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", part.bytes(), " bytes of ", type_text({&part, 1}),
+            layout.dense() ? "" : scales, layout.gathered ? ", x is gathered" : "");
   if (layout.packed_k >= 2 * round_up(layout.k, kSlabColumns)) {
     log.write(TW_LOG_WARNING, "the groups of the ", layout.n, "x", layout.k, " weight pad it to ", layout.packed_k,
               " columns; sources with different act-orders are better kept as separate weights");
@@ -139,26 +138,20 @@ void log_layout(const Log& log, const WeightLayout& layout) {
 
 }  // namespace
 
-void expect_mode(const WeightLayout& weight, ComputeMode mode) {
-  const WeightTypeInfo type = info_of(weight.type);
-  if (mode.type == ComputeType::kInt8 && !type.has_mode_a8)
-    unsupported("a weight of type ", type.name, " has no mode a8; use mode a16");
-  if (mode.type == ComputeType::kFp8 && !type.has_mode_fp8)
-    unsupported("a weight of type ", type.name, " takes no FP8 activations; use mode a16");
-  if (mode.scales_blocks && (weight.lead != 0 || weight.gathered)) {
-    unsupported(
-        "TW_COMPUTE_FP8_BLOCKS needs the weight's blocks to line up with those of x, but a source's k_begin is "
-        "no multiple of ",
-        kScaleBlockColumns, "; use TW_COMPUTE_FP8");
-  }
+const tw_weight& read_weight(const tw_weight* given, tw_device device) {
+  const tw_weight& weight = read_handle(given, "weight");
+  if (!same_device(weight.context->device, device))
+    invalid("weight is on the device ", device_text(weight.context->device), "; expected ", device_text(device));
+  return weight;
 }
 
 }  // namespace tw
 
-std::vector<int32_t> tw_weight::column_map(void* stream) const {
+std::vector<int32_t> tw_weight::column_map(const tw::WeightPart& part, void* stream) const {
+  const tw::WeightLayout& layout = part.layout;
   std::vector<int32_t> map(layout.packed_k);
   if (layout.gathered) {
-    context->copy_now(map.data(), layout.column_map(memory.data()), map.size() * sizeof(int32_t), stream);
+    context->copy_now(map.data(), layout.column_map(part.packed(memory.data())), map.size() * sizeof(int32_t), stream);
   } else {
     for (int column = 0; column < layout.packed_k; ++column) map[column] = layout.source_column(nullptr, column);
   }
@@ -169,7 +162,7 @@ tw_status tw_weight_memory_size(const tw_context* context, const tw_weight_attrs
                                 tw_error* error) {
   return tw::guarded(error, [&] {
     uint64_t& result = tw::required(size, "size");
-    result = tw::Import(*tw::read_handle(context, "context").shared, attrs).layout().bytes();
+    result = tw::Import(*tw::read_handle(context, "context").shared, attrs).bytes();
   });
 }
 
@@ -179,13 +172,8 @@ tw_status tw_weight_create(const tw_context* context, const tw_weight_attrs* att
     tw_weight*& result = tw::required(weight, "weight");
     auto made = std::make_unique<tw_weight>();
     made->context = tw::read_handle(context, "context").shared;
-    tw::Import job(*made->context, attrs);
-    made->layout = job.layout();
-    made->order = job.order();
-    made->flags = job.attrs().flags;
-    made->memory.attach(*made->context, job.attrs().memory, job.attrs().memory_size, made->layout.bytes());
-    made->a8_error = job.write(made->memory.data());
-    tw::log_layout(made->context->log, made->layout);
+    tw::Import(*made->context, attrs).fill(*made);
+    for (const tw::WeightPart& part : made->parts) tw::log_part(made->context->log, part);
     result = made.release();
   });
 }
@@ -195,9 +183,9 @@ tw_status tw_weight_get_info(const tw_weight* weight, tw_weight_info* info, tw_e
     const tw_weight& self = tw::read_handle(weight, "weight");
     tw::write_info(info, tw_weight_info{.flags = self.flags,
                                         .device = self.context->device,
-                                        .n = self.layout.n,
-                                        .k = self.layout.k,
-                                        .memory_size = static_cast<uint64_t>(self.layout.bytes()),
+                                        .n = self.n(),
+                                        .k = self.k(),
+                                        .memory_size = static_cast<uint64_t>(self.bytes().elements),
                                         .a8_error = self.a8_error});
   });
 }

@@ -120,11 +120,9 @@ void check_lacks(const BlockType& type) {
   const Encoded encoded(type.any_kind(), 64, 256);
   Layer layer = encoded.layer();
   const Layer int4({.n = 64, .k = 256});
-  const Checkpoint other(*int4.base, TW_FORMAT_CODES);
   check_refused(TW_ERROR_UNSUPPORTED, name + " takes no Ortho", [&] { layer.correct(Sparse(64, 256, 0.02, 0.01)); });
   if (name != "int8")
     check_refused(TW_ERROR_UNSUPPORTED, name, [&] { encoded.layer(TW_WEIGHT_MEASURE_A8).weight.reset(); });
-  check_refused(TW_ERROR_UNSUPPORTED, name + " and int4", [&] { concatenate({&encoded.source, &other.source}); });
   if (backend().family == TW_FAMILY_WMMA) return;
   Linear linear(layer, {.m = 4});
   linear.tensors.weight = int4.weight.get();
@@ -196,6 +194,14 @@ TEST_SUITE("formats") {
     refused("nested_nf4", "needs nested_levels", [](Encoded& e) { e.source.nested_levels = nullptr; });
     refused("nf4", "expected [NK/g] = [32]", [](Encoded& e) { e.source.group_size = 128; });
     refused("nf4", "levels[2]", [](Encoded& e) { e.arrays[2][8] ^= 1; }, TW_ERROR_UNSUPPORTED);
+    refused("f16", "codes[1, 3] is inf", [](Encoded& e) { e.arrays[0][1030] = 0, e.arrays[0][1031] = 0x7C; });
+    refused("bf16", "codes[0, 1] is", [](Encoded& e) { e.arrays[0][2] = 0xC0, e.arrays[0][3] = 0x7F; });
+    refused("f32", "codes[7, 511] is", [](Encoded& e) { std::fill_n(e.arrays[0].rbegin(), 2, 0xFF); });
+    refused("f32", "scales is set", [](Encoded& e) { e.source.scales = e.source.codes; });
+    refused("f32", "has no groups", [](Encoded& e) { e.source.group_size = 128; });
+    refused("f16", "expected [N, K] = [8, 256]", [](Encoded& e) { e.source.k = 256; });
+    refused("fp8_rows", "codes has type float8",
+            [](Encoded& e) { e.source.format = TW_FORMAT_DENSE, e.source.scales = nullptr; });
     refused("gptq8", "bits is 3", [](Encoded& e) { e.source.bits = 3; }, TW_ERROR_UNSUPPORTED);
     refused("gptq8", "4-bit [K/8, N]", [](Encoded& e) { e.source.bits = 0; });
     refused("gptq8", "0x80808080", [](Encoded& e) { std::ranges::fill(e.arrays[2], 0x80); });

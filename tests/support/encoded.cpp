@@ -44,6 +44,12 @@ std::vector<int32_t> groups_of_columns(int64_t k, int64_t group_size, bool is_sh
 Encoded::Encoded(std::string_view kind, int64_t n, int64_t k, Gain gain)
     : weights(n, k), source(sized<tw_weight_source>({.n = n, .k = k})), gain_(std::move(gain)) {
   const std::pair<std::string_view, std::function<void()>> writers[] = {
+      {"f16", [&] { write_dense(Type::kF16); }},
+      {"bf16", [&] { write_dense(Type::kBf16); }},
+      {"f32", [&] { write_dense(Type::kF32); }},
+      {"int4", [&] { write_int4({n, k, 128, Type::kF16, Zeros::kInteger}); }},
+      {"int4_offsets", [&] { write_int4({n, k, 32, Type::kF32, Zeros::kOffset}); }},
+      {"int4_float_zeros", [&] { write_int4({n, k, 16, Type::kBf16, Zeros::kFloat, true}); }},
       {"mxfp4", [&] { write_fp4(TW_FORMAT_MXFP4); }},
       {"modelopt", [&] { write_fp4(TW_FORMAT_NVFP4); }},
       {"nvfp4", [&] { write_fp4(TW_FORMAT_NVFP4_COMPRESSED_TENSORS); }},
@@ -86,6 +92,21 @@ const tw_tensor* Encoded::add(tw_dtype type, std::vector<int64_t> shape) {
 
 double Encoded::unit(int64_t row, double rms) const {
   return gain_(row) / std::sqrt(source.k) / rms * random_real(0.5, 1.5) * (draw(0, 7) == 0 ? -1 : 1);
+}
+
+void Encoded::write_dense(Type type) {
+  source.format = TW_FORMAT_DENSE;
+  source.codes = add(dtype_of(type), {source.n, source.k});
+  weights = random_dense(source.n, source.k, type, gain_(0) / std::sqrt(source.k));
+  for (int64_t i = 0; i < source.n * source.k; ++i)
+    store(&arrays[0][i * dtype_of(type).bits / 8], weights.values[i], type);
+}
+
+void Encoded::write_int4(const QuantizedSpec& spec) {
+  const Quantized q(spec);
+  int4_ = std::make_unique<Checkpoint>(q, TW_FORMAT_CODES);
+  source = int4_->source;
+  weights = q.weights();
 }
 
 void Encoded::write_fp4(int32_t format) {

@@ -1,4 +1,4 @@
-// Random matrices in the formats of the block types, written from each format's definition.
+// Random matrices in the formats of every weight type, written from each format's definition.
 #pragma once
 
 #include <deque>
@@ -7,6 +7,14 @@
 #include "support/linear.h"
 
 namespace test {
+
+// Each weight type, in each encoding that has code of its own.
+inline constexpr const char* kAllKinds[] = {
+    "f16",       "bf16",       "f32",   "int4",  "int4_offsets", "int4_float_zeros",
+    "q2_k",      "q3_k",       "q4_k",  "q5_k",  "q6_k",         "q5_0",
+    "q5_1",      "q8_0",       "w8a8",  "w8a16", "gptq8",        "iq4_nl",
+    "iq4_xs",    "nested_nf4", "mxfp4", "nvfp4", "modelopt",     "fp8_wide_rows",
+    "fp8_blocks"};
 
 class Encoded {
  public:
@@ -37,11 +45,14 @@ class Encoded {
   [[nodiscard]] double unit(int64_t row, double rms) const;
   bool write_gguf(std::string_view kind);
   void write_fp4(int32_t format);
+  void write_dense(Type type);
+  void write_int4(const QuantizedSpec& spec);
   void write_nf4(bool is_nested);
   void write_fp8(int64_t block_rows, int64_t block_columns, Type type);
   void write_int8(int32_t format, int64_t group_size, bool is_packed, Type type);
 
   Gain gain_;
+  std::unique_ptr<Checkpoint> int4_;
   std::deque<tilewright::Tensor> tensors_;
 };
 

@@ -12,6 +12,7 @@
   X(EpilogueSpec, EpilogueCall)                 \
   X(EpilogueBackwardSpec, EpilogueBackwardCall) \
   X(CopySpec, CopyCall)                         \
+  X(GatherSpec, GatherCall)                     \
   X(KvWriteSpec, KvWriteCall)                   \
   X(AttentionSpec, AttentionCall)               \
   X(RmsNormSpec, RmsNormCall)                   \

@@ -33,7 +33,7 @@ struct BlockType : CodeLayout, CodeLevels, Scales {
     Scales::pack(format, own, span, row, slab + Codes::kCodeBytes);
   }
 
-  static float exact(const ScaleFormat& format, int code, const SpanParams& p) {
+  TW_HOST_DEVICE static float exact(const ScaleFormat& format, int code, const SpanParams& p) {
     return format.weight(Levels::level(code), p);
   }
 
@@ -135,7 +135,7 @@ struct Nvfp4 : BlockType<Nibbles, E2m1Levels, E4m3Scales> {
   static constexpr const char* kName = "nvfp4";
   static constexpr double kDecodeCost = 1.7;
 
-  static float exact(const ScaleFormat& /*format*/, int code, const SpanParams& p) {
+  TW_HOST_DEVICE static float exact(const ScaleFormat& /*format*/, int code, const SpanParams& p) {
     return level(code) * p.exact_scale;
   }
 };

@@ -47,7 +47,7 @@ struct Int4 : Nibbles, Integers<4> {
     if (format.has_zeros) slab[zeros_offset(format) + index / 2] |= static_cast<uint8_t>(params.zero << (row % 2 * 4));
   }
 
-  static float exact(const ScaleFormat& format, int code, const SpanParams& p) {
+  TW_HOST_DEVICE static float exact(const ScaleFormat& format, int code, const SpanParams& p) {
     if (format.extra != Extra::kFloatZero) return format.weight(level(code), p);
     return (static_cast<float>(code - p.zero) - p.extra) * p.scale;
   }

@@ -39,6 +39,12 @@ concept PackedType = requires(ScaleFormat format, const uint8_t* slab, int index
   { T::rounded(format, index, params, factor, ValueType{}) } -> std::same_as<float>;
 };
 
+// `row` and `column` count within the slab.
+template <PackedType Type>
+TW_HOST_DEVICE int code_at(const uint8_t* slab, int row, int column) {
+  return Type::code(slab, row / 2, column / kPanelColumns, byte_of_column(column % kPanelColumns), row % 2);
+}
+
 // It keeps its checkpoints' own encoding of scales, and so their spans. The others' are plain floats.
 template <typename T>
 concept HasFixedScales = requires { T::kFormat; };

@@ -18,16 +18,12 @@ Product::Product(const tw_linear_tensors& given, tw_device device)
   } else {
     read_dense(device);
   }
-  input.x.expect_shape(input.count().batches, {input.x.rows(), layout_.k}, "[M, K of the weight]");
+  input.x.expect_shape(input.count().batches, {input.x.rows(), parts().front().layout.k}, "[M, K of the weight]");
 }
 
 void Product::read_packed(tw_device device) {
-  const tw_weight& packed = read_handle(tensors.weight, "weight");
-  if (!same_device(packed.context->device, device)) {
-    invalid("weight is on the device ", device_text(packed.context->device), "; expected ", device_text(device));
-  }
-  layout_ = packed.layout;
-  weight = byte_range(packed.memory.data(), layout_.bytes(), "weight");
+  const tw_weight& packed = read_weight(tensors.weight, device);
+  weight = packed.bytes();
   if (tensors.ortho == nullptr) return;
   const tw_ortho& ortho = read_ortho(tensors.ortho, packed);
   ortho_ = byte_range(ortho.memory.data(), ortho.layout.bytes(), "ortho");
@@ -45,41 +41,48 @@ void Product::read_dense(tw_device device) {
   expect_size(k, 1, kMaxK, "K of dense_weight");
   expect_size(n, 1, std::min(kMaxN, kMaxElements / k), "N of dense_weight");
   weight.expect_device(device);
-  layout_ = WeightLayout::of_dense(static_cast<int32_t>(n), static_cast<int32_t>(k), weight.float_type());
+  dense_.layout = WeightLayout::of_dense(static_cast<int32_t>(n), static_cast<int32_t>(k), weight.float_type());
 }
 
-OutputShape Product::shape() const { return {input.count().batches, input.x.rows(), layout_.n}; }
+Parts Product::parts() const { return tensors.weight != nullptr ? Parts(tensors.weight->parts) : Parts(&dense_, 1); }
 
-WeightLayout Product::layout(const tw_epilogue_attrs& epilogue) const {
-  WeightLayout layout = layout_;
-  layout.gated = (epilogue.flags & TW_EPILOGUE_GATED) != 0;
-  if (layout.dense()) {
-    if (layout.gated && layout.n % 2 != 0)
-      invalid("dense_weight has ", layout.n, " rows, but TW_EPILOGUE_GATED needs an even number");
-  } else if (layout.gated != layout_.gated) {
-    invalid(layout_.gated ? "weight was made with TW_WEIGHT_GATED, so epilogue.flags needs TW_EPILOGUE_GATED"
-                          : "epilogue.flags has TW_EPILOGUE_GATED, which needs a weight made with TW_WEIGHT_GATED");
+OutputShape Product::shape() const {
+  return {input.count().batches, input.x.rows(), tensors.weight != nullptr ? tensors.weight->n() : dense_.layout.n};
+}
+
+void Product::expect_gating(const tw_epilogue_attrs& epilogue) const {
+  const bool gated = (epilogue.flags & TW_EPILOGUE_GATED) != 0;
+  if (tensors.weight == nullptr) {
+    if (gated && dense_.layout.n % 2 != 0)
+      invalid("dense_weight has ", dense_.layout.n, " rows, but TW_EPILOGUE_GATED needs an even number");
+  } else if (gated != ((tensors.weight->flags & TW_WEIGHT_GATED) != 0)) {
+    invalid(gated ? "epilogue.flags has TW_EPILOGUE_GATED, which needs a weight made with TW_WEIGHT_GATED"
+                  : "weight was made with TW_WEIGHT_GATED, so epilogue.flags needs TW_EPILOGUE_GATED");
   }
-  return layout;
 }
 
 void Product::expect_mode(ComputeMode mode) const {
   input.expect_mode(mode);
-  tw::expect_mode(layout_, mode);
+  tw::expect_mode(parts(), mode);
   if (mode.type != ComputeType::kInt8) return;
   // Only eight-bit codes reach -128, whose square fits in INT32 once less.
-  expect_size(layout_.k, 1, kMaxInt8K - (layout_.type == WeightType::kInt8 ? 1 : 0), "K in mode a8");
+  for (const WeightPart& part : parts())
+    expect_size(part.layout.k, 1, kMaxInt8K - (part.layout.type == WeightType::kInt8 ? 1 : 0), "K in mode a8");
 }
 
-LinearCall Product::call(const WeightLayout& layout, ComputeMode mode, const Epilogue& epilogue) const {
-  return {.x = input.x.matrix(),
-          .x_scales = input.scales(mode, false),
-          .smoothing = input.smoothing(),
-          .weight = layout,
-          .packed = layout.dense() ? nullptr : weight.data,
-          .dense = layout.dense() ? weight.matrix() : Matrix{},
-          .batches = static_cast<int32_t>(input.count().batches.value_or(1)),
-          .epilogue = epilogue};
+LinearCall Product::call(ComputeMode mode, const Epilogue& epilogue) const {
+  LinearCall call{.x = input.x.matrix(),
+                  .x_scales = input.scales(mode, false),
+                  .smoothing = input.smoothing(),
+                  .batches = static_cast<int32_t>(input.count().batches.value_or(1)),
+                  .epilogue = epilogue};
+  if (parts().size() > 1) return call;
+  const WeightPart& part = parts().front();
+  call.weight = part.layout;
+  call.weight.gated = epilogue.gated;
+  call.packed = part.packed(weight.data);
+  call.dense = tensors.weight != nullptr ? part.dense(weight.data) : weight.matrix();
+  return call;
 }
 
 void Product::bind(LinearCall& call, ComputeMode mode) const {

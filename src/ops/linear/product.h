@@ -3,6 +3,7 @@
 
 #include "ops/epilogue/operands.h"
 #include "ops/linear/input_rows.h"
+#include "weight/part.h"
 
 namespace tw {
 
@@ -11,11 +12,13 @@ class Product {
   Product(const tw_linear_tensors& given, tw_device device);
 
   [[nodiscard]] OutputShape shape() const;
+  // A dense_weight is one.
+  [[nodiscard]] Parts parts() const;
   // Refuses a weight that is not gated as the epilogue is.
-  [[nodiscard]] WeightLayout layout(const tw_epilogue_attrs& epilogue) const;
+  void expect_gating(const tw_epilogue_attrs& epilogue) const;
   void expect_mode(ComputeMode mode) const;
-  // All but the launch, and what would have to be read at an address.
-  [[nodiscard]] LinearCall call(const WeightLayout& layout, ComputeMode mode, const Epilogue& epilogue) const;
+  // All but the launch, and what would have to be read at an address. Several parts are left out too.
+  [[nodiscard]] LinearCall call(ComputeMode mode, const Epilogue& epilogue) const;
   // Adds the latter.
   void bind(LinearCall& call, ComputeMode mode) const;
 
@@ -29,13 +32,13 @@ class Product {
 
   tw_linear_tensors tensors;
   InputRows input;
-  Tensor weight;  // The dense one, or the bytes of the packed one.
+  Tensor weight;  // The dense one, or the bytes of the tw_weight.
 
  private:
   void read_packed(tw_device device);
   void read_dense(tw_device device);
 
-  WeightLayout layout_;
+  WeightPart dense_;
   std::optional<Tensor> ortho_;  // Its bytes.
   std::optional<Tensor> ortho_alpha_;
 };

@@ -7,24 +7,37 @@ from ._arguments import real
 from ._call import Array, Call, as_rows
 from ._stages import output
 from ._tensor import merged
+from ._weight import Weight, still_followed
 
 
 def gather(
-    x: Array, indices: Array, *, skipped: Array = None, dtype: Any = None, out: Array = None, overlap: bool = False
+    x: Weight | Array, indices: Array, *, skipped: Array = None, dtype: Any = None, out: Array = None, overlap: bool = False
 ) -> Array:
     """x[indices], for int32 or int64 indices [T]. One that is negative or past the end of x gives zeros.
 
     Float types convert to `dtype`. `skipped`, one int32 or int64, counts the indices past x.
+
+    A Weight gives the rows of its `dequantize`, by default in float32. It may have no Ortho stream. `indices` then
+    decides the device and the kind of the result.
     """
-    call = Call(x, "x")
-    rows = call.read(indices, "indices")
+    operands: dict[str, Any]
+    if isinstance(x, Weight):
+        handle, ortho = x._open_both("x")
+        if ortho is not None:
+            raise ValueError("x has an Ortho stream, which gather cannot add; set x.ortho to None")
+        call = Call(indices, "indices")
+        call.sources += still_followed(handle.sources)
+        operands, rows, own_dtype = {"weight": handle}, call.first, "float32"
+        row_shape: tuple[int, ...] = x.shape[1:]
+    else:
+        call = Call(x, "x")
+        operands, rows, own_dtype = {"x": call.first}, call.read(indices, "indices"), call.first.dtype
+        row_shape = call.first.shape[1:]
     if len(rows.shape) != 1:
         raise ValueError(f"indices has shape {rows.shape}; expected [T]")
-    y, view = output(call, rows.shape + call.first.shape[1:], call.first.dtype, dtype, out)
+    y, view = output(call, rows.shape + row_shape, own_dtype, dtype, out)
     counter = None if skipped is None else call.write(skipped, "skipped")
-    call.run(
-        "gather", None, abi.GatherAttrs, {"x": call.first, "indices": rows, "y": view, "skipped": counter}, overlap
-    )
+    call.run("gather", None, abi.GatherAttrs, operands | {"indices": rows, "y": view, "skipped": counter}, overlap)
     return y
 
 

@@ -7,11 +7,10 @@ from typing import Any
 from . import abi
 from ._arguments import choice
 from ._call import Array, Call, as_rows, bound
-from ._frameworks import framework_of
 from ._library import Handle
 from ._repeat import find, record
 from ._stages import Stages, merge_batches, output, rng
-from ._weight import Weight, compute_mode
+from ._weight import Weight, compute_mode, still_followed
 
 _FAMILIES = {
     None: abi.FAMILY_DEFAULT,
@@ -88,7 +87,7 @@ def linear(
         if ortho is not None:
             handles["ortho"], sources = ortho, sources + ortho.sources
         if sources:
-            sources = _still_followed(sources)
+            sources = still_followed(sources)
         kind, gated = w._kind, w.gated if gated is None else gated
     else:
         arrays["dense_weight"], kind = w, None
@@ -174,11 +173,6 @@ def _scales_as_rows(operands: dict[str, Any], name: str) -> int:
     as_rows(own, "x", (name,) if is_matrix else (), () if is_matrix else (name,))
     operands[name] = own[name]
     return int(scales.shape[-1]) if is_matrix else 1
-
-
-def _still_followed(sources: tuple[tuple[str, Array], ...]) -> tuple[tuple[str, Array], ...]:
-    """Gradients may have been turned off since the weight was made."""
-    return tuple((name, array) for name, array in sources if framework_of(array, name).source(array, name) is not None)
 
 
 def quantize_rows(

@@ -41,7 +41,7 @@ class Plan(Closable):
     """`tw_<operation>_plan`, for threads and streams to share.
 
     The keywords, here and in `run`, are the fields of the operation's tensors struct: a Tensor, Weight or Ortho each.
-    A Weight brings its own Ortho stream, unless `ortho` is given.
+    A Weight brings its own Ortho stream to `linear`, unless `ortho` is given.
     """
 
     def __init__(self, context: Context, operation: str, attrs: abi.Sized | None = None, **tensors: Any) -> None:
@@ -81,9 +81,9 @@ class Plan(Closable):
 
     def _checked(self, tensors: Mapping[str, Any]) -> Operands:
         known = [field[0] for field in self._struct._fields_[2:]]
-        objects = ("weight", "ortho") if self.operation == "linear" else ()
+        objects = ("weight", "ortho") if self.operation in ("linear", "gather") else ()
         operands: dict[str, Tensor | Handle] = {}
-        if objects and "ortho" not in tensors:
+        if self.operation == "linear" and "ortho" not in tensors:
             tensors = {**tensors, "ortho": getattr(tensors.get("weight"), "ortho", None)}
         for name, value in tensors.items():
             if name not in known:

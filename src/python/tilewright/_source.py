@@ -31,6 +31,7 @@ FORMATS = {
     "nvfp4_compressed_tensors": abi.FORMAT_NVFP4_COMPRESSED_TENSORS,
     "nf4": abi.FORMAT_NF4,
     "fp8": abi.FORMAT_FP8,
+    "dense": abi.FORMAT_DENSE,
 }
 _WRITERS = {None: abi.GPTQ_WRITER_UNKNOWN, "gptqmodel": abi.GPTQ_WRITER_GPTQMODEL, "autogptq": abi.GPTQ_WRITER_AUTOGPTQ}
 ARRAYS = (
@@ -55,6 +56,7 @@ _ARGUMENTS = {
         "nested_scales": "nested_absmax",
     },
     "compressed_tensors": {"codes": "packed"},
+    "dense": {"codes": "values"},
 }
 
 
@@ -233,6 +235,11 @@ class Source:
     def from_fp8(cls, codes: Array, scales: Array) -> "Source":
         """codes E4M3 [N, K]; scales of one element, [N, 1] or [N/128, K/128]. Even weight_scale_inv multiplies."""
         return cls("fp8", _pair(_extents(codes, "codes")), codes, scales)
+
+    @classmethod
+    def from_dense(cls, values: Array) -> "Source":
+        """[N, K] of float16, bfloat16 or float32, to stand beside quantized sources. The Weight keeps a copy."""
+        return cls("dense", _pair(_extents(values, "values")), values)
 
     def shard(self, rows: slice | None = None, columns: slice | None = None) -> "Source":
         """A part of it. The columns may start and end inside a group."""

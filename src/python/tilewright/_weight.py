@@ -35,6 +35,11 @@ def compute_mode(compute: str | None, x_dtype: str = "float16") -> int:
     return choice("a16_bf16" if compute == "a16" and x_dtype == "bfloat16" else compute, "compute", _MODES)
 
 
+def still_followed(sources: tuple[tuple[str, Array], ...]) -> tuple[tuple[str, Array], ...]:
+    """Gradients may have been turned off since the weight was made."""
+    return tuple((name, array) for name, array in sources if framework_of(array, name).source(array, name) is not None)
+
+
 def _reader(arrays: Sequence[tuple[str, Array]]) -> Call:
     """For arrays of which some may be in host memory: led by one that is not, if there is any."""
     given = [(array, name) for name, array in arrays if array is not None]
@@ -69,7 +74,7 @@ class Weight(Closable):
     """A quantized matrix [N, K], imported exactly and packed for one device.
 
     Args:
-        sources: One, or several that are concatenated along N.
+        sources: One, or several that are concatenated along N. Their types may differ.
         device: "cpu" or one such as "cuda:0". By default that of the sources' arrays.
         gated: The first half of the rows is a gate, and the second its up projection.
         ortho: (indptr, columns, values), a sparse correction. The attribute of that name can replace it later.
@@ -208,4 +213,4 @@ class Weight(Closable):
 
 def _kind_of(source: Source, tensors: dict[str, Tensor | None]) -> tuple[Any, ...]:
     arrays = (tensor and (tensor.shape, tensor.dtype) for tensor in tensors.values())
-    return source.format, source.group_size, *arrays
+    return source.format, source.group_size, source.rows, source.columns, *arrays

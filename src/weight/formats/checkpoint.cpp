@@ -39,6 +39,7 @@ constexpr Format kFormats[] = {
     {TW_FORMAT_NVFP4_COMPRESSED_TENSORS, read_nvfp4, kGlobalScale},
     {TW_FORMAT_NF4, read_nf4, kTables},
     {TW_FORMAT_FP8, read_fp8},
+    {TW_FORMAT_DENSE, read_dense},
 };
 
 const Format& find_format(int32_t id) {

@@ -11,7 +11,7 @@ FormatReader read_plain, read_gptq, read_awq, read_compressed_tensors, read_onnx
 FormatReader read_gguf_q4_0, read_gguf_q4_1, read_gguf_q5_0, read_gguf_q5_1, read_gguf_q8_0, read_gguf_iq4_nl,
     read_gguf_mxfp4;
 FormatReader read_gguf_q2_k, read_gguf_q3_k, read_gguf_q4_k, read_gguf_q5_k, read_gguf_q6_k, read_gguf_iq4_xs;
-FormatReader read_mxfp4, read_nvfp4, read_nf4, read_fp8;
+FormatReader read_mxfp4, read_nvfp4, read_nf4, read_fp8, read_dense;
 
 inline int64_t nibble(uint32_t word, int64_t index) { return (word >> (4 * index)) & 15; }
 inline int64_t words_for(int64_t codes, int bits = 4) { return ceil_div<int64_t>(codes, 32 / bits); }
