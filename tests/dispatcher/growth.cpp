@@ -156,6 +156,11 @@ void survey_objects(Survey& survey) {
   const tilewright::Weight weight = tilewright::create_weight(context(), source);
   survey.filled<tw_weight_info>(tw_weight_get_info, weight.get());
 
+  survey.operation(
+      tw_gather_plan, tw_gather_run,
+      sized<tw_gather_tensors>(
+          {.indices = survey.samples.ints({3}), .y = survey.samples.floats({3, 16}), .weight = weight.get()}));
+
   const tw_ortho_attrs csr = survey.samples.ortho(2, 0);
   survey.read(csr, [&](const tw_ortho_attrs* given) { tilewright::create_ortho(weight.get(), *given); });
   const tilewright::Ortho ortho = tilewright::create_ortho(weight.get(), csr);

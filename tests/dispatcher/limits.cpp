@@ -109,6 +109,32 @@ TEST_SUITE("limits") {
     check_refused_at_once(kUnsupported, "K in mode a8", [&] { plan(wide.get(), x); });
   }
 
+  TEST_CASE("a weight of several parts: the workspace, gather, and a dense source") {
+    Samples s(true);
+    const tw_weight_source packed = s.source(64, 256);
+    const auto dense =
+        sized<tw_weight_source>({.format = TW_FORMAT_DENSE, .n = 64, .k = 256, .codes = s.floats({64, 256})});
+    const tw_weight_source* sources[] = {&packed, &dense};
+    const tilewright::Weight weight =
+        tilewright::create_weight(context(), sized<tw_weight_attrs>({.sources = sources, .source_count = 2}));
+    const auto tensors =
+        sized<tw_linear_tensors>({.x = s.floats({1, 256}), .weight = weight.get(), .y = s.floats({1, 128})});
+    const auto bits = sized<tw_epilogue_attrs>({.flags = TW_EPILOGUE_BIT_MASK});
+    const tilewright::Plan plan = tilewright::plan(
+        tw_linear_plan, context(), sized<tw_linear_attrs>({.max_m = two_to(30), .epilogue = &bits}), tensors);
+    CHECK(tilewright::info(plan.get()).workspace_size < 40 << 20);
+
+    Samples far(false);
+    check_limit(tw_gather_plan, tw_gather_run, "elements of y", [&](int more) {
+      return sized<tw_gather_tensors>({.indices = far.ints({two_to(30) + more}),
+                                       .y = far.floats({two_to(30) + more, 256}),
+                                       .weight = weight.get()});
+    });
+    const auto past = sized<tw_weight_source>(
+        {.format = TW_FORMAT_DENSE, .n = two_to(19), .k = two_to(20), .codes = far.floats({two_to(19), two_to(20)})});
+    check_refused_at_once(kUnsupported, "n x k", [&] { import_all({&past}); });
+  }
+
   TEST_CASE("operations on rows") {
     check_row_limits(tw_epilogue_plan, tw_epilogue_run, &Samples::epilogue);
     check_row_limits(tw_epilogue_backward_plan, tw_epilogue_backward_run, &Samples::epilogue_backward);

@@ -1,4 +1,4 @@
-// Checkpoints of the block types.
+// Checkpoints of the block types, and dense matrices.
 #include "fuzz/sources.h"
 
 namespace fuzz {
@@ -71,7 +71,7 @@ void describe_fp8(Scene& s, tw_weight_source& source) {
 
 void describe_int8(Scene& s, tw_weight_source& source) {
   source.bits = 8;
-  source.group_size = s.between(16, 150);
+  source.group_size = s.one_in(3) ? -1 : s.between(16, 150);
   const int64_t groups = pieces(source.k, source.group_size);
   if (s.one_in(2)) {
     source.format = TW_FORMAT_GPTQ_V2;
@@ -89,11 +89,22 @@ void describe_int8(Scene& s, tw_weight_source& source) {
   if (s.one_in(3)) source.group_index = s.input(kInt32, {source.k}, s.integers(0, std::max<int64_t>(groups, 1) - 1));
 }
 
+void describe_dense(Scene& s, tw_weight_source& source) {
+  source.format = TW_FORMAT_DENSE;
+  source.codes = s.float_input({source.n, source.k});
+}
+
 }  // namespace
 
-tw_weight_source describe_blocks(Scene& s, int64_t n, int64_t k) {
+tw_weight_source describe_any(Scene& s, int64_t n, int64_t k, int32_t compute) {
+  if (compute <= TW_COMPUTE_A8 && s.one_in(3)) return describe_source(s, n, k);
   tw_weight_source source{.n = n, .k = k};
-  s.pick({describe_gguf, describe_gguf, describe_fp4, describe_nf4, describe_fp8, describe_int8})(s, source);
+  if (compute < TW_COMPUTE_A8) {
+    s.pick({describe_gguf, describe_gguf, describe_fp4, describe_nf4, describe_fp8, describe_int8, describe_dense})(
+        s, source);
+  } else {
+    (compute == TW_COMPUTE_A8 ? describe_int8 : describe_fp8)(s, source);
+  }
   source.bits = s.field(source.bits);
   if (s.fault())
     *s.pick({&source.global_scale, &source.levels, &source.nested_levels, &source.nested_scales}) = source.scales;

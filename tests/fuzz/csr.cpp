@@ -94,7 +94,7 @@ void exercise(Scene& s) {
   if (!ortho) return;
   require(valid && tilewright::info(ortho.get()).memory_size == size, "a stream takes the memory that was reported");
   check_accepted(weight.get(), ortho.get(), attrs);
-  multiply(s, weight.get(), ortho.get());
+  multiply(s, weight.get(), ortho.get(), static_cast<int32_t>(s.below(TW_COMPUTE_A8 + 1)));
 
   const tw_dequantize_attrs options{.compute = s.field(static_cast<int32_t>(s.below(TW_COMPUTE_A8 + 1))),
                                     .ortho = s.fault() ? nullptr : ortho.get(),

@@ -1,88 +1,10 @@
 // The descriptors of every operation's plan and run, and of the quantizer's calls.
 #include <bit>
 
-#include "fuzz/sources.h"
+#include "fuzz/calls.h"
 
 namespace fuzz {
 namespace {
-
-using tilewright::kInt64;
-using tilewright::kInt8;
-
-template <typename Attrs, typename Tensors>
-struct Call {
-  Attrs attrs{};
-  Tensors tensors{};
-  tilewright::Weight weight;
-  tilewright::Ortho ortho;
-};
-
-// Extents that may have a first dimension B.
-class Batch {
- public:
-  explicit Batch(Scene& s) : count_(s.one_in(3) ? std::optional(s.extent(0, 3)) : std::nullopt) {}
-
-  [[nodiscard]] Extents of(Extents shape) const {
-    if (count_) shape.insert(shape.begin(), *count_);
-    return shape;
-  }
-  [[nodiscard]] Extents shared_or_not(Scene& s, const Extents& shape) const { return s.one_in(2) ? of(shape) : shape; }
-  [[nodiscard]] int64_t bound(Scene& s) const {
-    return s.field(s.one_in(2) ? plus(count_.value_or(1), s.below(3)) : 0);
-  }
-
- private:
-  std::optional<int64_t> count_;
-};
-
-// An epilogue's attributes, and the shapes that follow from them.
-struct Stages {
-  Stages(Scene& s, bool gated, int64_t width) : batch(s), m(s.extent(0, 70)), n(width), columns(gated ? n / 2 : n) {
-    attrs.flags = (gated ? TW_EPILOGUE_GATED : 0) | (s.one_in(2) ? TW_EPILOGUE_BIT_MASK : 0);
-    attrs.activation = s.field(static_cast<int32_t>(s.below(TW_ACTIVATION_SILU + 1)));
-    attrs.leaky_slope = s.field(attrs.activation == TW_ACTIVATION_LEAKY_RELU ? s.pick({0.0F, -0.5F}) : 0);
-    attrs.dropout = s.field(s.pick({0.0F, 0.0F, 0.25F, 1.0F}));
-    attrs.bias_kind = s.field(static_cast<int32_t>(s.below(TW_BIAS_PER_HEAD + 1)));
-    const int64_t head = s.between(1, 9);
-    if (attrs.bias_kind == TW_BIAS_PER_HEAD) attrs.head_size = n % head == 0 ? head : n;
-    bias = batch.shared_or_not(s, {attrs.bias_kind == TW_BIAS_PER_ROW ? m : n / std::max<int64_t>(attrs.head_size, 1)});
-    attrs.head_size = s.field(attrs.head_size);
-  }
-
-  [[nodiscard]] Extents y() const { return batch.of({m, columns}); }
-  [[nodiscard]] Extents mask() const {
-    return batch.of({m, (attrs.flags & TW_EPILOGUE_BIT_MASK) != 0 ? pieces(columns, 8) : columns});
-  }
-
-  template <typename Tensors>
-  void describe_forward(Scene& s, Tensors& t) const {
-    t.y = s.float_output(y());
-    if (s.one_in(2)) t.bias = s.float_input(bias);
-    if (s.one_in(2)) t.residual = s.one_in(3) ? t.y : s.float_input(y());
-    if (s.one_in(3)) t.alpha = s.scalar();
-    if (s.one_in(3)) t.beta = s.scalar();
-    if (attrs.dropout > 0) t.rng = s.input(kInt64, {2}, s.any_bits());
-    if (s.one_in(3)) t.mask = s.output(kUint8, mask());
-  }
-
-  tw_epilogue_attrs attrs{};
-  Batch batch;
-  int64_t m;
-  int64_t n;
-  int64_t columns;
-  Extents bias;
-};
-
-// With NaNs and infinities, at times.
-tw_tensor* activations(Scene& s, const Extents& shape) {
-  if (!s.one_in(4)) return s.float_input(shape);
-  const tw_dtype dtype = s.float_type();
-  return s.input(dtype, shape, s.any_bits());
-}
-
-tw_tensor* row_scales(Scene& s, const Batch& batch, int64_t m) {
-  return s.one_in(2) ? s.scalar() : s.input(kFloat32, batch.shared_or_not(s, {m}), s.floats(kFloat32, true));
-}
 
 // Kernels must pass over any index that is out of range.
 tw_tensor* indices(Scene& s, tw_dtype dtype, const Extents& shape, int64_t count) {
@@ -90,93 +12,6 @@ tw_tensor* indices(Scene& s, tw_dtype dtype, const Extents& shape, int64_t count
 }
 
 tw_tensor* counter(Scene& s) { return s.one_in(2) ? s.output(s.index_type(), {1}) : nullptr; }
-
-// With an entry in each row.
-tilewright::Ortho some_ortho(Scene& s, const tw_weight* weight) {
-  if (weight == nullptr) return {};
-  return s.imported([&] {
-    const tw_weight_info info = tilewright::info(weight);
-    const tw_ortho_attrs attrs{.row_starts = s.compact_input(kInt32, {info.n + 1}, [](int64_t row) { return row; }),
-                               .columns = s.input(kInt32, {info.n}, s.integers(0, info.k - 1)),
-                               .values = s.float_input({info.n})};
-    return s.create<tilewright::Ortho>(tw_ortho_create, weight, s.give(attrs));
-  });
-}
-
-void describe_ortho(Scene& s, Call<tw_linear_attrs, tw_linear_tensors>& call) {
-  if (s.one_in(3)) call.ortho = some_ortho(s, call.weight.get());
-  if (s.fault()) call.ortho = some_ortho(s, some_weight(s, false).get());
-  call.tensors.ortho = call.ortho.get();
-  if ((call.ortho && s.one_in(2)) || s.fault()) call.tensors.ortho_alpha = s.scalar();
-}
-
-auto linear(Scene& s) {
-  Call<tw_linear_attrs, tw_linear_tensors> call;
-  tw_linear_tensors& t = call.tensors;
-  const bool gated = s.one_in(4);
-  if (s.one_in(2)) call.weight = some_weight(s, gated);
-  t.weight = call.weight.get();
-  const int64_t n = call.weight ? tilewright::info(t.weight).n : times(s.extent(1, 70), gated ? 2 : 1);
-  const int64_t k = call.weight ? tilewright::info(t.weight).k : s.extent(1, 140);
-  const Stages stages(s, gated, n);
-  if (!call.weight || s.fault()) t.dense_weight = activations(s, stages.batch.shared_or_not(s, {n, k}));
-  const auto compute = static_cast<int32_t>(s.below(call.weight ? TW_COMPUTE_A8 + 1 : TW_COMPUTE_A8));
-  const bool quantized = compute == TW_COMPUTE_A8 && s.one_in(2);
-  const Extents x = stages.batch.of({stages.m, k});
-  t.x = quantized ? s.input(kInt8, x, s.any_bits()) : activations(s, x);
-  if (quantized || (compute == TW_COMPUTE_A8 && s.one_in(2)) || s.fault())
-    t.x_scales = row_scales(s, stages.batch, stages.m);
-  if ((!quantized && s.one_in(4)) || s.fault()) t.smoothing = s.float_input({k});
-  stages.describe_forward(s, t);
-  describe_ortho(s, call);
-  call.attrs = {.flags = static_cast<uint32_t>(s.below(2)),
-                .max_m = s.field(s.one_in(2) ? plus(stages.m, s.below(300)) : 0),
-                .max_batches = stages.batch.bound(s),
-                .compute = s.field(compute),
-                .family = s.field<int32_t>(s.pick({TW_FAMILY_DEFAULT, TW_FAMILY_STANDARD})),
-                .epilogue = s.give(stages.attrs),
-                .kernel = s.fault() ? "" : nullptr};
-  return call;
-}
-
-auto epilogue(Scene& s) {
-  const bool gated = s.one_in(3);
-  const Stages stages(s, gated, times(s.extent(1, 100), gated ? 2 : 1));
-  Call<tw_epilogue_attrs, tw_epilogue_tensors> call{stages.attrs};
-  stages.describe_forward(s, call.tensors);
-  call.tensors.x = !gated && s.one_in(4) ? call.tensors.y : activations(s, stages.batch.of({stages.m, stages.n}));
-  return call;
-}
-
-auto epilogue_backward(Scene& s) {
-  const bool gated = s.one_in(3);
-  const Stages stages(s, gated, times(s.extent(1, 100), gated ? 2 : 1));
-  Call<tw_epilogue_attrs, tw_epilogue_backward_tensors> call{stages.attrs};
-  tw_epilogue_backward_tensors& t = call.tensors;
-  const Extents x = stages.batch.of({stages.m, stages.n});
-  t.y_gradient = activations(s, stages.y());
-  if (s.one_in(2)) t.bias_gradient = s.float_output(stages.bias);
-  if (t.bias_gradient == nullptr || s.one_in(2)) t.x_gradient = s.float_output(x);
-  t.x = t.x_gradient != nullptr && s.one_in(4) ? t.x_gradient : activations(s, x);
-  if (s.one_in(2)) t.bias = s.float_input(stages.bias);
-  if (s.one_in(3)) t.alpha = s.scalar();
-  if (s.one_in(2)) t.mask = s.input(kUint8, stages.mask(), s.any_bits());
-  if (t.mask == nullptr || s.fault()) t.rng = s.input(kInt64, {2}, s.any_bits());
-  return call;
-}
-
-auto quantize_rows(Scene& s) {
-  const Batch batch(s);
-  const int64_t m = s.extent(0, 40);
-  const int64_t k = s.extent(1, 140);
-  return Call<tw_quantize_rows_attrs, tw_quantize_rows_tensors>{
-      {.max_m = s.field(s.one_in(2) ? plus(m, 5) : 0), .max_batches = batch.bound(s)},
-      {.x = activations(s, batch.of({m, k})),
-       .x_scales = s.one_in(2) ? row_scales(s, batch, m) : nullptr,
-       .smoothing = s.one_in(2) ? activations(s, {k}) : nullptr,
-       .y = s.output(kInt8, batch.of({m, k})),
-       .y_scales = s.output(kFloat32, batch.of({m}))}};
-}
 
 Extents any_shape(Scene& s, int64_t most_dims, int64_t least_extent) {
   Extents shape(s.below(most_dims + 1));
@@ -202,7 +37,21 @@ auto copy(Scene& s) {
   return Call<tw_copy_attrs, tw_copy_tensors>{{}, {.x = s.input(from, shape, s.any_bits()), .y = s.output(to, shape)}};
 }
 
+auto gather_from_weight(Scene& s) {
+  Call<tw_gather_attrs, tw_gather_tensors> call{.weight = any_weight(s, s.one_in(4), TW_COMPUTE_DEFAULT)};
+  if (!call.weight) return call;
+  const tw_weight_info info = tilewright::info(call.weight.get());
+  const int64_t tokens = s.extent(0, 9);
+  call.tensors = {.x = s.fault() ? s.float_input({info.n, info.k}) : nullptr,
+                  .indices = indices(s, s.index_type(), {tokens}, info.n),
+                  .y = s.float_output({tokens, info.k}),
+                  .skipped = counter(s),
+                  .weight = call.weight.get()};
+  return call;
+}
+
 auto gather(Scene& s) {
+  if (s.one_in(2)) return gather_from_weight(s);
   const auto [from, to] = copied_types(s);
   const Extents row = any_shape(s, 7, 0);
   const int64_t rows = s.extent(0, 9);
@@ -348,24 +197,6 @@ auto argmax(Scene& s) {
       {}, {.x = activations(s, shape), .indices = s.output(s.index_type(), {shape[0]})}};
 }
 
-template <auto kDescribe, auto kPlan, auto kRun>
-void plan_and_run(Scene& s) {
-  auto call = kDescribe(s);
-  const auto* attrs = s.give(call.attrs);
-  const auto plan = s.create<tilewright::Plan>(kPlan, context(), attrs, s.give(call.tensors));
-  if (!plan) return;
-  tw_kernel_info kernel{sizeof kernel};
-  const int64_t m = s.field(tilewright::info(plan.get()).max_m);
-  s.call(tw_plan_get_kernel, plan.get(), m, s.field<int64_t>(0), &kernel);
-  if (s.one_in(8)) {
-    s.spoil();  // These tensors have nothing to do with the plan.
-    s.retire_tensors();
-    call = kDescribe(s);
-  }
-  const auto* tensors = s.give(call.tensors);
-  s.call(kRun, plan.get(), tensors, s.launch(plan.get()));
-}
-
 tw_tensor* statistics(Scene& s, int64_t k) {
   return s.updated(tilewright::kFloat64, {2, k},
                    [&s](int64_t /*index*/) { return std::bit_cast<uint64_t>(static_cast<double>(1 + s.noise(9))); });
@@ -418,10 +249,10 @@ void quantize_weight(Scene& s) {
 
 void exercise(Scene& scene) {
   scene.pick<void (*)(Scene&)>({
-      plan_and_run<linear, tw_linear_plan, tw_linear_run>,
-      plan_and_run<epilogue, tw_epilogue_plan, tw_epilogue_run>,
-      plan_and_run<epilogue_backward, tw_epilogue_backward_plan, tw_epilogue_backward_run>,
-      plan_and_run<quantize_rows, tw_quantize_rows_plan, tw_quantize_rows_run>,
+      run_linear,
+      run_epilogue,
+      run_epilogue_backward,
+      run_quantize_rows,
       plan_and_run<copy, tw_copy_plan, tw_copy_run>,
       plan_and_run<gather, tw_gather_plan, tw_gather_run>,
       plan_and_run<kv_write, tw_kv_write_plan, tw_kv_write_run>,

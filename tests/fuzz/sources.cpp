@@ -1,6 +1,7 @@
 #include "fuzz/sources.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace fuzz {
 namespace {
@@ -22,16 +23,16 @@ tw_tensor* float_zeros(Scene& s, const Extents& shape) {
   return s.float_input(shape);
 }
 
-void describe_codes(Scene& s, tw_weight_source& source, int64_t groups, bool offsets, bool has_float_zeros) {
+void describe_codes(Scene& s, tw_weight_source& source, int64_t groups) {
   const Extents shape{source.n, groups};
   source.codes = s.input(kUint8, {source.n, source.k}, s.integers(0, 15));
   source.scales = s.float_input(shape);
   if (s.one_in(2)) {
     const tw_dtype dtype{s.pick<uint8_t>({TW_TYPE_UINT, TW_TYPE_INT}), s.pick<uint8_t>({8, 16, 32, 64}), 1};
     source.zeros = s.input(dtype, shape, s.integers(0, 15));
-  } else if (offsets) {
+  } else if (s.one_in(3)) {
     source.offsets = s.float_input(shape);
-  } else if (has_float_zeros) {
+  } else if (s.one_in(2)) {
     source.zeros = float_zeros(s, shape);
   }
 }
@@ -65,13 +66,13 @@ void describe_compressed_tensors(Scene& s, tw_weight_source& source, int64_t gro
   }
 }
 
-void describe_onnx(Scene& s, tw_weight_source& source, int64_t size, bool has_float_zeros) {
+void describe_onnx(Scene& s, tw_weight_source& source, int64_t size) {
   const int64_t groups = pieces(source.k, size);
   source.codes = s.input(kUint8, {source.n, groups, size / 2}, s.any_bits());
   source.scales = s.float_input(flat_or_not(s, source.n, groups));
   if (s.one_in(2)) {
     source.zeros = s.input(kUint8, flat_or_not(s, source.n, pieces(groups, 2)), s.any_bits());
-  } else if (has_float_zeros) {
+  } else if (s.one_in(2)) {
     source.zeros = float_zeros(s, flat_or_not(s, source.n, groups));
   }
 }
@@ -102,17 +103,17 @@ tw_tensor* group_index(Scene& s, const tw_weight_source& source, int64_t groups)
 
 }  // namespace
 
-tw_weight_source describe_source(Scene& s, int64_t n, int64_t k, bool offsets_allowed, bool float_zeros_allowed) {
-  const int32_t last = offsets_allowed ? TW_FORMAT_GGUF_Q4_1 : TW_FORMAT_GGUF_Q4_0;
-  tw_weight_source source{.format = static_cast<int32_t>(s.between(TW_FORMAT_CODES, last)), .n = n, .k = k};
+tw_weight_source describe_source(Scene& s, int64_t n, int64_t k) {
+  tw_weight_source source{
+      .format = static_cast<int32_t>(s.between(TW_FORMAT_CODES, TW_FORMAT_GGUF_Q4_1)), .n = n, .k = k};
   const int64_t size = s.field(s.one_in(2) ? 2 * s.between(8, 100) : 16 << s.below(5));
   const bool whole_rows = source.format != TW_FORMAT_ONNX && s.one_in(8);
   const int64_t groups = whole_rows ? 1 : pieces(k, size);
   source.group_size = whole_rows ? s.pick({-1, 0}) : size;
   switch (source.format) {
-    case TW_FORMAT_CODES: describe_codes(s, source, groups, offsets_allowed, float_zeros_allowed); break;
+    case TW_FORMAT_CODES: describe_codes(s, source, groups); break;
     case TW_FORMAT_COMPRESSED_TENSORS: describe_compressed_tensors(s, source, groups); break;
-    case TW_FORMAT_ONNX: describe_onnx(s, source, size, float_zeros_allowed); break;
+    case TW_FORMAT_ONNX: describe_onnx(s, source, size); break;
     case TW_FORMAT_GGUF_Q4_0:
     case TW_FORMAT_GGUF_Q4_1: describe_gguf(s, source); return source;
     default: describe_gptq_or_awq(s, source, groups);
@@ -125,9 +126,23 @@ tilewright::Weight some_weight(Scene& s, bool gated) {
   return s.imported([&] {
     const int64_t n = s.extent(1, 70) * (gated ? 2 : 1);
     const int64_t k = s.extent(1, 300);
-    const bool offsets = s.one_in(4);
-    const tw_weight_source* source = s.give(describe_source(s, n, k, offsets, s.one_in(4)));
+    const tw_weight_source* source = s.give(describe_source(s, n, k));
     const tw_weight_attrs attrs{.flags = gated ? uint32_t{TW_WEIGHT_GATED} : 0, .sources = &source, .source_count = 1};
+    return s.create<tilewright::Weight>(tw_weight_create, context(), s.give(attrs));
+  });
+}
+
+tilewright::Weight any_weight(Scene& s, bool gated, int32_t compute) {
+  return s.imported([&] {
+    const int64_t k = s.extent(1, 300);
+    std::vector<const tw_weight_source*> sources(s.between(1, 3));
+    for (const tw_weight_source*& given : sources) {
+      tw_weight_source source = describe_any(s, s.extent(1, 40) * (gated ? 2 : 1), k, compute);
+      source.k_count = k;
+      given = s.give(source);
+    }
+    const tw_weight_attrs attrs{
+        .flags = gated ? uint32_t{TW_WEIGHT_GATED} : 0, .sources = sources.data(), .source_count = std::ssize(sources)};
     return s.create<tilewright::Weight>(tw_weight_create, context(), s.give(attrs));
   });
 }
@@ -142,11 +157,9 @@ std::vector<float> dequantized(const tw_weight* weight, const tw_dequantize_attr
   return values;
 }
 
-void multiply(Scene& s, const tw_weight* weight, const tw_ortho* ortho, bool has_mode_a8) {
+void multiply(Scene& s, const tw_weight* weight, const tw_ortho* ortho, int32_t compute) {
   const tw_weight_info info = tilewright::info(weight);
   const bool gated = (info.flags & TW_WEIGHT_GATED) != 0;
-  const auto compute =
-      static_cast<int32_t>(s.between(TW_COMPUTE_DEFAULT, has_mode_a8 ? TW_COMPUTE_A8 : TW_COMPUTE_F32));
   const std::vector<float> weights = dequantized(weight, {.compute = compute, .ortho = ortho});
   const std::vector<float> base = dequantized(weight);
 
@@ -173,6 +186,20 @@ void multiply(Scene& s, const tw_weight* weight, const tw_ortho* ortho, bool has
     // Huge weights may overflow the sum.
     require(!(size < 1e30) || std::abs(y[row] - sum) <= 1e-4 * size, "a product uses the dequantized weights");
   }
+}
+
+void gather_all(const tw_weight* weight, const std::vector<float>& weights) {
+  const tw_weight_info info = tilewright::info(weight);
+  std::vector<int32_t> rows(info.n);
+  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<float> y(weights.size(), NAN);
+  const tilewright::Tensor indices(rows.data(), tilewright::kCpu, kInt32, {info.n});
+  const tilewright::Tensor y_view(y.data(), tilewright::kCpu, kFloat32, {info.n, info.k});
+  const auto tensors = sized<tw_gather_tensors>({.indices = indices.get(), .y = y_view.get(), .weight = weight});
+  const auto launch = sized<tw_launch>();
+  const tilewright::Plan plan = tilewright::plan(tw_gather_plan, context(), sized<tw_gather_attrs>(), tensors);
+  tilewright::call(tw_gather_run, plan.get(), &tensors, &launch);
+  require(y == weights, "gather gives the dequantized weights");
 }
 
 }  // namespace fuzz

@@ -1,4 +1,4 @@
-// The weight importer: every format, with shards, act-order and concatenation.
+// The weight importer: every format, with shards, act-order and concatenation of any types.
 #include "fuzz/sources.h"
 
 namespace fuzz {
@@ -53,17 +53,17 @@ int64_t compare_with_whole(const tw_weight_source* given, const std::vector<floa
 }  // namespace
 
 void exercise(Scene& s) {
-  // Other types lack mode a8, and are concatenated only with their like.
-  const bool is_int4 = s.one_in(2);
-  const auto flags = static_cast<uint32_t>(s.below(is_int4 ? 4 : 2));
+  // Every source has this mode.
+  const int32_t compute = s.pick({TW_COMPUTE_DEFAULT, TW_COMPUTE_A16_F16, TW_COMPUTE_A16_BF16, TW_COMPUTE_F32,
+                                  TW_COMPUTE_A8, TW_COMPUTE_A8, TW_COMPUTE_FP8});
+  const bool is_int4 = compute <= TW_COMPUTE_A8 && s.one_in(3);
+  const auto flags = static_cast<uint32_t>(s.below(compute == TW_COMPUTE_A8 || s.fault() ? 4 : 2));
   const int64_t columns = s.field(s.between(1, s.one_in(2) ? 280 : 40));
-  const bool offsets = s.one_in(3);
-  const bool float_zeros = (!offsets || s.fault()) && s.one_in(2);
-  std::vector<const tw_weight_source*> sources(is_int4 || s.fault() ? s.pick({1, 1, 2, 3}) : 1);
+  std::vector<const tw_weight_source*> sources(s.pick({1, 1, 2, 3}));
   for (const tw_weight_source*& source : sources) {
     const int64_t rows = times(s.extent(1, 70), (flags & TW_WEIGHT_GATED) != 0 && !s.fault() ? 2 : 1);
     source = s.give(describe_shard(s, rows, columns, [&](int64_t n, int64_t k) {
-      return is_int4 ? describe_source(s, n, k, offsets, float_zeros) : describe_blocks(s, n, k);
+      return is_int4 ? describe_source(s, n, k) : describe_any(s, n, k, compute);
     }));
   }
   tw_weight_attrs attrs{.flags = flags, .sources = sources.data(), .source_count = std::ssize(sources)};
@@ -84,7 +84,9 @@ void exercise(Scene& s) {
   int64_t rows = 0;
   for (const tw_weight_source* source : sources) rows += compare_with_whole(source, all, rows, info.k);
   require(rows == info.n, "a weight has its sources' rows");
-  multiply(s, weight.get(), nullptr, is_int4);
+  gather_all(weight.get(), all);
+  // A fault may have turned a source into a valid one of another type.
+  multiply(s, weight.get(), nullptr, s.spoilt() && compute >= TW_COMPUTE_A8 ? TW_COMPUTE_DEFAULT : compute);
 }
 
 }  // namespace fuzz
