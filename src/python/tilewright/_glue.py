@@ -11,7 +11,13 @@ from ._weight import Weight, still_followed
 
 
 def gather(
-    x: Weight | Array, indices: Array, *, skipped: Array = None, dtype: Any = None, out: Array = None, overlap: bool = False
+    x: Weight | Array,
+    indices: Array,
+    *,
+    skipped: Array = None,
+    dtype: Any = None,
+    out: Array = None,
+    overlap: bool = False,
 ) -> Array:
     """x[indices], for int32 or int64 indices [T]. One that is negative or past the end of x gives zeros.
 
