@@ -1,8 +1,5 @@
-add_library(
-  test_support STATIC support/a8_model.cpp support/array.cpp support/attention_case.cpp support/buffer.cpp
-                      support/encoded.cpp support/encoded_gguf.cpp support/epilogue_case.cpp support/linear.cpp
-                      support/main.cpp support/numbers.cpp support/quantized.cpp support/reference.cpp
-                      support/scaled_rows.cpp support/sparse.cpp)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC tilewright tw_doctest Threads::Threads ${CMAKE_DL_LIBS})
 

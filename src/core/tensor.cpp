@@ -152,14 +152,6 @@ Tensor byte_range(void* data, uint64_t size, const char* name) {
           .high = bytes};
 }
 
-Matrix starting_at(Matrix matrix, int64_t row, int64_t column) {
-  if (matrix.data == nullptr) return matrix;
-  const int64_t bytes = (row * matrix.row_stride + column * matrix.column_stride) * size_of(matrix.type);
-  matrix.data = static_cast<uint8_t*>(matrix.data) + bytes;
-  matrix.vectorizable = matrix.vectorizable && bytes % 16 == 0;
-  return matrix;
-}
-
 bool Tensor::has_shape(std::initializer_list<int64_t> extents) const {
   return std::equal(extents.begin(), extents.end(), shape.begin(), shape.begin() + ndim);
 }

@@ -85,9 +85,6 @@ std::optional<Tensor> read_optional_tensor(const tw_tensor* given, const char* n
 // Plain memory, for `expect_apart`.
 Tensor byte_range(void* data, uint64_t size, const char* name);
 
-// What lies from this row and column on, in every batch. An absent matrix stays absent.
-Matrix starting_at(Matrix matrix, int64_t row, int64_t column);
-
 std::string device_text(tw_device device);
 inline bool same_device(tw_device a, tw_device b) { return a.type == b.type && a.id == b.id; }
 

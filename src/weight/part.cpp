@@ -4,6 +4,14 @@
 
 namespace tw {
 
+Matrix starting_at(Matrix matrix, int64_t row, int64_t column) {
+  if (matrix.data == nullptr) return matrix;
+  const int64_t bytes = (row * matrix.row_stride + column * matrix.column_stride) * size_of(matrix.type);
+  matrix.data = static_cast<uint8_t*>(matrix.data) + bytes;
+  matrix.vectorizable = matrix.vectorizable && bytes % 16 == 0;
+  return matrix;
+}
+
 std::string type_text(Parts parts) {
   constexpr size_t kMostNamed = 8;
   std::string out;

@@ -31,6 +31,8 @@ struct WeightPart {
 
 using Parts = std::span<const WeightPart>;
 
+// What lies from this row and column on, in every batch. An absent matrix stays absent.
+Matrix starting_at(Matrix matrix, int64_t row, int64_t column);
 // Such as "q4_k", or "q4_k (4096 rows) + float16 (1024 rows)".
 std::string type_text(Parts parts);
 // Refuses a mode that a part lacks.

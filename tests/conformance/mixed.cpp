@@ -158,7 +158,7 @@ TEST_SUITE("mixed") {
     Encoded sources[] = {{"int4", 64, 252}, {"f16", 33, 252}};
     Array values(Type::kF16, sources[1].weights, {.offset = 1, .transposed = true});
     sources[1].source.codes = values.tensor();
-    const tw_weight_source* both[] = {&sources[0].source, &sources[1].source};
+    const tw_weight_source* const both[] = {&sources[0].source, &sources[1].source};
     auto attrs = sized<tw_weight_attrs>({.sources = both, .source_count = 2, .stream = stream()});
     tilewright::call(tw_weight_memory_size, context(), &attrs, &attrs.memory_size);
     const uint64_t apart = tilewright::info(sources[0].layer().weight.get()).memory_size + 33 * 256 * 2;

@@ -114,7 +114,7 @@ TEST_SUITE("limits") {
     const tw_weight_source packed = s.source(64, 256);
     const auto dense =
         sized<tw_weight_source>({.format = TW_FORMAT_DENSE, .n = 64, .k = 256, .codes = s.floats({64, 256})});
-    const tw_weight_source* sources[] = {&packed, &dense};
+    const tw_weight_source* const sources[] = {&packed, &dense};
     const tilewright::Weight weight =
         tilewright::create_weight(context(), sized<tw_weight_attrs>({.sources = sources, .source_count = 2}));
     const auto tensors =

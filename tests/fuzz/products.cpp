@@ -72,6 +72,20 @@ void describe_ortho(Scene& s, Call<tw_linear_attrs, tw_linear_tensors>& call, bo
   if ((call.ortho && s.one_in(2)) || s.fault()) call.tensors.ortho_alpha = s.scalar();
 }
 
+// Returns whether it comes quantized.
+bool describe_x(Scene& s, tw_linear_tensors& t, const Stages& stages, int64_t k, int32_t compute) {
+  const bool quantized = compute >= TW_COMPUTE_A8 && s.one_in(2);
+  const Extents x = stages.batch.of({stages.m, k});
+  t.x = quantized ? s.input(quantized_type(compute), x, s.any_bits()) : activations(s, x);
+  if ((quantized && compute == TW_COMPUTE_FP8_BLOCKS) || s.fault()) {
+    t.x_scales = s.input(kFloat32, block_scales(stages.batch, stages.m, k), s.any_bits());
+  } else if (quantized || ((compute == TW_COMPUTE_A8 || compute == TW_COMPUTE_FP8) && s.one_in(2)) || s.fault()) {
+    t.x_scales = row_scales(s, stages.batch, stages.m);
+  }
+  if ((!quantized && s.one_in(4)) || s.fault()) t.smoothing = s.float_input({k});
+  return quantized;
+}
+
 auto linear(Scene& s) {
   Call<tw_linear_attrs, tw_linear_tensors> call;
   tw_linear_tensors& t = call.tensors;
@@ -89,16 +103,7 @@ auto linear(Scene& s) {
   const int64_t k = call.weight ? tilewright::info(t.weight).k : s.extent(1, 140);
   const Stages stages(s, gated, n);
   if (!call.weight || s.fault()) t.dense_weight = activations(s, stages.batch.shared_or_not(s, {n, k}));
-  const bool quantized = compute >= TW_COMPUTE_A8 && s.one_in(2);
-  const Extents x = stages.batch.of({stages.m, k});
-  t.x = quantized ? s.input(quantized_type(compute), x, s.any_bits()) : activations(s, x);
-  if ((quantized && compute == TW_COMPUTE_FP8_BLOCKS) || s.fault()) {
-    t.x_scales = s.input(kFloat32, block_scales(stages.batch, stages.m, k), s.any_bits());
-  } else if (quantized || ((compute == TW_COMPUTE_A8 || compute == TW_COMPUTE_FP8) && s.one_in(2)) || s.fault()) {
-    t.x_scales = row_scales(s, stages.batch, stages.m);
-  }
-  if (quantized && s.one_in(2)) compute = TW_COMPUTE_DEFAULT;
-  if ((!quantized && s.one_in(4)) || s.fault()) t.smoothing = s.float_input({k});
+  if (describe_x(s, t, stages, k, compute) && s.one_in(2)) compute = TW_COMPUTE_DEFAULT;
   stages.describe_forward(s, t);
   describe_ortho(s, call, is_int4);
   call.attrs = {.flags = static_cast<uint32_t>(s.below(2)),

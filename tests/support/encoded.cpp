@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "support/a8_model.h"
 #include "support/encoding.h"
 
 namespace test {
@@ -39,6 +38,18 @@ std::vector<int32_t> groups_of_columns(int64_t k, int64_t group_size, bool is_sh
   return groups;
 }
 
+// GPTQ stores its matrices transposed.
+struct Order {
+  bool is_transposed;
+
+  [[nodiscard]] std::vector<int64_t> shape(int64_t rows, int64_t columns) const {
+    return is_transposed ? std::vector{columns, rows} : std::vector{rows, columns};
+  }
+  [[nodiscard]] int64_t index(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+    return is_transposed ? column * rows + row : row * columns + column;
+  }
+};
+
 }  // namespace
 
 Encoded::Encoded(std::string_view kind, int64_t n, int64_t k, Gain gain)
@@ -69,13 +80,6 @@ Encoded::Encoded(std::string_view kind, int64_t n, int64_t k, Gain gain)
     if (name == kind) write();
   }
   REQUIRE((source.format != 0 || write_gguf(kind)));
-}
-
-Layer Encoded::layer(uint32_t flags) const { return concatenated({this}, flags); }
-
-Dense Encoded::shard_of(const Dense& whole) const {
-  return whole.slice(source.n_begin, source.n_count != 0 ? source.n_count : source.n, source.k_begin,
-                     source.k_count != 0 ? source.k_count : source.k);
 }
 
 int64_t Encoded::file_bytes() const {
@@ -190,20 +194,16 @@ void Encoded::write_int8(int32_t format, int64_t group_size, bool is_packed, Typ
   const int64_t k = source.k;
   const int64_t groups = (k + group_size - 1) / group_size;
   const int64_t words = (k + 3) / 4;
+  const int stored_less = is_packed ? 0 : 128;
   byte_group = is_gptq ? 0 : group_size;
   byte_scales = byte_zeros = weights;
-  const auto shape = [&](int64_t rows, int64_t columns) {
-    return is_gptq ? std::vector{columns, rows} : std::vector{rows, columns};
-  };
-  const auto index = [&](int64_t row, int64_t rows, int64_t column, int64_t columns) {
-    return is_gptq ? column * rows + row : row * columns + column;
-  };
+  const Order order{is_gptq};
   source.format = format;
   source.bits = 8;
   source.group_size = group_size;
-  source.codes = is_packed ? add(tilewright::kInt32, shape(n, words)) : add(tilewright::kInt8, {n, k});
-  source.scales = add(dtype_of(type), shape(is_uniform ? 1 : n, groups));
-  if (is_packed) source.zeros = add(tilewright::kInt32, shape((n + 3) / 4, groups));
+  source.codes = is_packed ? add(tilewright::kInt32, order.shape(n, words)) : add(tilewright::kInt8, {n, k});
+  source.scales = add(dtype_of(type), order.shape(is_uniform ? 1 : n, groups));
+  if (is_packed) source.zeros = add(tilewright::kInt32, order.shape((n + 3) / 4, groups));
   const std::vector<int32_t> group_of = groups_of_columns(k, group_size, is_gptq);
   if (is_gptq) {
     source.group_index = add(tilewright::kInt32, {k});
@@ -213,56 +213,22 @@ void Encoded::write_int8(int32_t format, int64_t group_size, bool is_packed, Typ
     std::vector<std::pair<double, int>> params;
     for (int64_t group = 0; group < groups; ++group) {
       const int zero = is_packed ? draw(90, 170) : 128;
-      const int64_t byte = dtype_of(type).bits / 8 * index(row, n, group, groups);
+      const int64_t byte = dtype_of(type).bits / 8 * order.index(row, n, group, groups);
       params.emplace_back(is_uniform && row > 0 ? byte_scales(0, 0) : store(&arrays[1][byte], unit(row, 77), type),
                           zero);
       if (is_packed)
-        arrays[2][4 * index(row / 4, (n + 3) / 4, group, groups) + row % 4] = zero - static_cast<int>(is_gptq);
+        arrays[2][4 * order.index(row / 4, (n + 3) / 4, group, groups) + row % 4] = zero - static_cast<int>(is_gptq);
     }
     for (int64_t column = 0; column < k; ++column) {
       const int code = draw(0, 255);
-      const int64_t byte = is_packed ? 4 * index(row, n, column / 4, words) + column % 4 : row * k + column;
-      arrays[0][byte] = is_packed ? code : code - 128;
+      const int64_t byte = is_packed ? 4 * order.index(row, n, column / 4, words) + column % 4 : row * k + column;
+      arrays[0][byte] = code - stored_less;
       const auto [scale, zero] = params[group_of[column]];
       weights(row, column) = to_f32(scale * (code - zero));
       byte_scales(row, column) = scale;
       byte_zeros(row, column) = zero;
     }
   }
-}
-
-Layer concatenated(const std::vector<const Encoded*>& parts, uint32_t flags) {
-  const auto stacked = [&](Dense Encoded::* matrix) {
-    Dense all = parts[0]->shard_of(parts[0]->*matrix);
-    for (size_t i = 1; i < parts.size(); ++i) all = all.above(parts[i]->shard_of(parts[i]->*matrix));
-    return all;
-  };
-  std::vector<const tw_weight_source*> sources(parts.size());
-  std::ranges::transform(parts, sources.begin(), [](const Encoded* part) { return &part->source; });
-  Layer layer(concatenate(sources, flags), stacked(&Encoded::weights));
-  if (std::ranges::any_of(parts, [](const Encoded* part) { return part->byte_zeros.rows == 0; })) return layer;
-
-  const Dense zeros = stacked(&Encoded::byte_zeros);
-  const auto has_one_group = [&](const Encoded* part) {
-    const int64_t first = part->source.k_begin;
-    return part->byte_group != 0 && first % part->byte_group + zeros.columns <= part->byte_group;
-  };
-  const bool by_rows = std::ranges::all_of(parts, has_one_group) &&
-                       std::ranges::all_of(zeros.values, [](double zero) { return zero == 128; });
-  layer.a8_values = by_rows ? layer.values : a8_weights_of_bytes(layer.values, stacked(&Encoded::byte_scales), zeros);
-  return layer;
-}
-
-bool has_byte_kernels(int32_t compute) {
-  const std::string plugin = tilewright::info(context()).plugin;
-  const bool is_tuned = backend().family == TW_FAMILY_DEFAULT;
-  if (!on_gpu() || (is_tuned && (compute == TW_COMPUTE_A8 || plugin == "sm_89" || plugin == "sm_90"))) return true;
-  const bool is_int8 = compute == TW_COMPUTE_A8;
-  const std::string words = is_int8 ? "int8 weights in int8" : "fp8 weights in float8_e4m3fn";
-  check_refused(TW_ERROR_UNSUPPORTED, "family of this plugin has no kernel that multiplies " + words, [&] {
-    check_linear(Encoded(is_int8 ? "w8a8" : "fp8_rows", 8, 256).layer(), {.attrs = {.compute = compute}});
-  });
-  return false;
 }
 
 }  // namespace test

@@ -18,6 +18,11 @@ inline std::vector<int64_t> batched(std::optional<int64_t> batches, std::vector<
 // Which rows of x have an `x_scales` of their own. The last has a column for each block, or else one.
 enum class Scales : uint8_t { kAbsent, kOne, kByRow, kByBatchAndRow, kMatrix };
 
+inline Scales usual_scales(int32_t quantized_x) {
+  if (quantized_x == 0) return Scales::kAbsent;
+  return quantized_x == TW_COMPUTE_FP8_BLOCKS ? Scales::kMatrix : Scales::kByRow;
+}
+
 struct Problem {
   std::optional<int64_t> batches;
   int64_t m = 1;
@@ -38,9 +43,7 @@ struct Problem {
   double x_deviation = 1;
   // The TW_COMPUTE_* for which x comes quantized. `x_type` then only sets the default of y.
   int32_t quantized_x = 0;
-  Scales x_scales = quantized_x == 0                       ? Scales::kAbsent
-                    : quantized_x == TW_COMPUTE_FP8_BLOCKS ? Scales::kMatrix
-                                                           : Scales::kByRow;
+  Scales x_scales = usual_scales(quantized_x);
   std::optional<Type> smoothing;
   std::optional<float> ortho_alpha;
 };

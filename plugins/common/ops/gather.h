@@ -54,8 +54,8 @@ struct GatherCall {
  private:
   [[nodiscard]] TW_HOST_DEVICE Octet read_octet(int source_row, int column) const {
     // The inverse of the layout's `source_row`.
-    const int half = weight.n / 2;
-    const int row = !weight.gated ? source_row : source_row < half ? 2 * source_row : 2 * (source_row - half) + 1;
+    const int up = source_row >= weight.n / 2 ? 1 : 0;
+    const int row = weight.gated ? 2 * source_row - up * (weight.n - 1) : source_row;
     switch (weight.type) {
 #define TW_DECODE(Type) \
   case WeightType::k##Type: return decode<Type>(row, column);

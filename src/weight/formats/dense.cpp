@@ -8,7 +8,8 @@ namespace {
 template <typename Bits>
 Checkpoint read_elements(const tw_weight_source& source, const Grid& grid, ValueType type) {
   // All these bits are set in an infinity and in a NaN.
-  const uint32_t exponent = type == ValueType::kF32 ? 0x7F800000 : type == ValueType::kF16 ? 0x7C00 : 0x7F80;
+  const uint32_t half_exponent = type == ValueType::kF16 ? 0x7C00 : 0x7F80;
+  const uint32_t exponent = type == ValueType::kF32 ? 0x7F800000 : half_exponent;
   for (int64_t row = source.n_begin; row < source.n_begin + source.n_count; ++row) {
     for (int64_t column = source.k_begin; column < source.k_begin + source.k_count; ++column) {
       if ((grid.at<Bits>(row, column) & exponent) == exponent)
