@@ -63,6 +63,12 @@ if(TW_HAS_CUDA)
   set_tests_properties(nvtx PROPERTIES ENVIRONMENT NVTX_INJECTION64_PATH=$<TARGET_FILE:mock_profiler>
                                        PASS_REGULAR_EXPRESSION "<tw_linear>")
 
+  if(TARGET CUDA::cupti)
+    add_library(timeline MODULE timing/timeline.cpp)
+    target_link_libraries(timeline PRIVATE CUDA::cupti)
+    set_target_properties(timeline PROPERTIES LIBRARY_OUTPUT_DIRECTORY .)
+  endif()
+
   if(90 IN_LIST TW_ARCHITECTURES)
     tw_add_test_program(timing host_time.cu)
     target_link_libraries(test_timing PRIVATE tw_sm_90)

@@ -46,14 +46,18 @@ TW_HOST_DEVICE float from_float8(uint8_t bits, Float8 kind) {
   return from_f16((bits & 0x7F) == 0x7F ? 0x7FFF : (bits & 0x80) << 8 | (bits & 0x7F) << 7) * 256;
 }
 
-// The two low bytes, as FP16.
-TW_HOST_DEVICE uint32_t f16_pair_from_float8(uint32_t bytes, Float8 kind) {
+// The two bytes in one half of a word, as FP16.
+TW_HOST_DEVICE uint32_t f16_pair_from_float8(uint32_t word, Float8 kind, int half = 0) {
+  const uint32_t bytes = word >> (16 * half);
   const uint32_t spread = (bytes & 0xFF) << 8 | (bytes & 0xFF00) << 16;
   if (kind == Float8::kE5m2) return spread;
 #ifdef __CUDA_ARCH__
   if constexpr (kHas<Feature::kFloat8Conversion>) {
+    // Taken apart like this, the high half costs no shift.
+    uint16_t halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
     uint32_t pair = 0;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<uint16_t>(bytes)));
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(halves[half]));
     return pair;
   }
   const uint32_t magnitudes = spread >> 1 & 0x3F803F80;

@@ -5,21 +5,12 @@
 
 #include <type_traits>
 
+#include "cuda/copy/cache_policy.cuh"
 #include "cuda/copy/layout.h"
 #include "cuda/copy/tensor_map.h"
 #include "cuda/ptx/sync.cuh"
 
 namespace tw::gpu {
-
-// How long L2 keeps what a copy reads. Bytes that are read once leave first, and so spare what others will read again.
-struct CachePolicy {
-  uint64_t bits = 0;
-
-  __device__ __forceinline__ explicit CachePolicy(bool read_once) {
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(bits));
-    if (read_once) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(bits));
-  }
-};
 
 // Where a tile starts in a tensor map. A loop keeps one and moves it on, which takes fewer instructions than a new one.
 struct MapPlace {

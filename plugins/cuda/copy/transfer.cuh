@@ -8,6 +8,17 @@
 
 namespace tw::gpu {
 
+// From global to shared memory.
+template <typename Word>
+  requires(sizeof(Word) == 4)
+__device__ __forceinline__ void start_word_copy(const Word* from, Word* to) {
+  if constexpr (kHas<Feature::kAsyncCopy>) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
+  } else {
+    *to = *from;
+  }
+}
+
 enum class CacheMode : uint8_t {
   kAllLevels,  // For 4, 8 or 16 bytes.
   kL2Only      // For 16.

@@ -108,7 +108,7 @@ struct Float8Products {
         const uint2 lower = *reinterpret_cast<const uint2*>(queries.address(own, {8, column + 16 * step}));
         Wide::multiply(
             scores[0], {upper.x, lower.x, upper.y, lower.y},
-            {widen(bytes[step]), widen(bytes[step] >> 16), widen(bytes[2 + step]), widen(bytes[2 + step] >> 16)});
+            {widen(bytes[step], 0), widen(bytes[step], 1), widen(bytes[2 + step], 0), widen(bytes[2 + step], 1)});
       }
     }
   }
@@ -125,13 +125,15 @@ struct Float8Products {
         const uint32_t early = permute_bytes(bytes[2 * step], 0, 0x3120);
         const uint32_t late = permute_bytes(bytes[2 * step + 1], 0, 0x3120);
         Wide::multiply(band.sums + column / 2 + 8 * step, weights[0][0],
-                       {widen(early), widen(late), widen(early >> 16), widen(late >> 16)});
+                       {widen(early, 0), widen(late, 0), widen(early, 1), widen(late, 1)});
       }
     }
   }
 
  private:
-  __device__ __forceinline__ static uint32_t widen(uint32_t bytes) { return widen_pair<kType>(bytes, kKind); }
+  __device__ __forceinline__ static uint32_t widen(uint32_t word, int half) {
+    return widen_pair<kType>(word, kKind, half);
+  }
 };
 
 }  // namespace tw::gpu

@@ -41,7 +41,7 @@ class DecodeBlock {
   using Queries =
       std::conditional_t<kFloat8, SharedTile<uint16_t, kRows, kKeyColumns + 16>, AttentionTile<kRows, kKeyColumns>>;
   using Products = BandProducts<kKeyColumns, kValueColumns, kWarpKeys, 1, kType>;
-  using Loader = KeyLoader<kKeyColumns, kValueColumns, kType, kSlices>;
+  using Loader = KeyLoader<kKeyColumns, kValueColumns, kType, kSlices, true>;
   using Pages = PageQueue<kKeys>;
   using Merge = WarpMerge<kValueColumns, kWarps, kSlices, kClusters>;
   static_assert(Merge::kWarpBytes <= 2 * kStageBytes);
@@ -196,6 +196,9 @@ class DecodeBlock {
 
   template <Loop kLoop>
   __device__ __forceinline__ void refill(uint8_t* stage, int pass, int side) {
+    // ptxas 13.0 makes an illegal instruction of a copy with a cache policy, if a uniform register is in its address.
+    // This hides that the stage is the same for all lanes.
+    stage = static_cast<uint8_t*>(__cvta_shared_to_generic(kept(shared_address(stage) + lane_index()) - lane_index()));
     if (side == 0) pages_.open(pass);
     const Loader loader(work_, pages_.group(pass), {warp_ % kSlices});
     const Tile tile = tile_at(stage);

@@ -2,6 +2,7 @@
 // zeros, so that nothing in an unused part of the cache can reach a result.
 #pragma once
 
+#include "cuda/copy/cache_policy.cuh"
 #include "cuda/copy/ragged_atom.h"
 #include "cuda/copy/transfer.cuh"
 #include "cuda/ops/attention/pages.cuh"
@@ -40,15 +41,25 @@ __device__ __forceinline__ void wait_for_copies(int pending = kMost) {
 }
 
 // For a cache. Another thread, or another head's block, wants the next line too, and memory is quicker with both.
-template <typename T>
+//
+// Keys that are read once must not push everything else out of L2: the next kernels' instructions would then have to
+// come from memory.
+template <bool kReadOnce, typename T>
 __device__ __forceinline__ void start_cached_octet(const T* from, bool exists, void* to) {
-  if constexpr (kHas<Feature::kAsyncCopy> && sizeof(T) == 2) {
+  if constexpr (!kHas<Feature::kAsyncCopy> || sizeof(T) != 2) {
+    start_octet(from, exists, to);
+  } else if constexpr (kReadOnce) {
+    asm volatile(
+        "{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, p, "
+        "%3; }"
+        :
+        : "r"(shared_address(to)), "l"(from), "r"(static_cast<uint32_t>(exists)), "l"(CachePolicy(true).bits)
+        : "memory");
+  } else {
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::256B [%0], [%1], 16, p; }"
                  :
                  : "r"(shared_address(to)), "l"(from), "r"(static_cast<uint32_t>(exists))
                  : "memory");
-  } else {
-    start_octet(from, exists, to);
   }
 }
 
@@ -101,7 +112,7 @@ __device__ __forceinline__ void load_queries(const AttentionWork& work, int firs
 
 // Loads a warp's group of 16 keys. A `side` is 0 for keys and 1 for values, and a `Tile` starts at the group's first
 // row. FP8 arrives as it is, in the first half of the tile's rows.
-template <int kKeyColumns, int kValueColumns, ComputeType kType, int kSlices = 1>
+template <int kKeyColumns, int kValueColumns, ComputeType kType, int kSlices = 1, bool kReadOnce = false>
 class KeyLoader {
  public:
   __device__ __forceinline__ KeyLoader(const AttentionWork& work, KeyGroup group = {}, ColumnSlice<kSlices> slice = {})
@@ -141,9 +152,9 @@ class KeyLoader {
       for (int line = 0; line < kColumns; line += kLine) {
         if (line + kLine > kColumns && line + own.column * kPacking<T> >= kColumns) continue;
         const int column = slice_.template source<kColumns>(line) + own.column * kPacking<T>;
-        start_cached_octet(reinterpret_cast<const uint16_t*>(head + column),
-                           has_key && column < cache.head_size && (side == 0 || line < kValueColumns),
-                           mine.address({first / 8 * 8, line / kPacking<T>}));
+        start_cached_octet<kReadOnce>(reinterpret_cast<const uint16_t*>(head + column),
+                                      has_key && column < cache.head_size && (side == 0 || line < kValueColumns),
+                                      mine.address({first / 8 * 8, line / kPacking<T>}));
       }
     }
   }
@@ -160,8 +171,9 @@ class KeyLoader {
 #pragma unroll 4
     for (int step = 0; step < kColumns; step += 2 * kOctet) {
       const int column = slice_.template source<kColumns>(step & -64) + (step & 63) + own.column;
-      start_cached_octet(head + cache.chunked_offset(column), column < columns && (side == 0 || step < kValueColumns),
-                         to.address({own.row, (own.column + step) / kPacking<T>}));
+      start_cached_octet<kReadOnce>(head + cache.chunked_offset(column),
+                                    column < columns && (side == 0 || step < kValueColumns),
+                                    to.address({own.row, (own.column + step) / kPacking<T>}));
     }
   }
 
@@ -182,8 +194,8 @@ class KeyLoader {
 #pragma unroll
     for (int step = 0; step < kValueColumns; step += 16, from += 16 * cache.element_stride) {
       const Coord at{first + (own & 7), (own & 8) / kPacking<T>};
-      start_cached_octet(from, step < columns,
-                         sizeof(T) == 2 ? to.address(at, {0, step}) : to.address(at + Coord{0, step / 2}));
+      start_cached_octet<kReadOnce>(from, step < columns,
+                                    sizeof(T) == 2 ? to.address(at, {0, step}) : to.address(at + Coord{0, step / 2}));
     }
   }
 

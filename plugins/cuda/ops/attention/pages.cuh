@@ -4,6 +4,7 @@
 // therefore made well before it is needed.
 #pragma once
 
+#include "cuda/copy/transfer.cuh"
 #include "cuda/ops/attention/work.cuh"
 #include "cuda/ptx/sync.cuh"
 
@@ -76,7 +77,7 @@ class PageQueue {
     key_ += 2 * kStep;
     block_ = entry;
     if (const int later = key_ + 4 * kStep; later < work_.piece.key_limit) {
-      start_word(table_entry(work_, later), entry);
+      start_word_copy(table_entry(work_, later), &entry);
     } else {
       entry = -1;
     }
@@ -88,14 +89,6 @@ class PageQueue {
   }
 
  private:
-  __device__ __forceinline__ static void start_word(const int32_t* from, int32_t& to) {
-    if constexpr (kHas<Feature::kAsyncCopy>) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&to)), "l"(from) : "memory");
-    } else {
-      to = *from;
-    }
-  }
-
   const AttentionWork& work_;
   Entries& entries_;
   int key_;

@@ -37,10 +37,10 @@ inline constexpr bool kNarrows = kType == ComputeType::kBf16 && !kHas<Feature::k
 template <ComputeType kType>
 inline constexpr ComputeType kMmaType = kNarrows<kType> ? ComputeType::kF16 : kType;
 
-// The two low bytes. Either 16-bit type holds FP8 exactly.
+// One half of a word. Either 16-bit type holds FP8 exactly.
 template <ComputeType kType>
-__device__ __forceinline__ uint32_t widen_pair(uint32_t bytes, Float8 kind) {
-  const uint32_t pair = f16_pair_from_float8(bytes, kind);
+__device__ __forceinline__ uint32_t widen_pair(uint32_t word, Float8 kind, int half) {
+  const uint32_t pair = f16_pair_from_float8(word, kind, half);
   return kType == ComputeType::kF16 ? pair : pack_pair<element_of(kType)>(from_f16(pair), from_f16(pair >> 16));
 }
 
@@ -48,7 +48,7 @@ template <ComputeType kType>
 __device__ __forceinline__ Words4 widen_octet(uint2 bytes, Float8 kind) {
   Words4 words;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) words.at[i] = widen_pair<kType>((i < 2 ? bytes.x : bytes.y) >> (i % 2 * 16), kind);
+  for (int i = 0; i < 4; ++i) words.at[i] = widen_pair<kType>(i < 2 ? bytes.x : bytes.y, kind, i % 2);
   return words;
 }
 
