@@ -61,11 +61,13 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
       : device_(device),
         gemm_(make_gemm(device, as_read(device, spec))),
         x_area_{gemm_->x_type(), element_of(spec.compute)},
-        staging_(device, spec.compute == ComputeType::kInt8 ? quantize_kernel() : staging_kernel(), 0) {
+        staging_(device, is_quantized(spec.compute) ? quantize_kernel(x_area_.type) : staging_kernel(), 0),
+        scales_blocks_(spec.scales_blocks) {
     // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
     x_area_.scales_rows =
         spec.compute == ComputeType::kBf16 && device.weight_rounding(spec.compute) == ComputeType::kF16;
-    x_area_.scales_rows |= spec.compute == ComputeType::kInt8;
+    x_area_.scales_rows |= is_quantized(spec.compute);
+    if (scales_blocks_) x_area_.scales_each = spec.weight.slabs();
     x_area_.reserve(spec.max_m, spec.weight.planned_k());
     dense_area_.offset = x_area_.end();
     if (!spec.weight.dense()) return;
@@ -151,9 +153,13 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
                    .first = rows.first,
                    .rows = rows.count,
                    .columns = columns};
-    if (area.type == ValueType::kInt8) {
-      const RowScales made{{.data = by_row, .row_stride = 1, .batch_bytes = batch_rows * int64_t{sizeof(float)}}};
-      staged.scales = from.matrix.type == ValueType::kInt8 ? from.scales.from(0, rows.first) : made;
+    if (is_quantized(area.type)) {
+      const RowScales made{.column = {.data = by_row,
+                                      .row_stride = 1,
+                                      .column_stride = area.rows,
+                                      .batch_bytes = batch_rows * int64_t{sizeof(float)}},
+                           .by_blocks = scales_blocks_};
+      staged.scales = is_quantized(from.matrix.type) ? from.scales.from(0, rows.first) : made;
       const QuantizeParams params{rows_from, from.scales, staged.matrix, made};
       staging_.launch(quantize_launch(rows.count, columns, copies, overlap, call.stream), &params);
       return staged;
@@ -175,6 +181,7 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
   StagingArea x_area_;
   StagingArea dense_area_;
   Kernel staging_;
+  bool scales_blocks_;
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-// Quantizes rows of x to INT8 for mode a8. A block takes one row: unless the scale is given it finds the row's largest
-// magnitude, and then it rounds the row.
+// Quantizes rows of x to INT8 or FP8. A thread block takes one row: it finds the largest magnitude of the row, or of
+// each 128 columns, and then rounds them.
 #include "cuda/ops/linear/row_reader.cuh"
 
 namespace tw::gpu {
@@ -11,7 +11,16 @@ __device__ uint32_t largest_of(uint32_t largest, const Octet& values) {
   return largest;
 }
 
+// Magnitudes of 16 bits order as integers too, so two are compared at once.
+__device__ uint32_t largest_of(const Words4 (&octets)[kHeldOctets], ValueType type) {
+  uint32_t pair = 0;
+#pragma unroll
+  for (int i = 0; i < 4 * kHeldOctets; ++i) pair = __vmaxu2(pair, octets[i / 4].at[i % 4] & 0x7FFF7FFF);
+  return magnitude_bits(from_16_bits(max(pair & 0xFFFF, pair >> 16), type));
+}
+
 // One row, by one block.
+template <ValueType kType>
 class Quantizer {
  public:
   __device__ explicit Quantizer(const QuantizeParams& p)
@@ -31,24 +40,51 @@ class Quantizer {
     if (holds) {
 #pragma unroll
       for (int i = 0; i < kHeldOctets; ++i) held[i] = reader_.words(column(i));
-#pragma unroll
-      for (const Words4& words : held) largest = largest_of(largest, unpack_octet(words, type));
+      largest = largest_of(held, type);
     }
     const int rest = column(holds ? kHeldOctets : 0);
     for (int at = rest; at < columns(); at += step()) largest = largest_of(largest, reader_.octet(at));
 
     largest = block_reduce(largest, [](uint32_t a, uint32_t b) { return max(a, b); });
-    const float scale = row_scale(largest, p_.given, batch_index(), reader_.row());
+    const float scale = row_scale(largest, kType, p_.given, batch_index(), reader_.row());
     if (thread_index() == 0) *p_.scales.address(batch_index(), blockIdx.x) = scale;
-    const auto round = [inverse = 1 / scale](float value) { return round_to_int8(value * inverse); };
+    const auto finish = [&](const auto& round) TW_INLINE_LAMBDA {
 #pragma unroll
-    for (int i = 0; i < kHeldOctets; ++i) {
-      if (holds && column(i) < columns()) store(column(i), unpack_octet(held[i], type), round);
+      for (int i = 0; i < kHeldOctets; ++i) {
+        if (holds && column(i) < columns()) store(column(i), unpack_octet(held[i], type), round);
+      }
+      for (int at = rest; at < columns(); at += step()) store(at, reader_.octet(at), round);
+    };
+    if (kType == ValueType::kInt8 && !p_.given.exist() && !isnan(scale)) {
+      // A row's own scale leaves nothing to clamp. The addition rounds, and leaves the result in the low byte.
+      finish(
+          [inverse = 1 / scale](float value) { return bits_as<int>(__fadd_rn(__fmul_rn(value, inverse), 0x1.8p23F)); });
+    } else {
+      finish(rounding(scale));
     }
-    for (int at = rest; at < columns(); at += step()) store(at, reader_.octet(at), round);
+  }
+
+  // Half a warp takes a block of columns.
+  __device__ void quantize_blocks() const {
+    for (int at = column(0); at < round_up(columns(), kWarpThreads * kOctet); at += step()) {
+      const Octet values = reader_.octet(at);
+      uint32_t largest = largest_of(0, values);
+#pragma unroll
+      for (int distance = 1; distance < kScaleBlockColumns / kOctet; distance *= 2)
+        largest = max(largest, __shfl_xor_sync(kWholeWarp, largest, distance));
+      if (at >= columns()) continue;
+      const float scale = row_scale(largest, kType, {}, 0, 0);
+      if (at % kScaleBlockColumns == 0) *p_.scales.address(batch_index(), blockIdx.x, at / kScaleBlockColumns) = scale;
+      store(at, values, rounding(scale));
+    }
   }
 
  private:
+  __device__ static auto rounding(float scale) {
+    return [inverse = 1 / scale](float value) -> int {
+      return kType == ValueType::kFp8 ? round_to_fp8(value * inverse) : round_to_int8(value * inverse);
+    };
+  }
   [[nodiscard]] __device__ int columns() const { return p_.source.weight.packed_k; }
   __device__ static int step() { return static_cast<int>(blockDim.x) * kOctet; }
   __device__ static int column(int index) { return thread_index() * kOctet + index * step(); }
@@ -77,18 +113,24 @@ class Quantizer {
   Matrix to_;
 };
 
+template <ValueType kType>
 __global__ void __launch_bounds__(kMaxQuantizeThreads) quantize_rows(const __grid_constant__ QuantizeParams p) {
   wait_for_predecessor();
   admit_successor();
-  if (p.source.from.type == ValueType::kInt8) {
-    Quantizer(p).reorder();
+  if (is_quantized(p.source.from.type)) {
+    Quantizer<kType>(p).reorder();
+  } else if (kType == ValueType::kFp8 && p.scales.by_blocks) {
+    Quantizer<kType>(p).quantize_blocks();
   } else {
-    Quantizer(p).quantize();
+    Quantizer<kType>(p).quantize();
   }
 }
 
 }  // namespace
 
-const void* quantize_kernel() { return reinterpret_cast<const void*>(quantize_rows); }
+const void* quantize_kernel(ValueType type) {
+  return reinterpret_cast<const void*>(type == ValueType::kFp8 ? quantize_rows<ValueType::kFp8>
+                                                               : quantize_rows<ValueType::kInt8>);
+}
 
 }  // namespace tw::gpu

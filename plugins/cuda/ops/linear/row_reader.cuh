@@ -44,7 +44,7 @@ class RowReader {
     const WeightLayout& weight = source_.weight;
     const int first = packed_column - weight.lead;
     if (!weight.gathered && first >= 0 && first + kOctet <= weight.k && matrix.vectorizable &&
-        matrix.type != ValueType::kInt8) {
+        !is_quantized(matrix.type)) {
       return load_octet(matrix, row, first, kOctet);
     }
     int columns[kOctet];
@@ -64,7 +64,8 @@ class RowReader {
       case ValueType::kF16: gather(ValueType::kF16); break;
       case ValueType::kBf16: gather(ValueType::kBf16); break;
       case ValueType::kF32: gather(ValueType::kF32); break;
-      case ValueType::kInt8: gather(ValueType::kInt8); break;
+      case ValueType::kInt8:
+      case ValueType::kFp8: gather(ValueType::kInt8); break;  // Bytes are only reordered.
     }
     return values;
   }

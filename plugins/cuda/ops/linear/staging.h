@@ -30,7 +30,7 @@ struct StageParams {
 inline constexpr int kMaxQuantizeThreads = 1024;
 inline constexpr int kHeldOctets = 4;  // By each thread. It reads any further ones twice.
 
-// The grid is (rows, 1, batches). An INT8 source is only reordered.
+// The grid is (rows, 1, batches). A quantized source is only reordered.
 struct QuantizeParams {
   RowSource source;
   RowScales given;   // Of the source's rows.
@@ -39,7 +39,7 @@ struct QuantizeParams {
 };
 
 const void* staging_kernel();
-const void* quantize_kernel();
+const void* quantize_kernel(ValueType type);
 
 // Few rows are all latency, so they get a thread for each octet.
 inline Launch quantize_launch(int rows, int columns, int batches, bool overlap, void* stream) {

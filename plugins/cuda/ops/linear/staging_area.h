@@ -15,6 +15,7 @@ struct StagingArea {
   ValueType type{};
   ValueType rounding{};
   bool scales_rows = false;
+  int scales_each = 1;  // They lie as [block of columns][row].
   int rows = 0;
   int64_t offset = 0;
   int64_t matrix_bytes = 0;
@@ -26,7 +27,7 @@ struct StagingArea {
     matrix_bytes = rows * row_bytes;
   }
   [[nodiscard]] int64_t end() const {
-    return round_up<int64_t>(offset + matrix_bytes + (scales_rows ? rows * int64_t{sizeof(float)} : 0),
+    return round_up<int64_t>(offset + matrix_bytes + (scales_rows ? int64_t{rows} * scales_each * 4 : 0),
                              kWorkspaceAlignment);
   }
 };
