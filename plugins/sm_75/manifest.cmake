@@ -75,3 +75,12 @@ tw_block_kernels(
   WEIGHTS ${tw_block_types}
   COMPUTE f32
   TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
+
+tw_block_kernels(
+  portable
+  FAMILY TUNED
+  WEIGHTS int8
+  COMPUTE int8
+  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2"
+        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .resident = 2"
+        ".tokens = 64, .bands = 1, .row_warps = 4")

@@ -68,4 +68,13 @@ tw_block_kernels(
   COMPUTE f16 bf16
   TILES ".tokens = 128, .bands = 2, .row_warps = 8")
 
+tw_block_kernels(
+  portable
+  FAMILY TUNED
+  WEIGHTS int8
+  COMPUTE int8
+  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
+        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2"
+        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
+
 include(${CMAKE_CURRENT_LIST_DIR}/fallbacks.cmake)

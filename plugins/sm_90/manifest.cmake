@@ -85,8 +85,30 @@ tw_block_kernels(
 
 tw_block_kernels(
   hopper
-  WEIGHTS q6_k int8 fp8
+  WEIGHTS q6_k int8 fp8 nf4
   COMPUTE f16 bf16
-  TILES ".tokens = 192, .groups = 2, .registers = 232")
+  TILES ".tokens = 192, .groups = 2, .registers = 232"
+        ".tokens = 224, .groups = 2, .registers = 232")
+
+tw_block_kernels(
+  hopper
+  WEIGHTS int8
+  COMPUTE int8
+  TILES ".tokens = 16, .groups = 2, .resident = 2"
+        ".tokens = 16, .groups = 4"
+        ".tokens = 64, .groups = 2, .looks_ahead = true"
+        ".tokens = 128, .groups = 2, .looks_ahead = true"
+        ".tokens = 256, .groups = 2, .registers = 232")
+
+tw_block_kernels(
+  hopper
+  WEIGHTS fp8
+  COMPUTE fp8
+  TILES ".tokens = 16, .groups = 2, .resident = 2"
+        ".tokens = 16, .groups = 4"
+        ".tokens = 32, .groups = 2, .resident = 2"
+        ".tokens = 64, .groups = 3"
+        ".tokens = 128, .groups = 2, .registers = 232"
+        ".tokens = 128, .groups = 3, .registers = 160")
 
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)

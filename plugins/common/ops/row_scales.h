@@ -21,11 +21,11 @@ struct RowScales {
 
   // For static scales, which cannot be 0.
   [[nodiscard]] TW_HOST_DEVICE bool exist() const { return column.data != nullptr || common != 0; }
-  [[nodiscard]] TW_HOST_DEVICE float* address(int batch, int64_t row) const {
-    return static_cast<float*>(column.of_batch(batch).data) + row * column.row_stride;
+  [[nodiscard]] TW_HOST_DEVICE float* address(int batch, int64_t row, int block = 0) const {
+    return static_cast<float*>(column.of_batch(batch).data) + row * column.row_stride + block * block_stride();
   }
-  [[nodiscard]] TW_HOST_DEVICE float at(int batch, int64_t row) const {
-    return column.data != nullptr ? *address(batch, row) : common;
+  [[nodiscard]] TW_HOST_DEVICE float at(int batch, int64_t row, int block = 0) const {
+    return column.data != nullptr ? *address(batch, row, block) : common;
   }
   // From one block's scale to the next's.
   [[nodiscard]] TW_HOST_DEVICE int64_t block_stride() const { return by_blocks ? column.column_stride : 0; }

@@ -18,17 +18,15 @@ using PanelCodes = BandCopy::Atom::Value;
 TW_HOST_DEVICE constexpr int fragment_word(int step, int i) { return i / 2 * 2 + step / 2; }
 TW_HOST_DEVICE constexpr int fragment_byte(int step) { return step % 2; }
 
-// An INT8 MMA gives a thread four neighbouring columns of every 16, which lie in two pieces of 8 bytes. Half the
+// An 8-bit MMA gives a thread four neighbouring columns of every 16, which lie in two pieces of 8 bytes. Half the
 // pairs of rows take the later columns first, and so keep clear of the other half's banks.
 TW_HOST_DEVICE constexpr bool takes_later_first(int lane) { return (lane & 8) != 0; }
 TW_HOST_DEVICE constexpr int int8_piece_offset(int lane, int turn) {
   return pair_offset(lane / 4, 0) + byte_of_column(lane % 4 * 4 + (takes_later_first(lane) ? 1 - turn : turn) * 2);
 }
 
-// Kernels move INT8 activations in pairs, as 16-bit elements. A slab then has half as many columns and steps.
-TW_HOST_DEVICE constexpr int slab_steps(ComputeType type) {
-  return type == ComputeType::kInt8 ? kPanelSteps : 2 * kPanelSteps;
-}
+// Kernels move 8-bit activations in pairs, as 16-bit elements. A slab then has half as many columns and steps.
+TW_HOST_DEVICE constexpr int slab_steps(ComputeType type) { return is_quantized(type) ? kPanelSteps : 2 * kPanelSteps; }
 
 template <ComputeType kType>
 using Sum = std::conditional_t<kType == ComputeType::kInt8, int32_t, float>;

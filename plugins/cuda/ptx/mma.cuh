@@ -1,4 +1,4 @@
-// A warp's MMA: D[16, 8] += A[16, 16] x B[8, 16]^T. For INT8, K is 32.
+// A warp's MMA: D[16, 8] += A[16, 16] x B[8, 16]^T. For INT8 and FP8, K is 32.
 #pragma once
 
 #include "common/util/value_types.h"
@@ -7,11 +7,11 @@
 namespace tw::gpu {
 
 #define TW_SUMS "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-#define TW_MMA_K16(type)                                              \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type \
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "  \
-               "{%0, %1, %2, %3};"                                    \
-               : TW_SUMS                                              \
+#define TW_MMA(k, type)                                                 \
+  asm volatile("mma.sync.aligned.m16n8" k ".row.col.f32." type "." type \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "    \
+               "{%0, %1, %2, %3};"                                      \
+               : TW_SUMS                                                \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
 __device__ __forceinline__ void mma_k8(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t b) {
@@ -22,10 +22,12 @@ __device__ __forceinline__ void mma_k8(float (&d)[4], uint32_t a0, uint32_t a1, 
 
 template <ComputeType kType>
 __device__ __forceinline__ void mma(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  if constexpr (kType == ComputeType::kBf16) {
-    TW_MMA_K16("bf16");
+  if constexpr (kType == ComputeType::kFp8) {
+    TW_MMA("k32", "e4m3");
+  } else if constexpr (kType == ComputeType::kBf16) {
+    TW_MMA("k16", "bf16");
   } else if constexpr (kHas<Feature::kWideMma>) {
-    TW_MMA_K16("f16");
+    TW_MMA("k16", "f16");
   } else {
     mma_k8(d, a[0], a[1], b0);
     mma_k8(d, a[2], a[3], b1);
@@ -52,7 +54,7 @@ __device__ __forceinline__ void mma(int32_t (&d)[4], const uint32_t (&a)[4], uin
   }
 }
 
-#undef TW_MMA_K16
+#undef TW_MMA
 #undef TW_SUMS
 
 }  // namespace tw::gpu

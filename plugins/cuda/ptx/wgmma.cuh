@@ -1,5 +1,5 @@
 // Hopper's warpgroup MMA with B in shared memory, and A there or in registers: D[64, N] += A[64, 16] x B[N, 16]^T.
-// For INT8, K is 32.
+// For INT8 and FP8, K is 32.
 #pragma once
 
 #include "common/util/value_types.h"
@@ -53,6 +53,8 @@ __device__ __forceinline__ void wgmma_transposed(float (&d)[kN / 2], const uint3
 template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma_afresh(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
 template <ComputeType kType, int kN>
+__device__ __forceinline__ void wgmma_afresh(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
+template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], const uint32_t (&a)[4], uint64_t b) = delete;
 template <ComputeType kType, int kN>
 __device__ __forceinline__ void wgmma(float (&d)[kN / 2], uint64_t a, uint64_t b) = delete;
@@ -70,8 +72,8 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 #define TW_NAMES_64 TW_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define TW_NAMES_80 TW_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
 #define TW_NAMES_96 TW_NAMES_80 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
-#define TW_NAMES_128 TW_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-                                 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define TW_NAMES_112 TW_NAMES_96 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define TW_NAMES_128 TW_NAMES_112 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define TW_SUMS_4(c, i) c(d[(i)]), c(d[(i) + 1]), c(d[(i) + 2]), c(d[(i) + 3])
 #define TW_SUMS_8(c, i) TW_SUMS_4(c, i), TW_SUMS_4(c, (i) + 4)
 #define TW_SUMS_16(c, i) TW_SUMS_8(c, i), TW_SUMS_8(c, (i) + 8)
@@ -79,6 +81,7 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 #define TW_SUMS_48(c, i) TW_SUMS_32(c, i), TW_SUMS_16(c, (i) + 32)
 #define TW_SUMS_64(c, i) TW_SUMS_32(c, i), TW_SUMS_32(c, (i) + 32)
 #define TW_SUMS_96(c, i) TW_SUMS_64(c, i), TW_SUMS_32(c, (i) + 64)
+#define TW_SUMS_112(c, i) TW_SUMS_96(c, i), TW_SUMS_16(c, (i) + 96)
 #define TW_SUMS_128(c, i) TW_SUMS_64(c, i), TW_SUMS_64(c, (i) + 64)
 
 #define TW_WGMMA_START(suffix, n, sums) "wgmma.mma_async.sync.aligned.m64n" #n suffix " {" TW_NAMES_##sums "}, "
@@ -102,9 +105,11 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
   TW_WGMMA_FROM_SHARED(wgmma, type, "+f", suffix, ", 1, 1, 1, 0, 0;", __VA_ARGS__)                   \
   TW_WGMMA_FROM_SHARED(wgmma_afresh, type, "=f", suffix, ", 0, 1, 1, 0, 0;", __VA_ARGS__)
 // The last five arguments are the numbers of the operands that follow the sums.
-#define TW_WGMMA(...)                                        \
-  TW_WGMMA_OF_FLOATS(kF16, "k16.f32.f16.f16", __VA_ARGS__)    \
-  TW_WGMMA_OF_FLOATS(kBf16, "k16.f32.bf16.bf16", __VA_ARGS__) \
+#define TW_WGMMA(...)                                                                                      \
+  TW_WGMMA_OF_FLOATS(kF16, "k16.f32.f16.f16", __VA_ARGS__)                                                 \
+  TW_WGMMA_OF_FLOATS(kBf16, "k16.f32.bf16.bf16", __VA_ARGS__)                                              \
+  TW_WGMMA_FROM_REGISTERS(wgmma, kFp8, float, "+f", "k32.f32.e4m3.e4m3", ", 1, 1, 1;", __VA_ARGS__)        \
+  TW_WGMMA_FROM_REGISTERS(wgmma_afresh, kFp8, float, "=f", "k32.f32.e4m3.e4m3", ", 0, 1, 1;", __VA_ARGS__) \
   TW_WGMMA_FROM_REGISTERS(wgmma, kInt8, int32_t, "+r", "k32.s32.s8.s8", ", 1;", __VA_ARGS__)
 
 TW_WGMMA(8, 4, 4, 5, 6, 7, 8)
@@ -114,6 +119,7 @@ TW_WGMMA(64, 32, 32, 33, 34, 35, 36)
 TW_WGMMA(96, 48, 48, 49, 50, 51, 52)
 TW_WGMMA(128, 64, 64, 65, 66, 67, 68)
 TW_WGMMA(192, 96, 96, 97, 98, 99, 100)
+TW_WGMMA(224, 112, 112, 113, 114, 115, 116)
 TW_WGMMA(256, 128, 128, 129, 130, 131, 132)
 // NOLINTEND(bugprone-macro-parentheses)
 // clang-format on

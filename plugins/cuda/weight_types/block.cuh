@@ -2,8 +2,7 @@
 // slab's scales in FP32, and the others fetch them with a shuffle when a span's turn comes.
 #pragma once
 
-#include "cuda/weight_types/block_codes.cuh"
-#include "cuda/weight_types/decoder.cuh"
+#include "cuda/weight_types/bytes.cuh"
 
 namespace tw::gpu {
 
@@ -20,14 +19,14 @@ class BlockDecoder {
   static constexpr bool kManyParams = true;
 
   __device__ __forceinline__ BlockDecoder(const DecodePlan& plan, int band, const RowFactorPair& rows)
-      : plan_(plan), pair_(own_pair(band)), factors_(kScalesRows ? rows.factors : float2{1, 1}) {}
+      : plan_(plan), pair_(kept(own_pair(band))), factors_(kScalesRows ? rows.factors : float2{1, 1}) {}
 
   __device__ __forceinline__ void load_codes(const uint8_t* band_codes) { codes_.load(band_codes); }
 
   __device__ __forceinline__ void load_params(const uint8_t* slab) {
 #pragma unroll
     for (int i = 0; i < kOwnSpans; ++i) {
-      const int own = (lane_index() & (kLanes - 1)) * kOwnSpans + i;
+      const int own = first_span_ + i;
       const int span = HasFixedScales<Type> ? own : own * kSpan >> plan_.span_shift;
       const auto [even, odd] = Type::pair_params(plan_.format, slab + Type::kCodeBytes, span, pair_).rows;
       own_scales_[i] = pack_pair<element_of(kType)>(even.scale * factors_.x, odd.scale * factors_.y);
@@ -42,7 +41,7 @@ class BlockDecoder {
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Pair<kType> steps = steps_of<kType>(typename Type::Levels{}, codes_, step, i);
+      const Pair<kType> steps = levels_.steps(codes_, step, i);
       a[i] = bits_as<uint32_t>(Type::kIsShifted ? __hfma2(steps, both(scales_, i % 2), both(middles_, i % 2))
                                                 : __hmul2_rn(steps, both(scales_, i % 2)));
     }
@@ -56,7 +55,9 @@ class BlockDecoder {
 
   const DecodePlan& plan_;
   BandCodes<typename Type::Codes> codes_;
+  LevelsOf<kType, Type> levels_;
   int pair_;
+  int first_span_ = kept((lane_index() & (kLanes - 1)) * kOwnSpans);
   float2 factors_;
   uint32_t own_scales_[kOwnSpans] = {};  // These four have both rows'.
   uint32_t own_middles_[kOwnSpans] = {};
@@ -66,22 +67,40 @@ class BlockDecoder {
 
 template <typename Type>
 struct BlockDecoders {
-  // Float scales for so few columns are rare, and would slow the usual ones.
+  template <ComputeType kType>
+  using Usual = DecoderTag<BlockDecoder<Type, kType, Type::kFinestSpan>>;
+
   template <ComputeType kType, bool kPatches, typename Visit>
   __device__ __forceinline__ static void visit(const DecodePlan& plan, const Visit& visit) {
-    if constexpr (!HasFixedScales<Type> && Type::kFinestSpan == kStepColumns) {
-      if (plan.format.span > kStepColumns) {
-        visit(DecoderTag<BlockDecoder<Type, kType, 2 * kStepColumns>>{});
-        return;
+    const auto either = [&](bool condition, auto first, auto second) TW_INLINE_LAMBDA {
+      if (condition) {
+        visit(first);
+      } else {
+        visit(second);
       }
+    };
+    if constexpr (kType == ComputeType::kFp8) {
+      either(plan.format.by_rows, DecoderTag<Fp8Decoder<true>>{}, DecoderTag<Fp8Decoder<false>>{});
+    } else if constexpr (kType == ComputeType::kInt8) {
+      either(plan.format.by_rows, DecoderTag<SignedByteDecoder>{}, DecoderTag<RegriddedByteDecoder>{});
+    } else if constexpr (Type::kHasRowScales) {
+      either(plan.format.by_rows, DecoderTag<WideningDecoder<Type, kType>>{}, Usual<kType>{});
+    } else if constexpr (!HasFixedScales<Type> && Type::kFinestSpan == kStepColumns) {
+      // Float scales for so few columns are rare, and would slow the usual ones.
+      either(plan.format.span > kStepColumns, DecoderTag<BlockDecoder<Type, kType, 2 * kStepColumns>>{},
+             Usual<kType>{});
+    } else {
+      visit(Usual<kType>{});
     }
-    visit(DecoderTag<BlockDecoder<Type, kType, Type::kFinestSpan>>{});
   }
 
   __device__ __forceinline__ static void in_f32(const DecodePlan& plan, float2 factors, ValueType rounding,
                                                 BandPlace band, int step, float2 (&weights)[4]) {
-    const PairParams params = Type::pair_params(plan.format, band.slab + Type::kCodeBytes,
-                                                step * kStepColumns >> plan.span_shift, own_pair(band.band));
+    const auto params_of = [&](int row) {
+      return Type::params(plan.format, band.slab, step * kStepColumns >> plan.span_shift,
+                          2 * own_pair(band.band) + row);
+    };
+    const PairParams params{params_of(0), params_of(1)};
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int byte = (lane_index() & 3) * 16 + fragment_word(step % kPanelSteps, i) * 4 + fragment_byte(step);

@@ -2,11 +2,9 @@
 // and floats come out exactly.
 #pragma once
 
-#include <bit>
-
 #include "common/util/matrix.h"
 #include "common/weight_types/block_types.h"
-#include "cuda/weight_types/pairs.cuh"
+#include "cuda/weight_types/level_table.cuh"
 
 namespace tw::gpu {
 
@@ -104,44 +102,18 @@ __device__ __forceinline__ Pair<kType> steps_of(E4m3Levels /*levels*/, const Ban
   return __hmul2(bits_as<Pair<kType>>(fields), pair_of_bits<kType>(kF16 ? 0x5C00 : 0x7B80));
 }
 
-// A level, rounded to nearest even. It is 0, or normal in either type.
-template <ComputeType kType>
-constexpr uint32_t bits_of_level(float level) {
-  const auto bits = std::bit_cast<uint32_t>(level);
-  constexpr int kDropped = kType == ComputeType::kF16 ? 13 : 16;
-  const uint32_t magnitude = (bits & 0x7FFFFFFF) - (kType == ComputeType::kF16 && level != 0 ? 112 << 23 : 0);
-  return bits >> 31 << 15 | (magnitude + (1 << (kDropped - 1)) - 1 + (magnitude >> kDropped & 1)) >> kDropped;
-}
-
-// The low or high bytes of four levels.
-template <ComputeType kType, typename Levels, int kPlane, int kFirst>
-inline constexpr uint32_t kLevelBytes = [] {
-  uint32_t word = 0;
-  for (int i = 0; i < 4; ++i)
-    word |= (bits_of_level<kType>(Levels::level(kFirst + i)) >> (8 * kPlane) & 0xFF) << (8 * i);
-  return word;
-}();
-
-// A byte permutation looks four codes up among eight bytes. Two do so among 16, and a third chooses between them.
-template <ComputeType kType, typename Levels, int kPlane>
-__device__ __forceinline__ uint32_t look_up_bytes(uint32_t selector, uint32_t choices) {
-  return permute_bytes(
-      permute_bytes(kLevelBytes<kType, Levels, kPlane, 0>, kLevelBytes<kType, Levels, kPlane, 4>, selector),
-      permute_bytes(kLevelBytes<kType, Levels, kPlane, 8>, kLevelBytes<kType, Levels, kPlane, 12>, selector), choices);
-}
-
-// Any other levels are a table. Four registers share a word, and the compiler merges what they have in common.
 template <ComputeType kType, typename Levels>
-__device__ __forceinline__ Pair<kType> steps_of(Levels /*levels*/, const BandCodes<Nibbles>& codes, int step, int i)
-  requires(Levels::kMiddleLevel == 0 && !std::is_same_v<Levels, E2m1Levels>)
-{
-  const uint32_t word = permute_bytes(codes.word(step & ~1, i), 0, 0x3120);
-  const int shift = 16 * fragment_byte(step);
-  const uint32_t selector = (word & 0x77777777) >> shift;
-  const uint32_t choices = masked_or(word >> 1, 0x44444444, 0x32103210) >> shift;
-  return bits_as<Pair<kType>>(permute_bytes(look_up_bytes<kType, Levels, 0>(selector, choices),
-                                            look_up_bytes<kType, Levels, 1>(selector, choices),
-                                            i % 2 == 0 ? 0x6240 : 0x7351));
-}
+struct LevelFormula {
+  template <typename Codes>
+  __device__ __forceinline__ static Pair<kType> steps(const Codes& codes, int step, int i) {
+    return steps_of<kType>(Levels{}, codes, step, i);
+  }
+};
+
+// Levels that have no formula above are a table.
+template <ComputeType kType, typename Type>
+using LevelsOf = std::conditional_t<requires(BandCodes<typename Type::Codes> codes) {
+  steps_of<kType>(typename Type::Levels{}, codes, 0, 0);
+}, LevelFormula<kType, typename Type::Levels>, LevelTable<kType, typename Type::Levels>>;
 
 }  // namespace tw::gpu

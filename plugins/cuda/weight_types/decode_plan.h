@@ -12,6 +12,11 @@ struct DecodePlan {
   bool scales_rows = false;
   uint8_t span_shift = 0;
   ScaleFormat format;
+
+  template <WeightType kWeight>
+  [[nodiscard]] TW_HOST_DEVICE bool is_by_rows() const {
+    return info_of(kWeight).has_row_scales && format.by_rows;
+  }
 };
 
 inline DecodePlan plan_decode(const WeightLayout& weight, ComputeType compute, bool patched) {
@@ -23,11 +28,6 @@ inline DecodePlan plan_decode(const WeightLayout& weight, ComputeType compute, b
           weight.scales_rows(compute),
           static_cast<uint8_t>(__builtin_ctz(weight.scales.span)),
           weight.scales};
-}
-
-// The instructions for decoding a slab, relative to the cheapest decoder's.
-inline double decode_cost(const WeightLayout& weight, ComputeType compute) {
-  return weight.type == WeightType::kInt4 ? int4_decode_cost(weight, compute) : info_of(weight.type).decode_cost;
 }
 
 }  // namespace tw::gpu

@@ -7,7 +7,8 @@
 namespace tw::cli {
 
 // Scales are such that outputs have about the size of the inputs. The divisors are the RMS of a random code.
-RandomBlocks::RandomBlocks(int32_t format, int64_t n, int64_t k) : format_(format), n_(n), k_(k) {
+RandomBlocks::RandomBlocks(const Op& op, int64_t n, int64_t k) : format_(op.format), n_(n), k_(k), scale_rows_(n) {
+  const int32_t format = op.format;
   const double size = 1 / std::sqrt(k);
   if (format == TW_FORMAT_GGUF_Q4_K) fill_gguf(256, 144, {{0, size / 260}, {2, size / 35}});
   if (format == TW_FORMAT_GGUF_Q6_K) fill_gguf(256, 210, {{208, size / 1370}});
@@ -17,17 +18,19 @@ RandomBlocks::RandomBlocks(int32_t format, int64_t n, int64_t k) : format_(forma
   codes_ = random_words(ceil_div(n * row_bytes_, 4));
   if (format == TW_FORMAT_MXFP4)
     fill_scales(1, n * (k / 32), [&](double own) { return std::ilogb(own * size / 2) + 127; });
-  if (format == TW_FORMAT_NF4)
-    fill_scales(4, ceil_div(n * k, 64),
-                [&](double own) { return std::bit_cast<uint32_t>(static_cast<float>(own * size * 2)); });
+  const auto fill_floats = [&](int64_t count, double typical) {
+    scale_type_ = tilewright::kFloat32;
+    fill_scales(4, count, [&](double own) { return std::bit_cast<uint32_t>(static_cast<float>(own * typical)); });
+  };
+  if (format == TW_FORMAT_NF4) fill_floats(ceil_div(n * k, 64), size * 2);
   if (format == TW_FORMAT_NVFP4) {
     fill_scales(1, n * (k / 16), [](double own) { return 0x30 + static_cast<uint32_t>((own - 0.5) * 12); });
     global_scale_ = static_cast<float>(size / 3);
   }
-  if (format == TW_FORMAT_FP8) {
-    for (uint32_t& word : codes_) word &= 0xF7F7F7F7;  // Then none is a NaN.
-    fill_scales(2, n, [&](double own) { return encode(own * size / 70, Element::kBf16); });
-  }
+  if (format != TW_FORMAT_FP8) return;
+  for (uint32_t& word : codes_) word &= 0xF7F7F7F7;  // Then none is a NaN.
+  if (op.mode == Op::Mode::kFp8Blocks) scale_rows_ = ceil_div(n, kFp8Block);
+  fill_floats(scale_rows_ * (op.mode == Op::Mode::kFp8Blocks ? ceil_div(k, kFp8Block) : 1), size / 70);
 }
 
 void RandomBlocks::fill_gguf(int64_t columns, int64_t bytes, std::initializer_list<std::pair<int, double>> units) {
@@ -57,10 +60,9 @@ tilewright::Weight RandomBlocks::import(const Station& station, int64_t first, i
   const bool is_flat = format_ == TW_FORMAT_NF4;
   const Tensor codes(codes_.data(), kCpu, tilewright::kUint8,
                      is_flat ? std::vector{n_ * row_bytes_} : std::vector{n_, row_bytes_});
-  tw_dtype type = is_flat ? tilewright::kFloat32 : tilewright::kUint8;
-  if (format_ == TW_FORMAT_FP8) type = tilewright::kBfloat16;
-  const int64_t count = std::ssize(scales_) * 8 / type.bits;
-  const Tensor scales(scales_.data(), kCpu, type, is_flat ? std::vector{count} : std::vector{n_, count / n_});
+  const int64_t count = std::ssize(scales_) * 8 / scale_type_.bits;
+  const Tensor scales(scales_.data(), kCpu, scale_type_,
+                      is_flat ? std::vector{count} : std::vector{scale_rows_, count / scale_rows_});
   const Tensor global_scale(&global_scale_, kCpu, tilewright::kFloat32, {1});
   return tilewright::create_weight(
       station.context(),

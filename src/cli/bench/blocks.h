@@ -7,9 +7,11 @@
 
 namespace tw::cli {
 
+inline constexpr int64_t kFp8Block = 128;  // Rows and columns that share a scale.
+
 class RandomBlocks {
  public:
-  RandomBlocks(int32_t format, int64_t n, int64_t k);
+  RandomBlocks(const Op& op, int64_t n, int64_t k);
 
   [[nodiscard]] tilewright::Weight import(const Station& station) const { return import(station, 0, n_); }
   // From an import of that row alone, which the tests show to be exact.
@@ -27,6 +29,8 @@ class RandomBlocks {
   std::vector<uint32_t> codes_;
   int64_t row_bytes_ = 0;
   std::vector<uint8_t> scales_;
+  tw_dtype scale_type_ = tilewright::kUint8;
+  int64_t scale_rows_;
   float global_scale_ = 0;
 };
 

@@ -24,7 +24,7 @@ struct Op {
     kRaggedAttention,
     kMixedAttention
   };
-  enum class Mode : uint8_t { kA16, kA8, kA8FromFloats };
+  enum class Mode : uint8_t { kA16, kA8, kA8FromFloats, kFp8, kFp8Blocks };
   enum class Ortho : uint8_t { kNone, kEven, kSkewed, kOff };
 
   const char* name;

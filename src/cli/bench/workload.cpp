@@ -15,9 +15,16 @@ using tilewright::sized;
 constexpr int kCheckedRows = 4;
 constexpr int kCheckedColumns = 16;
 constexpr float kZero = 0;
-constexpr float kInt8Deviation = 32;  // About what quantizing a normally distributed row gives.
+constexpr float kCodeDeviation = 32;  // About what quantizing a normally distributed row to INT8 gives.
 
-Element x_type(const Op& op) { return op.mode == Op::Mode::kA8 ? Element::kInt8 : op.type; }
+bool has_blocks(const Op& op) { return op.mode == Op::Mode::kFp8Blocks; }
+bool is_fp8(const Op& op) { return op.mode == Op::Mode::kFp8 || has_blocks(op); }
+bool has_scales(const Op& op) { return op.mode == Op::Mode::kA8 || is_fp8(op); }
+
+Element x_type(const Op& op) {
+  if (is_fp8(op)) return Element::kE4m3;
+  return op.mode == Op::Mode::kA8 ? Element::kInt8 : op.type;
+}
 
 // Heavy work makes a GPU lower its clock, which would carry into the next case.
 double idle_seconds(int64_t m) {
@@ -34,7 +41,8 @@ class Workload::LinearCase {
   LinearCase(const Workload& owner, int64_t m, const std::string& kernel)
       : owner_(owner),
         x_(owner.x_.data(), owner.station_.device(), dtype_of(x_type(owner.op_)), {m, owner.k_}),
-        x_scales_(owner.device_scales_.get(), owner.station_.device(), tilewright::kFloat32, {m}),
+        x_scales_(owner.device_scales_.get(), owner.station_.device(), tilewright::kFloat32,
+                  has_blocks(owner.op_) ? std::vector{m, owner.scales_each()} : std::vector{m}),
         y_(tensor(owner.y_.get(), {m, owner.n_})),
         bias_(tensor(owner.addends_ ? owner.addends_->data() : nullptr, {owner.n_})),
         residual_(tensor(bias_.get()->data, {m, owner.n_})),
@@ -43,11 +51,11 @@ class Workload::LinearCase {
       dense_.push_back(tensor(owner.dense_copy(copy), {owner.n_, owner.k_}));
     const auto epilogue =
         sized<tw_epilogue_attrs>({.activation = TW_ACTIVATION_GELU_TANH, .dropout = owner.op_.dropout});
-    const auto attrs =
-        sized<tw_linear_attrs>({.compute = owner.op_.mode == Op::Mode::kA16 ? TW_COMPUTE_DEFAULT : TW_COMPUTE_A8,
-                                .family = owner.op_.family,
-                                .epilogue = owner.op_.fused ? &epilogue : nullptr,
-                                .kernel = kernel.empty() ? nullptr : kernel.c_str()});
+    const auto attrs = sized<tw_linear_attrs>(
+        {.compute = owner.op_.mode == Op::Mode::kA8FromFloats ? TW_COMPUTE_A8 : TW_COMPUTE_DEFAULT,
+         .family = owner.op_.family,
+         .epilogue = owner.op_.fused ? &epilogue : nullptr,
+         .kernel = kernel.empty() ? nullptr : kernel.c_str()});
     plan_ = tilewright::plan(tw_linear_plan, owner.station_.context(owner.op_.plugin), attrs, tensors(0));
     workspace_ = tilewright::allocate(owner.station_.context(), tilewright::info(plan()).workspace_size);
   }
@@ -101,13 +109,13 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
       n_(layer.n),
       k_(layer.k),
       idle_(idle),
-      x_(station, layer.rows.back() * k_, x_type(op), op.mode == Op::Mode::kA8 ? kInt8Deviation : 1),
+      x_(station, layer.rows.back() * k_, x_type(op), has_scales(op) ? kCodeDeviation : 1),
       y_(tilewright::allocate(station.context(), layer.rows.back() * n_ * sizeof(uint16_t))) {
   if (op.fused) addends_.emplace(station, layer.rows.back() * n_, op.type, 1);
-  if (op.mode == Op::Mode::kA8) {
+  if (has_scales(op)) {
     std::mt19937 random(std::random_device{}());
-    x_scales_.resize(layer.rows.back());
-    for (float& scale : x_scales_) scale = std::uniform_real_distribution<float>(0.8F, 1.2F)(random) / kInt8Deviation;
+    x_scales_.resize(layer.rows.back() * scales_each());
+    for (float& scale : x_scales_) scale = std::uniform_real_distribution<float>(0.8F, 1.2F)(random) / kCodeDeviation;
     device_scales_ = tilewright::allocate(station.context(), x_scales_.size() * sizeof(float));
     station.copy(device_scales_.get(), x_scales_.data(), x_scales_.size() * sizeof(float));
   }
@@ -123,7 +131,7 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
     while (std::ssize(weights_) < copies_) weights_.push_back(matrix.import(station));
   };
   if (op.format != 0) {
-    import_copies(blocks_.emplace(op.format, n_, k_));
+    import_copies(blocks_.emplace(op, n_, k_));
     return;
   }
   const RandomCheckpoint& checkpoint = checkpoint_.emplace(op, n_, k_);
@@ -146,12 +154,13 @@ double Workload::expected(int64_t row, int64_t column) const {
   const std::vector<float> of_blocks = blocks_ ? blocks_->row(station_, column) : std::vector<float>();
   double sum = 0;
   for (int64_t i = 0; i < k_; ++i) {
-    if (blocks_) sum += x_.at(row * k_ + i) * of_blocks[i];
+    const double block_scale = has_blocks(op_) ? x_scales_[row * scales_each() + i / kFp8Block] : 1;
+    if (blocks_) sum += x_.at(row * k_ + i) * block_scale * of_blocks[i];
     if (dense_) sum += x_.at(row * k_ + i) * dense_->at((copies_ - 1) * dense_pitch_ + column * k_ + i);
     if (checkpoint_) sum += x_.at(row * k_ + i) * checkpoint_->at(column, i);
   }
   if (correction_ && op_.ortho != Op::Ortho::kOff) sum += correction_->dot(column, x_, row * k_);
-  if (!x_scales_.empty()) sum *= x_scales_[row];
+  if (has_scales(op_) && !has_blocks(op_)) sum *= x_scales_[row];
   if (!addends_) return sum;
   const int64_t index = row * n_ + column;
   return activated(sum + addends_->at(column), op_.dropout, index) + addends_->at(index);
@@ -166,13 +175,15 @@ const Workload::Samples& Workload::samples(int64_t m) {
   return found;
 }
 
+int64_t Workload::scales_each() const { return has_blocks(op_) ? ceil_div(k_, kFp8Block) : 1; }
+
 const void* Workload::dense_copy(int copy) const {
   return dense_ ? static_cast<const uint16_t*>(dense_->data()) + copy * dense_pitch_ : nullptr;
 }
 
 // Against the unrounded operands, so mode a8's includes its quantization.
 double Workload::tolerance() const {
-  if (op_.mode != Op::Mode::kA16) return 0.08;
+  if (op_.mode == Op::Mode::kA8 || op_.mode == Op::Mode::kA8FromFloats) return 0.08;
   return (op_.ortho == Op::Ortho::kSkewed ? 8 : 4) * (op_.type == Element::kF16 ? 1e-3 : 6e-3);
 }
 
@@ -205,7 +216,7 @@ double Workload::time_and_check(int64_t m, const Call& call, std::optional<doubl
 
 Measurement Workload::measure(int64_t m, const std::string& kernel, std::optional<double> enough) {
   const uint64_t bytes = weight_bytes() + m * (k_ * size_of(x_type(op_)) + n_ * (op_.fused ? 2 : 1) * sizeof(uint16_t));
-  // Tensor cores multiply INT8 at twice the rate.
+  // Tensor cores multiply bytes at twice the rate.
   const double operations = (op_.mode == Op::Mode::kA16 ? 2 : 1) * static_cast<double>(m * n_ * k_);
   const std::optional<double> floor = station_.floor(static_cast<double>(bytes), operations, op_.overlap);
   if (op_.kind == Op::Kind::kBaseline) {

@@ -27,6 +27,7 @@ class Workload {
 
   [[nodiscard]] double expected(int64_t row, int64_t column) const;
   const Samples& samples(int64_t m);
+  [[nodiscard]] int64_t scales_each() const;  // Of a row of x.
   [[nodiscard]] const void* dense_copy(int copy) const;
   [[nodiscard]] double tolerance() const;
   [[nodiscard]] uint64_t weight_bytes() const;

@@ -12,12 +12,20 @@ namespace {
 
 // An H100 SXM's, under load.
 constexpr double kClocksPerMicrosecond = 1800;
-constexpr double kMmaClocksPerToken = 2;  // For a slab's 64 rows and one panel of x, at the tensor cores' peak.
+constexpr double kMmaClocksPerToken = 2;    // For a slab's 64 rows and one panel of x, at the tensor cores' peak.
+constexpr double kFp8ClocksPerToken = 3.7;  // The same where each slab is scaled, which shared memory limits.
 // A block with half an SM's warps loses more than this in a long loop of decoding, once other kernels run around it.
 // The fit cannot see that, since its kernels are timed alone.
 constexpr double kHalfEmptyCost = 1.02;
 constexpr int kLongLoopStages = 24;
 constexpr double kRereadBytes = 6.5e6;  // An eighth of L2. Smaller weights lose less by being read twice.
+
+// The instructions for decoding a slab, relative to the cheapest decoder's.
+inline double decode_cost(const WeightLayout& weight, ComputeType compute) {
+  constexpr double kUnscaledCost = 1;  // Bytes are then only widened or reordered.
+  if (weight.type == WeightType::kInt4) return int4_decode_cost(weight, compute);
+  return weight.scales.by_rows || compute == ComputeType::kFp8 ? kUnscaledCost : info_of(weight.type).decode_cost;
+}
 
 // What one block takes to decode and multiply one pipeline stage.
 double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProblem& problem, const SmLoad& load) {
@@ -30,7 +38,8 @@ double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProb
     const double latency = model.group_clocks * cost + (tile.looks_ahead ? model.ahead_token_clocks * x_rows : 0);
     clocks = soft_maximum({issue, latency / (load.together * tile.groups)});
   }
-  return tile.groups * std::max(kMmaClocksPerToken * x_rows, clocks) / kClocksPerMicrosecond;
+  return tile.groups * std::max((tile.is_fp8() ? kFp8ClocksPerToken : kMmaClocksPerToken) * x_rows, clocks) /
+         kClocksPerMicrosecond;
 }
 
 // Unless the last tile is copied as an edge, TMA makes up its missing tokens, which is slow. M stands for the seven

@@ -93,7 +93,7 @@ class WgmmaGemm final : public Gemm {
   [[nodiscard]] ValueType x_type() const override { return element_of(compute_); }
   [[nodiscard]] bool can_overlap() const override { return true; }
   [[nodiscard]] bool reads_in_place(const Operand& operand) const override {
-    if (operand.matrix.type == ValueType::kInt8 && (operand.columns % 2 != 0 || operand.lead % 16 != 0)) return false;
+    if (is_quantized(operand.matrix.type) && (operand.columns % 2 != 0 || operand.lead % 16 != 0)) return false;
     return suits_tma(operand.in_pairs().matrix, operand.rows, operand.in_pairs().columns);
   }
 

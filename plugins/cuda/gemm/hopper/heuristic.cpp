@@ -25,7 +25,7 @@ bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const Weigh
   const WgmmaTile& tile = choice.tile;
   s.cell_bytes = needs.cell_bytes;
   s.x_stage_bytes = tile.x_slab_bytes() << s.k_shift;
-  s.weight_stage_bytes = tile.groups * (weight.slab_bytes() + s.cell_bytes);
+  s.weight_stage_bytes = tile.groups * (weight.slab_bytes() + s.cell_bytes) + (tile.x_scale_bytes() << s.k_shift);
   const int stage_bytes = s.x_stage_bytes + s.weight_stage_bytes;
   const int partials_bytes = s.reduces() ? s.chunks_each * s.partial_sums() * ChunkTile::kBytes : 0;
   s.partials_reuse_ring = partials_bytes > kOwnPartialsBytes && !tile.finishes_in_pairs();

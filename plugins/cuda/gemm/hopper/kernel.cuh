@@ -20,7 +20,8 @@ enum class Copier : uint8_t { kWeights, kX, kOutput, kIdle };
 template <WgmmaTile kTile>
 __device__ __forceinline__ void set_up(const WgmmaParams& p, WgmmaShared<kTile> shared) {
   if (elect_one()) {
-    shared.barriers().pipeline.init(shared.consumer_warps() * p.schedule.share, kLoaders);
+    shared.barriers().pipeline.init(shared.consumer_warps() * p.schedule.share,
+                                    kLoaders + (copies_scales<kTile>(p) ? kWarpThreads : 0));
     shared.barriers().partials.init(1);
     Mbarrier::publish();
     using Atom = TmaAtom<typename WgmmaShared<kTile>::XPanel>;
@@ -59,7 +60,8 @@ template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role) {
   // Mode a8 decodes nothing without them, so they are asked for ahead of the weights, and then a tile ahead.
   const auto prefetch_bounds = [&](const Work& next) {
-    if (kTile.is_a8() && next.has_tile()) RowBounds::prefetch(role.bounds_place(p, next.tile()), p.correction.stream);
+    if (kTile.needs_bounds() && next.has_tile())
+      RowBounds::prefetch(role.bounds_place(p, next.tile()), p.correction.stream);
   };
   const auto start = [&] {
     shared.started().sync();
@@ -77,7 +79,8 @@ __device__ __forceinline__ void run_consumer(const WgmmaParams& p, WgmmaShared<k
   RingPosition position;
   for (Work work(p); work.has_tile(); work.advance()) {
     const TileIndex tile = work.tile();
-    const RowBounds bounds = kTile.is_a8() ? RowBounds(role.bounds_place(p, tile), p.correction.stream) : RowBounds();
+    const RowBounds bounds =
+        kTile.needs_bounds() ? RowBounds(role.bounds_place(p, tile), p.correction.stream) : RowBounds();
     const TileOutput<kTile> output(p, shared, role, tile);
     if (!started) start();
     started = true;

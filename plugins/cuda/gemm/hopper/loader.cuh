@@ -6,6 +6,7 @@
 // requested.
 #pragma once
 
+#include "cuda/gemm/hopper/block_scales.cuh"
 #include "cuda/gemm/hopper/sources.cuh"
 
 namespace tw::gpu {
@@ -25,23 +26,25 @@ __device__ __forceinline__ bool meets_at_start(const WgmmaSchedule& schedule) {
 template <WgmmaTile kTile>
 class RingFiller {
  public:
-  __device__ __forceinline__ RingFiller(const WgmmaParams& p, WgmmaShared<kTile> given)
-      : shared{uniform_shared(given.base), p.schedule}, slabs(p.schedule.slabs(cluster_rank())), p_(p) {
+  __device__ __forceinline__ RingFiller(const WgmmaParams& p, WgmmaShared<kTile> given, bool all_arrive = false)
+      : shared{uniform_shared(given.base), p.schedule},
+        slabs(p.schedule.slabs(cluster_rank())),
+        p_(p),
+        all_arrive_(all_arrive) {
     hold(slabs.count);
   }
 
-  // Calls `request(slabs done, stage, its barrier)` in one thread, for each of a tile's stages once it is free. All
-  // threads then call `advance`. After the block's early slabs, which never wait for a stage, they `meet` once.
-  template <typename Meet, typename Request, typename Advance>
-  __device__ __forceinline__ void fill_tile(const Meet& meet, const Request& request, const Advance& advance) {
+  // Calls `request(slabs done, stage, its barrier)` for each of a tile's stages once it is free. After the block's
+  // early slabs, which never wait for a stage, it calls `meet` once.
+  template <typename Meet, typename Request>
+  __device__ __forceinline__ void fill_tile(const Meet& meet, const Request& request) {
     Pipeline& pipeline = shared.barriers().pipeline;
     int done = 0;
 #pragma unroll 1
     do {
       if (done == meeting_slab_) meet();
       pipeline.wait_until_free(position_);
-      if (elect_one()) request(done, position_.stage, pipeline.full(position_.stage));
-      advance();
+      request(done, position_.stage, pipeline.full(position_.stage));
       position_.advance(p_.schedule.stages);
       done += p_.schedule.k_groups();
     } while (done < slabs.count);
@@ -51,7 +54,13 @@ class RingFiller {
     for (int i = 0; i < p_.output_stages; ++i, position_.advance(p_.schedule.stages)) {
       pipeline.wait_until_free(position_);
       if (elect_one()) pipeline.full(position_.stage).arrive();
+      if (all_arrive_) pipeline.full(position_.stage).arrive();
     }
+  }
+
+  // In the next stage.
+  [[nodiscard]] __device__ __forceinline__ int slabs_after(int done) const {
+    return min_of(p_.schedule.k_groups(), slabs.count - done);
   }
 
   __device__ __forceinline__ void wait_until_empty() {
@@ -65,6 +74,7 @@ class RingFiller {
 
  private:
   const WgmmaParams& p_;
+  bool all_arrive_;
   RingPosition position_;
   int meeting_slab_ = p_.early_slabs;
 };
@@ -88,16 +98,16 @@ __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<k
     source.hold();
     if (!started) shared.loaders().sync();
     started = true;
-    ring.fill_tile(
-        meet,
-        [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
-          if (kPatchesInRing && p.schedule.cell_bytes != 0)
-            TmaAtom<typename WgmmaShared<kTile>::XPanel>::publish_writes();
-          const int slabs = min_of(p.schedule.k_groups(), ring.slabs.count - done);
-          full.arrive_expecting(slabs * source.bytes(p));
-          source.load(p, slabs, ring.shared.weights(stage), full, policy);
-        },
-        [&] { source.advance(p); });
+    ring.fill_tile(meet, [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+      if (elect_one()) {
+        if (kPatchesInRing && p.schedule.cell_bytes != 0)
+          TmaAtom<typename WgmmaShared<kTile>::XPanel>::publish_writes();
+        const int slabs = ring.slabs_after(done);
+        full.arrive_expecting(slabs * source.bytes(p));
+        source.load(p, slabs, ring.shared.weights(stage), full, policy);
+      }
+      source.advance(p);
+    });
   }
   // The other block's signals must have landed before this one's shared memory is given up.
   if (shares_x<kTile>(p.schedule)) ring.wait_until_empty();
@@ -115,7 +125,7 @@ __device__ __forceinline__ void prefetch_residual(const WgmmaParams& p, TileInde
 
 template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  RingFiller<kTile> ring(p, shared);
+  RingFiller<kTile> ring(p, shared, copies_scales<kTile>(p));
   const bool shares = shares_x<kTile>(p.schedule);
   if (shares) cluster_wait();  // Its first copy already signals the other block.
   const auto meet = [&] {
@@ -126,16 +136,18 @@ __device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> 
     const TileIndex tile = work.tile();
     XSource<kTile> source(p, tile, ring.slabs.first);
     source.hold();
+    ScaleSource<kTile> scales(p, tile, ring.slabs.first);
     wait_for_predecessor();
-    ring.fill_tile(
-        meet,
-        [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
-          full.arrive_expecting(source.bytes());
-          source.load(reinterpret_cast<uint8_t*>(ring.shared.x(stage, 0).data), full);
-          if (done == p.admitting_slab) admit_successor();
-          if (kTile.finishes_in_lines() && done == p.residual_slab) prefetch_residual<kTile>(p, tile);
-        },
-        [&] { source.advance(); });
+    ring.fill_tile(meet, [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+      if (elect_one()) {
+        full.arrive_expecting(source.bytes());
+        source.load(reinterpret_cast<uint8_t*>(ring.shared.x(stage, 0).data), full);
+        if (done == p.admitting_slab) admit_successor();
+        if (kTile.finishes_in_lines() && done == p.residual_slab) prefetch_residual<kTile>(p, tile);
+      }
+      scales.load(p, ring.slabs_after(done), ring.shared.block_scales(stage, p.slab_bytes), full);
+      source.advance();
+    });
   }
 }
 

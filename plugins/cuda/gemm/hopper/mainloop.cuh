@@ -4,8 +4,7 @@
 // transposed product: the weights are A, and the tokens lie along the instruction's N.
 #pragma once
 
-#include "cuda/gemm/hopper/feed.cuh"
-#include "cuda/gemm/shared/int8_sums.cuh"
+#include "cuda/gemm/hopper/fp8_mainloop.cuh"
 #include "cuda/ptx/mma.cuh"
 
 namespace tw::gpu {
@@ -149,7 +148,13 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
       using Decoder = decltype(tag)::Type;
       const auto own_units = units_by_row<Decoder::kScalesRows>(units, p.correction, p.decode, work.place);
       SlabFeed<kTile, Decoder, kSumsEntries> feed(p, shared, role, own_units, position);
-      if constexpr (kTile.by_warps) {
+      if constexpr (kTile.is_fp8()) {
+        if (p.x_scales.by_blocks) {
+          multiply_fp8<true>(feed, sums);
+        } else {
+          multiply_fp8<false>(feed, sums);
+        }
+      } else if constexpr (kTile.by_warps) {
         multiply_by_steps(feed, sums);
       } else if constexpr (kTile.is_a8() && Decoder::kPatched) {
         multiply_corrected(feed, sums);
@@ -161,12 +166,18 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
       feed.finish(sums);
     });
   };
-  if constexpr (kTile.is_a8()) {
-    const TokenScales<kTile.tokens> scales(p.x_scales, work.token, p.correction.tokens);
+  const bool by_rows = p.decode.is_by_rows<kTile.weight>();
+  const auto token_scales = [&] { return TokenScales<kTile.tokens>(p.x_scales, work.token, p.correction.tokens); };
+  if constexpr (kTile.is_fp8()) {
+    multiply(acc.sums, std::false_type{});
+    if (by_rows) scale_by_rows(acc.sums, bounds.base, acc.sums);
+    if (!p.x_scales.by_blocks) token_scales().apply(acc.sums);
+  } else if constexpr (kTile.is_a8()) {
+    const auto scales = token_scales();
     int32_t sums[kTile.tokens / 2] = {};
     multiply(sums, std::false_type{});
-    apply_grids(sums, units.grids, acc.sums);
-    gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);
+    scale_by_rows(sums, by_rows ? bounds.base : units.steps(), acc.sums);
+    if constexpr (kTile.takes_ortho()) gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);
     scales.apply(acc.sums);
   } else {
     if constexpr (kTile.can_sum_entries()) {
@@ -176,6 +187,7 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
       }
     }
     multiply(acc.sums, std::false_type{});
+    if (by_rows) scale_by_rows(acc.sums, bounds.base, acc.sums);
     if constexpr (kTile.takes_ortho()) {
       if (p.correction.stream.cells != nullptr) wait_for_predecessor();  // This thread may read x itself.
       gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);

@@ -51,6 +51,10 @@ struct WgmmaShared {
   [[nodiscard]] __device__ __forceinline__ uint8_t* weights(int stage) const {
     return base + schedule.weights_offset + stage * schedule.weight_stage_bytes;
   }
+  // Those of an FP8 x follow them, as [warpgroup along K][token].
+  [[nodiscard]] __device__ __forceinline__ float* block_scales(int stage, int slab_bytes) const {
+    return reinterpret_cast<float*>(weights(stage) + groups() * slab_bytes);
+  }
   [[nodiscard]] __device__ __forceinline__ uint8_t* patch_scratch(int warp) const {
     return base + schedule.patches_offset + warp * kTile.patch_bytes();
   }

@@ -29,7 +29,9 @@ struct WgmmaTile {
   }
 
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_dense() const { return tw::is_dense(weight); }
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return compute == ComputeType::kInt8; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return is_quantized(compute); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_fp8() const { return compute == ComputeType::kFp8; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool needs_bounds() const { return is_a8() || info_of(weight).has_row_scales; }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const { return info_of(weight).takes_ortho; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
   // Two warps that load follow, and perhaps one that stores. Only whole warpgroups can give registers away.
@@ -38,10 +40,11 @@ struct WgmmaTile {
     return groups * kGroupThreads + (registers != 0 ? kGroupThreads : copiers);
   }
   [[nodiscard]] TW_HOST_DEVICE constexpr int producer_registers() const { return groups == 2 ? 40 : 32; }
-  // A slab's x, in 16-bit elements or pairs of INT8.
+  // A slab's x, in 16-bit elements or pairs of bytes.
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_columns() const { return slab_columns(weight) / (is_a8() ? 2 : 1); }
   [[nodiscard]] TW_HOST_DEVICE constexpr int panels() const { return x_columns() / kPanelColumns; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int x_slab_bytes() const { return tokens * x_columns() * 2; }
+  [[nodiscard]] constexpr int x_scale_bytes() const { return is_fp8() ? tokens * 4 : 0; }
   // Of each warp's scratch for Ortho patches. The largest x leaves no room: those patches use the ring.
   [[nodiscard]] TW_HOST_DEVICE constexpr int patch_bytes() const {
     return !takes_ortho() || x_slab_bytes() >= 64 << 10 ? 0 : 2048;

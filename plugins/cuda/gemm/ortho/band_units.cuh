@@ -19,8 +19,8 @@ struct BoundsPlace {
   }
 };
 
-// The largest weights and Ortho entries of a thread's rows. They do not depend on the preceding kernel, so they can be
-// loaded early.
+// The largest weights of a thread's rows, or else their one scale, and their largest Ortho entries. They do not depend
+// on the preceding kernel, so they can be loaded early.
 struct RowBounds {
   float2 base{};
   float2 ortho{};
@@ -114,6 +114,8 @@ class GridUnits : public RowGrids {
     grids[0] = {bounds.base.x, fabsf(alpha_) * bounds.ortho.x};
     grids[1] = {bounds.base.y, fabsf(alpha_) * bounds.ortho.y};
   }
+
+  [[nodiscard]] __device__ __forceinline__ float2 steps() const { return {grids[0].step, grids[1].step}; }
 
   [[nodiscard]] __device__ __forceinline__ float own_factor() const {
     return by_mma_row(grids[0].patch_factor(alpha_), grids[1].patch_factor(alpha_));

@@ -43,6 +43,7 @@ class PackedFragments {
 
   // For each step in turn.
   __device__ __forceinline__ void load(int band, int step, uint32_t (&a)[4]) { readers_[band].decode(step, a); }
+  [[nodiscard]] __device__ __forceinline__ const Decoder& decoder(int band) const { return readers_[band].decoder(); }
 
  private:
   template <int... kBand>

@@ -121,6 +121,7 @@ const void* portable_kernel_of() {
   static_assert(!kTile.is_dense() || kPieceRows % kTile.rows() == 0);
   static_assert(!kTile.is_a8() || !kTile.takes_ortho() || kTile.patches());
   static_assert(kTile.compute != ComputeType::kBf16 || kHas<Feature::kBf16Mma>);
+  static_assert(!kTile.is_fp8() || kHas<Feature::kFloat8Mma>);
   return reinterpret_cast<const void*>(portable_kernel<Config, GridTile>);
 }
 

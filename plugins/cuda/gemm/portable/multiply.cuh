@@ -3,19 +3,24 @@
 #pragma once
 
 #include "cuda/gemm/ortho/gather.cuh"
-#include "cuda/gemm/portable/mma_engine.cuh"
+#include "cuda/gemm/portable/fp8_engine.cuh"
 #include "cuda/gemm/portable/stages.cuh"
 #include "cuda/gemm/portable/standard_engine.cuh"
 #include "cuda/gemm/portable/wmma_engine.cuh"
-#include "cuda/gemm/shared/int8_sums.cuh"
+#include "cuda/gemm/shared/quantized_sums.cuh"
 
 namespace tw::gpu {
 
 template <Tile kTile>
-using Engine =
-    std::conditional_t<kTile.family == TW_FAMILY_STANDARD,
-                       std::conditional_t<kTile.is_a8(), Int8Engine<kTile>, FloatEngine<kTile>>,
-                       std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile>, MmaEngine<kTile>>>;
+__device__ __forceinline__ auto make_engine(const PortableParams& p, WarpPlace<kTile> place, uint8_t* scratch) {
+  if constexpr (kTile.is_fp8()) {
+    return Fp8Engine<kTile>(p, place);
+  } else if constexpr (kTile.family == TW_FAMILY_STANDARD) {
+    return std::conditional_t<kTile.is_a8(), Int8Engine<kTile>, FloatEngine<kTile>>(scratch);
+  } else {
+    return std::conditional_t<kTile.family == TW_FAMILY_WMMA, WmmaEngine<kTile>, MmaEngine<kTile>>(scratch);
+  }
+}
 
 // In an MMA's order.
 template <Tile kTile>
@@ -54,10 +59,10 @@ __device__ __forceinline__ void multiply_passes(Ring& stages, EngineType& engine
                                                  TW_INLINE_LAMBDA { engine.multiply(weights, in, meanwhile); });
 }
 
-template <Tile kTile>
+template <Tile kTile, typename Engine>
 __device__ __forceinline__ void run_engine(const PortableParams& p, WarpPlace<kTile> place,
                                            const WarpUnits<kTile, BandUnits<kTile.compute>>& units,
-                                           Stages<kTile>& stages, Engine<kTile>& engine) {
+                                           Stages<kTile>& stages, Engine& engine) {
   if constexpr (kTile.is_dense()) {
     std::conditional_t<kTile.in_f32(), DenseFloats<kTile>, DenseFragments<kTile>> weights;
     multiply_passes<true>(stages, engine, weights);
@@ -83,6 +88,11 @@ __device__ __forceinline__ void run_engine(const PortableParams& p, WarpPlace<kT
 
 template <Tile kTile>
 __device__ __forceinline__ void restore_rows(const PortableParams& p, WarpPlace<kTile> place, WarpSums<kTile>& sums) {
+  if (p.decode.is_by_rows<kTile.weight>()) {
+#pragma unroll
+    for (int band = 0; band < kTile.bands; ++band)
+      scale_by_rows(sums.bands[band], RowBounds(place.bounds_place(p, band), {}).base, sums.bands[band]);
+  }
   constexpr bool kMayScaleRows = !kTile.is_dense() && (kTile.compute == ComputeType::kF16 || kTile.in_f32());
   if (!kMayScaleRows || !p.decode.scales_rows) return;
   const auto by_row = row_units(p, place);
@@ -97,19 +107,21 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
   using Units = BandUnits<kTile.compute>;
   Stages<kTile> stages(p, place, ring);
   stages.fill();
+  const bool by_rows = p.decode.is_by_rows<kTile.weight>();
+  for (int band = 0; by_rows && band < kTile.bands; ++band) RowBounds::prefetch(place.bounds_place(p, band), {});
   const WarpUnits<kTile, Units> units([&](int band) TW_INLINE_LAMBDA {
     return Units(p.correction, p.decode,
                  kTile.is_a8() ? RowBounds(place.bounds_place(p, band), p.correction.stream) : RowBounds());
   });
   const auto multiply = [&]() TW_INLINE_LAMBDA {
-    Engine<kTile> engine(scratch);
+    auto engine = make_engine(p, place, scratch);
     run_engine<kTile>(p, place, units, stages, engine);
 #pragma unroll
     for (int band = 0; band < kTile.bands; ++band) {
-      if constexpr (kTile.is_a8()) {
+      if constexpr (kTile.compute == ComputeType::kInt8) {
         BandSums<kTile> whole;
         engine.take(band, whole);
-        apply_grids(whole, units.bands[band].grids, sums.bands[band]);
+        scale_by_rows(whole, by_rows ? float2{1, 1} : units.bands[band].steps(), sums.bands[band]);
       } else {
         engine.take(band, sums.bands[band]);
       }
@@ -122,7 +134,7 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
                                     sums.bands[band]);
     }
   };
-  if constexpr (kTile.is_a8()) {
+  if constexpr (kTile.compute == ComputeType::kInt8) {
     // Few tokens are all latency, so their scales are loaded first. Many leave no registers for that.
     if (kTile.interleaves()) multiply();
     const TokenScales<kTile.tokens> scales(p.x_scales, place.token, p.x.rows);

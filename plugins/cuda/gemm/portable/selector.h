@@ -30,7 +30,7 @@ const char* kernel_prefix(int family);
 
 // The standard family rounds its operands as the mode says, and then multiplies them in FP32.
 constexpr ComputeType multiplied_in(int family, ComputeType mode) {
-  return family == TW_FAMILY_STANDARD && mode != ComputeType::kInt8 ? ComputeType::kF32 : mode;
+  return family == TW_FAMILY_STANDARD && !is_quantized(mode) ? ComputeType::kF32 : mode;
 }
 
 class PortableSelector {

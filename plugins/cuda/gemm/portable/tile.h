@@ -26,12 +26,13 @@ struct Tile {
   int resident = 1;  // Thread blocks whose registers fit on one SM.
 
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_dense() const { return tw::is_dense(weight); }
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return compute == ComputeType::kInt8; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return is_quantized(compute); }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_fp8() const { return compute == ComputeType::kFp8; }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const { return info_of(weight).takes_ortho; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int warps() const { return row_warps * k_warps; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const { return warps() * 32; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int rows() const { return row_warps * bands * kBandRows; }
-  // Of a slab's x, with INT8 counted in pairs.
+  // Of a slab's x, with bytes counted in pairs.
   [[nodiscard]] TW_HOST_DEVICE constexpr int columns() const { return slab_columns(weight) / (is_a8() ? 2 : 1); }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool in_f32() const { return compute == ComputeType::kF32; }
   // The most that it touches.

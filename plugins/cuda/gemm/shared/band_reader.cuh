@@ -17,6 +17,8 @@ class BandReader {
                                         int band, uint8_t* patch_scratch = nullptr)
       : patch_(correction, units, band, patch_scratch), decoder_(plan, band, units) {}
 
+  [[nodiscard]] __device__ __forceinline__ const Decoder& decoder() const { return decoder_; }
+
   // Only the parameters are read through `slab`, so the codes may lie elsewhere. A patch may overwrite them.
   __device__ __forceinline__ void open(uint8_t* band_codes, const uint8_t* slab, const uint32_t* cell) {
     decoder_.load_codes(band_codes);

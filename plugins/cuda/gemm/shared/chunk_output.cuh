@@ -37,7 +37,7 @@ struct StoredChunks {
 };
 
 // An epilogue that adds a bias per column at most, on sums as the accumulators hold them: a thread's two weight rows
-// are neighbours, or 8 apart. y has the type that was multiplied or, after INT8, either 16-bit one.
+// are neighbours, or 8 apart. y has the type that was multiplied or, after an 8-bit one, either 16-bit type.
 template <ComputeType kType, bool kApart = false>
 class PlainEpilogue {
  public:
@@ -73,7 +73,7 @@ class PlainEpilogue {
 
  private:
   [[nodiscard]] __device__ __forceinline__ uint32_t pack(float low, float high) const {
-    const bool bf16 = kType == ComputeType::kInt8 ? bf16_ : kType == ComputeType::kBf16;
+    const bool bf16 = is_quantized(kType) ? bf16_ : kType == ComputeType::kBf16;
     return bf16 ? pack_pair<ValueType::kBf16>(low, high) : pack_pair<ValueType::kF16>(low, high);
   }
 

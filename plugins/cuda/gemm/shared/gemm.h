@@ -22,12 +22,12 @@ struct Operand {
   int lead = 0;            // Packed column c is its column c - lead.
   bool in_halves = false;  // The gate's rows, then the up projection's, which a kernel takes in turn.
   RowFactors factors;
-  RowScales scales;  // Of INT8 rows.
+  RowScales scales;  // Of quantized rows.
 
-  // As kernels copy it: INT8 in pairs, any other type as it is.
+  // As kernels copy it: bytes in pairs, any other type as it is.
   [[nodiscard]] Operand in_pairs() const {
     Operand pairs = *this;
-    if (matrix.type != ValueType::kInt8) return pairs;
+    if (!is_quantized(matrix.type)) return pairs;
     pairs.matrix.row_stride /= 2;
     pairs.columns /= 2;
     pairs.lead /= 2;
