@@ -106,3 +106,4 @@ add_test(NAME python.cpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/python.sh $
 add_test(NAME python.gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/python.sh ${PROJECT_BINARY_DIR} -m gpu)
 set_tests_properties(install subproject rust python.cpu python.gpu PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 1200)
 set_tests_properties(python.gpu PROPERTIES RUN_SERIAL ON)
+set_tests_properties(python.cpu PROPERTIES COST 200) # The longest starts first.
