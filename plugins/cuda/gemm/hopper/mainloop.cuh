@@ -131,6 +131,35 @@ __device__ __forceinline__ void multiply_by_steps(SlabFeed<kTile, Decoder, kSums
   } while (feed.has_more());
 }
 
+template <WgmmaTile kTile, typename Decoder, bool kSumsEntries>
+__device__ __forceinline__ void run_main_loop(const WgmmaParams& p, SlabFeed<kTile, Decoder, kSumsEntries>& feed,
+                                              Sum<kTile.compute> (&sums)[kTile.tokens / 2]) {
+  if constexpr (kTile.is_fp8()) {
+    if (p.x_scales.by_blocks) {
+      multiply_fp8<true>(feed, sums);
+    } else {
+      multiply_fp8<false>(feed, sums);
+    }
+  } else if constexpr (kTile.by_warps) {
+    multiply_by_steps(feed, sums);
+  } else if constexpr (kTile.is_a8() && Decoder::kPatched) {
+    multiply_corrected(feed, sums);
+  } else {
+    multiply_by_halves(feed, sums);
+  }
+}
+
+// Those of an Ortho stream that the main loop could not take.
+template <WgmmaTile kTile>
+__device__ __forceinline__ void add_large_entries(const WgmmaParams& p, const BandUnits<kTile.compute>& units,
+                                                  const BandWork& work, Accumulators<kTile>& acc) {
+  if constexpr (kTile.takes_ortho()) {
+    // This thread may read x itself. In mode a8 it has waited already.
+    if (!kTile.is_a8() && p.correction.stream.cells != nullptr) wait_for_predecessor();
+    gather_entries<kTile.compute>(p.correction, p.decode, units, work, acc.sums);
+  }
+}
+
 // Leaves the products of a packed weight in `acc`, in mode a16 still times the range factor.
 template <WgmmaTile kTile>
 __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShared<kTile> shared, WarpRole role,
@@ -148,19 +177,7 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
       using Decoder = decltype(tag)::Type;
       const auto own_units = units_by_row<Decoder::kScalesRows>(units, p.correction, p.decode, work.place);
       SlabFeed<kTile, Decoder, kSumsEntries> feed(p, shared, role, own_units, position);
-      if constexpr (kTile.is_fp8()) {
-        if (p.x_scales.by_blocks) {
-          multiply_fp8<true>(feed, sums);
-        } else {
-          multiply_fp8<false>(feed, sums);
-        }
-      } else if constexpr (kTile.by_warps) {
-        multiply_by_steps(feed, sums);
-      } else if constexpr (kTile.is_a8() && Decoder::kPatched) {
-        multiply_corrected(feed, sums);
-      } else {
-        multiply_by_halves(feed, sums);
-      }
+      run_main_loop(p, feed, sums);
       pin(sums);
       if constexpr (Decoder::kScalesRows) own_units.restore(sums);
       feed.finish(sums);
@@ -168,16 +185,12 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
   };
   const bool by_rows = p.decode.is_by_rows<kTile.weight>();
   const auto token_scales = [&] { return TokenScales<kTile.tokens>(p.x_scales, work.token, p.correction.tokens); };
-  if constexpr (kTile.is_fp8()) {
-    multiply(acc.sums, std::false_type{});
-    if (by_rows) scale_by_rows(acc.sums, bounds.base, acc.sums);
-    if (!p.x_scales.by_blocks) token_scales().apply(acc.sums);
-  } else if constexpr (kTile.is_a8()) {
+  if constexpr (kType == ComputeType::kInt8) {
     const auto scales = token_scales();
     int32_t sums[kTile.tokens / 2] = {};
     multiply(sums, std::false_type{});
     scale_by_rows(sums, by_rows ? bounds.base : units.steps(), acc.sums);
-    if constexpr (kTile.takes_ortho()) gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);
+    add_large_entries(p, units, work, acc);
     scales.apply(acc.sums);
   } else {
     if constexpr (kTile.can_sum_entries()) {
@@ -188,10 +201,8 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
     }
     multiply(acc.sums, std::false_type{});
     if (by_rows) scale_by_rows(acc.sums, bounds.base, acc.sums);
-    if constexpr (kTile.takes_ortho()) {
-      if (p.correction.stream.cells != nullptr) wait_for_predecessor();  // This thread may read x itself.
-      gather_entries<kType>(p.correction, p.decode, units, work, acc.sums);
-    }
+    if (kTile.is_fp8() && !p.x_scales.by_blocks) token_scales().apply(acc.sums);
+    add_large_entries(p, units, work, acc);
   }
 }
 

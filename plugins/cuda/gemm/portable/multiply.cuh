@@ -87,6 +87,13 @@ __device__ __forceinline__ void run_engine(const PortableParams& p, WarpPlace<kT
 }
 
 template <Tile kTile>
+__device__ __forceinline__ void prefetch_row_scales(const PortableParams& p, WarpPlace<kTile> place) {
+  if (!p.decode.is_by_rows<kTile.weight>()) return;
+#pragma unroll
+  for (int band = 0; band < kTile.bands; ++band) RowBounds::prefetch(place.bounds_place(p, band), {});
+}
+
+template <Tile kTile>
 __device__ __forceinline__ void restore_rows(const PortableParams& p, WarpPlace<kTile> place, WarpSums<kTile>& sums) {
   if (p.decode.is_by_rows<kTile.weight>()) {
 #pragma unroll
@@ -107,8 +114,8 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
   using Units = BandUnits<kTile.compute>;
   Stages<kTile> stages(p, place, ring);
   stages.fill();
+  prefetch_row_scales(p, place);
   const bool by_rows = p.decode.is_by_rows<kTile.weight>();
-  for (int band = 0; by_rows && band < kTile.bands; ++band) RowBounds::prefetch(place.bounds_place(p, band), {});
   const WarpUnits<kTile, Units> units([&](int band) TW_INLINE_LAMBDA {
     return Units(p.correction, p.decode,
                  kTile.is_a8() ? RowBounds(place.bounds_place(p, band), p.correction.stream) : RowBounds());
