@@ -36,15 +36,17 @@ foreach(plugin IN LISTS plugins)
   endif()
   list(APPEND plugin_files $<TARGET_FILE:tw_plugin_${plugin}>)
 endforeach()
+# Only the CPU plugin runs these operations so far.
+tw_add_suites(cpu conformance cpu grouped moe route stacks)
 
-tw_add_test_program(dispatcher allocations.cpp empty.cpp growth.cpp header.c limits.cpp loader.cpp logging.cpp
-                    structs.cpp)
+tw_add_test_program(dispatcher allocations.cpp empty.cpp growth.cpp header.c idle_experts.cpp limits.cpp loader.cpp
+                    logging.cpp structs.cpp)
 target_compile_definitions(test_dispatcher PRIVATE TW_HEADER="${PROJECT_SOURCE_DIR}/include/tilewright/tilewright.h")
 if(TW_SANITIZE)
   set_source_files_properties(dispatcher/allocations.cpp PROPERTIES COMPILE_DEFINITIONS TW_SANITIZE)
 endif()
 set_source_files_properties(dispatcher/header.c PROPERTIES COMPILE_OPTIONS "-Werror=padded;-pedantic-errors")
-tw_add_suites(dispatcher dispatcher cpu empty growth limits loader logging structs)
+tw_add_suites(dispatcher dispatcher cpu empty growth idle_experts limits loader logging structs)
 
 # A stand-in for the driver, with which plugins are chosen for GPUs that this machine lacks.
 add_library(mock_driver SHARED dispatcher/mock_driver.cpp)

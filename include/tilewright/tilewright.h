@@ -436,7 +436,8 @@ enum {
   TW_ACTIVATION_LEAKY_RELU = 2,
   TW_ACTIVATION_GELU = 3, /* The exact one, by erf. */
   TW_ACTIVATION_GELU_TANH = 4,
-  TW_ACTIVATION_SILU = 5
+  TW_ACTIVATION_SILU = 5,
+  TW_ACTIVATION_CLAMPED_SWIGLU = 6 /* gpt-oss's. Only for a gated stack of experts: see tw_expert_attrs. */
 };
 
 /* What the bias is indexed by. N counts the columns before gating: the gate's, then the up projection's. */
@@ -863,6 +864,183 @@ tw_status tw_argmax_plan(const tw_context* context, const tw_argmax_attrs* attrs
                          tw_plan** plan, tw_error* error);
 tw_status tw_argmax_run(const tw_plan* plan, const tw_argmax_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
+
+/* ---- Mixture of experts: routing ---------------------------------------------------------------------------------
+ *
+ * Only the CPU plugin runs this operation and the next two so far. A GPU plugin's plan is TW_ERROR_UNSUPPORTED.
+ *
+ *   score  = the softmax of a token's logits, or the sigmoid of each
+ *   key    = score + bias; without a bias or groups, the logit itself
+ *   ids    = the k experts with the largest keys, the largest first. Ties go to the lower id
+ *   weight = scale x score / (the sum of the k scores, + 1e-20 for the sigmoid)     each step in FP32
+ *
+ * A logit or key that is NaN counts as the lowest finite FP32 value, and an infinite one as the nearest. So a token's
+ * ids are always distinct and in range, and no weight is NaN. A token's results depend on no other token. */
+
+enum { TW_SCORING_SOFTMAX = 0, TW_SCORING_SIGMOID = 1 };
+
+enum {
+  TW_ROUTE_UNNORMALIZED = 1,  /* weight = scale x score. */
+  TW_ROUTE_GROUPS_BY_BEST = 2 /* A group ranks by its largest key. Default: by the sum of its two largest. */
+};
+
+typedef struct tw_route_attrs {
+  uint32_t struct_size;
+  uint32_t flags;      /* TW_ROUTE_* */
+  int64_t scoring;     /* TW_SCORING_* */
+  int64_t groups;      /* Cuts the experts into so many equal runs. It divides E. Default: no groups. */
+  int64_t kept_groups; /* Only experts of the best so many groups are chosen; ties go to the lower group. From 1 to
+                          `groups`, and they hold k experts at least. Required with `groups`. */
+  double scale;        /* Above 0, and finite in FP32. Default: 1. */
+} tw_route_attrs;
+
+/* Tensors are on the context's device, and outputs overlap nothing. */
+typedef struct tw_route_tensors {
+  uint32_t struct_size;
+  uint32_t flags;           /* None is defined. */
+  const tw_tensor* logits;  /* [T, E] of a float type, with T from 0 to 2^30 and E from 1 to 1024. Required. */
+  const tw_tensor* ids;     /* Output: int32 or int64 [T, k], with k from 1 to 16 and at most E. Required. */
+  const tw_tensor* weights; /* Output: [T, k] of a float type. Required. */
+  const tw_tensor* bias;    /* [E] of a float type. It sways the choice, and not the weights. Optional. */
+} tw_route_tensors;
+
+/* Plans for tensors like these, whose `data` is not looked at. A run may bring any T, types, addresses and strides, and
+ * a bias or none. E and k stay as planned. `attrs` may be NULL for the defaults. */
+tw_status tw_route_plan(const tw_context* context, const tw_route_attrs* attrs, const tw_route_tensors* tensors,
+                        tw_plan** plan, tw_error* error);
+tw_status tw_route_run(const tw_plan* plan, const tw_route_tensors* tensors, const tw_launch* launch, tw_error* error);
+
+/* ---- Mixture of experts: stacks of weights ------------------------------------------------------------------ */
+
+enum {
+  /* Each expert has a gate and an up projection, of I rows each, so N is 2I. They come from `sources` and `up_sources`,
+   * or else from the first and second half of each source's rows. In the latter case a source's n_begin and n_count
+   * count within I, and cut gate and up alike. */
+  TW_STACK_GATED = 1,
+  /* With TW_STACK_GATED and no `up_sources`: a source's even rows are the gate, and its odd rows the up projection. */
+  TW_STACK_INTERLEAVED = 2,
+  /* One source holds all experts. Its n and k are one expert's, and each of its tensors has a first dimension E. A
+   * tensor of one element serves every expert, as does a group_index, levels or nested_levels of one dimension. */
+  TW_STACK_ONE_SOURCE = 4
+};
+
+/* All shards have one shape and one weight type, and E x N x K is at most 2^38. Formats, groups and the types of scales
+ * may differ. Act-orders that differ, or offsets beside zeros of a float type, are TW_ERROR_UNSUPPORTED. */
+typedef struct tw_stack_attrs {
+  uint32_t struct_size;
+  uint32_t flags;                            /* TW_STACK_* */
+  int64_t experts;                           /* E: 1 to 1024. Required. */
+  const tw_weight_source* const* sources;    /* E of them, or one with TW_STACK_ONE_SOURCE. Required. */
+  const tw_weight_source* const* up_sources; /* As many, for TW_STACK_GATED. Optional. */
+  void* memory;                              /* These three are as in tw_weight_attrs. */
+  uint64_t memory_size;
+  void* stream;
+} tw_stack_attrs;
+
+/* E matrices [N, K] on one device, in one piece of memory. Its layout is private, as a weight's is. */
+typedef struct tw_stack tw_stack;
+
+typedef struct tw_stack_info {
+  uint32_t struct_size;
+  uint32_t flags;       /* TW_STACK_GATED, or 0. */
+  tw_device device;     /* Where it lives. */
+  int64_t experts;      /* E. */
+  int64_t n;            /* An expert's rows after sharding, gate and up together. */
+  int64_t k;            /* Its columns, after sharding. */
+  uint64_t memory_size; /* Bytes of device memory that it takes. */
+} tw_stack_info;
+
+/* The bytes that tw_stack_create needs for these sources; `memory` and `memory_size` are not looked at. */
+tw_status tw_stack_memory_size(const tw_context* context, const tw_stack_attrs* attrs, uint64_t* size, tw_error* error);
+/* Imports exactly. On return the stack is ready on every stream, and the sources are no longer needed. */
+tw_status tw_stack_create(const tw_context* context, const tw_stack_attrs* attrs, tw_stack** stack, tw_error* error);
+tw_status tw_stack_get_info(const tw_stack* stack, tw_stack_info* info, tw_error* error);
+void tw_stack_destroy(tw_stack* stack);
+
+/* ---- Mixture of experts: the products ----------------------------------------------------------------------------
+ *
+ * Both operations are made of this product of a row with one expert e of a stack:
+ *
+ *   a = the row, rounded to the compute type; in mode a8, quantized as by tw_quantize_rows_run
+ *   v = a . stack[e]^T + bias[e]          multiplied as by tw_linear_run; v and all that follows are FP32
+ *   product(row, e) = activation(v)       gated: activation(g) x u, with g = min(gate, limit), u = clamp(up, +-limit)
+ *                                         TW_ACTIVATION_CLAMPED_SWIGLU: g x sigmoid(1.702 g) x (u + 1)
+ *
+ * A gated stack's bias has the gate's columns and then the up projection's, whatever order its sources had. Routes are
+ * read on the device, so one graph serves them all. The weights and bias of an expert without rows are not read. */
+
+enum {
+  /* A row's bits depend neither on the other rows nor on their number or routes. It may be slower. */
+  TW_EXPERT_BATCH_INVARIANT = 1
+};
+
+/* Of both operations. */
+typedef struct tw_expert_attrs {
+  uint32_t struct_size;
+  uint32_t flags;     /* TW_EXPERT_* */
+  int64_t max_m;      /* The most rows that x may have in a run. Default: those of x. */
+  int32_t compute;    /* TW_COMPUTE_*: mode a16, F32 or, for INT4 weights with K up to 2^17, mode a8. */
+  int32_t family;     /* TW_FAMILY_* */
+  int32_t activation; /* TW_ACTIVATION_* */
+  float leaky_slope;  /* As in tw_epilogue_attrs. */
+  double limit;       /* Above 0, for a gated stack. Default: 7 for TW_ACTIVATION_CLAMPED_SWIGLU, else no limit. */
+} tw_expert_attrs;
+
+/* The whole layer. For each token t, and each j whose e = ids[t, j] lies in 0 to E - 1:
+ *
+ *   h    = product(x[t], e) with `up` and the activation
+ *   z[j] = product(h, e) with `down` and no activation
+ *   y[t] = (weights[t, 0] x z[0] + weights[t, 1] x z[1] + ...) + residual[t]
+ *
+ * So the inner activations h are rounded once, from FP32 to the compute type; in mode a8 each (t, j) is quantized with
+ * a scale of its own. z is not rounded. The k terms are added in FP32 in the order of j, and y is rounded once. Any
+ * other id adds nothing, whatever its weight. A repeated id adds each time. No token is ever dropped.
+ *
+ * Tensors are on the context's device. Outputs overlap nothing, except that the residual may be y itself. */
+typedef struct tw_moe_tensors {
+  uint32_t struct_size;
+  uint32_t flags;             /* None is defined. */
+  const tw_tensor* x;         /* [T, H] of a float type. T may be 0. T x k is at most 2^30, and with the larger of the
+                                 stacks' N at most 2^38. Required. */
+  const tw_tensor* ids;       /* int32 or int64 [T, k], with k from 1 to 16. Required. */
+  const tw_tensor* weights;   /* [T, k] of a float type. Required. */
+  const tw_stack* up;         /* E x [2I, H] if it is gated, else E x [I, H]. Required. */
+  const tw_stack* down;       /* E x [H, I], not gated. Its weight type may differ from that of `up`. Required. */
+  const tw_tensor* y;         /* Output: [T, H] of a float type. Required. */
+  const tw_tensor* up_bias;   /* [E, N of up] of a float type. Optional. */
+  const tw_tensor* down_bias; /* [E, H] of a float type. Optional. */
+  const tw_tensor* residual;  /* [T, H] of a float type, such as a shared expert's output. Optional. */
+  const tw_tensor* skipped;   /* As in tw_kv_write_tensors, for the ids from E on. Optional. */
+} tw_moe_tensors;
+
+/* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults. A run may bring
+ * any T up to max_m, any addresses and strides, other optional tensors, and other stacks of the same shape and weight
+ * type that fit as in tw_linear_plan. k and the types of x and y stay as planned. TW_LAUNCH_OVERLAP's promise covers
+ * the stacks. The workspace grows with max_m x k, and not with max_m x E. */
+tw_status tw_moe_plan(const tw_context* context, const tw_expert_attrs* attrs, const tw_moe_tensors* tensors,
+                      tw_plan** plan, tw_error* error);
+tw_status tw_moe_run(const tw_plan* plan, const tw_moe_tensors* tensors, const tw_launch* launch, tw_error* error);
+
+/* The product alone, for rows that are sorted by expert: y[r] = product(x[r], e), rounded once, for each r from
+ * offsets[e] up to offsets[e + 1]. Each offset is first raised to 0 and to those before it, and then lowered to R. Rows
+ * that belong to no expert are left as they are in y.
+ *
+ * Tensors are on the context's device, and y overlaps nothing. */
+typedef struct tw_grouped_linear_tensors {
+  uint32_t struct_size;
+  uint32_t flags;           /* None is defined. */
+  const tw_tensor* x;       /* [R, K] of a float type, with R from 0 to 2^30 and R x N at most 2^38. Required. */
+  const tw_tensor* offsets; /* int32 or int64 [E + 1]. Required. */
+  const tw_stack* stack;    /* E x [N, K]. Required. */
+  const tw_tensor* y;       /* Output: [R, N], or [R, N / 2] if the stack is gated, of a float type. Required. */
+  const tw_tensor* bias;    /* [E, N] of a float type. Optional. */
+} tw_grouped_linear_tensors;
+
+/* Plans, and what their runs may bring, are as for tw_moe_plan. */
+tw_status tw_grouped_linear_plan(const tw_context* context, const tw_expert_attrs* attrs,
+                                 const tw_grouped_linear_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_grouped_linear_run(const tw_plan* plan, const tw_grouped_linear_tensors* tensors, const tw_launch* launch,
+                                tw_error* error);
 
 /* ---- The quantizer ---------------------------------------------------------------------------------------------
  *

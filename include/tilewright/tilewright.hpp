@@ -82,6 +82,7 @@ struct Destroy {
   void operator()(tw_context* context) const noexcept { tw_context_destroy(context); }
   void operator()(tw_weight* weight) const noexcept { tw_weight_destroy(weight); }
   void operator()(tw_ortho* ortho) const noexcept { tw_ortho_destroy(ortho); }
+  void operator()(tw_stack* stack) const noexcept { tw_stack_destroy(stack); }
   void operator()(tw_plan* plan) const noexcept { tw_plan_destroy(plan); }
   void operator()(tw_graph* graph) const noexcept { tw_graph_destroy(graph); }
 };
@@ -108,6 +109,7 @@ Result* create(Function function, Args... args) {
 using Context = std::unique_ptr<tw_context, detail::Destroy>;
 using Weight = std::unique_ptr<tw_weight, detail::Destroy>;
 using Ortho = std::unique_ptr<tw_ortho, detail::Destroy>;
+using Stack = std::unique_ptr<tw_stack, detail::Destroy>;
 using Plan = std::unique_ptr<tw_plan, detail::Destroy>;
 using Graph = std::unique_ptr<tw_graph, detail::Destroy>;
 // These two need their context for as long as they live.
@@ -132,6 +134,10 @@ inline Weight create_weight(const tw_context* context, const tw_weight_source& s
 
 inline Ortho create_ortho(const tw_weight* weight, const tw_ortho_attrs& attrs) {
   return Ortho(detail::create<tw_ortho>(tw_ortho_create, weight, &attrs));
+}
+
+inline Stack create_stack(const tw_context* context, const tw_stack_attrs& attrs) {
+  return Stack(detail::create<tw_stack>(tw_stack_create, context, &attrs));
 }
 
 // With any operation's tw_*_plan.
@@ -185,6 +191,12 @@ inline tw_weight_info info(const tw_weight* weight) {
 inline tw_ortho_info info(const tw_ortho* ortho) {
   auto result = sized<tw_ortho_info>();
   call(tw_ortho_get_info, ortho, &result);
+  return result;
+}
+
+inline tw_stack_info info(const tw_stack* stack) {
+  auto result = sized<tw_stack_info>();
+  call(tw_stack_get_info, stack, &result);
   return result;
 }
 

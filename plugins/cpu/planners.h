@@ -13,6 +13,12 @@ namespace tw::cpu {
 TW_OPERATIONS(TW_DECLARE)
 #undef TW_DECLARE
 
+inline void expect_standard_family(int32_t family) {
+  if (family != TW_FAMILY_DEFAULT && family != TW_FAMILY_STANDARD) {
+    unsupported("attrs.family asks for tensor cores, but the cpu plugin has none; use TW_FAMILY_STANDARD");
+  }
+}
+
 // The plan of an operation that is one function.
 template <typename Call>
 std::unique_ptr<PlanOf<Call>> plan_function(const char* name, void (*run)(const Call&, ThreadPool&), ThreadPool& pool,

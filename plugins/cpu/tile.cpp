@@ -1,6 +1,5 @@
 #include "cpu/tile.h"
 
-#include "cpu/epilogue.h"
 #include "cpu/strip.h"
 
 namespace tw::cpu {
@@ -9,7 +8,6 @@ namespace {
 // 4 rows x 3 tokens of sums, 3 tokens' values and 1 of weights fill AVX2's 16 registers.
 constexpr int kStripTokens = 3;
 
-using Sums = float[kTileTokens][kSlabRows];
 using Grids = Int8Grid[kSlabRows];
 
 float lane_sum(const Floats& v) { return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7])); }
@@ -77,8 +75,7 @@ void add_ortho(const OrthoStream& stream, const Tile& tile, const Grids& grids, 
   });
 }
 
-void run_tile(const LinearCall& call, const Tile& tile) {
-  Sums sums;
+void run_tile(const LinearCall& call, const Tile& tile, Sums& sums) {
   std::memset(sums, 0, tile.tokens * sizeof sums[0]);
   Grids grids;
   const float* bounds = call.weight.row_bounds(call.packed);
@@ -92,14 +89,13 @@ void run_tile(const LinearCall& call, const Tile& tile) {
   if (call.ortho.cells != nullptr) add_ortho(call.ortho, tile, grids, sums);
   if (tile.int8)
     scale(tile, sums, [&](int token, int /*row*/) { return tile.x[token * tile.pitch + call.weight.packed_k]; });
-  finish_tile(call.epilogue.of_batch(tile.batch), {tile.first_token, tile.tokens}, tile.row_block, sums);
 }
 
-[[gnu::flatten]] void run_portable(const LinearCall& call, const Tile& tile) { run_tile(call, tile); }
+[[gnu::flatten]] void run_portable(const LinearCall& call, const Tile& tile, Sums& sums) { run_tile(call, tile, sums); }
 
 #ifdef __x86_64__
-[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const LinearCall& call, const Tile& tile) {
-  run_tile(call, tile);
+[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const LinearCall& call, const Tile& tile, Sums& sums) {
+  run_tile(call, tile, sums);
 }
 #endif
 

@@ -1,9 +1,10 @@
-// One thread's unit of work: 64 weight rows times some tokens, through to the epilogue.
+// One thread's unit of work: 64 weight rows times some tokens.
 #pragma once
 
 #include <vector>
 
 #include "common/ops/linear.h"
+#include "common/util/range.h"
 
 namespace tw::cpu {
 
@@ -19,9 +20,11 @@ struct Tile {
   bool int8;  // Mode a8: x and the weights are whole numbers, and each row of x is followed by its scale.
 };
 
+using Sums = float[kTileTokens][kSlabRows];
+
 struct TileKernel {
   const char* name;
-  void (*run)(const LinearCall& call, const Tile& tile);
+  void (*run)(const LinearCall& call, const Tile& tile, Sums& sums);  // It leaves the epilogue to its caller.
 };
 
 // The kernels that this CPU can run, fastest first.

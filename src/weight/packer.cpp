@@ -5,46 +5,74 @@
 #include "weight/column_order.h"
 
 namespace tw {
+namespace {
+
+using AllShards = std::vector<const Shard*>;
+
+// The smallest form that holds every parameter exactly.
+ScaleFormat choose_float_scales(const AllShards& shards) {
+  ScaleFormat scales;
+  ParamSummary all;
+  for (const Shard* shard : shards) {
+    all.merge(shard->summary());
+    if (shard->extra() != Extra::kNone) scales.extra = shard->extra();
+  }
+  scales.by_rows = std::ranges::all_of(shards, &Shard::has_row_scales);
+  if (scales.by_rows) {
+    scales.type = ValueType::kF32;
+  } else if (all.fits_bf16 && (!all.fits_f16 || shards.front()->scale_type() == ValueType::kBf16)) {
+    scales.type = ValueType::kBf16;
+  } else {
+    scales.type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
+  }
+  scales.has_zeros = all.least_zero != all.largest_zero;
+  scales.common_zero = scales.has_zeros ? 0 : static_cast<uint8_t>(all.least_zero);
+  return scales;
+}
+
+// Completes a layout that has its shape and type, and returns its column map.
+std::vector<int32_t> choose_layout(const AllShards& shards, WeightLayout& layout) {
+  std::vector<const std::vector<int32_t>*> groupings;
+  for (const Shard* shard : shards) {
+    layout.bound = std::max(layout.bound, shard->summary().bound);
+    if (groupings.empty() || shard->column_groups() != *groupings.back()) groupings.push_back(&shard->column_groups());
+  }
+  if (const std::optional<BlockScales>& blocks = shards.front()->blocks()) {
+    layout.scales = blocks->format;
+    return keep_columns(shards.front()->place_in_slab(), layout);
+  }
+  layout.scales = choose_float_scales(shards);
+  return order_columns(groupings, layout);
+}
+
+}  // namespace
 
 Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
-  std::vector<const std::vector<int32_t>*> groupings;
   for (const auto& shard : shards_) {
     shard_starts_.push_back(layout_.n);
     layout_.n += static_cast<int32_t>(shard->rows());
-    layout_.bound = std::max(layout_.bound, shard->summary().bound);
-    groupings.push_back(&shard->column_groups());
   }
-  layout_.k = static_cast<int32_t>(groupings.front()->size());
+  layout_.k = static_cast<int32_t>(shards_.front()->columns());
   layout_.gated = gated;
   layout_.type = shards_.front()->type();
-  if (const std::optional<BlockScales>& blocks = shards_.front()->blocks()) {
-    layout_.scales = blocks->format;
-    column_map_ = keep_columns(shards_.front()->place_in_slab(), layout_);
-  } else {
-    choose_float_scales();
-    column_map_ = order_columns(groupings, layout_);
-  }
-  if (!layout_.scales.by_rows && bands_share_scales()) layout_.scales.pair_shift = 3;
-  index_columns();
 }
 
-// The smallest form that holds every parameter exactly.
-void Packer::choose_float_scales() {
-  ParamSummary all;
-  for (const auto& shard : shards_) {
-    all.merge(shard->summary());
-    if (shard->extra() != Extra::kNone) layout_.scales.extra = shard->extra();
+std::vector<Packer> Packer::alike(std::vector<Shards> matrices, bool gated) {
+  AllShards shards;
+  std::vector<Packer> packers;
+  for (Shards& matrix : matrices) {
+    for (const auto& shard : matrix) shards.push_back(shard.get());
+    packers.push_back(Packer(std::move(matrix), gated));
   }
-  layout_.scales.by_rows = std::ranges::all_of(shards_, &Shard::has_row_scales);
-  if (layout_.scales.by_rows) {
-    layout_.scales.type = ValueType::kF32;
-  } else if (all.fits_bf16 && (!all.fits_f16 || shards_.front()->scale_type() == ValueType::kBf16)) {
-    layout_.scales.type = ValueType::kBf16;
-  } else {
-    layout_.scales.type = all.fits_f16 ? ValueType::kF16 : ValueType::kF32;
+  WeightLayout layout = packers.front().layout_;
+  const std::vector<int32_t> column_map = choose_layout(shards, layout);
+  if (!layout.scales.by_rows && std::ranges::all_of(packers, &Packer::bands_share_scales)) layout.scales.pair_shift = 3;
+  for (Packer& packer : packers) {
+    packer.layout_ = layout;
+    packer.column_map_ = column_map;
+    packer.index_columns();
   }
-  layout_.scales.has_zeros = all.least_zero != all.largest_zero;
-  layout_.scales.common_zero = layout_.scales.has_zeros ? 0 : static_cast<uint8_t>(all.least_zero);
+  return packers;
 }
 
 // Whether each band's even rows have the same float scales, and so have its odd ones.

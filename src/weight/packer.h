@@ -12,7 +12,8 @@ using Shards = std::vector<std::unique_ptr<Shard>>;
 
 class Packer {
  public:
-  Packer(Shards shards, bool gated);
+  // One for each of these matrices of one shape, all with the layout that serves every shard.
+  static std::vector<Packer> alike(std::vector<Shards> matrices, bool gated);
 
   [[nodiscard]] const WeightLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<int32_t>& column_map() const { return column_map_; }
@@ -25,7 +26,8 @@ class Packer {
     int64_t row;
   };
 
-  void choose_float_scales();
+  Packer(Shards shards, bool gated);
+
   [[nodiscard]] bool bands_share_scales() const;
   void index_columns();
   [[nodiscard]] Origin origin(int64_t source_row) const;

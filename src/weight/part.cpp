@@ -12,13 +12,16 @@ Matrix starting_at(Matrix matrix, int64_t row, int64_t column) {
   return matrix;
 }
 
+const char* type_text(const WeightLayout& layout) {
+  return layout.dense() ? name_of(element_of(layout.type)) : info_of(layout.type).name;
+}
+
 std::string type_text(Parts parts) {
   constexpr size_t kMostNamed = 8;
   std::string out;
   for (const WeightPart& part : parts.first(std::min(parts.size(), kMostNamed))) {
     const WeightLayout& layout = part.layout;
-    out +=
-        text(out.empty() ? "" : " + ", layout.dense() ? name_of(element_of(layout.type)) : info_of(layout.type).name);
+    out += text(out.empty() ? "" : " + ", type_text(layout));
     if (parts.size() > 1) out += text(" (", layout.n, " rows)");
   }
   return parts.size() > kMostNamed ? out + " + ..." : out;

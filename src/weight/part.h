@@ -10,6 +10,8 @@
 
 namespace tw {
 
+inline constexpr int64_t kPartAlignment = 128;  // A cache line.
+
 struct WeightPart {
   WeightLayout layout;
   int32_t first_row = 0;
@@ -33,7 +35,9 @@ using Parts = std::span<const WeightPart>;
 
 // What lies from this row and column on, in every batch. An absent matrix stays absent.
 Matrix starting_at(Matrix matrix, int64_t row, int64_t column);
-// Such as "q4_k", or "q4_k (4096 rows) + float16 (1024 rows)".
+// Such as "q4_k" or "float16".
+const char* type_text(const WeightLayout& layout);
+// The same, or such as "q4_k (4096 rows) + float16 (1024 rows)".
 std::string type_text(Parts parts);
 // Refuses a mode that a part lacks.
 void expect_mode(Parts parts, ComputeMode mode);

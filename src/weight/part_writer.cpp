@@ -6,14 +6,21 @@
 
 namespace tw {
 
-PartWriter::PartWriter(Shards shards, bool gated) {
-  const WeightType type = shards.front()->type();
-  if (!is_dense(type)) {
-    part.layout = packer_.emplace(std::move(shards), gated).layout();
-    return;
+std::vector<PartWriter> PartWriter::alike(std::vector<Shards> matrices, bool gated) {
+  std::vector<PartWriter> writers;
+  if (is_dense(matrices.front().front()->type())) {
+    for (Shards& shards : matrices) writers.push_back(PartWriter(std::move(shards), gated));
+  } else {
+    for (Packer& packer : Packer::alike(std::move(matrices), gated)) writers.push_back(PartWriter(std::move(packer)));
   }
-  dense_ = std::move(shards);
-  part.layout = WeightLayout::of_dense(0, static_cast<int32_t>(dense_.front()->columns()), element_of(type));
+  return writers;
+}
+
+PartWriter::PartWriter(Packer packer) : part{packer.layout()}, packer_(std::move(packer)) {}
+
+PartWriter::PartWriter(Shards dense, bool gated) : dense_(std::move(dense)) {
+  const Shard& first = *dense_.front();
+  part.layout = WeightLayout::of_dense(0, static_cast<int32_t>(first.columns()), element_of(first.type()));
   part.layout.gated = gated;
   for (const auto& shard : dense_) part.layout.n += static_cast<int32_t>(shard->rows());
 }

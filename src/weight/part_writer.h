@@ -18,8 +18,8 @@ struct Destination {
 
 class PartWriter {
  public:
-  // The part is still to be given its place.
-  PartWriter(Shards shards, bool gated);
+  // One for each of these matrices of one shape, all with one layout. The parts are still to be given their places.
+  static std::vector<PartWriter> alike(std::vector<Shards> matrices, bool gated);
 
   // A hash of where each row and column lies.
   [[nodiscard]] uint64_t order() const;
@@ -29,6 +29,9 @@ class PartWriter {
   WeightPart part;
 
  private:
+  explicit PartWriter(Packer packer);
+  PartWriter(Shards dense, bool gated);
+
   void write_packed(const Packer& packer, const Destination& to, std::vector<SquaredError>* a8_errors) const;
   void write_dense(const Destination& to) const;
 

@@ -72,7 +72,7 @@ void ParamSummary::merge(const ParamSummary& other) {
   bound = std::max(bound, other.bound);
 }
 
-tw_weight_source read_source(const tw_weight_source* given) {
+tw_weight_source read_source(const tw_weight_source* given, bool fused) {
   tw_weight_source source = read_struct(given, "source");
   expect_flags(source.flags, TW_SOURCE_TRUST_ZEROS, "flags");
   // First, since the other fields mean nothing without it.
@@ -85,9 +85,16 @@ tw_weight_source read_source(const tw_weight_source* given) {
   expect_size(source.k, 1, kMaxK, "k");
   expect_size(source.n * source.k, 1, kMaxElements, "n x k");
   if (source.group_size < -1) invalid("group_size is ", source.group_size, "; expected 16 or more, -1 or 0");
-  resolve_range(source.n_begin, source.n_count, source.n, "n_begin", "n_count");
+  if (fused && source.n % 2 != 0) invalid("n is ", source.n, ", but a gate and its up projection need an even number");
+  resolve_range(source.n_begin, source.n_count, fused ? source.n / 2 : source.n, "n_begin", "n_count");
   resolve_range(source.k_begin, source.k_count, source.k, "k_begin", "k_count");
   return source;
+}
+
+void expect_apart_from(const tw_weight_source& source, const Tensor& memory) {
+  for (const SourceField& field : kSourceFields) {
+    if (source.*field.member != nullptr) memory.expect_apart(read_tensor(source.*field.member, "a source's tensor"));
+  }
 }
 
 Shard::Shard(const tw_weight_source& source, const Context& context, void* stream, ThreadPool& pool)

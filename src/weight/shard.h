@@ -20,8 +20,38 @@ struct ParamSummary {
   void merge(const ParamSummary& other);
 };
 
-// A source with its defaults filled in, once its numbers are known to be within their limits.
-tw_weight_source read_source(const tw_weight_source* given);
+// A source with its defaults filled in, once its numbers are known to be within their limits. If it is `fused`,
+// it holds a gate and an up projection, and its shard's rows count within one of them.
+tw_weight_source read_source(const tw_weight_source* given, bool fused = false);
+
+struct SourceField {
+  const tw_tensor* tw_weight_source::* member;
+  const char* name;
+  bool is_table = false;  // It does not depend on the rows.
+};
+
+inline constexpr SourceField kSourceFields[] = {{&tw_weight_source::codes, "codes"},
+                                                {&tw_weight_source::scales, "scales"},
+                                                {&tw_weight_source::zeros, "zeros"},
+                                                {&tw_weight_source::offsets, "offsets"},
+                                                {&tw_weight_source::group_index, "group_index", true},
+                                                {&tw_weight_source::global_scale, "global_scale"},
+                                                {&tw_weight_source::levels, "levels", true},
+                                                {&tw_weight_source::nested_levels, "nested_levels", true},
+                                                {&tw_weight_source::nested_scales, "nested_scales"}};
+
+// Refuses memory that overlaps one of the source's tensors.
+void expect_apart_from(const tw_weight_source& source, const Tensor& memory);
+
+// Runs `step`, and names a source in what it throws.
+template <typename Step>
+void naming(const std::string& name, const Step& step) {
+  try {
+    step();
+  } catch (const Error& failure) {
+    fail(failure.status(), name, ": ", failure.what());
+  }
+}
 
 class Shard {
  public:

@@ -8,16 +8,6 @@
 namespace tw {
 namespace {
 
-// Runs `step`, and names the source in what it throws.
-template <typename Step>
-void for_source(size_t index, const Step& step) {
-  try {
-    step();
-  } catch (const Error& failure) {
-    fail(failure.status(), "sources[", index, "]: ", failure.what());
-  }
-}
-
 // Cuts the shards into runs that can share a layout.
 std::vector<Shards> group_alike(Shards shards) {
   std::vector<Shards> runs;
@@ -42,11 +32,13 @@ class Import {
         attrs_(read_struct(given, "attrs")),
         sources_(read_sources()),
         pool_(transfer_threads(context.threads, rows())) {
-    constexpr int64_t kPartAlignment = 128;  // A cache line.
     std::vector<Shards> runs = group_alike(read_shards());
     int32_t first_row = 0;
     for (Shards& run : runs) {
-      WeightPart& part = writers_.emplace_back(std::move(run), gated() && runs.size() == 1).part;
+      std::vector<Shards> alone(1);
+      alone.front() = std::move(run);
+      writers_.push_back(std::move(PartWriter::alike(std::move(alone), gated() && runs.size() == 1).front()));
+      WeightPart& part = writers_.back().part;
       part.first_row = first_row;
       part.offset = round_up(bytes_, kPartAlignment);
       first_row += part.layout.n;
@@ -61,7 +53,8 @@ class Import {
     weight.order = writers_.front().order();
     weight.flags = attrs_.flags;
     weight.memory.attach(context_, attrs_.memory, attrs_.memory_size, bytes_);
-    expect_apart_from_sources(byte_range(weight.memory.data(), bytes_, "attrs.memory"));
+    for (const tw_weight_source& source : sources_)
+      expect_apart_from(source, byte_range(weight.memory.data(), bytes_, "attrs.memory"));
     std::vector<SquaredError> errors;
     for (const PartWriter& writer : writers_) {
       weight.parts.push_back(writer.part);
@@ -73,15 +66,6 @@ class Import {
  private:
   [[nodiscard]] bool gated() const { return (attrs_.flags & TW_WEIGHT_GATED) != 0; }
   [[nodiscard]] bool measures_a8() const { return (attrs_.flags & TW_WEIGHT_MEASURE_A8) != 0; }
-
-  void expect_apart_from_sources(const Tensor& memory) const {
-    for (const tw_weight_source& source : sources_) {
-      for (const tw_tensor* tensor : {source.codes, source.scales, source.zeros, source.offsets, source.group_index,
-                                      source.global_scale, source.levels, source.nested_levels, source.nested_scales}) {
-        if (tensor != nullptr) memory.expect_apart(read_tensor(tensor, "a source's tensor"));
-      }
-    }
-  }
 
   [[nodiscard]] int64_t rows() const {
     int64_t sum = 0;
@@ -95,7 +79,7 @@ class Import {
     required(attrs_.sources, "attrs.sources");
     std::vector<tw_weight_source> sources(attrs_.source_count);
     for (size_t i = 0; i < sources.size(); ++i) {
-      for_source(i, [&] {
+      naming(text("sources[", i, "]"), [&] {
         sources[i] = read_source(attrs_.sources[i]);
         if (sources[i].k_count != sources[0].k_count) {
           invalid("it has ", sources[i].k_count, " columns, but sources[0] has ", sources[0].k_count);
@@ -111,7 +95,8 @@ class Import {
     context_.expect_no_capture(attrs_.stream, "attrs.stream");
     Shards shards;
     for (size_t i = 0; i < sources_.size(); ++i) {
-      for_source(i, [&] { shards.push_back(std::make_unique<Shard>(sources_[i], context_, attrs_.stream, pool_)); });
+      naming(text("sources[", i, "]"),
+             [&] { shards.push_back(std::make_unique<Shard>(sources_[i], context_, attrs_.stream, pool_)); });
     }
     return shards;
   }
@@ -128,7 +113,7 @@ void log_part(const Log& log, const WeightPart& part) {
   const WeightLayout& layout = part.layout;
   const std::string scales = text(", ", name_of(layout.scales.type), " scales for every ",
                                   layout.scales.by_rows ? "row" : text(layout.scales.span, " columns"));
-  log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", part.bytes(), " bytes of ", type_text({&part, 1}),
+  log.write(TW_LOG_DEBUG, "weight ", layout.n, "x", layout.k, ": ", part.bytes(), " bytes of ", type_text(layout),
             layout.dense() ? "" : scales, layout.gathered ? ", x is gathered" : "");
   if (layout.packed_k >= 2 * round_up(layout.k, kSlabColumns)) {
     log.write(TW_LOG_WARNING, "the groups of the ", layout.n, "x", layout.k, " weight pad it to ", layout.packed_k,

@@ -26,6 +26,25 @@ TEST_SUITE("empty") {
                            samples.attention({.tokens = 0, .query_heads = int64_t{1} << 32})));
   }
 
+  TEST_CASE("experts without tokens need no data") {
+    Samples samples(true);
+    const tilewright::Stack stack = tilewright::create_stack(context(), samples.stack(2, 16, 16));
+    const Tensor rows(nullptr, kCpu, kFloat32, {0, 16}, {-5, 7});
+    const Tensor ids(nullptr, kCpu, tilewright::kInt32, {0, 16});
+    CHECK_NOTHROW(run_once(tw_route_plan, tw_route_run, tw_route_attrs{},
+                           tw_route_tensors{.logits = rows.get(), .ids = ids.get(), .weights = rows.get()}));
+    CHECK_NOTHROW(run_once(tw_moe_plan, tw_moe_run, tw_expert_attrs{},
+                           tw_moe_tensors{.x = rows.get(),
+                                          .ids = ids.get(),
+                                          .weights = rows.get(),
+                                          .up = stack.get(),
+                                          .down = stack.get(),
+                                          .y = rows.get()}));
+    CHECK_NOTHROW(run_once(tw_grouped_linear_plan, tw_grouped_linear_run, tw_expert_attrs{},
+                           tw_grouped_linear_tensors{
+                               .x = rows.get(), .offsets = samples.ints({3}), .stack = stack.get(), .y = rows.get()}));
+  }
+
   TEST_CASE("a table without rows gathers zeros") {
     const Tensor x(nullptr, kCpu, kFloat32, {0, 2, 2}, {8, 4, 1});
     const int32_t row = 0;

@@ -195,6 +195,17 @@ void survey_operations(Survey& survey) {
   survey.operation(tw_argmax_plan, tw_argmax_run, samples.argmax(2, 3));
 }
 
+void survey_experts(Survey& survey) {
+  Samples& samples = survey.samples;
+  const tw_stack_attrs attrs = samples.stack(2, 16, 16);
+  survey.read(attrs, [](const tw_stack_attrs* given) { tilewright::create_stack(context(), *given); });
+  const tilewright::Stack stack = tilewright::create_stack(context(), attrs);
+  survey.filled<tw_stack_info>(tw_stack_get_info, stack.get());
+  survey.operation(tw_route_plan, tw_route_run, samples.route(3, 4, 2));
+  survey.operation(tw_moe_plan, tw_moe_run, samples.moe(stack.get(), stack.get(), 3, 2));
+  survey.operation(tw_grouped_linear_plan, tw_grouped_linear_run, samples.grouped_linear(stack.get(), 3));
+}
+
 void survey_quantizer(Survey& survey) {
   Samples& samples = survey.samples;
   const tw_tensor* statistics = samples.statistics(3);
@@ -223,6 +234,7 @@ TEST_SUITE("growth") {
     Survey survey;
     survey_objects(survey);
     survey_operations(survey);
+    survey_experts(survey);
     survey_quantizer(survey);
     const std::set<std::string> in_header = growable_structs();
     for (const std::string& name : in_header) CHECK_MESSAGE(survey.visited.contains(name), name, " needs a test here");

@@ -147,6 +147,31 @@ TEST_SUITE("limits") {
     check_limit(tw_rotary_plan, tw_rotary_run, "2^24", [&](int more) { return s.rotary(1, two_to(23) + more, 2); });
   }
 
+  TEST_CASE("experts") {
+    Samples s(false);
+    check_limit(tw_route_plan, tw_route_run, "T of logits", [&](int more) { return s.route(two_to(30) + more, 2, 1); });
+    check_limit(tw_route_plan, tw_route_run, "E of logits", [&](int more) { return s.route(1, 1024 + more, 1); });
+    check_limit(tw_route_plan, tw_route_run, "k of ids", [&](int more) { return s.route(1, 32, 16 + more); });
+
+    Samples near(true);
+    const tilewright::Stack tall = tilewright::create_stack(context(), near.stack(2, 1024, 16));
+    const tilewright::Stack wide = tilewright::create_stack(context(), near.stack(2, 16, 1024));
+    check_limit(tw_moe_plan, tw_moe_run, "M of x",
+                [&](int more) { return s.moe(tall.get(), wide.get(), two_to(26) + more, 4); });
+    check_limit(tw_moe_plan, tw_moe_run, "k of ids",
+                [&](int more) { return s.moe(tall.get(), wide.get(), 1, 16 + more); });
+    check_limit(tw_grouped_linear_plan, tw_grouped_linear_run, "M of x",
+                [&](int more) { return s.grouped_linear(wide.get(), two_to(30) + more); });
+    check_limit(tw_grouped_linear_plan, tw_grouped_linear_run, "M of x",
+                [&](int more) { return s.grouped_linear(tall.get(), two_to(28) + more); });
+
+    const auto refused = [](const char* words, const tw_stack_attrs& attrs) {
+      check_refused_at_once(kUnsupported, words, [&] { tilewright::create_stack(context(), attrs); });
+    };
+    refused("attrs.experts is 1025", s.stack(1025, 1, 16));
+    refused("E x N x K", s.stack(1024, two_to(14), two_to(14) + 1));
+  }
+
   TEST_CASE("copies") {
     Samples s(false);
     check_limit(tw_copy_plan, tw_copy_run, "elements of x", [&](int more) { return s.copy({two_to(38) + more}); });

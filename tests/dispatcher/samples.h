@@ -50,6 +50,10 @@ class Samples {
                                     .codes = tensor(tilewright::kUint8, {n, k}),
                                     .scales = floats({n, 1})});
   }
+  tw_stack_attrs stack(int64_t experts, int64_t n, int64_t k) {
+    const tw_weight_source* each = &sources_.emplace_back(source(n, k));
+    return sized<tw_stack_attrs>({.experts = experts, .sources = lists_.emplace_back(experts, each).data()});
+  }
   tw_ortho_attrs ortho(int64_t n, int64_t entries) {
     return sized<tw_ortho_attrs>(
         {.row_starts = ints({n + 1}), .columns = ints({entries}), .values = floats({entries})});
@@ -111,6 +115,27 @@ class Samples {
   tw_argmax_tensors argmax(int64_t m, int64_t n) {
     return sized<tw_argmax_tensors>({.x = floats({m, n}), .indices = ints({m})});
   }
+  tw_route_tensors route(int64_t tokens, int64_t experts, int64_t top_k) {
+    return sized<tw_route_tensors>(
+        {.logits = floats({tokens, experts}), .ids = ints({tokens, top_k}), .weights = floats({tokens, top_k})});
+  }
+  // The stacks' outputs are not gated.
+  tw_moe_tensors moe(const tw_stack* up, const tw_stack* down, int64_t tokens, int64_t top_k) {
+    const int64_t hidden = tilewright::info(up).k;
+    return sized<tw_moe_tensors>({.x = floats({tokens, hidden}),
+                                  .ids = ints({tokens, top_k}),
+                                  .weights = floats({tokens, top_k}),
+                                  .up = up,
+                                  .down = down,
+                                  .y = floats({tokens, hidden})});
+  }
+  tw_grouped_linear_tensors grouped_linear(const tw_stack* stack, int64_t rows) {
+    const tw_stack_info info = tilewright::info(stack);
+    return sized<tw_grouped_linear_tensors>({.x = floats({rows, info.k}),
+                                             .offsets = ints({info.experts + 1}),
+                                             .stack = stack,
+                                             .y = floats({rows, info.n})});
+  }
 
  private:
   const tw_tensor* cache(const Paging& p) { return floats({1, p.block_size, p.heads, p.head_size}); }
@@ -119,6 +144,8 @@ class Samples {
   uintptr_t addresses_ = 0;
   std::deque<std::vector<uint64_t>> buffers_;
   std::deque<tilewright::Tensor> tensors_;
+  std::deque<tw_weight_source> sources_;
+  std::deque<std::vector<const tw_weight_source*>> lists_;
 };
 
 // The type of every tw_*_plan.

@@ -40,6 +40,13 @@ inline tw_tensor* activations(Scene& s, const Extents& shape) {
   return s.input(dtype, shape, s.any_bits());
 }
 
+// Kernels must pass over any index that is out of range.
+inline tw_tensor* indices(Scene& s, tw_dtype dtype, const Extents& shape, int64_t count) {
+  return s.input(dtype, shape, s.one_in(8) ? s.any_bits() : s.integers(-1, count));
+}
+
+inline tw_tensor* counter(Scene& s) { return s.one_in(2) ? s.output(s.index_type(), {1}) : nullptr; }
+
 template <auto kDescribe, auto kPlan, auto kRun>
 void plan_and_run(Scene& s) {
   auto call = kDescribe(s);
@@ -63,5 +70,8 @@ void run_linear(Scene& s);
 void run_epilogue(Scene& s);
 void run_epilogue_backward(Scene& s);
 void run_quantize_rows(Scene& s);
+
+// Routing, the import of a stack, or a product with one.
+void run_experts(Scene& s);
 
 }  // namespace fuzz

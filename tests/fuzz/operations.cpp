@@ -6,13 +6,6 @@
 namespace fuzz {
 namespace {
 
-// Kernels must pass over any index that is out of range.
-tw_tensor* indices(Scene& s, tw_dtype dtype, const Extents& shape, int64_t count) {
-  return s.input(dtype, shape, s.one_in(8) ? s.any_bits() : s.integers(-1, count));
-}
-
-tw_tensor* counter(Scene& s) { return s.one_in(2) ? s.output(s.index_type(), {1}) : nullptr; }
-
 Extents any_shape(Scene& s, int64_t most_dims, int64_t least_extent) {
   Extents shape(s.below(most_dims + 1));
   for (int64_t& extent : shape) extent = s.one_in(8) ? s.extent(least_extent, 40) : s.field(s.between(1, 3));
@@ -261,6 +254,7 @@ void exercise(Scene& scene) {
       plan_and_run<rms_norm, tw_rms_norm_plan, tw_rms_norm_run>,
       plan_and_run<rotary, tw_rotary_plan, tw_rotary_run>,
       plan_and_run<argmax, tw_argmax_plan, tw_argmax_run>,
+      run_experts,
       add_statistics,
       calibrate,
       quantize_weight,

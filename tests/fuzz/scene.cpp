@@ -156,6 +156,23 @@ tw_tensor* Scene::float_input(const Extents& shape, bool positive) {
   return input(dtype, shape, floats(dtype, positive));
 }
 
+const tw_tensor* Scene::repeated(const tw_tensor* tensor, int64_t count) {
+  if (tensor == nullptr || tensor->shape == nullptr) return tensor;
+  Extents shape{count};
+  shape.insert(shape.end(), tensor->shape, tensor->shape + tensor->ndim);
+  Extents strides(shape.size());
+  int64_t compact = 1;
+  for (int dim = tensor->ndim; dim > 0; --dim) {
+    strides[dim] = tensor->strides != nullptr ? tensor->strides[dim - 1] : compact;
+    compact = times(compact, shape[dim]);
+  }
+  tw_tensor& made = tensors_.emplace_back(*tensor);
+  ++made.ndim;
+  made.shape = keep(shape);
+  made.strides = keep(strides);
+  return &made;
+}
+
 const void* Scene::resized(const void* value, uint32_t own_size) {
   constexpr uint32_t kLargest = 8192;
   uint32_t size = own_size + (one_in(8) ? 8 : 0);

@@ -46,6 +46,8 @@ class Scene : public Choices {
   tw_tensor* compact_input(tw_dtype dtype, const Extents& shape, const Contents& contents);
   tw_tensor* float_input(const Extents& shape, bool positive = false);
   tw_tensor* float_output(const Extents& shape) { return output(float_type(), shape); }
+  // A view with one more dimension in front, whose stride is 0. What a fault has left malformed stays as it is.
+  const tw_tensor* repeated(const tw_tensor* tensor, int64_t count);
   tw_tensor* scalar() { return input(kFloat32, Extents(below(3), 1), floats(kFloat32, true)); }
 
   // A growable struct, in memory that ends where it says it does.

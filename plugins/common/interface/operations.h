@@ -17,7 +17,10 @@
   X(AttentionSpec, AttentionCall)               \
   X(RmsNormSpec, RmsNormCall)                   \
   X(RotarySpec, RotaryCall)                     \
-  X(ArgmaxSpec, ArgmaxCall)
+  X(ArgmaxSpec, ArgmaxCall)                     \
+  X(RouteSpec, RouteCall)                       \
+  X(MoeSpec, MoeCall)                           \
+  X(GroupedLinearSpec, GroupedLinearCall)
 // clang-format on
 
 namespace tw {

@@ -6,30 +6,23 @@
 #include "core/structs.h"
 
 namespace tw {
-namespace {
 
-constexpr float kDefaultLeakySlope = 0.01F;
-
-void check_activation(tw_epilogue_attrs& attrs) {
-  if (!visit_activation(attrs.activation, 0, [](auto /*function*/) {})) {
-    refuse_enumerator(attrs.activation, "epilogue.activation", "TW_ACTIVATION_*");
-  }
-  if (!std::isfinite(attrs.leaky_slope)) {
-    invalid("epilogue.leaky_slope is ", attrs.leaky_slope, "; expected a finite number");
-  }
-  if (attrs.leaky_slope == 0) {
-    attrs.leaky_slope = kDefaultLeakySlope;
-  } else if (attrs.activation != TW_ACTIVATION_LEAKY_RELU) {
-    invalid("epilogue.leaky_slope is ", attrs.leaky_slope, ", but only TW_ACTIVATION_LEAKY_RELU has a slope");
-  }
+float read_leaky_slope(float slope, int32_t activation, const char* name) {
+  constexpr float kDefault = 0.01F;
+  if (!std::isfinite(slope)) invalid(name, " is ", slope, "; expected a finite number");
+  if (slope != 0 && activation != TW_ACTIVATION_LEAKY_RELU)
+    invalid(name, " is ", slope, ", but only TW_ACTIVATION_LEAKY_RELU has a slope");
+  return slope != 0 ? slope : kDefault;
 }
-
-}  // namespace
 
 tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n) {
   tw_epilogue_attrs attrs = read_optional_struct(given, "epilogue");
   expect_flags(attrs.flags, TW_EPILOGUE_GATED | TW_EPILOGUE_BIT_MASK, "epilogue.flags");
-  check_activation(attrs);
+  if (attrs.activation == TW_ACTIVATION_CLAMPED_SWIGLU)
+    unsupported("epilogue.activation is ", attrs.activation, ", TW_ACTIVATION_CLAMPED_SWIGLU, which only experts have");
+  if (!visit_activation(attrs.activation, 0, [](auto /*function*/) {}))
+    refuse_enumerator(attrs.activation, "epilogue.activation", "TW_ACTIVATION_*");
+  attrs.leaky_slope = read_leaky_slope(attrs.leaky_slope, attrs.activation, "epilogue.leaky_slope");
   if (std::isnan(attrs.dropout) || attrs.dropout < 0 || attrs.dropout > 1) {
     invalid("epilogue.dropout is ", attrs.dropout, "; expected 0 to 1");
   }

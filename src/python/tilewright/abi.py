@@ -40,13 +40,17 @@ COMPUTE_FP8, COMPUTE_FP8_BLOCKS = range(5, 7)
 FAMILY_DEFAULT, FAMILY_TUNED, FAMILY_STANDARD, FAMILY_WMMA = range(4)
 LAUNCH_OVERLAP = 1
 ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_LEAKY_RELU = range(3)
-ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SILU = range(3, 6)
+ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_CLAMPED_SWIGLU = range(3, 7)
 BIAS_PER_COLUMN, BIAS_PER_ROW, BIAS_PER_HEAD = range(3)
 EPILOGUE_GATED, EPILOGUE_BIT_MASK = 1, 2
 LINEAR_BATCH_INVARIANT = 1
 ATTENTION_NON_CAUSAL, ATTENTION_BATCH_INVARIANT = 1, 2
 KV_NHD, KV_HND, KV_SPLIT = range(3)
 ROTARY_INTERLEAVED = 1
+SCORING_SOFTMAX, SCORING_SIGMOID = range(2)
+ROUTE_UNNORMALIZED, ROUTE_GROUPS_BY_BEST = 1, 2
+STACK_GATED, STACK_INTERLEAVED, STACK_ONE_SOURCE = 1, 2, 4
+EXPERT_BATCH_INVARIANT = 1
 SELECT_RESIDUALS, SELECT_OUTLIERS = range(2)
 QUANTIZE_NO_CLIPPING = 1
 
@@ -306,6 +310,47 @@ class ArgmaxAttrs(Sized):
 class ArgmaxTensors(Sized):
     __slots__ = ()
     _fields_ = _HEAD + _of(c_void_p, "x indices")
+
+
+class RouteAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "scoring groups kept_groups") + _of(c_double, "scale")
+
+
+class RouteTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "logits ids weights bias")
+
+
+class StackAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "experts") + _of(c_void_p, "sources up_sources") + _MEMORY
+
+
+class StackInfo(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(Device, "device") + _of(c_int64, "experts n k") + _of(c_uint64, "memory_size")
+
+
+class ExpertAttrs(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_int64, "max_m")
+        + _of(c_int32, "compute family activation")
+        + _of(c_float, "leaky_slope")
+        + _of(c_double, "limit")
+    )
+
+
+class MoeTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x ids weights up down y up_bias down_bias residual skipped")
+
+
+class GroupedLinearTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x offsets stack y bias")
 
 
 class StatisticsArgs(Sized):
