@@ -9,10 +9,12 @@ from ._attention import paged_attention
 from ._context import Context, devices
 from ._copies import copy, kv_copy, kv_write
 from ._epilogue import epilogue, epilogue_backward
+from ._experts import Experts, Stack
 from ._glue import argmax, gather, rms_norm, rotary
 from ._graph import Graph
 from ._library import Error, include_dir, library_path, version
 from ._linear import linear, quantize_rows
+from ._moe import grouped_linear, moe, route
 from ._plan import Plan
 from ._quantizer import Quantized, calibrate, quantize, quantize_arrays
 from ._source import Source
@@ -24,11 +26,13 @@ __version__ = version()
 __all__ = [
     "Context",
     "Error",
+    "Experts",
     "Graph",
     "Ortho",
     "Plan",
     "Quantized",
     "Source",
+    "Stack",
     "Tensor",
     "Weight",
     "abi",
@@ -39,15 +43,18 @@ __all__ = [
     "epilogue",
     "epilogue_backward",
     "gather",
+    "grouped_linear",
     "include_dir",
     "kv_copy",
     "kv_write",
     "library_path",
     "linear",
+    "moe",
     "paged_attention",
     "quantize",
     "quantize_arrays",
     "quantize_rows",
     "rms_norm",
     "rotary",
+    "route",
 ]

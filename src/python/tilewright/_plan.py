@@ -25,7 +25,12 @@ _OPERATIONS: dict[str, tuple[type[abi.Sized], type[abi.Sized]]] = {
     "rms_norm": (abi.RmsNormAttrs, abi.RmsNormTensors),
     "rotary": (abi.RotaryAttrs, abi.RotaryTensors),
     "argmax": (abi.ArgmaxAttrs, abi.ArgmaxTensors),
+    "route": (abi.RouteAttrs, abi.RouteTensors),
+    "moe": (abi.ExpertAttrs, abi.MoeTensors),
+    "grouped_linear": (abi.ExpertAttrs, abi.GroupedLinearTensors),
 }
+# The fields that are no tensors.
+_OBJECTS = {"weight": "Weight", "ortho": "Ortho", "up": "Stack", "down": "Stack", "stack": "Stack"}
 
 
 def addresses(operands: Operands) -> dict[str, int | None]:
@@ -40,8 +45,8 @@ def addresses(operands: Operands) -> dict[str, int | None]:
 class Plan(Closable):
     """`tw_<operation>_plan`, for threads and streams to share.
 
-    The keywords, here and in `run`, are the fields of the operation's tensors struct: a Tensor, Weight or Ortho each.
-    A Weight brings its own Ortho stream to `linear`, unless `ortho` is given.
+    The keywords, here and in `run`, are the fields of the operation's tensors struct: a Tensor, Weight, Ortho or
+    Stack each. A Weight brings its own Ortho stream to `linear`, unless `ortho` is given.
     """
 
     def __init__(self, context: Context, operation: str, attrs: abi.Sized | None = None, **tensors: Any) -> None:
@@ -81,7 +86,7 @@ class Plan(Closable):
 
     def _checked(self, tensors: Mapping[str, Any]) -> Operands:
         known = [field[0] for field in self._struct._fields_[2:]]
-        objects = ("weight", "ortho") if self.operation in ("linear", "gather") else ()
+        objects = {} if self.operation == "rms_norm" else _OBJECTS  # Its weight is a tensor.
         operands: dict[str, Tensor | Handle] = {}
         if self.operation == "linear" and "ortho" not in tensors:
             tensors = {**tensors, "ortho": getattr(tensors.get("weight"), "ortho", None)}
@@ -91,7 +96,7 @@ class Plan(Closable):
             if name in objects and isinstance(value, (Closable, Handle)):
                 operands[name] = value if isinstance(value, Handle) else value._open(name)
             elif name in objects and value is not None:
-                raise TypeError(f"{name} is a {type(value).__name__}; expected a {name.title()}")
+                raise TypeError(f"{name} is a {type(value).__name__}; expected a {objects[name]}")
             elif value is not None:
                 operands[name] = instance(value, name, Tensor)
         return operands

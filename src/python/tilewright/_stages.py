@@ -26,6 +26,12 @@ def activation_number(activation: str | None) -> int:
     return choice(activation, "activation", _ACTIVATIONS)
 
 
+def leaky_slope(slope: float | None) -> float:
+    if slope is not None and ctypes.c_float(real(slope, "slope")).value == 0:
+        raise ValueError(f"slope is {slope}, which is the activation 'relu'")
+    return slope or 0
+
+
 class Stages(NamedTuple):
     """As the caller gave them. They are part of a plan's key, and are checked when it is made."""
 
@@ -38,12 +44,10 @@ class Stages(NamedTuple):
     bit_mask: bool
 
     def attrs(self) -> abi.EpilogueAttrs:
-        if self.slope is not None and ctypes.c_float(real(self.slope, "slope")).value == 0:
-            raise ValueError(f"slope is {self.slope}, which is the activation 'relu'")
         return abi.EpilogueAttrs(
             flags=(abi.EPILOGUE_GATED if self.gated else 0) | (abi.EPILOGUE_BIT_MASK if self.bit_mask else 0),
             activation=activation_number(self.activation),
-            leaky_slope=self.slope or 0,
+            leaky_slope=leaky_slope(self.slope),
             bias_kind=choice(self.bias_per, "bias_per", _BIAS_KINDS),
             head_size=0 if self.head_size is None else integer(self.head_size, "head_size"),
             dropout=real(self.dropout, "dropout"),
