@@ -1,4 +1,4 @@
-"""Saving a transformers model that has 4-bit layers."""
+"""Quantizing and saving a transformers model."""
 
 import copy
 
@@ -55,3 +55,21 @@ def test_float_weights_are_saved_as_before(tmp_path):
     for name in ("float", "given"):
         loaded = transformers.LlamaForCausalLM.from_pretrained(tmp_path / name)
         assert torch.allclose(loaded(tokens).logits, model(tokens).logits, atol=1e-6)
+
+
+def test_quantize_model_says_which_experts_it_leaves(recwarn):
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+    model = transformers.MixtralForCausalLM(transformers.MixtralConfig(vocab_size=40, num_hidden_layers=2, **sizes))
+    model.front = torch.nn.Conv1d(4, 4, 3)
+    share = 2 * 8 * 3 * 64 * 32 / sum(parameter.numel() for parameter in model.parameters())
+    recwarn.clear()
+    twt.quantize_model(copy.deepcopy(model), "experts")
+    twt.quantize_model(llama())
+    assert not recwarn
+    twt.quantize_model(model)
+    (warning,) = recwarn
+    names = "model.layers.*.mlp.experts.gate_up_proj, model.layers.*.mlp.experts.down_proj."
+    assert f"4 tensors of experts unquantized, which hold {share:.1%} of the model's parameters: {names}" in str(
+        warning.message
+    )
+    assert warning.filename == __file__ and isinstance(model.lm_head, twt.Linear)

@@ -1,5 +1,6 @@
 """Quantizes the linear layers of a whole model."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from .._arguments import instance
 from ._linear import Linear
 
 _READ_THEIR_WEIGHTS = (nn.MultiheadAttention, nn.TransformerEncoderLayer)
+_CONVOLUTIONS = (nn.Conv1d, nn.ConvTranspose1d)
 _CALL_HOOKS = (
     "_forward_pre_hooks",
     "_forward_pre_hooks_with_kwargs",
@@ -33,6 +35,9 @@ def quantize_model(model: nn.Module, skip: str | Iterable[str] = (), **options: 
     Subclasses of nn.Linear stay. So do the layers of nn.MultiheadAttention and nn.TransformerEncoderLayer, which read
     their `.weight`. The feed-forward layers of nn.TransformerDecoderLayer are replaced.
 
+    Experts that are fused into one tensor stay too. A warning names them and their share of the parameters, unless
+    `skip` has them.
+
     Save the result with `torch.save`. The `save_pretrained` of transformers refuses it.
 
     Args:
@@ -53,9 +58,31 @@ def quantize_model(model: nn.Module, skip: str | Iterable[str] = (), **options: 
             if layer not in replacements:
                 replacements[layer] = _replacement(layer, name, options)
             places.append((modules[path], own, replacements[layer]))
+    _warn_of_experts(model, kept | set(replacements))
     for parent, own, replacement in places:  # Only now, so that a failure leaves the model whole.
         setattr(parent, own, replacement)
     return model
+
+
+def _warn_of_experts(model: nn.Module, settled: set[nn.Module]) -> None:
+    """They are stacks of matrices outside a convolution, or matrices in a module that is named for experts."""
+    left: dict[str, int] = {}
+    for name, parameter in model.named_parameters():
+        owner = model.get_submodule(name.rpartition(".")[0])
+        is_stack = parameter.ndim == 3 and min(parameter.shape) > 1 and not isinstance(owner, _CONVOLUTIONS)
+        if owner not in settled and (is_stack or (parameter.ndim == 2 and "experts." in name)):
+            left[name] = parameter.numel()
+    if not left:
+        return
+    # Layers differ only in their numbers.
+    names = dict.fromkeys(".".join("*" if part.isdigit() else part for part in name.split(".")) for name in left)
+    share = sum(left.values()) / sum(parameter.numel() for parameter in model.parameters())
+    warnings.warn(
+        f"quantize_model leaves {len(left)} tensors of experts unquantized, which hold {share:.1%} of the model's "
+        f"parameters: {', '.join(names)}. It replaces only nn.Linear. Import them with tilewright.Experts, or name "
+        "their modules in skip to accept this",
+        stacklevel=3,
+    )
 
 
 def _skipped(modules: dict[str, nn.Module], skip: str | Iterable[str]) -> set[nn.Module]:
