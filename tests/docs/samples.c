@@ -102,6 +102,32 @@ static void attention(const tw_tensor keys, const tw_tensor values) {
   tw_plan_destroy(plan);
 }
 
+/* Two ungated experts of width 1, whose up and down projections are both 1 and 2. */
+static void experts(void) {
+  static char scratch[1 << 20];
+  const uint64_t scratch_size = sizeof scratch;
+  void* const stream = NULL;
+  float values[] = {1, 2};
+  const tw_weight_source* source =
+      SIZED(tw_weight_source, .format = TW_FORMAT_DENSE, .n = 1, .k = 1, .codes = FLOATS(values, 2, 1, 1));
+  tw_stack* up = NULL;
+  CHECK(tw_stack_create(context, SIZED(tw_stack_attrs, .flags = TW_STACK_ONE_SOURCE, .experts = 2, .sources = &source),
+                        &up, NULL) == TW_OK);
+  const tw_stack* down = up;
+  float row[] = {0.5F};
+  int32_t chosen[] = {1, -1};
+  float shares[] = {0.25F, 1};
+  float result[] = {NAN};
+  const tw_tensor x = *FLOATS(row, 1, 1);
+  const tw_tensor ids = *INTS(chosen, 1, 2);
+  const tw_tensor weights = *FLOATS(shares, 1, 2);
+  const tw_tensor y = *FLOATS(result, 1, 1);
+#include "experts.inc"
+  CHECK_FLOATS(result, 0.3655293F); /* Half the SiLU of 1. */
+  tw_plan_destroy(plan);
+  tw_stack_destroy(up);
+}
+
 /* The weights are on a grid, but for one outlier. */
 static void quantizer(void) {
   float ones[K];
@@ -137,6 +163,7 @@ int main(void) {
   float values[] = {NAN, NAN};
   kv_cache(*FLOATS(keys, 1, 2, 1, 1), *FLOATS(values, 1, 2, 1, 1));
   attention(*FLOATS(keys, 1, 2, 1, 1), *FLOATS(values, 1, 2, 1, 1));
+  experts();
   quantizer();
   return finish();
 }

@@ -22,7 +22,7 @@ def test_plain_ctypes():
     assert "[64.0, -64.0]" in output("-I", EXAMPLES / "plain_ctypes.py", tw.library_path())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fp8.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fp8.md", "docs/experts.md"])
 def test_the_code_in_the_docs_runs(page):
     code = "".join(re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / page).read_text(), re.S))
     if "torch" in code:
@@ -30,9 +30,18 @@ def test_the_code_in_the_docs_runs(page):
     assert output("-c", code + "print(np.isfinite(y).all())") == "True\n"
 
 
+def output_of_processes(ranks, *arguments):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+    return output(*launcher, *arguments)
+
+
+def test_expert_parallel():
+    pytest.importorskip("torch")
+    assert output_of_processes(2, EXAMPLES / "expert_parallel.py").count("relative error") == 2
+
+
 def test_tensor_parallel(device):
     torch = pytest.importorskip("torch")
     ranks = 2 if device == "cpu" else min(torch.cuda.device_count(), 2)
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
     backend = "gloo" if device == "cpu" else "nccl"
-    assert output(*launcher, EXAMPLES / "tensor_parallel.py", backend).count("relative error") == ranks
+    assert output_of_processes(ranks, EXAMPLES / "tensor_parallel.py", backend).count("relative error") == ranks
