@@ -925,7 +925,8 @@ enum {
 };
 
 /* All shards have one shape and one weight type, and E x N x K is at most 2^38. Formats, groups and the types of scales
- * may differ. Act-orders that differ, or offsets beside zeros of a float type, are TW_ERROR_UNSUPPORTED. */
+ * may differ, and each expert may have its own act-order. A gate and an up projection with different act-orders, or
+ * offsets beside zeros of a float type, are TW_ERROR_UNSUPPORTED. */
 typedef struct tw_stack_attrs {
   uint32_t struct_size;
   uint32_t flags;                            /* TW_STACK_* */

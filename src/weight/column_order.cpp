@@ -11,17 +11,22 @@ namespace {
 constexpr double kGatherPenalty = 1.25;
 
 // Columns are in one class if every source has them in one group. Classes are numbered as they first appear.
-std::vector<int32_t> classify(const std::vector<const std::vector<int32_t>*>& groupings, int32_t k) {
-  std::vector<int32_t> classes(k, 0);
-  for (const std::vector<int32_t>* groups : groupings) {
-    std::unordered_map<int64_t, int32_t> numbers;
-    for (int32_t column = 0; column < k; ++column) {
-      const int64_t key = int64_t{classes[column]} << 32 | (*groups)[column];
-      classes[column] = numbers.try_emplace(key, static_cast<int32_t>(numbers.size())).first->second;
+struct Classes {
+  Classes(const Groupings& groupings, int32_t k) : of_column(k, 0) {
+    for (const std::vector<int32_t>* groups : groupings) {
+      std::unordered_map<int64_t, int32_t> numbers;
+      for (int32_t column = 0; column < k; ++column) {
+        const int64_t key = int64_t{of_column[column]} << 32 | (*groups)[column];
+        of_column[column] = numbers.try_emplace(key, static_cast<int32_t>(numbers.size())).first->second;
+      }
     }
+    sizes.resize(std::ranges::max(of_column) + 1);
+    for (const int32_t number : of_column) ++sizes[number];
   }
-  return classes;
-}
+
+  std::vector<int32_t> of_column;
+  std::vector<int32_t> sizes;
+};
 
 WeightLayout with_span(WeightLayout layout, int32_t span, const std::vector<int32_t>& sizes, bool in_order) {
   // A shard that starts inside a group is padded in front, if that keeps the rows of x 16-byte aligned.
@@ -47,36 +52,51 @@ double cost(WeightLayout layout) {
   return static_cast<double>(layout.block_bytes()) * (layout.gathered ? kGatherPenalty : 1.0);
 }
 
-}  // namespace
-
-std::vector<int32_t> order_columns(const std::vector<const std::vector<int32_t>*>& groupings, WeightLayout& layout) {
-  const std::vector<int32_t> classes = classify(groupings, layout.k);
-  std::vector<int32_t> sizes(std::ranges::max(classes) + 1);
-  for (const int32_t number : classes) ++sizes[number];
-  const bool in_order = std::ranges::is_sorted(classes);
-
-  layout = with_span(layout, kSlabColumns, sizes, in_order);
-  for (int32_t span = kSlabColumns / 2; span >= info_of(layout.type).finest_span; span /= 2) {
-    const WeightLayout finer = with_span(layout, span, sizes, in_order);
-    if (cost(finer) < cost(layout)) layout = finer;
-  }
-
+ColumnMap place_columns(const Classes& classes, const WeightLayout& layout) {
   std::vector<int32_t> next;
   int32_t start = layout.lead;
-  for (const int32_t size : sizes) {
+  for (const int32_t size : classes.sizes) {
     next.push_back(start);
     start = round_up(start + size, layout.scales.span);
   }
-  std::vector<int32_t> order(layout.packed_k, -1);
-  for (int32_t column = 0; column < layout.k; ++column) order[next[classes[column]]++] = column;
+  ColumnMap order(layout.packed_k, -1);
+  for (int32_t column = 0; column < layout.k; ++column) order[next[classes.of_column[column]]++] = column;
   return order;
 }
 
-std::vector<int32_t> keep_columns(int32_t lead, WeightLayout& layout) {
+}  // namespace
+
+std::vector<ColumnMap> order_columns(const std::vector<Groupings>& matrices, WeightLayout& layout) {
+  std::vector<Classes> all;
+  all.reserve(matrices.size());
+  for (const Groupings& groupings : matrices) all.emplace_back(groupings, layout.k);
+  const bool in_order = all.size() == 1 && std::ranges::is_sorted(all.front().of_column);
+  const auto widest = [&](int32_t span) {
+    WeightLayout found;
+    for (const Classes& classes : all) {
+      const WeightLayout own = with_span(layout, span, classes.sizes, in_order);
+      if (own.packed_k > found.packed_k) found = own;
+    }
+    return found;
+  };
+
+  layout = widest(kSlabColumns);
+  for (int32_t span = kSlabColumns / 2; span >= info_of(layout.type).finest_span; span /= 2) {
+    const WeightLayout finer = widest(span);
+    if (cost(finer) < cost(layout)) layout = finer;
+  }
+
+  std::vector<ColumnMap> maps;
+  maps.reserve(all.size());
+  for (const Classes& classes : all) maps.push_back(place_columns(classes, layout));
+  return maps;
+}
+
+ColumnMap keep_columns(int32_t lead, WeightLayout& layout) {
   layout.packed_k = round_up(lead + layout.k, kSlabColumns);
   layout.gathered = lead % 8 != 0;
   layout.lead = layout.gathered ? 0 : lead;
-  std::vector<int32_t> order(layout.packed_k, -1);
+  ColumnMap order(layout.packed_k, -1);
   std::iota(order.begin() + lead, order.begin() + lead + layout.k, 0);
   return order;
 }

@@ -30,18 +30,25 @@ ScaleFormat choose_float_scales(const AllShards& shards) {
   return scales;
 }
 
-// Completes a layout that has its shape and type, and returns its column map.
-std::vector<int32_t> choose_layout(const AllShards& shards, WeightLayout& layout) {
-  std::vector<const std::vector<int32_t>*> groupings;
-  for (const Shard* shard : shards) {
-    layout.bound = std::max(layout.bound, shard->summary().bound);
-    if (groupings.empty() || shard->column_groups() != *groupings.back()) groupings.push_back(&shard->column_groups());
-  }
+// Completes a layout that has its shape and type. Returns a column map for each matrix, or one for all.
+std::vector<ColumnMap> choose_layout(const std::vector<AllShards>& matrices, WeightLayout& layout) {
+  AllShards shards;
+  for (const AllShards& matrix : matrices) shards.insert(shards.end(), matrix.begin(), matrix.end());
+  for (const Shard* shard : shards) layout.bound = std::max(layout.bound, shard->summary().bound);
   if (const std::optional<BlockScales>& blocks = shards.front()->blocks()) {
     layout.scales = blocks->format;
-    return keep_columns(shards.front()->place_in_slab(), layout);
+    return {keep_columns(shards.front()->place_in_slab(), layout)};
   }
   layout.scales = choose_float_scales(shards);
+  // One order for all spares the gathering of x, but would pad different act-orders many times over.
+  std::vector<Groupings> groupings;
+  const bool has_act_order = std::ranges::any_of(shards, &Shard::has_act_order);
+  for (const AllShards& matrix : has_act_order ? matrices : std::vector(1, shards)) {
+    Groupings& own = groupings.emplace_back();
+    for (const Shard* shard : matrix) {
+      if (own.empty() || shard->column_groups() != *own.back()) own.push_back(&shard->column_groups());
+    }
+  }
   return order_columns(groupings, layout);
 }
 
@@ -58,19 +65,20 @@ Packer::Packer(Shards shards, bool gated) : shards_(std::move(shards)) {
 }
 
 std::vector<Packer> Packer::alike(std::vector<Shards> matrices, bool gated) {
-  AllShards shards;
+  std::vector<AllShards> shards;
   std::vector<Packer> packers;
   for (Shards& matrix : matrices) {
-    for (const auto& shard : matrix) shards.push_back(shard.get());
+    AllShards& own = shards.emplace_back();
+    for (const auto& shard : matrix) own.push_back(shard.get());
     packers.push_back(Packer(std::move(matrix), gated));
   }
   WeightLayout layout = packers.front().layout_;
-  const std::vector<int32_t> column_map = choose_layout(shards, layout);
+  const std::vector<ColumnMap> maps = choose_layout(shards, layout);
   if (!layout.scales.by_rows && std::ranges::all_of(packers, &Packer::bands_share_scales)) layout.scales.pair_shift = 3;
-  for (Packer& packer : packers) {
-    packer.layout_ = layout;
-    packer.column_map_ = column_map;
-    packer.index_columns();
+  for (size_t i = 0; i < packers.size(); ++i) {
+    packers[i].layout_ = layout;
+    packers[i].column_map_ = maps[i % maps.size()];
+    packers[i].index_columns();
   }
   return packers;
 }

@@ -1,6 +1,7 @@
 // The rows and columns of one source that go into a weight.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "common/util/thread_pool.h"
@@ -64,6 +65,7 @@ class Shard {
   [[nodiscard]] int64_t rows() const { return source_.n_count; }
   [[nodiscard]] int64_t columns() const { return source_.k_count; }
   [[nodiscard]] const std::vector<int32_t>& column_groups() const { return column_groups_; }
+  [[nodiscard]] bool has_act_order() const { return !std::ranges::is_sorted(column_groups_); }
   [[nodiscard]] const ParamSummary& summary() const { return summary_; }
   [[nodiscard]] const std::optional<BlockScales>& blocks() const { return checkpoint_.blocks; }
   [[nodiscard]] WeightType type() const { return checkpoint_.type; }

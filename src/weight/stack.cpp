@@ -21,9 +21,6 @@ class Likeness {
     if (!shard.lines_up_with(first))
       unsupported(name, " and ", first_.name, " differ in k_begin by no multiple of ", kSlabColumns,
                   ", as their type needs");
-    const auto has_act_order = [](const Shard& own) { return !std::ranges::is_sorted(own.column_groups()); };
-    if (shard.column_groups() != first.column_groups() && (has_act_order(shard) || has_act_order(first)))
-      unsupported(name, " and ", first_.name, " differ in their act-order (group_index); a stack has one order");
     if (shard.extra() == Extra::kNone) return;
     if (extra_.shard == nullptr) extra_ = {&shard, name};
     if (shard.extra() != extra_.shard->extra())
@@ -40,6 +37,15 @@ class Likeness {
   Named first_;
   Named extra_;  // The first that has any.
 };
+
+// An expert's rows share one order of columns, which two act-orders would pad many times over.
+void expect_one_order(const Shards& expert, const std::vector<ExpertSource>& sources) {
+  if (expert.front()->column_groups() != expert.back()->column_groups() &&
+      std::ranges::any_of(expert, &Shard::has_act_order)) {
+    unsupported(sources.back().name, " and ", sources.front().name,
+                " differ in their act-order (group_index); an expert's gate and up projection need the same");
+  }
+}
 
 // An import whose arguments have all been checked.
 class Import {
@@ -88,6 +94,7 @@ class Import {
           experts[expert].push_back(std::make_unique<Shard>(own.source, context_, attrs_.stream, within_expert_));
         });
       }
+      expect_one_order(experts[expert], sources_.of(expert));
     });
     Likeness likeness;
     for (int64_t expert = 0; expert < attrs_.experts; ++expert) {

@@ -58,6 +58,16 @@ TEST_SUITE("stacks") {
     }
   }
 
+  TEST_CASE("each expert has its own act-order or none, at about the size of a single weight") {
+    const QuantizedSpec shuffled{.n = 64, .k = 512, .act_order = true};
+    const QuantizedSpec uneven{.n = 64, .k = 512, .group_size = 100, .act_order = true};
+    const Experts experts({{.n = 64, .k = 512}, shuffled, uneven, shuffled}, true);
+    for (const Type type : kTypes) check_values(experts, type);
+    Grouped(experts, {.m = 40, .attrs = {.compute = TW_COMPUTE_A8}}).run();
+    const uint64_t widest = tilewright::info(Layer(uneven).weight.get()).memory_size;
+    CHECK(tilewright::info(experts.stack.get()).memory_size <= 4 * (widest + 127));
+  }
+
   TEST_CASE("an expert keeps its precision beside one whose weights FP16 cannot hold") {
     const Experts experts({{.n = 64, .k = 256, .scale_type = Type::kF32, .gain = 1e-6},
                            {.n = 64, .k = 256, .scale_type = Type::kF32, .gain = 1e7}},
@@ -135,9 +145,12 @@ TEST_SUITE("stacks") {
     };
     refused("sources[2] has type q6_k, but sources[0] has q4_k", "q4_k", "q6_k");
     refused("sources[2] has type bfloat16, but sources[0] has float16", "f16", "bf16");
-    refused("sources[2] and sources[0] differ in their act-order", "gptq8", "gptq8");
-    refused("differ in their act-order", "w8a16", "gptq8");
 
+    const Encoded gate("w8a16", 8, 256);
+    const Encoded up("gptq8", 8, 256);
+    const tw_weight_source* const up_sources = &up.source;
+    check_refused(TW_ERROR_UNSUPPORTED, "up_sources[0] and sources[0] differ in their act-order",
+                  [&] { import({&gate.source}, {.flags = TW_STACK_GATED, .up_sources = &up_sources}); });
     const Checkpoint offsets(Quantized({.n = 8, .k = 256, .zeros = Zeros::kOffset}), TW_FORMAT_CODES);
     const Checkpoint zeros(Quantized({.n = 8, .k = 256, .zeros = Zeros::kFloat}), TW_FORMAT_CODES);
     check_refused(TW_ERROR_UNSUPPORTED, "one has offsets", [&] { import({&offsets.source, &zeros.source}); });

@@ -14,7 +14,7 @@ void repeat(Scene& s, tw_weight_source& source, int64_t experts) {
     source.*field = s.repeated(source.*field, s.field(experts));
 }
 
-// Every expert has the same source, which so has one type and one act-order, unless there is a fault.
+// Every expert has the same source, so that the stack has one type, unless there is a fault.
 tilewright::Stack import_stack(Scene& s, int64_t experts, int64_t outputs, int64_t k, bool gated, int32_t compute) {
   const bool is_fused = gated && s.one_in(2);
   const bool is_one = s.one_in(2);

@@ -60,9 +60,9 @@ const Dense& Experts::add_source(const StackSpec& spec, int64_t rows, Sources& l
   // Experts differ in size, so that one with another's scales or bounds would show.
   Encoded& own =
       encoded_.emplace_back(spec.kind, rows, spec.k, [gain = random_real(0.7, 1.4)](int64_t) { return gain; });
-  if (own.source.group_index != nullptr && encoded_.size() > 1) {
-    // A stack has one act-order. The `formats` and `gather` suites vouch for a single weight's values.
-    own.source.group_index = encoded_.front().source.group_index;
+  if (own.source.group_index != nullptr && &list == &up_sources_) {
+    // It needs its gate's act-order. The `formats` and `gather` suites vouch for a single weight's values.
+    own.source.group_index = sources_.back()->group_index;
     own.weights = dequantize(concatenate({&own.source}).get());
   }
   own.source.n_begin = spec.rows.begin;
@@ -73,11 +73,12 @@ const Dense& Experts::add_source(const StackSpec& spec, int64_t rows, Sources& l
   return own.weights;
 }
 
-// The group index stays as it is, to serve every expert. NF4's offset is no tensor, so it must be the same in all.
+// NF4's table stays as it is, to serve every expert.
 void Experts::join(Sources& list) {
   tw_weight_source& all = joined_.emplace_back(*list.front());
   using Source = tw_weight_source;
-  for (const auto field : {&Source::codes, &Source::scales, &Source::zeros, &Source::offsets, &Source::global_scale}) {
+  for (const auto field : {&Source::codes, &Source::scales, &Source::zeros, &Source::offsets, &Source::group_index,
+                           &Source::global_scale}) {
     if (all.*field == nullptr) continue;
     const tw_tensor& first = *(all.*field);
     REQUIRE(first.strides == nullptr);

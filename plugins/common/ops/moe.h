@@ -7,7 +7,8 @@
 
 namespace tw {
 
-// Each expert lies as a tw_weight of one part does, with its own row bounds. All have the same column map, if any.
+// Each expert lies as a tw_weight of one part does, with its own row bounds and, if the layout is `gathered`, its own
+// column map.
 struct Stack {
   WeightLayout layout;  // Its `bound` holds for every expert.
   const uint8_t* data = nullptr;
