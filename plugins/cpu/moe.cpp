@@ -96,7 +96,7 @@ class Layer {
  private:
   [[nodiscard]] Scratch divide(void* workspace) const {
     auto* staged = static_cast<float*>(workspace);
-    float* inner = staged + staging_size_ / sizeof(float);
+    auto* inner = reinterpret_cast<float*>(static_cast<uint8_t*>(workspace) + staging_size_);
     float* results = inner + routes_ * inner_pitch_;
     auto* sources = reinterpret_cast<int32_t*>(results + routes_ * result_pitch_);
     return {staged,

@@ -72,11 +72,9 @@ std::vector<ColumnMap> order_columns(const std::vector<Groupings>& matrices, Wei
   for (const Groupings& groupings : matrices) all.emplace_back(groupings, layout.k);
   const bool in_order = all.size() == 1 && std::ranges::is_sorted(all.front().of_column);
   const auto widest = [&](int32_t span) {
-    WeightLayout found;
-    for (const Classes& classes : all) {
-      const WeightLayout own = with_span(layout, span, classes.sizes, in_order);
-      if (own.packed_k > found.packed_k) found = own;
-    }
+    WeightLayout found = with_span(layout, span, all.front().sizes, in_order);
+    for (const Classes& classes : all)
+      found.packed_k = std::max(found.packed_k, with_span(layout, span, classes.sizes, in_order).packed_k);
     return found;
   };
 

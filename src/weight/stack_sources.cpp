@@ -59,8 +59,8 @@ const tw_tensor* StackSources::slice(const tw_tensor* given, const SourceField& 
             "; with TW_STACK_ONE_SOURCE its first extent is E = ", attrs_.experts);
   }
   const int64_t first = expert * own.strides[0];
-  std::shift_left(own.shape.begin(), own.shape.end(), 1);
-  std::shift_left(own.strides.begin(), own.strides.end(), 1);
+  std::ranges::rotate(own.shape, own.shape.begin() + 1);
+  std::ranges::rotate(own.strides, own.strides.begin() + 1);
   --own.ndim;
   return keep(*given, own, first);
 }

@@ -15,7 +15,7 @@ double finite(double value) { return std::isnan(value) ? -FLT_MAX : std::clamp<d
 std::vector<int64_t> ranking(const std::vector<double>& keys) {
   std::vector<int64_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](int64_t i) { return keys[i]; });
+  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-keys[i], i); });
   return order;
 }
 
