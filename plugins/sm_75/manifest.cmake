@@ -63,11 +63,18 @@ tw_kernels(
 tw_block_kernels(
   portable
   FAMILY TUNED
-  WEIGHTS ${tw_block_types}
+  WEIGHTS ${tw_narrow_types}
   COMPUTE f16
   TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2"
         ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2"
         ".tokens = 64, .bands = 1, .row_warps = 4")
+
+# Two blocks with wider codes would not fit an SM's shared memory, so each may have all the registers.
+set(wide_tiles ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4"
+               ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2"
+               ".tokens = 64, .bands = 1, .row_warps = 4")
+tw_block_kernels(portable FAMILY TUNED WEIGHTS ${tw_wide_types} COMPUTE f16 TILES ${wide_tiles})
+tw_block_kernels(portable FAMILY TUNED WEIGHTS int8 COMPUTE int8 TILES ${wide_tiles})
 
 tw_block_kernels(
   portable
@@ -75,12 +82,3 @@ tw_block_kernels(
   WEIGHTS ${tw_block_types}
   COMPUTE f32
   TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS int8
-  COMPUTE int8
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .resident = 2"
-        ".tokens = 64, .bands = 1, .row_warps = 4")
