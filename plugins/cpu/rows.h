@@ -40,7 +40,7 @@ inline void quantize_rows(const QuantizeRowsCall& call, ThreadPool& pool) {
     uint8_t* y = static_cast<uint8_t*>(call.y.of_batch(batch).data) + input.row * call.y.row_stride;
     for_each_range(call.columns, scales.by_blocks ? kScaleBlockColumns : call.columns, [&](Range block) {
       const float scale = row_scale(input.largest(block), call.y.type, call.x_scales, batch, input.row);
-      scales.address(batch, input.row)[block.first / kScaleBlockColumns * scales.block_stride()] = scale;
+      *scales.address(batch, input.row, block.first / kScaleBlockColumns) = scale;
       for (int column = block.first; column < block.first + block.count; ++column) {
         const float value = input[column] * (1 / scale);
         y[column * call.y.column_stride] =

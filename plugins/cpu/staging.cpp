@@ -25,9 +25,8 @@ void stage_fp8(const LinearCall& call, bool scales_blocks, int batch, const Inpu
   for_each_range(weight.packed_k, scales_blocks ? kScaleBlockColumns : weight.packed_k, [&](Range block) {
     if (input.x.type == ValueType::kFp8) {
       const RowScales& given = call.x_scales;
-      const float scale = given.by_blocks
-                              ? given.address(batch, input.row)[block.first / kScaleBlockColumns * given.block_stride()]
-                              : given.at(batch, input.row);
+      const float scale = given.by_blocks ? *given.address(batch, input.row, block.first / kScaleBlockColumns)
+                                          : given.at(batch, input.row);
       stage_columns(call, input, block, staged, [scale](float value) { return value * scale; });
       return;
     }

@@ -42,23 +42,7 @@ tw_kernels(
   TYPES int4:int8
   TILES ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
 
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS ${tw_narrow_types}
-  COMPUTE f16 bf16
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS ${tw_wide_types}
-  COMPUTE f16 bf16
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
+include(${CMAKE_CURRENT_LIST_DIR}/block_types.cmake)
 
 # The commonest types get a tile for many tokens too.
 tw_block_kernels(
@@ -67,14 +51,5 @@ tw_block_kernels(
   WEIGHTS q4_k q6_k int8 fp8 mxfp4 nvfp4
   COMPUTE f16 bf16
   TILES ".tokens = 128, .bands = 2, .row_warps = 8")
-
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS int8
-  COMPUTE int8
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
 
 include(${CMAKE_CURRENT_LIST_DIR}/fallbacks.cmake)

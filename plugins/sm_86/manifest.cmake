@@ -35,31 +35,5 @@ tw_kernels(
   TYPES int4:int8
   TILES ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
 
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS ${tw_narrow_types}
-  COMPUTE f16 bf16
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS ${tw_wide_types}
-  COMPUTE f16 bf16
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS int8
-  COMPUTE int8
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
-
+include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/block_types.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)

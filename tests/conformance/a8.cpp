@@ -90,21 +90,8 @@ TEST_SUITE("a8") {
 
   TEST_CASE("a row of zeros gives zeros, and a NaN or an infinity spoils its own row alone") {
     const Layer layer({.n = 72, .k = 200});
-    for (const Scales scales : {Scales::kAbsent, Scales::kOne}) {
-      Linear linear(layer, {.m = 5, .attrs = kA8, .x_scales = scales});
-      const Dense clean = linear.run();
-      Dense x = linear.x_values;
-      x(0, 199) = NAN;
-      x(4, 0) = -HUGE_VAL;
-      std::fill_n(&x(2, 0), 200, 0);
-      linear.set_x(x);
-      linear.enqueue();
-      const Dense y = linear.y.read();
-      for (const int64_t row : {1, 3}) CHECK((y.slice(row, 1, 0, 72) == clean.slice(row, 1, 0, 72)));
-      CHECK((y.slice(2, 1, 0, 72) == Dense(1, 72)));
-      for (const int64_t row : {0, 4})
-        CHECK(std::ranges::all_of(y.slice(row, 1, 0, 72).values, [](double v) { return std::isnan(v); }));
-    }
+    for (const Scales scales : {Scales::kAbsent, Scales::kOne})
+      check_rows_stay_apart(layer, {.m = 5, .attrs = kA8, .x_scales = scales});
   }
 
   TEST_CASE("extreme scales, rows of zeros, and the longest K at the largest products") {

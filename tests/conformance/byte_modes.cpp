@@ -176,22 +176,8 @@ void check_overlap(const Mode& mode) {
   }
 }
 
-// A row of zeros gives zeros, a NaN or an infinity spoils its own row alone, and scales may have any size.
 void check_extremes(const Mode& mode) {
-  const Layer layer = Encoded(mode.any_kind(), 72, 288).layer();
-  Linear linear(layer, mode({.m = 5}));
-  const Dense clean = linear.run();
-  Dense x = linear.x_values;
-  x(0, 287) = NAN;
-  x(4, 0) = -HUGE_VAL;
-  std::fill_n(&x(2, 0), 288, 0);
-  linear.set_x(x);
-  linear.enqueue();
-  const Dense y = linear.y.read();
-  for (const int64_t row : {1, 3}) CHECK((y.slice(row, 1, 0, 72) == clean.slice(row, 1, 0, 72)));
-  CHECK((y.slice(2, 1, 0, 72) == Dense(1, 72)));
-  for (const int64_t row : {0, 4})
-    CHECK(std::ranges::none_of(y.slice(row, 1, 0, 72).values, [](double v) { return std::isfinite(v); }));
+  check_rows_stay_apart(Encoded(mode.any_kind(), 72, 288).layer(), mode({.m = 5}));
   for (const double size : {1e-15, 1e15}) {
     check_linear(Encoded(mode.kinds[0], 70, 256, [&](int64_t) { return size; }).layer(),
                  mode({.m = 9, .x_type = Type::kBf16, .x_deviation = size}));

@@ -152,6 +152,24 @@ Dense Linear::run() {
   return check();
 }
 
+void check_rows_stay_apart(const Layer& layer, const Problem& problem) {
+  Linear linear(layer, problem);
+  const Dense clean = linear.run();
+  Dense x = linear.x_values;
+  x(0, x.columns - 1) = NAN;
+  x(4, 0) = -HUGE_VAL;
+  std::fill_n(&x(2, 0), x.columns, 0);
+  linear.set_x(x);
+  linear.enqueue();
+  const Dense y = linear.y.read();
+  const auto row_of = [&](const Dense& all, int64_t row) { return all.slice(row, 1, 0, layer.n); };
+  for (const int64_t row : {1, 3}) CHECK((row_of(y, row) == row_of(clean, row)));
+  CHECK((row_of(y, 2) == Dense(1, layer.n)));
+  const bool quantizes = problem.attrs.compute != TW_COMPUTE_DEFAULT;
+  const auto is_spoilt = [&](double value) { return quantizes ? std::isnan(value) : !std::isfinite(value); };
+  for (const int64_t row : {0, 4}) CHECK(std::ranges::all_of(row_of(y, row).values, is_spoilt));
+}
+
 void check_kernels(const Layer& layer, const Problem& problem, int64_t stride) {
   Linear linear(layer, problem);
   const std::vector<std::string> names = kernel_names(linear);

@@ -43,6 +43,9 @@ class Linear : public EpilogueCase {
 
 // Runs every kernel that the plan could pick or, with a `stride`, a random share of them if they are many.
 void check_kernels(const Layer& layer, const Problem& problem, int64_t stride = 1);
+// For five rows: one of zeros gives zeros, and a NaN or an infinity spoils its own row alone. If x is quantized, that
+// row is all NaN.
+void check_rows_stay_apart(const Layer& layer, const Problem& problem);
 
 inline void check_linear(const Layer& layer, const Problem& problem) { Linear(layer, problem).run(); }
 
