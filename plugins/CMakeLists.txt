@@ -12,13 +12,13 @@ set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OP
 set_source_files_properties(cpu/epilogue.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # The GPU heuristics are tested where there is no CUDA.
-add_library(tw_heuristics STATIC cuda/gemm/hopper/cost.cpp cuda/gemm/hopper/heuristic.cpp cuda/gemm/hopper/selector.cpp
-                                 cuda/gemm/portable/selector.cpp)
+add_library(tw_heuristics STATIC cuda/gemm/hopper/cost.cpp cuda/gemm/hopper/grouped_schedule.cpp
+                                 cuda/gemm/hopper/heuristic.cpp cuda/gemm/hopper/selector.cpp cuda/gemm/portable/selector.cpp)
 target_link_libraries(tw_heuristics PUBLIC tw_common)
 
 # The host code that all GPU plugins share.
 if(TW_HAS_CUDA)
-  file(GLOB gpu_sources CONFIGURE_DEPENDS cuda/runtime/*.cpp cuda/gemm/*/gemm.cpp cuda/ops/*/*.cpp)
+  file(GLOB gpu_sources CONFIGURE_DEPENDS cuda/runtime/*.cpp cuda/gemm/*/*gemm.cpp cuda/ops/*/*.cpp)
   add_library(tw_gpu STATIC ${gpu_sources})
   target_link_libraries(tw_gpu PUBLIC tw_heuristics CUDA::cudart_static)
 endif()

@@ -72,6 +72,8 @@ class Layer {
         staging_size_(std::max(grouped_.staging_size(spec.up), grouped_.staging_size(spec.down))),
         inner_pitch_(round_up(spec.down.k, kOctet)),
         result_pitch_(round_up(spec.down.n, kOctet)),
+        inner_type_(spec.inner_type()),
+        result_type_(spec.y_type),
         pool_(pool) {}
 
   [[nodiscard]] const char* name() const { return grouped_.name(); }
@@ -100,8 +102,8 @@ class Layer {
     float* results = inner + routes_ * inner_pitch_;
     auto* sources = reinterpret_cast<int32_t*>(results + routes_ * result_pitch_);
     return {staged,
-            {inner, inner_pitch_, 1, ValueType::kF32, true},
-            {results, result_pitch_, 1, ValueType::kF32, true},
+            {inner, inner_pitch_, 1, inner_type_, true},
+            {results, result_pitch_, 1, result_type_, true},
             sources,
             sources + routes_};
   }
@@ -112,6 +114,8 @@ class Layer {
   int64_t staging_size_;
   int64_t inner_pitch_;
   int64_t result_pitch_;
+  ValueType inner_type_;
+  ValueType result_type_;
   ThreadPool& pool_;
 };
 

@@ -82,3 +82,5 @@ tw_block_kernels(
   WEIGHTS ${tw_block_types}
   COMPUTE f32
   TILES ".tokens = 16, .bands = 2, .row_warps = 4, .resident = 2")
+
+include(${CMAKE_CURRENT_LIST_DIR}/experts.cmake)

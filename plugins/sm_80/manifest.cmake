@@ -53,3 +53,4 @@ tw_block_kernels(
   TILES ".tokens = 128, .bands = 2, .row_warps = 8")
 
 include(${CMAKE_CURRENT_LIST_DIR}/fallbacks.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/experts.cmake)

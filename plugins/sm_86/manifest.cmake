@@ -37,3 +37,4 @@ tw_kernels(
 
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/block_types.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/experts.cmake)

@@ -112,3 +112,4 @@ tw_block_kernels(
         ".tokens = 128, .groups = 3, .registers = 160")
 
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/experts.cmake)

@@ -40,11 +40,12 @@ struct ExpertActivation {
     if (!visit_activation(kind, leaky_slope, visit)) visit(SwigluGate{});
   }
 
-  // Comparisons keep a NaN, which fminf would turn into the limit.
-  template <typename Functor>
-  [[nodiscard]] TW_HOST_DEVICE float gated(const Functor& functor, float gate, float up) const {
-    const float clamped = fabsf(up) > limit ? copysignf(limit, up) : up;
-    return functor(gate > limit ? limit : gate) * (kind == TW_ACTIVATION_CLAMPED_SWIGLU ? clamped + 1 : clamped);
+  // A gated output is the functor of the first, times the second. Comparisons keep a NaN, which fminf would turn into
+  // the limit.
+  [[nodiscard]] TW_HOST_DEVICE float gate(float value) const { return value > limit ? limit : value; }
+  [[nodiscard]] TW_HOST_DEVICE float up(float value) const {
+    return (fabsf(value) > limit ? copysignf(limit, value) : value) +
+           (kind == TW_ACTIVATION_CLAMPED_SWIGLU ? 1.0F : 0.0F);
   }
 };
 
@@ -59,7 +60,7 @@ struct ExpertProduct {
   [[nodiscard]] TW_HOST_DEVICE float finish(const Functor& functor, int expert, int column, const float* sums) const {
     const float first = biased(sums[0], expert, column);
     if (!stack.layout.gated) return functor(first);
-    return activation.gated(functor, first, biased(sums[1], expert, stack.outputs() + column));
+    return functor(activation.gate(first)) * activation.up(biased(sums[1], expert, stack.outputs() + column));
   }
 
  private:
@@ -83,6 +84,12 @@ struct MoeSpec {
   WeightLayout up;
   WeightLayout down;
   int32_t top_k = 0;
+  ValueType y_type = ValueType::kF32;  // And so of the header's z.
+
+  // Of its h, before mode a8 quantizes that.
+  [[nodiscard]] ValueType inner_type() const {
+    return is_quantized(options.compute) ? ValueType::kBf16 : element_of(options.compute);
+  }
 };
 
 // Of at least one token. Here and below, a stack has the planned shape and type, and at most its `planned_k` packed

@@ -67,7 +67,8 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 #define TW_NAMES_4 "%0,%1,%2,%3"
 #define TW_NAMES_8 TW_NAMES_4 ",%4,%5,%6,%7"
 #define TW_NAMES_16 TW_NAMES_8 ",%8,%9,%10,%11,%12,%13,%14,%15"
-#define TW_NAMES_32 TW_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define TW_NAMES_24 TW_NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define TW_NAMES_32 TW_NAMES_24 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define TW_NAMES_48 TW_NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define TW_NAMES_64 TW_NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
 #define TW_NAMES_80 TW_NAMES_64 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
@@ -77,9 +78,11 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 #define TW_SUMS_4(c, i) c(d[(i)]), c(d[(i) + 1]), c(d[(i) + 2]), c(d[(i) + 3])
 #define TW_SUMS_8(c, i) TW_SUMS_4(c, i), TW_SUMS_4(c, (i) + 4)
 #define TW_SUMS_16(c, i) TW_SUMS_8(c, i), TW_SUMS_8(c, (i) + 8)
+#define TW_SUMS_24(c, i) TW_SUMS_16(c, i), TW_SUMS_8(c, (i) + 16)
 #define TW_SUMS_32(c, i) TW_SUMS_16(c, i), TW_SUMS_16(c, (i) + 16)
 #define TW_SUMS_48(c, i) TW_SUMS_32(c, i), TW_SUMS_16(c, (i) + 32)
 #define TW_SUMS_64(c, i) TW_SUMS_32(c, i), TW_SUMS_32(c, (i) + 32)
+#define TW_SUMS_80(c, i) TW_SUMS_64(c, i), TW_SUMS_16(c, (i) + 64)
 #define TW_SUMS_96(c, i) TW_SUMS_64(c, i), TW_SUMS_32(c, (i) + 64)
 #define TW_SUMS_112(c, i) TW_SUMS_96(c, i), TW_SUMS_16(c, (i) + 96)
 #define TW_SUMS_128(c, i) TW_SUMS_64(c, i), TW_SUMS_64(c, (i) + 64)
@@ -115,9 +118,11 @@ __device__ __forceinline__ void wgmma(int32_t (&d)[kN / 2], const uint32_t (&a)[
 TW_WGMMA(8, 4, 4, 5, 6, 7, 8)
 TW_WGMMA(16, 8, 8, 9, 10, 11, 12)
 TW_WGMMA(32, 16, 16, 17, 18, 19, 20)
+TW_WGMMA(48, 24, 24, 25, 26, 27, 28)
 TW_WGMMA(64, 32, 32, 33, 34, 35, 36)
 TW_WGMMA(96, 48, 48, 49, 50, 51, 52)
 TW_WGMMA(128, 64, 64, 65, 66, 67, 68)
+TW_WGMMA(160, 80, 80, 81, 82, 83, 84)
 TW_WGMMA(192, 96, 96, 97, 98, 99, 100)
 TW_WGMMA(224, 112, 112, 113, 114, 115, 116)
 TW_WGMMA(256, 128, 128, 129, 130, 131, 132)

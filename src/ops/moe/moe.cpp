@@ -82,7 +82,7 @@ class Moe {
   Moe(tw_plan& plan, const tw_expert_attrs* attrs, const Operands& o)
       : planned_(plan, attrs, o.up, o.x, o.y, o.most_tokens()), down_(o.down.stack), top_k_(o.routes.top_k()) {
     o.down.expect_mode(planned_.options.compute);
-    plan.attach(MoeSpec{planned_.options, o.up.stack.layout, down_.layout, top_k_});
+    plan.attach(MoeSpec{planned_.options, o.up.stack.layout, down_.layout, top_k_, o.y.float_type()});
   }
 
   PlannedExperts planned_;

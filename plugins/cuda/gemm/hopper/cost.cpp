@@ -27,21 +27,6 @@ inline double decode_cost(const WeightLayout& weight, ComputeType compute) {
   return weight.scales.by_rows || compute == ComputeType::kFp8 ? kUnscaledCost : info_of(weight.type).decode_cost;
 }
 
-// What one block takes to decode and multiply one pipeline stage.
-double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProblem& problem, const SmLoad& load) {
-  const double x_rows = tile.tokens * tile.panels();
-  double clocks = model.dense_clocks + x_rows;
-  if (!tile.is_dense()) {
-    const double cost = decode_cost(problem.weight, problem.compute) + (problem.counts_patches ? model.patch_cost : 0);
-    const double issue = tile.by_warps ? model.warp_decode_clocks * cost + model.warp_token_clocks * x_rows
-                                       : model.decode_clocks * cost + model.token_clocks * x_rows;
-    const double latency = model.group_clocks * cost + (tile.looks_ahead ? model.ahead_token_clocks * x_rows : 0);
-    clocks = soft_maximum({issue, latency / (load.together * tile.groups)});
-  }
-  return tile.groups * std::max((tile.is_fp8() ? kFp8ClocksPerToken : kMmaClocksPerToken) * x_rows, clocks) /
-         kClocksPerMicrosecond;
-}
-
 // Unless the last tile is copied as an edge, TMA makes up its missing tokens, which is slow. M stands for the seven
 // numbers below it too, and the lowest is the worst.
 int made_up_tokens(const WgmmaTile& tile, const WgmmaSchedule& s, int m) {
@@ -82,6 +67,20 @@ double output_time(const CostModel& model, const WgmmaTile& tile, const WgmmaSch
 
 }  // namespace
 
+double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProblem& problem, int together) {
+  const double x_rows = tile.tokens * tile.panels();
+  double clocks = model.dense_clocks + x_rows;
+  if (!tile.is_dense()) {
+    const double cost = decode_cost(problem.weight, problem.compute) + (problem.counts_patches ? model.patch_cost : 0);
+    const double issue = tile.by_warps ? model.warp_decode_clocks * cost + model.warp_token_clocks * x_rows
+                                       : model.decode_clocks * cost + model.token_clocks * x_rows;
+    const double latency = model.group_clocks * cost + (tile.looks_ahead ? model.ahead_token_clocks * x_rows : 0);
+    clocks = soft_maximum({issue, latency / (together * tile.groups)});
+  }
+  return tile.groups * std::max((tile.is_fp8() ? kFp8ClocksPerToken : kMmaClocksPerToken) * x_rows, clocks) /
+         kClocksPerMicrosecond;
+}
+
 double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const WgmmaProblem& problem,
                      const GpuLimits& limits, const CostModel& model) {
   const WgmmaTile& tile = choice.tile;
@@ -92,7 +91,7 @@ double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const Wg
   const double all_stages = tile_stages * s.units() * s.cluster() * problem.batches;
   const double row_bytes = static_cast<double>(s.x_stage_bytes) / s.token_tiles / tile.tokens;
 
-  const double stage = stage_time(model, tile, problem, load);
+  const double stage = stage_time(model, tile, problem, load.together);
   const double cache = all_stages * (row_bytes * problem.m / s.share + s.weight_stage_bytes) / model.cache_rate;
   const double fetch = own_stages * (row_bytes * problem.m + s.weight_stage_bytes) / model.fetch_rate;
   const double made_up = own_stages * row_bytes * made_up_tokens(tile, s, problem.m) / model.made_up_rate;

@@ -4,12 +4,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "cuda/gemm/hopper/params.h"
+#include "cuda/gemm/hopper/operands.h"
 #include "cuda/gemm/hopper/selector.h"
 #include "cuda/gemm/shared/output_paths.h"
 #include "cuda/gemm/shared/refusals.h"
 #include "cuda/runtime/kernel.h"
-#include "cuda/runtime/tiled_matrix.h"
 
 namespace tw::gpu {
 namespace {
@@ -48,23 +47,11 @@ int admitting_slab(const WgmmaSchedule& schedule) {
   return (schedule.slabs_each - 1) * 7 / 8 >> schedule.k_shift << schedule.k_shift;
 }
 
-// A stage's x comes in one copy where it can, or in two halves if blocks share it.
-TiledMatrix tile_x(const Operand& x, int batches, const WgmmaTile& tile, const WgmmaSchedule& schedule) {
-  TiledMatrix tiled{x.matrix, x.rows, x.columns, batches, tile.tokens};
-  if (schedule.share > 1) {
-    tiled.tile_rows = tile.tokens * tile.panels() / 2;
-  } else if (x.columns % kTmaTileColumns == 0 && x.lead % kTmaTileColumns == 0) {
-    tiled.tiles = tile.panels() * schedule.k_groups();
-  }
-  return tiled;
-}
-
 using Entries = std::vector<ManifestEntry<WgmmaTile>>;
 
 // With the lightest kernel, shared memory alone decides how many blocks an SM holds.
 GpuLimits measure_limits(const GpuDevice& device, const Entries& entries) {
-  GpuLimits limits{.processors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                   .shared_per_processor = device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)};
+  GpuLimits limits = processor_limits(device);
   const auto& lightest = *std::ranges::max_element(entries, {}, [](const auto& e) { return e.tile.resident; });
   const Kernel kernel(device, lightest.kernel, limits.shared_per_block(1));
   for (int resident = 1; resident <= lightest.tile.resident; ++resident) {
@@ -92,10 +79,7 @@ class WgmmaGemm final : public Gemm {
   [[nodiscard]] int32_t family() const override { return TW_FAMILY_TUNED; }
   [[nodiscard]] ValueType x_type() const override { return element_of(compute_); }
   [[nodiscard]] bool can_overlap() const override { return true; }
-  [[nodiscard]] bool reads_in_place(const Operand& operand) const override {
-    if (is_quantized(operand.matrix.type) && (operand.columns % 2 != 0 || operand.lead % 16 != 0)) return false;
-    return suits_tma(operand.in_pairs().matrix, operand.rows, operand.in_pairs().columns);
-  }
+  [[nodiscard]] bool reads_in_place(const Operand& operand) const override { return suits_tma(operand); }
 
   [[nodiscard]] std::vector<std::string> kernel_names(int m) const override {
     std::vector<std::string> names;
@@ -122,38 +106,21 @@ class WgmmaGemm final : public Gemm {
     const int edge_tile = edge.tile_rows != 0 ? schedule.token_tiles - 1 : -1;
     const bool prefetches = path == OutputPath::kRegular && suits_tma(e.residual, e.rows, e.columns);
     const TiledMatrix y{prefetches ? e.residual : e.y, e.rows, e.columns, piece.batches, tile.tokens};
-    const TiledMatrix dense{piece.dense.matrix, weight.n, piece.dense.columns,  piece.batches,
-                            kSlabRows,          1,        piece.dense.in_halves};
-    const WgmmaParams params{.x = edge_tile != 0 ? x.map() : CUtensorMap{},
-                             .edge_x = edge_tile >= 0 ? edge.map() : CUtensorMap{},
-                             .y = path == OutputPath::kStaged || prefetches ? y.map() : CUtensorMap{},
-                             .dense = weight.dense() ? dense.map() : CUtensorMap{},
-                             .packed = piece.packed,
-                             .row_bounds = weight.row_bounds(piece.packed),
-                             .block_bytes = weight.block_bytes(),
-                             .slab_bytes = weight.slab_bytes(),
-                             .row_blocks = weight.row_blocks(),
-                             .early_slabs = early_slabs(schedule, piece.overlap),
-                             .admitting_slab = admitting_slab(schedule),
-                             .edge_tile = edge_tile,
-                             .edge_bytes = schedule.x_stage_bytes / tile.tokens * edge.tile_rows,
-                             .schedule = schedule,
-                             .x_shape = x.shape(),
-                             .y_shape = y.shape(),
-                             .dense_shape = dense.shape(),
-                             .lead = piece.x.in_pairs().lead,
-                             .first_token = piece.x.first,
-                             .first_row = piece.dense.first,
-                             .output_stages = output_stages(path, tile, schedule),
-                             .residual_slab = prefetches ? residual_slab(weight) : -1,
-                             .path = path,
-                             .adds = (features & (kColumnBias | kResidual | kAlpha)) != 0,
-                             .sums_entries = sums_entries,
-                             .decode = plan_decode(weight, compute_, corrected && !sums_entries),
-                             .correction = piece.correction(patch_limit(weight, compute_)),
-                             .x_scales = piece.x.scales,
-                             .epilogue = e,
-                             .dense_factors = piece.dense.factors};
+    WgmmaParams params = product_params(piece, compute_, schedule, piece.batches, corrected && !sums_entries);
+    if (edge_tile != 0) params.x = x.map();
+    if (edge_tile >= 0) params.edge_x = edge.map();
+    if (path == OutputPath::kStaged || prefetches) params.y = y.map();
+    params.early_slabs = early_slabs(schedule, piece.overlap);
+    params.admitting_slab = admitting_slab(schedule);
+    params.edge_tile = edge_tile;
+    params.edge_bytes = schedule.x_stage_bytes / tile.tokens * edge.tile_rows;
+    params.x_shape = x.shape();
+    params.y_shape = y.shape();
+    params.output_stages = output_stages(path, tile, schedule);
+    params.residual_slab = prefetches ? residual_slab(weight) : -1;
+    params.path = path;
+    params.adds = (features & (kColumnBias | kResidual | kAlpha)) != 0;
+    params.sums_entries = sums_entries;
     // Overlapped blocks start on whichever SMs are free first. Unless they take over half of one, two would share it.
     const bool keeps_apart = piece.overlap && choice.resident == 1;
     const int shared_bytes =

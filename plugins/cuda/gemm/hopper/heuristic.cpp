@@ -12,10 +12,6 @@ namespace {
 constexpr int kMaxGridY = 65535;
 // Partial sums up to this size get memory of their own, which spares the cluster a wait for its slowest block.
 constexpr int kOwnPartialsBytes = 20 << 10;
-// Of one SM. This fills the memory bus; with more, some SMs get ahead and the last ones finish alone.
-constexpr int kWeightsInFlight = 66 << 10;
-constexpr int kFewestWantedStages = 4;
-constexpr int kDenseStages = 6;  // They are half as large, as are those of many INT8 tokens.
 // A token has four times the bytes of a weight row, so the tiles of a wave read least if they are about this wide.
 constexpr int kStripeTokens = 1024;
 constexpr int kDenseStripeTokens = 2048;
@@ -33,9 +29,7 @@ bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const Weigh
   const int patches = s.cell_bytes != 0 ? tile.consumer_warps() * tile.patch_bytes() : 0;
 
   const int blocks = needs.overlap ? tile.resident : choice.resident;
-  int wanted = std::max(ceil_div(kWeightsInFlight / blocks, tile.groups * weight.slab_bytes()), kFewestWantedStages);
-  if (tile.is_a8() && s.cell_bytes != 0) ++wanted;  // That loop holds two stages at a time.
-  if (tile.is_dense() || (tile.is_a8() && tile.stages_output())) wanted = kDenseStages;
+  const int wanted = wanted_stages(tile, weight, blocks, s.cell_bytes != 0);
   s.stages = std::min({(budget - kBarrierBytes - patches - own_partials) / stage_bytes, wanted, kMaxStages});
   if (s.stages < std::max(2, tile.stages_output() && !s.reduces() ? tile.staged_stages() : 0)) return false;
   s.weights_offset = kBarrierBytes + s.stages * s.x_stage_bytes;
@@ -46,6 +40,16 @@ bool divide_shared_memory(RunNeeds needs, const WgmmaChoice& choice, const Weigh
 }
 
 }  // namespace
+
+int wanted_stages(const WgmmaTile& tile, const WeightLayout& weight, int blocks, bool corrected) {
+  // Of one SM. This fills the memory bus; with more, some SMs get ahead and the last ones finish alone.
+  constexpr int kWeightsInFlight = 66 << 10;
+  constexpr int kFewestStages = 4;
+  constexpr int kDenseStages = 6;  // They are half as large, as are those of many INT8 tokens.
+  if (tile.is_dense() || (tile.is_a8() && tile.tokens >= 64)) return kDenseStages;
+  const int stages = std::max(ceil_div(kWeightsInFlight / blocks, tile.groups * weight.slab_bytes()), kFewestStages);
+  return tile.is_a8() && corrected ? stages + 1 : stages;  // That loop holds two stages at a time.
+}
 
 std::string WgmmaChoice::name() const {
   return text(tile.by_warps ? "mma" : "wgmma", tile.is_dense() ? "_dense" : "", tile.is_a8() ? "_a8" : "", "_m",

@@ -47,6 +47,9 @@ struct WgmmaChoice {
   [[nodiscard]] bool keeps_k_whole() const { return split == 1 && k_shift == 0; }
 };
 
+// Of the ring, if `blocks` share an SM and there is room.
+int wanted_stages(const WgmmaTile& tile, const WeightLayout& weight, int blocks, bool corrected);
+
 // Empty if the choice does not fit the device or the problem.
 std::optional<WgmmaSchedule> make_schedule(const WgmmaChoice& choice, const WgmmaProblem& problem,
                                            const GpuLimits& limits);

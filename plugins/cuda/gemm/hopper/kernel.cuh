@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
 template <typename Config>
 const void* hopper_kernel_of() {
   constexpr WgmmaTile kTile = Config::kTile;
-  static_assert(kHas<Feature::kWgmma>);
+  static_assert(kHas<Feature::kWgmma> && !kTile.is_grouped());
   static_assert(!kTile.is_dense() || kPieceRows % (2 * kTile.groups * kSlabRows) == 0);  // Two blocks may share an x.
   return reinterpret_cast<const void*>(wgmma_kernel<Config, ScheduledTiles>);
 }

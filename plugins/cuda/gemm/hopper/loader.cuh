@@ -79,11 +79,25 @@ class RingFiller {
   int meeting_slab_ = p_.early_slabs;
 };
 
+// For one tile.
+template <WgmmaTile kTile, typename Meet>
+__device__ __forceinline__ void request_weights(const WgmmaParams& p, RingFiller<kTile>& ring,
+                                                WeightSource<kTile>& source, CachePolicy policy, const Meet& meet) {
+  constexpr bool kPatchesInRing = kTile.takes_ortho() && kTile.patch_bytes() == 0;
+  ring.fill_tile(meet, [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
+    if (elect_one()) {
+      if (kPatchesInRing && p.schedule.cell_bytes != 0) TmaAtom<typename WgmmaShared<kTile>::XPanel>::publish_writes();
+      const int slabs = ring.slabs_after(done);
+      full.arrive_expecting(slabs * source.bytes(p));
+      source.load(p, slabs, ring.shared.weights(stage), full, policy);
+    }
+    source.advance(p);
+  });
+}
+
 // Small layers are all latency, so it works out its first addresses while the other loader sets the barriers up.
 template <typename Work, WgmmaTile kTile>
 __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<kTile> shared) {
-  using Source = std::conditional_t<kTile.is_dense(), DenseSource<kTile>, PackedSource<kTile>>;
-  constexpr bool kPatchesInRing = kTile.takes_ortho() && kTile.patch_bytes() == 0;
   RingFiller<kTile> ring(p, shared);
   CachePolicy policy(p.schedule.token_tiles == 1);
   hold(policy.bits);
@@ -94,20 +108,11 @@ __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<k
   bool started = false;
   for (Work work(p); work.has_tile(); work.advance()) {
     const TileIndex tile = work.tile();
-    Source source(p, existing_blocks(p, tile), ring.slabs.first);
+    WeightSource<kTile> source(p, tile.expert, existing_blocks(p, tile), ring.slabs.first);
     source.hold();
     if (!started) shared.loaders().sync();
     started = true;
-    ring.fill_tile(meet, [&](int done, int stage, Mbarrier& full) TW_INLINE_LAMBDA {
-      if (elect_one()) {
-        if (kPatchesInRing && p.schedule.cell_bytes != 0)
-          TmaAtom<typename WgmmaShared<kTile>::XPanel>::publish_writes();
-        const int slabs = ring.slabs_after(done);
-        full.arrive_expecting(slabs * source.bytes(p));
-        source.load(p, slabs, ring.shared.weights(stage), full, policy);
-      }
-      source.advance(p);
-    });
+    request_weights(p, ring, source, policy, meet);
   }
   // The other block's signals must have landed before this one's shared memory is given up.
   if (shares_x<kTile>(p.schedule)) ring.wait_until_empty();

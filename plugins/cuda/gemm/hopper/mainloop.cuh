@@ -173,15 +173,16 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
   const auto multiply = [&](auto& sums, auto sums_entries) TW_INLINE_LAMBDA {
     constexpr bool kSumsEntries = decltype(sums_entries)::value;
     pin(sums);
-    Decoders<kTile.weight>::template visit<kType, !kSumsEntries>(p.decode, [&](auto tag) TW_INLINE_LAMBDA {
-      using Decoder = decltype(tag)::Type;
-      const auto own_units = units_by_row<Decoder::kScalesRows>(units, p.correction, p.decode, work.place);
-      SlabFeed<kTile, Decoder, kSumsEntries> feed(p, shared, role, own_units, position);
-      run_main_loop(p, feed, sums);
-      pin(sums);
-      if constexpr (Decoder::kScalesRows) own_units.restore(sums);
-      feed.finish(sums);
-    });
+    Decoders<kTile.weight>::template visit<kType, kTile.takes_ortho() && !kSumsEntries>(
+        p.decode, [&](auto tag) TW_INLINE_LAMBDA {
+          using Decoder = decltype(tag)::Type;
+          const auto own_units = units_by_row<Decoder::kScalesRows>(units, p.correction, p.decode, work.place);
+          SlabFeed<kTile, Decoder, kSumsEntries> feed(p, shared, role, own_units, position);
+          run_main_loop(p, feed, sums);
+          pin(sums);
+          if constexpr (Decoder::kScalesRows) own_units.restore(sums);
+          feed.finish(sums);
+        });
   };
   const bool by_rows = p.decode.is_by_rows<kTile.weight>();
   const auto token_scales = [&] { return TokenScales<kTile.tokens>(p.x_scales, work.token, p.correction.tokens); };

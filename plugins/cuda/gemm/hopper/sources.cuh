@@ -33,9 +33,10 @@ __device__ __forceinline__ Range existing_blocks(const WgmmaParams& p, TileIndex
 template <WgmmaTile kTile>
 class PackedSource {
  public:
-  __device__ __forceinline__ PackedSource(const WgmmaParams& p, Range blocks, int slab)
-      : blocks_(blocks.count), codes_(p.packed + blocks.first * p.block_bytes + slab * p.slab_bytes) {
-    if (p.schedule.cell_bytes == 0) return;
+  __device__ __forceinline__ PackedSource(const WgmmaParams& p, int expert, Range blocks, int slab)
+      : blocks_(blocks.count),
+        codes_(p.packed + expert * p.expert_bytes + blocks.first * p.block_bytes + slab * p.slab_bytes) {
+    if (kTile.is_grouped() || p.schedule.cell_bytes == 0) return;
     const OrthoStream& stream = p.correction.stream;
     cells_ = reinterpret_cast<const uint8_t*>(stream.cell(min_of(blocks.first, p.row_blocks - 1), slab));
     block_cell_bytes_ = stream.slabs * p.schedule.cell_bytes;
@@ -62,7 +63,7 @@ class PackedSource {
       BulkAtom::load(to + block * (p.slab_bytes << schedule.k_shift), codes_ + block * p.block_bytes,
                      slabs * p.slab_bytes, full, policy);
     }
-    if (schedule.cell_bytes == 0) return;
+    if (kTile.is_grouped() || schedule.cell_bytes == 0) return;
     to += groups_of<kTile>(schedule) * p.slab_bytes;
     const uint8_t* from = cells_;
 #pragma unroll
@@ -92,11 +93,13 @@ class DenseSource {
   using Slab = typename WgmmaShared<kTile>::DenseSlab;
 
  public:
-  __device__ __forceinline__ DenseSource(const WgmmaParams& p, Range blocks, int slab) : blocks_(blocks.count) {
+  __device__ __forceinline__ DenseSource(const WgmmaParams& p, int expert, Range blocks, int slab)
+      : blocks_(blocks.count) {
 #pragma unroll
     for (int group = 0; group < kTile.groups; ++group) {
       places_[group] = TmaAtom<Slab>{p.dense, p.dense_shape}.place(
           {(blocks.first + block_of(p, group)) * kSlabRows, (slab + slab_of(p, group)) * kPanelColumns});
+      if (kTile.is_grouped()) places_[group].at[3] = expert;
     }
   }
 
@@ -135,6 +138,9 @@ class DenseSource {
 };
 
 template <WgmmaTile kTile>
+using WeightSource = std::conditional_t<kTile.is_dense(), DenseSource<kTile>, PackedSource<kTile>>;
+
+template <WgmmaTile kTile>
 class XSource {
   using Panel = typename WgmmaShared<kTile>::XPanel;
 
@@ -142,13 +148,9 @@ class XSource {
   __device__ __forceinline__ XSource(const WgmmaParams& p, TileIndex tile, int slab) {
     const bool is_edge = tile.tokens == p.edge_tile;
     const MapShape shape{is_edge ? Fold::kNone : p.x_shape.fold, p.x_shape.batched};
-    const int panels = kTile.panels() << p.schedule.k_shift;
-    const bool is_folded = shape.fold == Fold::kPanels;
     Coord origin{tile.tokens * kTile.tokens, slab * kTile.x_columns() - p.lead};
     bytes_ = is_edge ? p.edge_bytes : p.schedule.x_stage_bytes;
-    copies_ = is_folded ? 1 : panels;
-    column_step_ = is_folded ? 0 : panels * kPanelColumns;
-    panel_step_ = is_folded ? panels : 0;
+    set_steps(p, shape);
     if (shares_x<kTile>(p.schedule) && !is_edge) {
       // Each of the two blocks fetches half for both: one panel of two, or half the tokens of one.
       const int rank = cluster_rank();
@@ -156,6 +158,14 @@ class XSource {
       copies_ = kMulticast;
     }
     place_ = TmaAtom<Panel>{is_edge ? p.edge_x : p.x, shape}.place(origin);
+  }
+
+  // For a tile of an expert. Its panels have `width` tokens, as the map's have.
+  __device__ __forceinline__ XSource(const WgmmaParams& p, const CUtensorMap& map, int token, int width)
+      : place_(TmaAtom<Panel>{map, p.x_shape}.place({token, -p.lead})),
+        bytes_(width * Panel::kRowBytes * kTile.panels() << p.schedule.k_shift),
+        panel_bytes_(width * Panel::kRowBytes) {
+    set_steps(p, p.x_shape);
   }
 
   __device__ __forceinline__ void hold() {
@@ -179,7 +189,7 @@ class XSource {
     do {
       place.load(to, full);
       place.at[0] += kPanelColumns;
-      to += Panel::kBytes;
+      to += panel_bytes_;
     } while (--left > 0);
   }
 
@@ -191,11 +201,20 @@ class XSource {
  private:
   static constexpr int kMulticast = 0;
 
+  __device__ __forceinline__ void set_steps(const WgmmaParams& p, MapShape shape) {
+    const int panels = kTile.panels() << p.schedule.k_shift;
+    const bool is_folded = shape.fold == Fold::kPanels;
+    copies_ = is_folded ? 1 : panels;
+    column_step_ = is_folded ? 0 : panels * kPanelColumns;
+    panel_step_ = is_folded ? panels : 0;
+  }
+
   MapPlace place_{};
-  int bytes_;  // This and the rest are for a stage.
-  int copies_;
-  int column_step_;
-  int panel_step_;
+  int bytes_;  // This and the next three are for a stage.
+  int copies_ = 0;
+  int column_step_ = 0;
+  int panel_step_ = 0;
+  int panel_bytes_ = Panel::kBytes;
 };
 
 }  // namespace tw::gpu

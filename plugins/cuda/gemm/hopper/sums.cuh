@@ -25,12 +25,13 @@ struct WarpRole {
     return ((schedule.slabs(cluster_rank()).count - k_group - 1) >> schedule.k_shift) + 1;
   }
   [[nodiscard]] __device__ __forceinline__ BoundsPlace bounds_place(const WgmmaParams& p, TileIndex tile) const {
-    return {p.row_bounds, tile.rows * p.schedule.row_blocks * kGroupWarps + band, p.row_blocks};
+    return {p.row_bounds + tile.expert * (p.expert_bytes >> 2), tile.rows * p.schedule.row_blocks * kGroupWarps + band,
+            p.row_blocks};
   }
   template <WgmmaTile kTile>
   [[nodiscard]] __device__ __forceinline__ BandWork work(const WgmmaParams& p, TileIndex tile) const {
     const Range range = p.schedule.slabs(cluster_rank());
-    return {bounds_place(p, tile), tile.tokens * kTile.tokens, range.first + k_group, p.schedule.k_groups(),
+    return {bounds_place(p, tile), tile.first_token(kTile.tokens), range.first + k_group, p.schedule.k_groups(),
             range.first + range.count};
   }
 };

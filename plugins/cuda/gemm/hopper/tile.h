@@ -8,6 +8,7 @@ namespace tw::gpu {
 
 inline constexpr int kGroupWarps = 4;
 inline constexpr int kGroupThreads = 128;
+inline constexpr int kMostWidths = 7;
 
 struct WgmmaTile {
   WeightType weight;
@@ -21,7 +22,22 @@ struct WgmmaTile {
   // If not 0, one kernel serves any number of warpgroups from this to `groups`, so that a layer's blocks can come out
   // even with the SMs.
   int fewest_groups = 0;
+  // A kernel for experts has a main loop for each of these numbers of tokens, which rise to `tokens`.
+  int widths[kMostWidths] = {};
 
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool is_grouped() const { return widths[0] != 0; }
+  // Of the narrowest loop for so many tokens.
+  [[nodiscard]] TW_HOST_DEVICE constexpr int width_index(int count) const {
+    int index = 0;
+    TW_UNROLL
+    for (const int width : widths) index += width != 0 && width < count ? 1 : 0;
+    return index;
+  }
+  [[nodiscard]] TW_HOST_DEVICE constexpr WgmmaTile with_tokens(int count) const {
+    WgmmaTile own = *this;
+    own.tokens = count;
+    return own;
+  }
   [[nodiscard]] constexpr WgmmaTile with_groups(int count) const {
     WgmmaTile own = *this;
     own.groups = count;
@@ -32,7 +48,9 @@ struct WgmmaTile {
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return is_quantized(compute); }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_fp8() const { return compute == ComputeType::kFp8; }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool needs_bounds() const { return is_a8() || info_of(weight).has_row_scales; }
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const { return info_of(weight).takes_ortho; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const {
+    return info_of(weight).takes_ortho && !is_grouped();
+  }
   [[nodiscard]] TW_HOST_DEVICE constexpr int consumer_warps() const { return groups * kGroupWarps; }
   // Two warps that load follow, and perhaps one that stores. Only whole warpgroups can give registers away.
   [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const {
@@ -62,13 +80,13 @@ struct WgmmaTile {
   // one copy that makes them up is quicker.
   [[nodiscard]] constexpr int edge_tokens(int m) const { return m % tokens + 16 <= tokens ? m % tokens : 0; }
   // Whether x is enough of the traffic for multicast to be worth a try.
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128 && !is_grouped(); }
   // Whether its output is so small that a light epilogue can take it straight from the accumulators.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_pairs() const { return tokens <= 16; }
   // Whether a plain epilogue has paths of its own. The light one is quicker, but mode a8 has no time to prepare it.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool has_plain_paths() const { return !finishes_in_pairs() || is_a8(); }
   // Whether an output is large enough for the copy engine to be quicker than stores from registers.
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool stages_output() const { return tokens >= 64; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool stages_output() const { return tokens >= 64 && !is_grouped(); }
   // Whether it is large enough for a regular epilogue to be worth code of its own.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_lines() const { return tokens >= 128; }
 };

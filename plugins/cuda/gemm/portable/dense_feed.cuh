@@ -24,8 +24,8 @@ class DenseFeed {
         offset_(kTile.x_bytes() + place.warp * kTile.bands * DenseBand<kTile>::kBytes),
         first_pair_(place.band * kPairs),
         columns_(p.dense.columns - place.k_warp * kPanelColumns),
-        data_(static_cast<const Element*>(p.dense.of_batch(batch_index())) + int64_t{first_pair_} * p.dense.stride +
-              place.k_warp * kPanelColumns) {}
+        data_(static_cast<const Element*>(p.dense.of_batch(kTile.grouped ? place.expert : batch_index())) +
+              int64_t{first_pair_} * p.dense.stride + place.k_warp * kPanelColumns) {}
 
   // For each pass in turn. One that does not exist lies past the edge.
   template <bool>

@@ -153,4 +153,32 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
   }
 }
 
+// Undoes the scaling of the operands' rows. `origin` is the chunk's first token and weight row in them.
+template <Tile kTile>
+__device__ __forceinline__ ChunkSums restore_range(const PortableParams& p, ChunkSums sums, Coord origin) {
+  const Coord own = origin + RoundedCopy::coord(lane_index(), 0);
+  const bool of_x = !kHas<Feature::kBf16Mma> && p.x.factors.data != nullptr;
+  const bool of_weight = kTile.is_dense() && p.dense.factors.data != nullptr;
+  if (of_x || of_weight) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const float x = of_x ? p.x.factors.at(batch_index(), own.row + i / 2) : 1;
+      const float weight = of_weight ? p.dense.factors.at(batch_index(), own.column + i % 2) : p.weight_factor;
+      sums.at[i] = sums.at[i] * fminf(x, weight) * fmaxf(x, weight);  // In this order nothing overflows on the way.
+    }
+  }
+  return sums;
+}
+
+// A plan leaves out the tiles that a weight's wider parameters, or the device, make too large.
+template <Tile kTile>
+consteval void check_tile() {
+  constexpr int kUsualParamBytes = 640;  // Groups of 32, with 16-bit scales and integer zeros.
+  static_assert(kTile.shared_bytes(slab_code_bytes(kTile.weight) + (kTile.is_dense() ? 0 : kUsualParamBytes)) <=
+                kTarget.shared_per_block);
+  static_assert(!kTile.is_a8() || !kTile.takes_ortho() || kTile.patches());
+  static_assert(kTile.compute != ComputeType::kBf16 || kHas<Feature::kBf16Mma>);
+  static_assert(!kTile.is_fp8() || kHas<Feature::kFloat8Mma>);
+}
+
 }  // namespace tw::gpu

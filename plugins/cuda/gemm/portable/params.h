@@ -3,6 +3,7 @@
 #include "common/ops/epilogue.h"
 #include "common/ops/row_scales.h"
 #include "cuda/gemm/ortho/correction.h"
+#include "cuda/gemm/shared/grouped_work.h"
 #include "cuda/gemm/shared/row_factors.h"
 #include "cuda/weight_types/decode_plan.h"
 
@@ -42,7 +43,13 @@ struct PortableParams {
   PortableRows dense;  // Its stride leads from one pair of packed rows to the next,
   int64_t second_row;  // and this from a pair's first row to its second.
   Epilogue epilogue;
-  float weight_factor = 1;  // Stands in for `decode.inverse_range_factor` if x has factors, to be applied with them.
+  float weight_factor = 1;   // Stands in for `decode.inverse_range_factor` if x has factors, to be applied with them.
+  int64_t expert_bytes = 0;  // From one expert's `packed` and `row_bounds` to the next's.
+};
+
+struct GroupedPortableParams {
+  GroupedWork work;
+  PortableParams gemm;  // It has no epilogue.
 };
 
 }  // namespace tw::gpu

@@ -48,14 +48,19 @@ struct WarpPlace {
   int warp = warp_index();
   int k_warp = quotient(warp, kTile.row_warps);
   int row_warp = warp - k_warp * kTile.row_warps;
-  int token;  // The tile's first, in x.
-  int band;   // The warp's first, in the weight.
+  int token;   // The tile's first, in x.
+  int band;    // The warp's first, in the weight.
+  int expert;  // These two are of a grouped product.
+  int end_token;
 
   __device__ __forceinline__ explicit WarpPlace(TileIndex tile)
-      : token(tile.tokens * kTile.tokens), band((tile.rows * kTile.row_warps + row_warp) * kTile.bands) {}
+      : token(tile.first_token(kTile.tokens)),
+        band((tile.rows * kTile.row_warps + row_warp) * kTile.bands),
+        expert(tile.expert),
+        end_token(tile.own.first + tile.own.count) {}
 
   [[nodiscard]] __device__ __forceinline__ BoundsPlace bounds_place(const PortableParams& p, int own_band) const {
-    return {p.row_bounds, band + own_band, p.row_blocks};
+    return {p.row_bounds + expert * (p.expert_bytes >> 2), band + own_band, p.row_blocks};
   }
   [[nodiscard]] __device__ __forceinline__ int thread_in_slice() const {
     return row_warp * kWarpThreads + lane_index();

@@ -62,8 +62,9 @@ const char* kernel_prefix(int family) {
 }
 
 std::string PortableSelection::name() const {
-  return text(kernel_prefix(tile.family), tile.is_dense() ? "_dense" : "", tile.is_a8() ? "_a8" : "", "_m", tile.tokens,
-              "_n", tile.rows(), "_k", tile.k_warps * slab_columns(tile.weight), "_w", tile.warps(), "_s", tile.stages);
+  return text(kernel_prefix(tile.family), tile.grouped ? "_grouped" : "", tile.is_dense() ? "_dense" : "",
+              tile.is_a8() ? "_a8" : "", "_m", tile.tokens, "_n", tile.rows(), "_k",
+              tile.k_warps * slab_columns(tile.weight), "_w", tile.warps(), "_s", tile.stages);
 }
 
 PortableSelector::PortableSelector(const LinearSpec& spec, int family, std::span<const Tile> tiles,

@@ -23,12 +23,13 @@ struct Tile {
   int row_warps;
   int k_warps = 1;
   int stages = 2;
-  int resident = 1;  // Thread blocks whose registers fit on one SM.
+  int resident = 1;      // Thread blocks whose registers fit on one SM.
+  bool grouped = false;  // Multiplies experts.
 
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_dense() const { return tw::is_dense(weight); }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_a8() const { return is_quantized(compute); }
   [[nodiscard]] TW_HOST_DEVICE constexpr bool is_fp8() const { return compute == ComputeType::kFp8; }
-  [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const { return info_of(weight).takes_ortho; }
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool takes_ortho() const { return info_of(weight).takes_ortho && !grouped; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int warps() const { return row_warps * k_warps; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int threads() const { return warps() * 32; }
   [[nodiscard]] TW_HOST_DEVICE constexpr int rows() const { return row_warps * bands * kBandRows; }

@@ -50,16 +50,30 @@ struct Piece {
   [[nodiscard]] Correction correction(float limit) const { return {ortho, limit, x.matrix, x.rows, x.lead}; }
 };
 
-// All calls are made inside the device's context.
-class Gemm : public Interface {
+// What the kernels of a family ask of their operands.
+class GemmFamily : public Interface {
  public:
   [[nodiscard]] virtual int32_t family() const = 0;
   // The type in which its kernels read x.
   [[nodiscard]] virtual ValueType x_type() const = 0;
-  // Whether its kernels wait for their predecessor themselves.
-  [[nodiscard]] virtual bool can_overlap() const = 0;
   // Given an operand of the type that they read, in the weight's order of columns.
   [[nodiscard]] virtual bool reads_in_place(const Operand& operand) const = 0;
+};
+
+// The family that multiplies in this type, if attrs.family is `wanted`.
+inline int family_for(ComputeType compute, int wanted) {
+  if (compute != ComputeType::kF32) return wanted == TW_FAMILY_DEFAULT ? TW_FAMILY_TUNED : wanted;
+  if (wanted == TW_FAMILY_DEFAULT || wanted == TW_FAMILY_STANDARD) return TW_FAMILY_STANDARD;
+  unsupported(
+      "attrs.family asks for tensor cores, which do not multiply in float32; set attrs.compute to "
+      "TW_COMPUTE_A16_F16 or TW_COMPUTE_A16_BF16, or use TW_FAMILY_STANDARD");
+}
+
+// All calls are made inside the device's context.
+class Gemm : public GemmFamily {
+ public:
+  // Whether its kernels wait for their predecessor themselves.
+  [[nodiscard]] virtual bool can_overlap() const = 0;
   // The best first.
   [[nodiscard]] virtual std::vector<std::string> kernel_names(int m) const = 0;
   virtual void multiply(const Piece& piece) const = 0;

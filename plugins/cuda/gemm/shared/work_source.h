@@ -4,15 +4,22 @@
 
 #include <concepts>
 
+#include "common/util/range.h"
+
 namespace tw::gpu {
 
-// In units of tiles.
 struct TileIndex {
-  int rows;
+  int rows;  // These two are in units of tiles.
   int tokens;
+  // A tile of a grouped product has these in place of `tokens`: it may start at any row of x, and be narrower.
+  int expert = 0;
+  Range own{0, 0};
+
+  [[nodiscard]] TW_HOST_DEVICE int first_token(int tile_tokens) const { return tokens * tile_tokens + own.first; }
 };
 
-// Each warp of a block makes its own from the kernel's parameter, and all get the same tiles: one at least.
+// Each warp of a block makes its own from the kernel's parameter, and all get the same tiles. In a linear layer that
+// is one at least.
 template <typename T, typename Params>
 concept WorkSource = std::constructible_from<T, const Params&> && requires(T work) {
   { work.has_tile() } -> std::same_as<bool>;

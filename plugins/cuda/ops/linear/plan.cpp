@@ -6,8 +6,7 @@
 #include "cuda/gemm/hopper/gemm.h"
 #include "cuda/gemm/portable/gemm.h"
 #include "cuda/gemm/portable/selector.h"
-#include "cuda/ops/linear/staging.h"
-#include "cuda/ops/linear/staging_area.h"
+#include "cuda/ops/linear/stager.h"
 #include "cuda/runtime/planners.h"
 
 namespace tw::gpu {
@@ -21,13 +20,8 @@ LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
 }
 
 int choose_family(const LinearSpec& spec) {
-  if (spec.compute == ComputeType::kF32) {
-    if (spec.family == TW_FAMILY_DEFAULT || spec.family == TW_FAMILY_STANDARD) return TW_FAMILY_STANDARD;
-    unsupported(
-        "attrs.family asks for tensor cores, which do not multiply in float32; set attrs.compute to "
-        "TW_COMPUTE_A16_F16 or TW_COMPUTE_A16_BF16, or use TW_FAMILY_STANDARD");
-  }
-  if (spec.family != TW_FAMILY_DEFAULT) return spec.family;
+  if (spec.compute == ComputeType::kF32 || spec.family != TW_FAMILY_DEFAULT)
+    return family_for(spec.compute, spec.family);
   for (const int family : {TW_FAMILY_STANDARD, TW_FAMILY_WMMA}) {
     if (spec.kernel != nullptr && std::string_view(spec.kernel).starts_with(kernel_prefix(family))) return family;
   }
@@ -60,14 +54,10 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
   GpuLinearPlan(const GpuDevice& device, const LinearSpec& spec)
       : device_(device),
         gemm_(make_gemm(device, as_read(device, spec))),
-        x_area_{gemm_->x_type(), element_of(spec.compute)},
-        staging_(device, is_quantized(spec.compute) ? quantize_kernel(x_area_.type) : staging_kernel(), 0),
-        scales_blocks_(spec.scales_blocks) {
-    // Weights that are scaled into FP16 would make a BF16 x overflow, even where that is read as FP32.
-    x_area_.scales_rows =
-        spec.compute == ComputeType::kBf16 && device.weight_rounding(spec.compute) == ComputeType::kF16;
-    x_area_.scales_rows |= is_quantized(spec.compute);
-    if (scales_blocks_) x_area_.scales_each = spec.weight.slabs();
+        x_area_(x_area_for(device, *gemm_, spec.compute)),
+        stager_(device, spec.compute) {
+    x_area_.scales_blocks = spec.scales_blocks;
+    if (spec.scales_blocks) x_area_.scales_each = spec.weight.slabs();
     x_area_.reserve(spec.max_m, spec.weight.planned_k());
     dense_area_.offset = x_area_.end();
     if (!spec.weight.dense()) return;
@@ -140,48 +130,18 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
     from.scales = from.scales.from(batches.first, 0);
     if (source.area == nullptr) return from;
 
-    const StagingArea& area = *source.area;
-    uint8_t* memory = static_cast<uint8_t*>(call.workspace) + area.offset;
-    const int columns = call.weight.packed_k;
-    const int copies = source.differs_by_batch() ? batches.count : 1;
-    const int batch_rows = copies > 1 ? rows.count : 0;
-    const bool overlap = call.overlap && gemm_->can_overlap();
     const RowSource rows_from{
         from.matrix, rows.first, from.in_halves, call.weight, call.weight.column_map(call.packed), source.smoothing};
-    auto* by_row = area.scales_rows ? reinterpret_cast<float*>(memory + area.matrix_bytes) : nullptr;
-    Operand staged{.matrix = {memory, columns, 1, area.type, true, int64_t{batch_rows} * columns * size_of(area.type)},
-                   .first = rows.first,
-                   .rows = rows.count,
-                   .columns = columns};
-    if (is_quantized(area.type)) {
-      const RowScales made{.column = {.data = by_row,
-                                      .row_stride = 1,
-                                      .column_stride = area.rows,
-                                      .batch_bytes = batch_rows * int64_t{sizeof(float)}},
-                           .by_blocks = scales_blocks_};
-      staged.scales = is_quantized(from.matrix.type) ? from.scales.from(0, rows.first) : made;
-      const QuantizeParams params{rows_from, from.scales, staged.matrix, made};
-      staging_.launch(quantize_launch(rows.count, columns, copies, overlap, call.stream), &params);
-      return staged;
-    }
-    staged.factors = {by_row, rows.count, batch_rows};
-    const StageParams params{rows_from, area.rounding, staged.matrix, staged.factors};
-    staging_.launch({.grid_x = rows.count,
-                     .grid_y = area.scales_rows ? 1 : ceil_div(columns, kStagingThreads * kOctet),
-                     .grid_z = copies,
-                     .threads = kStagingThreads,
-                     .overlap = overlap,
-                     .stream = call.stream},
-                    &params);
-    return staged;
+    return stager_.stage(*source.area,
+                         {rows_from, from.scales, rows.count, source.differs_by_batch() ? batches.count : 1,
+                          call.workspace, call.stream, call.overlap && gemm_->can_overlap()});
   }
 
   const GpuDevice& device_;
   std::unique_ptr<Gemm> gemm_;
   StagingArea x_area_;
   StagingArea dense_area_;
-  Kernel staging_;
-  bool scales_blocks_;
+  Stager stager_;
 };
 
 }  // namespace

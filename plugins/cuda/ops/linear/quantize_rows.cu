@@ -117,6 +117,7 @@ template <ValueType kType>
 __global__ void __launch_bounds__(kMaxQuantizeThreads) quantize_rows(const __grid_constant__ QuantizeParams p) {
   wait_for_predecessor();
   admit_successor();
+  if (p.source.sorted.skips(blockIdx.x)) return;
   if (is_quantized(p.source.from.type)) {
     Quantizer<kType>(p).reorder();
   } else if (kType == ValueType::kFp8 && p.scales.by_blocks) {

@@ -11,8 +11,13 @@ class RowReader {
   __device__ __forceinline__ explicit RowReader(const RowSource& source)
       : source_(source),
         from_(source.from.of_batch(batch_index())),
+        column_map_(source.column_map),
         row_(source.first_row + static_cast<int>(blockIdx.x)) {
     if (source.in_halves) row_ = source.weight.source_row(row_);
+    if (source.sorted.rows == nullptr) return;
+    const SortedRow own = source.sorted.rows[blockIdx.x];
+    if (!source.sorted.in_order) row_ = own.source;
+    column_map_ += own.expert * source.sorted.map_stride;
   }
 
   [[nodiscard]] __device__ __forceinline__ int row() const { return row_; }
@@ -49,7 +54,7 @@ class RowReader {
     }
     int columns[kOctet];
 #pragma unroll
-    for (int i = 0; i < kOctet; ++i) columns[i] = weight.source_column(source_.column_map, packed_column + i);
+    for (int i = 0; i < kOctet; ++i) columns[i] = weight.source_column(column_map_, packed_column + i);
     Octet values;
     const auto gather = [&](ValueType type) TW_INLINE_LAMBDA {
 #pragma unroll
@@ -72,6 +77,7 @@ class RowReader {
 
   const RowSource& source_;
   Matrix from_;
+  const int32_t* column_map_;
   int row_;
 };
 

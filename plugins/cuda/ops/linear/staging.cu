@@ -27,6 +27,7 @@ __device__ int largest_exponent(const RowReader& reader, int columns) {
 __global__ void __launch_bounds__(kStagingThreads) stage_rows(const __grid_constant__ StageParams p) {
   wait_for_predecessor();
   admit_successor();
+  if (p.source.sorted.skips(blockIdx.x)) return;
   const RowReader reader(p.source);
   const int columns = p.source.weight.packed_k;
   const auto staged_row = static_cast<int>(blockIdx.x);

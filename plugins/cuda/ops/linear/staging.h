@@ -8,6 +8,21 @@
 
 namespace tw::gpu {
 
+// Whose a row of a grouped product is.
+struct alignas(8) SortedRow {
+  int32_t source;  // Its row of x.
+  int32_t expert;  // -1 if it is nobody's.
+};
+
+// Only a grouped product has them. Each row is then staged in its own expert's order of columns.
+struct SortedRows {
+  const SortedRow* rows = nullptr;
+  int64_t map_stride = 0;  // From one expert's column map to the next's.
+  bool in_order = false;   // The source's rows are sorted already.
+
+  [[nodiscard]] TW_HOST_DEVICE bool skips(unsigned row) const { return rows != nullptr && rows[row].expert < 0; }
+};
+
 struct RowSource {
   Matrix from;
   int32_t first_row = 0;
@@ -15,6 +30,7 @@ struct RowSource {
   WeightLayout weight;  // For its order of columns.
   const int32_t* column_map = nullptr;
   Matrix smoothing;
+  SortedRows sorted;
 };
 
 inline constexpr int kStagingThreads = 128;

@@ -15,6 +15,7 @@ struct StagingArea {
   ValueType type{};
   ValueType rounding{};
   bool scales_rows = false;
+  bool scales_blocks = false;
   int scales_each = 1;  // They lie as [block of columns][row].
   int rows = 0;
   int64_t offset = 0;

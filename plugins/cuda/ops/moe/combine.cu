@@ -1,0 +1,59 @@
+// Adds up a token's weighted results in the order of its ids, and then its residual.
+#include "common/util/pending_octet.h"
+#include "cuda/ops/moe/kernels.h"
+#include "cuda/ptx/warp.cuh"
+
+namespace tw::gpu {
+namespace {
+
+__global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_constant__ CombineParams p) {
+  constexpr int kInFlight = 8;
+  __shared__ int places[kMaxTopK];
+  __shared__ float weights[kMaxTopK];
+  const MoeCall& call = p.call;
+  const int thread = thread_index();
+  const int token = p.first_token + static_cast<int>(blockIdx.x);
+  // Both are older than the preceding kernel. L1 might still hold an earlier run's places.
+  if (thread < kMaxTopK) {
+    places[thread] = thread < call.top_k ? __ldcg(p.places + blockIdx.x * call.top_k + thread) : -1;
+    weights[thread] = thread < call.top_k ? call.weight(token, thread) : 0;
+  }
+  __syncthreads();
+  wait_for_predecessor();
+  admit_successor();
+  const int column = (static_cast<int>(blockIdx.y) * kCombineThreads + thread) * kOctet;
+  const int count = min_of(kOctet, call.down.stack.outputs() - column);
+  if (count <= 0) return;
+
+  Octet sum{};
+  const auto add = [&](float weight, const PendingOctet& pending) {
+    const Octet term = pending.get();
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) sum.at[i] = multiply_add(weight, term.at[i], sum.at[i]);
+  };
+  const bool has_residual = call.residual.data != nullptr;
+  const PendingOctet residual = has_residual ? PendingOctet(call.residual, token, column, count) : PendingOctet();
+  // Rows of results have whole octets. What lies past the last column is never stored.
+  Matrix results = p.results;
+  results.vectorizable = true;
+#pragma unroll 1
+  for (int first = 0; first < call.top_k; first += kInFlight) {
+    PendingOctet terms[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (places[first + i] >= 0) terms[i] = PendingOctet(results, places[first + i], column, kOctet);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (places[first + i] >= 0) add(weights[first + i], terms[i]);
+    }
+  }
+  if (has_residual) add(1, residual);
+  store_octet(call.y, token, column, count, sum);
+}
+
+}  // namespace
+
+const void* combine_kernel() { return entry_of(combine_results); }
+
+}  // namespace tw::gpu

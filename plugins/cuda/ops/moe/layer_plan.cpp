@@ -1,0 +1,132 @@
+// The layer of experts on a GPU. A pass has four launches: it sorts the routes with their rows of x, runs both grouped
+// products, and adds up each token's results. An x or h that a product cannot read as it is takes one more, to stage
+// it.
+#include <algorithm>
+
+#include "cuda/ops/moe/kernels.h"
+#include "cuda/ops/moe/product.h"
+#include "cuda/runtime/planners.h"
+
+namespace tw::gpu {
+namespace {
+
+class LayerPlan final : public PlanOf<MoeCall> {
+ public:
+  LayerPlan(const GpuDevice& device, const MoeSpec& spec)
+      : device_(device),
+        spec_(spec),
+        processors_(device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
+        kernels_(device, {sort_kernel(), combine_kernel()}),
+        up_(device, spec.options, spec.up),
+        down_(device, spec.options, spec.down),
+        inner_{nullptr, round_up(spec.down.k, kPanelColumns), 1, spec.inner_type(), true},
+        results_{nullptr, round_up(spec.down.n, kPanelColumns), 1, spec.y_type, true} {
+    const int64_t inner_bytes = inner_.row_stride * size_of(inner_.type);
+    const int64_t result_bytes = results_.row_stride * size_of(results_.type);
+    const int64_t row_bytes = std::max(up_.staged_row_bytes(), result_bytes) + inner_bytes + down_.staged_row_bytes();
+    tokens_at_once_ = std::min(spec.options.max_m, rows_at_once(spec.options.experts, row_bytes) / spec.top_k);
+    const int rows = tokens_at_once_ * spec.top_k;
+    up_.reserve(workspace_, rows, result_bytes);  // The results take the place of the sorted x.
+    down_.reserve(workspace_, rows);
+    inner_offset_ = workspace_.take((rows + kSpareRows) * inner_bytes);
+    places_offset_ = workspace_.take(rows * int64_t{sizeof(int32_t)});
+    sorted_offset_ = workspace_.take(rows * int64_t{sizeof(SortedRow)});
+  }
+
+  [[nodiscard]] uint64_t workspace_size() const noexcept override { return workspace_.size(); }
+
+  tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
+    return guarded(error, [&] { up_.describe(load_of(std::min(m, tokens_at_once_)), rank, info); });
+  }
+
+  tw_status run(const MoeCall& call, tw_error* error) const noexcept override {
+    return device_.enter(error, [&] {
+      const int passes = ceil_div(call.tokens, tokens_at_once_);
+      for_each_range(call.tokens, ceil_div(call.tokens, passes), [&](Range tokens) { run_pass(call, tokens); });
+    });
+  }
+
+ private:
+  [[nodiscard]] ExpertLoad load_of(int tokens) const {
+    return expected_load(tokens, spec_.top_k, spec_.options.experts);
+  }
+  [[nodiscard]] bool overlaps() const { return device_.architecture().has(Feature::kDependentLaunch); }
+
+  void run_pass(const MoeCall& call, Range tokens) const {
+    auto* sorted = part_of<SortedRow>(call.workspace, sorted_offset_);
+    const Pass pass{tokens.count * call.top_k, load_of(tokens.count), call.workspace, call.stream, sorted};
+    const Stack& up = call.up.stack;
+    const Stack& down = call.down.stack;
+    const Operand x = up_.staged(up, pass);
+    const bool copies = up_.takes_plain_copies(up, call.x);
+    const SortParams sort{
+        .ids = call.ids,
+        .first_token = tokens.first,
+        .routes = pass.rows,
+        .routes_each = std::min(ceil_div(pass.rows, std::max(processors_ - SortParams::kLists, 1)), kMaxBlockThreads),
+        .experts = up.experts,
+        .top_k = call.top_k,
+        .places = part_of<int32_t>(call.workspace, places_offset_),
+        .sorted = sorted,
+        .lists = {up_.list(up, pass), down_.list(down, pass)},
+        .skipped = call.skipped,
+        .x = call.x,
+        .sorted_x = copies ? x.matrix : Matrix{},
+        .x_octets = up.layout.k / kOctet,
+        .sorted_octets = x.columns / kOctet};
+    launch_sort(sort, call);
+    if (!copies) up_.stage(up, call.x, false, pass);
+
+    Matrix inner = inner_;
+    inner.data = part_of<uint8_t>(call.workspace, inner_offset_);
+    up_.multiply(call.up, x, inner, sort.lists[0], !copies, pass);
+
+    Operand h{.matrix = inner, .rows = x.rows, .columns = down.layout.k, .lead = down.layout.lead};
+    if (!down_.reads_in_place(down, h)) {
+      down_.stage(down, inner, true, pass);
+      h = down_.staged(down, pass);
+    }
+    CombineParams combine{call, tokens.first, sort.places, results_};
+    combine.results.data = up_.staging_area(call.workspace);
+    down_.multiply(call.down, h, combine.results, sort.lists[1], true, pass);
+    kernels_.launch(combine_kernel(),
+                    {.grid_x = tokens.count,
+                     .grid_y = ceil_div(down.layout.n, kCombineThreads * kOctet),
+                     .threads = kCombineThreads,
+                     .overlap = overlaps(),
+                     .stream = call.stream},
+                    &combine);
+  }
+
+  void launch_sort(const SortParams& sort, const MoeCall& call) const {
+    constexpr int kFewestThreads = 256;  // They also copy the rows.
+    kernels_.launch(sort_kernel(),
+                    {.grid_x = SortParams::kLists + ceil_div(sort.routes, sort.routes_each),
+                     .threads = threads_for(std::max({sort.experts, sort.routes, kFewestThreads})),
+                     .overlap = overlaps() && (call.overlap || sort.first_token != 0),
+                     .stream = call.stream},
+                    &sort);
+  }
+
+  const GpuDevice& device_;
+  MoeSpec spec_;
+  int processors_;
+  KernelSet kernels_;
+  GroupedProduct up_;
+  GroupedProduct down_;
+  Matrix inner_;  // The header's h and z for each sorted route, without their addresses.
+  Matrix results_;
+  int tokens_at_once_ = 0;
+  WorkspaceLayout workspace_;
+  int64_t inner_offset_ = 0;
+  int64_t places_offset_ = 0;
+  int64_t sorted_offset_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<PlanOf<MoeCall>> make_plan(const MoeSpec& spec, const GpuDevice& device) {
+  return std::make_unique<LayerPlan>(device, spec);
+}
+
+}  // namespace tw::gpu
