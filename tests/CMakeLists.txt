@@ -21,7 +21,7 @@ endfunction()
 file(GLOB conformance_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/conformance conformance/*.cpp)
 tw_add_test_program(conformance ${conformance_sources})
 set(other_suites activations alone attention attention_batches attention_variants caches checkpoints copies endurance
-                 formats gather glue gradients large quantizer refusals)
+                 formats gather glue gradients grouped large moe quantizer refusals route stacks)
 set(family_suites a8 batches dense epilogues graphs int4 kernels launches mixed ortho products properties
                   q2_k q3_k q4_k q5_k q6_k int5 int8 iq4_nl iq4_xs nf4 mxfp4 nvfp4 fp8)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)
@@ -33,11 +33,10 @@ foreach(plugin IN LISTS plugins)
     foreach(family wmma standard)
       tw_add_suites(${plugin}.${family} conformance "${plugin};--family=${family}" ${family_suites})
     endforeach()
+    tw_add_suites(${plugin}.standard conformance "${plugin};--family=standard" grouped moe)
   endif()
   list(APPEND plugin_files $<TARGET_FILE:tw_plugin_${plugin}>)
 endforeach()
-# Only the CPU plugin runs these operations so far.
-tw_add_suites(cpu conformance cpu grouped moe route stacks)
 
 tw_add_test_program(dispatcher allocations.cpp empty.cpp growth.cpp header.c idle_experts.cpp limits.cpp loader.cpp
                     logging.cpp structs.cpp)
@@ -83,10 +82,10 @@ if(TW_HAS_CUDA)
   endif()
 endif()
 
-tw_add_test_program(host attention_work.cpp divisor.cpp epilogue_features.cpp floats.cpp heuristics.cpp layouts.cpp threads.cpp
+tw_add_test_program(host attention_work.cpp divisor.cpp epilogue_features.cpp floats.cpp grouped_tiles.cpp heuristics.cpp layouts.cpp threads.cpp
                     tile_tables.cpp workspace.cpp)
 target_link_libraries(test_host PRIVATE tw_heuristics)
-tw_add_suites(host host cpu attention_work divisor epilogue_features floats heuristics layouts threads tile_tables workspace)
+tw_add_suites(host host cpu attention_work divisor epilogue_features floats grouped_tiles heuristics layouts threads tile_tables workspace)
 
 add_library(cost_probe MODULE timing/cost_probe.cpp)
 target_include_directories(cost_probe PRIVATE .)

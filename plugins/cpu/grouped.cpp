@@ -40,6 +40,7 @@ LinearCall product_with(const Stack& stack, int expert, const Matrix& x) {
 GroupedProduct::GroupedProduct(const ExpertOptions& options, int64_t most_rows, ThreadPool& pool)
     : mode_{.compute = options.compute},
       staged_rows_(static_cast<int>(std::min<int64_t>(most_rows, kStagedRows))),
+      kernel_(tile_kernels(options.kernel).front()),
       pool_(pool) {
   expect_standard_family(options.family);
 }

@@ -36,7 +36,7 @@ class GroupedProduct {
 
   LinearSpec mode_;  // Staging reads only how x is rounded.
   int staged_rows_;
-  TileKernel kernel_ = tile_kernels().front();
+  TileKernel kernel_;
   ThreadPool& pool_;
 };
 

@@ -76,14 +76,7 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
 // Every kernel is batch-invariant: an output's order of additions depends on K alone.
 std::unique_ptr<PlanOf<LinearCall>> make_plan(const LinearSpec& spec, ThreadPool& pool) {
   expect_standard_family(spec.family);
-  std::vector<TileKernel> kernels = tile_kernels();
-  if (spec.kernel != nullptr) {
-    std::erase_if(kernels, [&](const TileKernel& kernel) { return std::string_view(kernel.name) != spec.kernel; });
-    if (kernels.empty()) {
-      unsupported("attrs.kernel is \"", spec.kernel, "\", which this CPU lacks; tw_plan_get_kernel lists the names");
-    }
-  }
-  return std::make_unique<CpuLinearPlan>(spec, std::move(kernels), pool);
+  return std::make_unique<CpuLinearPlan>(spec, tile_kernels(spec.kernel), pool);
 }
 
 std::unique_ptr<PlanOf<QuantizeRowsCall>> make_plan(const QuantizeRowsSpec& /*spec*/, ThreadPool& pool) {

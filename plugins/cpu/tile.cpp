@@ -1,5 +1,8 @@
 #include "cpu/tile.h"
 
+#include <string_view>
+
+#include "common/util/error.h"
 #include "cpu/strip.h"
 
 namespace tw::cpu {
@@ -101,12 +104,16 @@ void run_tile(const LinearCall& call, const Tile& tile, Sums& sums) {
 
 }  // namespace
 
-std::vector<TileKernel> tile_kernels() {
+std::vector<TileKernel> tile_kernels(const char* name) {
   std::vector<TileKernel> kernels;
 #ifdef __x86_64__
   if (has_avx2()) kernels.push_back({"avx2", run_avx2});
 #endif
   kernels.push_back({"portable", run_portable});
+  if (name == nullptr) return kernels;
+  std::erase_if(kernels, [&](const TileKernel& kernel) { return std::string_view(kernel.name) != name; });
+  if (kernels.empty())
+    unsupported("attrs.kernel is \"", name, "\", which this CPU lacks; tw_plan_get_kernel lists the names");
   return kernels;
 }
 

@@ -27,7 +27,7 @@ struct TileKernel {
   void (*run)(const LinearCall& call, const Tile& tile, Sums& sums);  // It leaves the epilogue to its caller.
 };
 
-// The kernels that this CPU can run, fastest first.
-std::vector<TileKernel> tile_kernels();
+// The kernels that this CPU can run, fastest first. With a name, that one alone.
+std::vector<TileKernel> tile_kernels(const char* name);
 
 }  // namespace tw::cpu

@@ -7,6 +7,7 @@ add_executable(
   bench/bench.cpp
   bench/blocks.cpp
   bench/decoder.cpp
+  bench/experts.cpp
   bench/layer.cpp
   bench/memory_ops.cpp
   bench/options.cpp

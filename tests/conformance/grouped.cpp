@@ -1,10 +1,66 @@
 // The grouped product, against FP64.
+#include <numeric>
+
 #include "support/expert_cases.h"
 
 namespace test {
 namespace {
 
+// Each main loop's width is met exactly or missed by one, and the last expert has more tiles than share their weights.
+const std::vector<int64_t> kEveryWidth{1, 8, 0, 9, 16, 31, 33, 48, 64, 65, 128, 129, 161, 224, 256, 257, 300, 2100};
+
+void check_kernels(const Experts& experts, const std::vector<int64_t>& counts, ExpertProblem problem) {
+  std::vector<int64_t> offsets(counts.size() + 1);
+  std::partial_sum(counts.begin(), counts.end(), offsets.begin() + 1);
+  problem.m = offsets.back();
+  Grouped grouped(experts, problem);
+  grouped.set_offsets(offsets);
+  grouped.for_each_kernel([&] {
+    const Dense first = grouped.run();
+    grouped.enqueue();
+    CHECK((grouped.y.read() == first));
+    grouped.y.poison();
+  });
+}
+
 TEST_SUITE("grouped") {
+  TEST_CASE("every kernel, at every width of tile") {
+    const int64_t count = std::ssize(kEveryWidth);
+    const Experts int4(std::vector(count, QuantizedSpec{264, 640, 128}), true);
+    check_kernels(int4, kEveryWidth, {.bias = Type::kF16});
+    check_kernels(int4, kEveryWidth, {.attrs = {.compute = TW_COMPUTE_A8}, .x_type = Type::kBf16});
+    for (const char* kind : {"mxfp4", "bf16"}) {
+      INFO(std::string(kind));
+      const Experts experts({.kind = kind, .experts = count, .outputs = 70, .k = 288});
+      check_kernels(experts, kEveryWidth, {.attrs = {}, .x_type = Type::kBf16, .bias = Type::kF32});
+    }
+  }
+
+  TEST_CASE("every kernel of every weight type") {
+    for (const std::string kind : kAllKinds) {
+      INFO(kind);
+      const Experts experts({.kind = kind, .experts = 5, .outputs = 36, .k = 768, .form = Form::kHalved});
+      for (const Type type : kHalfTypes) check_kernels(experts, {3, 20, 40, 70, 120}, {.x_type = type});
+    }
+  }
+
+  TEST_CASE("a sample of the experts' kernels, small enough for the sanitizers") {
+    const Experts experts({.experts = 3, .outputs = 72, .k = 640, .form = Form::kHalved});
+    check_kernels(experts, {70, 0, 9}, {.bias = Type::kF16});
+  }
+
+  TEST_CASE("each expert has its own act-order") {
+    const Experts experts(std::vector(3, QuantizedSpec{.n = 72, .k = 256, .group_size = 32, .act_order = true}), true);
+    for (const int32_t compute : {TW_COMPUTE_A16_F16, TW_COMPUTE_A8})
+      Grouped(experts, {.m = 40, .attrs = {.compute = compute}}).run();
+  }
+
+  TEST_CASE("a kernel that does not exist is refused") {
+    const Experts experts({.outputs = 32, .k = 32});
+    check_refused(TW_ERROR_UNSUPPORTED, "attrs.kernel is \"none\"",
+                  [&] { Grouped(experts, {.attrs = {.kernel = "none"}}).run(); });
+  }
+
   TEST_CASE("every weight type in mode a16") {
     for (const std::string kind : kAllKinds) {
       INFO(kind);

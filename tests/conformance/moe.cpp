@@ -76,6 +76,26 @@ TEST_SUITE("moe") {
     }
   }
 
+  TEST_CASE("every pair of kernels, on uneven routes") {
+    const Mlps mlps(8, 640, 520);
+    Moe moe = mlps.layer({.m = 90, .top_k = 3, .bias = Type::kF16, .residual = Type::kF16});
+    moe.set_ids([](int64_t, int64_t) { return 8 / random_between(1, 9) - 1; });
+    moe.for_each_kernel([&] { moe.run(); });
+  }
+
+  TEST_CASE("each expert has its own act-order, in both products") {
+    const auto specs = [](int64_t n, int64_t k) {
+      return std::vector(4, QuantizedSpec{.n = n, .k = k, .group_size = 32, .act_order = true});
+    };
+    const Experts up(specs(192, 128), true);
+    const Experts down(specs(128, 96), false);
+    for (const int32_t compute : kModes) {
+      Moe moe(up, down, {.m = 30, .attrs = {.compute = compute, .activation = TW_ACTIVATION_SILU}});
+      moe.set_ids([](int64_t, int64_t) { return random_between(-1, 4); });
+      moe.run();
+    }
+  }
+
   TEST_CASE("mode a8 with every kind of zero") {
     for (const Zeros zeros : kAllZeros)
       Mlps(3, 192, 160, zeros)
@@ -83,7 +103,7 @@ TEST_SUITE("moe") {
           .run();
   }
 
-  TEST_CASE("the inner activations are rounded, and the experts' results are not") {
+  TEST_CASE("the inner activations are rounded, and the experts' results for a float32 y are not") {
     const auto check_rounding = [](const Mlps& mlps, int32_t compute) {
       Moe moe = mlps.layer({.m = 200, .attrs = {.compute = compute}, .x_type = Type::kBf16, .y_type = Type::kF32});
       // Its rows have a largest value of 127 steps, so that neither mode changes x.

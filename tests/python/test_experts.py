@@ -10,11 +10,6 @@ from reference import ACTIVATIONS, TOLERANCES, Layer, error
 E, H, WIDTH = 4, 128, 96
 
 
-@pytest.fixture(params=["numpy", "torch", "jax"])
-def xp(request):
-    return Backend(request.param, "cpu")
-
-
 def sources(layers):
     return [layer.source() for layer in layers]
 

@@ -16,6 +16,7 @@ expect 0 "[4/4]     kv_write_split" "$tw" bench --op kv_write_nhd,kv_write_split
 expect 0 "[2/2]     attention" "$tw" bench --op attention --shape 2x1x70,1x20x33
 
 expect 0 "[7/7]     fp8_a16" "$tw" bench --op mxfp4,nvfp4,q4_k,q6_k,q8_0,nf4,fp8_a16 --shape 2x70x512
+expect 0 "gpt_oss_20b/2" "$tw" bench --op moe_zipf --shape 2
 expect 1 "a multiple of 256" "$tw" bench --op q4_k --shape 2x70x300
 expect 2 "a context of only 3" "$tw" bench --op attention --shape 1x4x3
 expect 2 "a command is needed" "$tw"

@@ -60,6 +60,21 @@ void ExpertCase::adopt(tilewright::Plan made) {
   launch.workspace = workspace_.emplace(tilewright::kUint8, shape, Placement{.offset = 1}).data();
 }
 
+void ExpertCase::for_each_kernel(const std::function<void()>& action) {
+  std::vector<std::string> names(tilewright::kernel_info(plan.get(), problem.m).candidates);
+  for (int64_t rank = 0; rank < std::ssize(names); ++rank)
+    names[rank] = tilewright::kernel_info(plan.get(), problem.m, rank).name;
+  REQUIRE(!names.empty());
+  for (const std::string& name : names) {
+    INFO(name);
+    tw_expert_attrs named = attrs();
+    named.kernel = name.c_str();
+    adopt(make_plan(named));
+    CHECK(tilewright::kernel_info(plan.get(), problem.m).name == name);
+    action();
+  }
+}
+
 // The reference quantizes as the library does, which leaves mode a8 the errors of FP32.
 Type ExpertCase::compute_type() const {
   switch (problem.attrs.compute) {
@@ -124,7 +139,11 @@ Moe::Moe(const Experts& up, const Experts& down, const ExpertProblem& given)
                                    .down_bias = down_bias_.tensor(),
                                    .residual = residual_ ? residual_->tensor() : nullptr,
                                    .skipped = skipped.tensor()});
-  adopt(tilewright::plan(tw_moe_plan, context(), attrs(), tensors));
+  adopt(Moe::make_plan(attrs()));
+}
+
+tilewright::Plan Moe::make_plan(const tw_expert_attrs& with) const {
+  return tilewright::plan(tw_moe_plan, context(), with, tensors);
 }
 
 void Moe::set_ids(const std::function<int64_t(int64_t, int64_t)>& draw) {
@@ -145,7 +164,10 @@ Dense Moe::expected() const {
     for (int64_t choice = 0; choice < problem.top_k; ++choice) {
       const auto expert = static_cast<int64_t>(id_values(token, choice));
       if (expert < 0 || expert >= up_.count()) continue;
-      const Dense h = product(x_values.slice(token, 1, 0, up_.k()), up_, up_bias_, expert, problem.attrs);
+      Dense h = product(x_values.slice(token, 1, 0, up_.k()), up_, up_bias_, expert, problem.attrs);
+      if (rounds_inputs && problem.attrs.compute == TW_COMPUTE_A8) {
+        for (double& value : h.values) value = rounded(value, Type::kBf16);
+      }
       const Dense z = product(h, down_, down_bias_, expert, {});
       for (int64_t i = 0; i < z.columns; ++i) sums(token, i) += weight_values(token, choice) * z(0, i);
     }
@@ -174,7 +196,11 @@ Grouped::Grouped(const Experts& experts, const ExpertProblem& given)
                                               .stack = experts.stack.get(),
                                               .y = y.tensor(),
                                               .bias = bias_.tensor()});
-  adopt(tilewright::plan(tw_grouped_linear_plan, context(), attrs(), tensors));
+  adopt(Grouped::make_plan(attrs()));
+}
+
+tilewright::Plan Grouped::make_plan(const tw_expert_attrs& with) const {
+  return tilewright::plan(tw_grouped_linear_plan, context(), with, tensors);
 }
 
 void Grouped::set_offsets(const std::vector<int64_t>& values) {

@@ -20,7 +20,13 @@ struct ExpertProblem {
 
 class ExpertCase {
  public:
+  ExpertCase(const ExpertCase&) = delete;
+  ExpertCase& operator=(const ExpertCase&) = delete;
+  virtual ~ExpertCase() = default;
+
   void set_x(const Dense& values);
+  // Plans with each kernel that the plan lists, by its name, and calls `action`.
+  void for_each_kernel(const std::function<void()>& action);
 
   const ExpertProblem problem;
   Dense x_values;
@@ -42,6 +48,7 @@ class ExpertCase {
   ExpertCase(const ExpertProblem& given, int64_t x_columns, int64_t y_columns);
 
   [[nodiscard]] tw_expert_attrs attrs() const;
+  [[nodiscard]] virtual tilewright::Plan make_plan(const tw_expert_attrs& with) const = 0;
   // With a new, poisoned workspace at an odd address.
   void adopt(tilewright::Plan made);
   // The header's product, for one row.
@@ -80,6 +87,8 @@ class Moe : public ExpertCase {
   tw_moe_tensors tensors{};
 
  private:
+  [[nodiscard]] tilewright::Plan make_plan(const tw_expert_attrs& with) const override;
+
   const Experts& up_;
   const Experts& down_;
   Bias up_bias_;
@@ -103,6 +112,8 @@ class Grouped : public ExpertCase {
   tw_grouped_linear_tensors tensors{};
 
  private:
+  [[nodiscard]] tilewright::Plan make_plan(const tw_expert_attrs& with) const override;
+
   const Experts& experts_;
   Bias bias_;
   std::vector<int64_t> offset_values_;

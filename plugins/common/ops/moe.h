@@ -77,6 +77,7 @@ struct ExpertOptions {
   ComputeType compute = ComputeType::kF32;  // A float type or, for INT4 weights, INT8.
   int32_t family = TW_FAMILY_DEFAULT;
   bool batch_invariant = false;
+  const char* kernel = nullptr;  // Valid while planning.
 };
 
 struct MoeSpec {

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "bench/experts.h"
 #include "bench/own_cases.h"
 #include "bench/report.h"
 #include "commands.h"
@@ -19,14 +20,18 @@ void time_import(const Station& station, const Op& op, const LayerShape& layer, 
   report.add_import(op, layer, microseconds);
 }
 
-// Most candidates are far behind the best, and need no exact figure.
-void time_candidates(Workload& workload, const Op& op, int64_t m, const LayerShape& layer, int64_t count,
-                     Report& report) {
+// Times the default kernel or, by name, the best `count`. Most are far behind the best, and need no exact figure.
+template <typename Work, typename Add>
+void time_kernels(Work& workload, int64_t m, int64_t count, const Add& add) {
   constexpr double kFarBehind = 1.2;
+  if (count == 0) {
+    add(workload.measure(m), false);
+    return;
+  }
   std::optional<double> enough;
   for (const std::string& kernel : workload.candidates(m, count)) {
     const Measurement result = workload.measure(m, kernel, enough);
-    report.add_linear(op, m, layer, result, true);
+    add(result, true);
     enough = std::min(enough.value_or(INFINITY), kFarBehind * result.microseconds);
   }
 }
@@ -35,10 +40,19 @@ void time_linear(Station& station, const Op& op, const LayerShape& layer, const 
   Workload workload(station, op, layer, options.idle);
   for (const int64_t m : layer.rows) {
     report.begin_case();
-    if (options.kernels > 0 && op.kind == Op::Kind::kLinear) {
-      time_candidates(workload, op, m, layer, options.kernels, report);
-    } else {
-      report.add_linear(op, m, layer, workload.measure(m), false);
+    time_kernels(workload, m, op.kind == Op::Kind::kLinear ? options.kernels : 0,
+                 [&](const Measurement& result, bool by_name) { report.add_linear(op, m, layer, result, by_name); });
+  }
+}
+
+void time_experts(const Harness& harness, const Op& op, const BenchOptions& options, Report& report) {
+  for (const ExpertModel& model : expert_models(op)) {
+    ExpertWorkload workload(harness, model);
+    for (const std::vector<int64_t>& tokens : options.own_cases(op)) {
+      report.begin_case();
+      time_kernels(workload, tokens[0], options.kernels, [&](const Measurement& result, bool by_name) {
+        report.add_own_case(op, text(model.name, "/", tokens[0]), result, by_name);
+      });
     }
   }
 }
@@ -51,6 +65,10 @@ Measurement time_own_case(const Harness& harness, const Op& op, const std::vecto
 }
 
 void time_own_cases(const Harness& harness, const Op& op, const BenchOptions& options, Report& report) {
+  if (op.kind == Op::Kind::kExperts) {
+    time_experts(harness, op, options, report);
+    return;
+  }
   if (op.has_named_cases()) {
     for (const Batch& batch : named_batches(op)) {
       report.begin_case();

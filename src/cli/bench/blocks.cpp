@@ -54,7 +54,7 @@ void RandomBlocks::fill_scales(int64_t bytes_each, int64_t count, const std::fun
     std::memcpy(&scales_[i * bytes_each], &choices[random[i / 4] >> (i % 4 * 8) & 255], bytes_each);
 }
 
-tilewright::Weight RandomBlocks::import(const Station& station, int64_t first, int64_t rows) const {
+void RandomBlocks::with_source(const UseSource& use) const {
   using tilewright::kCpu;
   using tilewright::Tensor;
   const bool is_flat = format_ == TW_FORMAT_NF4;
@@ -64,16 +64,22 @@ tilewright::Weight RandomBlocks::import(const Station& station, int64_t first, i
   const Tensor scales(scales_.data(), kCpu, scale_type_,
                       is_flat ? std::vector{count} : std::vector{scale_rows_, count / scale_rows_});
   const Tensor global_scale(&global_scale_, kCpu, tilewright::kFloat32, {1});
-  return tilewright::create_weight(
-      station.context(),
-      tilewright::sized<tw_weight_source>({.format = format_,
+  use(tilewright::sized<tw_weight_source>({.format = format_,
                                            .n = n_,
                                            .k = k_,
                                            .codes = codes.get(),
                                            .scales = scales_.empty() ? nullptr : scales.get(),
-                                           .n_begin = first,
-                                           .n_count = rows,
                                            .global_scale = global_scale_ != 0 ? global_scale.get() : nullptr}));
+}
+
+tilewright::Weight RandomBlocks::import(const Station& station, int64_t first, int64_t rows) const {
+  tilewright::Weight weight;
+  with_source([&](tw_weight_source source) {
+    source.n_begin = first;
+    source.n_count = rows;
+    weight = tilewright::create_weight(station.context(), source);
+  });
+  return weight;
 }
 
 std::vector<float> RandomBlocks::row(const Station& station, int64_t index) const {

@@ -13,6 +13,7 @@ class RandomBlocks {
  public:
   RandomBlocks(const Op& op, int64_t n, int64_t k);
 
+  void with_source(const UseSource& use) const;
   [[nodiscard]] tilewright::Weight import(const Station& station) const { return import(station, 0, n_); }
   // From an import of that row alone, which the tests show to be exact.
   [[nodiscard]] std::vector<float> row(const Station& station, int64_t index) const;

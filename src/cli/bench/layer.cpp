@@ -72,22 +72,30 @@ RandomCheckpoint::RandomCheckpoint(const Op& op, int64_t n, int64_t k)
   if (op.asymmetric) zeros_ = random_words(groups * words_for(n));
 }
 
-tilewright::Weight RandomCheckpoint::import(const Station& station, uint32_t flags) const {
+void RandomCheckpoint::with_source(const UseSource& use) const {
   using tilewright::kCpu;
   const auto groups = ceil_div(k_, op_.group_size);
   const tilewright::Tensor codes(codes_.data(), kCpu, tilewright::kInt32, {words_for(k_), n_});
   const tilewright::Tensor scales(scales_.data(), kCpu, dtype_of(op_.type), {groups, n_});
   const tilewright::Tensor zeros(zeros_.data(), kCpu, tilewright::kInt32, {groups, words_for(n_)});
-  const auto source = tilewright::sized<tw_weight_source>({.format = TW_FORMAT_GPTQ_V2,
-                                                           .n = n_,
-                                                           .k = k_,
-                                                           .group_size = op_.group_size,
-                                                           .codes = codes.get(),
-                                                           .scales = scales.get(),
-                                                           .zeros = op_.asymmetric ? zeros.get() : nullptr});
-  const tw_weight_source* sources = &source;
-  return tilewright::create_weight(
-      station.context(), tilewright::sized<tw_weight_attrs>({.flags = flags, .sources = &sources, .source_count = 1}));
+  use(tilewright::sized<tw_weight_source>({.format = TW_FORMAT_GPTQ_V2,
+                                           .n = n_,
+                                           .k = k_,
+                                           .group_size = op_.group_size,
+                                           .codes = codes.get(),
+                                           .scales = scales.get(),
+                                           .zeros = op_.asymmetric ? zeros.get() : nullptr}));
+}
+
+tilewright::Weight RandomCheckpoint::import(const Station& station, uint32_t flags) const {
+  tilewright::Weight weight;
+  with_source([&](const tw_weight_source& source) {
+    const tw_weight_source* sources = &source;
+    weight = tilewright::create_weight(
+        station.context(),
+        tilewright::sized<tw_weight_attrs>({.flags = flags, .sources = &sources, .source_count = 1}));
+  });
+  return weight;
 }
 
 double RandomCheckpoint::at(int64_t row, int64_t column) const {

@@ -28,11 +28,14 @@ class RandomArray {
   tilewright::Memory memory_;
 };
 
+using UseSource = std::function<void(const tw_weight_source&)>;
+
 // A random GPTQ checkpoint in host memory.
 class RandomCheckpoint {
  public:
   RandomCheckpoint(const Op& op, int64_t n, int64_t k);
 
+  void with_source(const UseSource& use) const;
   [[nodiscard]] tilewright::Weight import(const Station& station, uint32_t flags = 0) const;
   [[nodiscard]] double at(int64_t row, int64_t column) const;
   [[nodiscard]] double scale(int64_t row, int64_t column) const;

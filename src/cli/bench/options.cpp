@@ -166,6 +166,23 @@ constexpr Op kOps[] = {
     {.name = "attention_mixed",
      .summary = "attention on 50 random batches, and on each one's decodes made even and its prefills alone",
      .kind = Op::Kind::kMixedAttention},
+    {.name = "moe",
+     .summary = "a layer of experts of Qwen3-30B, Mixtral and gpt-oss-20b, in BF16, on even routes",
+     .usual_shapes = "1,16,64,256,1024,4096",
+     .kind = Op::Kind::kExperts,
+     .type = Element::kBf16},
+    {.name = "moe_zipf",
+     .summary = "the same on routes that follow Zipf's law",
+     .usual_shapes = "16,64,256,1024,4096",
+     .kind = Op::Kind::kExperts,
+     .type = Element::kBf16,
+     .has_zipf_routes = true},
+    {.name = "moe_a8",
+     .summary = "moe on the INT4 models, in mode a8",
+     .usual_shapes = "1,256,4096",
+     .kind = Op::Kind::kExperts,
+     .mode = Op::Mode::kA8FromFloats,
+     .type = Element::kBf16},
     {.name = "decoder",
      .summary = "one step of a model shaped like Llama-3 8B, with the weights of w4a16 and an FP16 head",
      .usual_shapes = "1x1024,16x1024",
@@ -240,7 +257,7 @@ std::vector<Op> choose_ops(std::set<std::string> names, bool on_gpu, bool usual_
   for (const Op& op : kOps) {
     const bool named = names.erase(op.name) != 0;
     const bool by_default = op.family == TW_FAMILY_DEFAULT && op.plugin == nullptr && op.format == 0 &&
-                            !op.has_named_cases() && (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
+                            op.kind < Op::Kind::kExperts && (on_gpu || (op.kind != Op::Kind::kBaseline && !op.overlap));
     const bool misreads_shapes = !usual_shapes && op.kind >= Op::Kind::kAttention;
     if (named || (!misreads_shapes && (all || (usual && by_default)))) ops.push_back(op);
   }
@@ -259,8 +276,10 @@ void check_attention_case(const std::vector<int64_t>& extents) {
 std::string bench_usage() {
   std::string usage =
       "Options of tw bench, which runs on the default device (TW_PLUGIN=cpu picks the CPU):\n"
-      "  --shape LIST   cases: MxNxK for a layer; M for the Llama-3 layers, and the tokens of a KV write; MxN for an\n"
-      "                 epilogue or a transpose; if they are named, BATCHxQUERIESxCONTEXT for attention and\n"
+      "  --shape LIST   cases: MxNxK for a layer; M for the Llama-3 layers, and the tokens of a KV write or of "
+      "experts;\n"
+      "                 MxN for an epilogue or a transpose; if they are named, BATCHxQUERIESxCONTEXT for attention "
+      "and\n"
       "                 BATCHxCONTEXT for the decoder (default: each op's own; on a CPU 1,16,256,1024x4096, two "
       "layers)\n"
       "  --csv FILE     also writes the times there, as op,case,us\n"

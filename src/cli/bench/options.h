@@ -21,6 +21,7 @@ struct Op {
     kKvWrite,
     kAttention,
     kDecoder,
+    kExperts,
     kRaggedAttention,
     kMixedAttention
   };
@@ -43,6 +44,7 @@ struct Op {
   bool dense = false;
   bool fused = false;  // Bias, GELU (tanh) and a residual.
   bool has_fp8_cache = false;
+  bool has_zipf_routes = false;
   float dropout = 0;
   int32_t kv_layout = 0;  // TW_KV_*
   // Of attention.

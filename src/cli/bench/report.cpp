@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "bench/batches.h"
+#include "bench/experts.h"
 #include "commands.h"
 #include "text.h"
 
@@ -42,7 +43,8 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
   }
   for (const Op& op : options.ops) {
     if (op.has_own_cases()) {
-      cases_ += op.has_named_cases() ? named_batches(op).size() : options.own_cases(op).size();
+      const size_t models = op.kind == Op::Kind::kExperts ? expert_models(op).size() : 1;
+      cases_ += op.has_named_cases() ? named_batches(op).size() : options.own_cases(op).size() * models;
       continue;
     }
     for (const LayerShape& layer : options.layers)
@@ -63,7 +65,7 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
 void Report::start_row(const std::string& op, const std::string& shape, double microseconds) {
   csv_ += text(op, ",", shape, ",", fixed(microseconds, 2), "\n");
   std::cout << padded(text("[", case_, "/", cases_, "]"), 10) << padded(op.substr(0, op.find('/')), 19)
-            << padded(shape, 17) << fixed(microseconds, 2, 10) << " us";
+            << padded(shape, 18) << fixed(microseconds, 2, 10) << " us";
 }
 
 void Report::add_linear(const Op& op, int64_t m, const LayerShape& layer, const Measurement& result, bool by_name) {
@@ -92,11 +94,11 @@ void Report::add_import(const Op& op, const LayerShape& layer, double microsecon
             << std::flush;
 }
 
-void Report::add_own_case(const Op& op, const std::string& shape, const Measurement& result) {
-  start_row(op.name, shape, result.microseconds);
+void Report::add_own_case(const Op& op, const std::string& shape, const Measurement& result, bool by_name) {
+  start_row(by_name ? text(op.name, "/", result.kernel) : op.name, shape, result.microseconds);
   std::cout << fixed(result.bytes / 1e3 / result.microseconds, 1, 10) << " GB/s   ";
   if (result.floor) std::cout << fixed(100 * *result.floor / result.microseconds, 0, 5) << "% of floor";
-  std::cout << '\n' << std::flush;
+  std::cout << (result.kernel.empty() ? "" : "  ") << result.kernel << '\n' << std::flush;
 }
 
 void Report::finish() const {

@@ -16,7 +16,7 @@ class Report {
   void begin_case() { ++case_; }
   void add_linear(const Op& op, int64_t m, const LayerShape& layer, const Measurement& result, bool by_name);
   void add_import(const Op& op, const LayerShape& layer, double microseconds);
-  void add_own_case(const Op& op, const std::string& shape, const Measurement& result);
+  void add_own_case(const Op& op, const std::string& shape, const Measurement& result, bool by_name = false);
   void finish() const;
 
  private:

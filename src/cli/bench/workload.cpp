@@ -26,14 +26,19 @@ Element x_type(const Op& op) {
   return op.mode == Op::Mode::kA8 ? Element::kInt8 : op.type;
 }
 
-// Heavy work makes a GPU lower its clock, which would carry into the next case.
+}  // namespace
+
 double idle_seconds(int64_t m) {
   if (m <= 128) return 0.04;
   if (m <= 256) return 0.15;
   return m <= 1024 ? 0.4 : 0.7;
 }
 
-}  // namespace
+std::vector<std::string> kernel_names(const tw_plan* plan, int64_t m, int64_t count) {
+  std::vector<std::string> names(std::min(count, tilewright::kernel_info(plan, m).candidates));
+  for (int64_t rank = 0; rank < std::ssize(names); ++rank) names[rank] = tilewright::kernel_info(plan, m, rank).name;
+  return names;
+}
 
 // A plan for one M, and what its runs need.
 class Workload::LinearCase {
@@ -142,11 +147,7 @@ Workload::Workload(Station& station, const Op& op, const LayerShape& layer, doub
 }
 
 std::vector<std::string> Workload::candidates(int64_t m, int64_t count) const {
-  const LinearCase linear(*this, m, "");
-  std::vector<std::string> names(std::min(count, tilewright::kernel_info(linear.plan(), m).candidates));
-  for (int64_t rank = 0; rank < std::ssize(names); ++rank)
-    names[rank] = tilewright::kernel_info(linear.plan(), m, rank).name;
-  return names;
+  return kernel_names(LinearCase(*this, m, "").plan(), m, count);
 }
 
 // The last call, whose output stays, is on the last copy.

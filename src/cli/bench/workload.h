@@ -12,6 +12,11 @@ struct Measurement {
   double bytes = 0;  // Read and written, by an op with cases of its own.
 };
 
+// Heavy work makes a GPU lower its clock, which would carry into the next case.
+double idle_seconds(int64_t m);
+// Of the plan's best `count` kernels.
+std::vector<std::string> kernel_names(const tw_plan* plan, int64_t m, int64_t count);
+
 class Workload {
  public:
   Workload(Station& station, const Op& op, const LayerShape& layer, double idle);

@@ -70,7 +70,8 @@ PlannedExperts::PlannedExperts(tw_plan& plan, const tw_expert_attrs* given, cons
              .max_m = plan.max_m,
              .compute = read_compute(attrs.compute, {compute_of(x.float_type())}).type,
              .family = attrs.family,
-             .batch_invariant = (attrs.flags & TW_EXPERT_BATCH_INVARIANT) != 0};
+             .batch_invariant = (attrs.flags & TW_EXPERT_BATCH_INVARIANT) != 0,
+             .kernel = attrs.kernel};
   first.expect_mode(options.compute);
 }
 

@@ -2,7 +2,6 @@
 #include "cuda/gemm/hopper/gemm.h"
 #include "cuda/gemm/hopper/grouped_schedule.h"
 #include "cuda/gemm/hopper/operands.h"
-#include "cuda/gemm/shared/refusals.h"
 #include "cuda/runtime/kernel.h"
 
 namespace tw::gpu {
@@ -11,13 +10,11 @@ namespace {
 class GroupedWgmmaGemm final : public GroupedGemm {
  public:
   GroupedWgmmaGemm(const GpuDevice& device, const LinearSpec& spec)
-      : compute_(spec.compute), batch_invariant_(spec.batch_invariant), limits_(processor_limits(device)) {
-    for (const auto& [tile, entry] : grouped_hopper_manifest()) {
-      if (tile.weight != spec.weight.type || tile.compute != spec.compute) continue;
-      tiles_.push_back(tile);
-      kernels_.emplace_back(device, entry, limits_.shared_per_block(1));
+      : compute_(spec.compute), selector_(spec, tiles_of(grouped_hopper_manifest()), processor_limits(device)) {
+    for (const WgmmaChoice& choice : selector_.choices()) {
+      kernels_.try_emplace(choice.tile_index, device, grouped_hopper_manifest()[choice.tile_index].kernel,
+                           selector_.limits().shared_per_block(1));
     }
-    if (tiles_.empty()) refuse_plan(spec, "tuned");
   }
 
   [[nodiscard]] int32_t family() const override { return TW_FAMILY_TUNED; }
@@ -25,16 +22,18 @@ class GroupedWgmmaGemm final : public GroupedGemm {
   [[nodiscard]] bool reads_in_place(const Operand& operand) const override { return suits_tma(operand); }
 
   [[nodiscard]] TileCut cut(const WeightLayout& weight, ExpertLoad load) const override {
-    return choose(weight, load).cut;
+    return selector_.best(weight, load).cut;
   }
-  [[nodiscard]] std::string kernel_name(const WeightLayout& weight, ExpertLoad load) const override {
-    return choose(weight, load).name();
+  [[nodiscard]] std::vector<std::string> kernel_names(const WeightLayout& weight, ExpertLoad load) const override {
+    std::vector<std::string> names;
+    for (const GroupedSchedule& choice : selector_.ranked(weight, load)) names.push_back(choice.name());
+    return names;
   }
 
   void multiply(const GroupedPiece& grouped) const override {
     const Piece piece = grouped.first_expert();
     const WeightLayout& weight = piece.weight;
-    const auto [index, tile, cut, schedule] = choose(weight, grouped.load);
+    const auto [index, tile, cut, schedule, time] = selector_.best(weight, grouped.load);
     GroupedWgmmaParams params{.work = grouped.work(schedule.row_blocks * kSlabRows),
                               .gemm = product_params(piece, compute_, schedule, grouped.product.stack.experts, false)};
     params.gemm.expert_bytes = grouped.product.stack.stride;
@@ -46,26 +45,18 @@ class GroupedWgmmaGemm final : public GroupedGemm {
       params.gemm.x_shape = x.shape();
     }
     const int64_t most_units = int64_t{grouped.list.capacity} * schedule.row_units;
-    kernels_[index].launch({.grid_x = static_cast<int>(min_of<int64_t>(most_units, limits_.processors)),
-                            .threads = tile.threads(),
-                            .shared_bytes = schedule.shared_bytes,
-                            .overlap = grouped.overlap,
-                            .stream = grouped.stream},
-                           &params);
+    kernels_.at(index).launch({.grid_x = static_cast<int>(min_of<int64_t>(most_units, selector_.limits().processors)),
+                               .threads = tile.threads(),
+                               .shared_bytes = schedule.shared_bytes,
+                               .overlap = grouped.overlap,
+                               .stream = grouped.stream},
+                              &params);
   }
 
  private:
-  [[nodiscard]] GroupedSchedule choose(const WeightLayout& weight, ExpertLoad load) const {
-    const std::optional<GroupedSchedule> choice = choose_grouped(tiles_, {weight, load, batch_invariant_}, limits_);
-    if (!choice) unsupported("no kernel for ", info_of(weight.type).name, " experts fits this GPU's shared memory");
-    return *choice;
-  }
-
   ComputeType compute_;
-  bool batch_invariant_;
-  GpuLimits limits_;
-  std::vector<WgmmaTile> tiles_;
-  std::vector<Kernel> kernels_;
+  GroupedSelector selector_;
+  std::map<int, Kernel> kernels_;  // By their rows of the manifest.
 };
 
 }  // namespace

@@ -8,6 +8,11 @@
 namespace tw::gpu {
 namespace {
 
+// Kernels are chosen as for a batch of linear layers. Each has a standard deviation more tokens than the mean, since a
+// second tile costs more than a wider one.
+int tokens_of(ExpertLoad load) { return static_cast<int>(std::lround(load.tokens + std::sqrt(load.tokens - 1))); }
+int batches_of(ExpertLoad load) { return static_cast<int>(std::lround(load.experts)); }
+
 class GroupedPortableGemm final : public GroupedGemm {
  public:
   GroupedPortableGemm(const GpuDevice& device, const LinearSpec& spec, int family)
@@ -21,8 +26,11 @@ class GroupedPortableGemm final : public GroupedGemm {
     const int tokens = choose(weight, load).tile.tokens;
     return {tokens, std::countr_zero(static_cast<unsigned>(tokens))};
   }
-  [[nodiscard]] std::string kernel_name(const WeightLayout& weight, ExpertLoad load) const override {
-    return choose(weight, load).name();
+  [[nodiscard]] std::vector<std::string> kernel_names(const WeightLayout& weight, ExpertLoad load) const override {
+    std::vector<std::string> names;
+    for (const PortableSelection& choice : kernels_.selector.ranked(weight, tokens_of(load), batches_of(load)))
+      names.push_back(choice.name());
+    return names;
   }
 
   void multiply(const GroupedPiece& grouped) const override {
@@ -39,11 +47,8 @@ class GroupedPortableGemm final : public GroupedGemm {
   }
 
  private:
-  // As for a batch of linear layers. Each has a standard deviation more than the mean, since a second tile costs more
-  // than a wider one.
   [[nodiscard]] PortableSelection choose(const WeightLayout& weight, ExpertLoad load) const {
-    const auto tokens = static_cast<int>(std::lround(load.tokens + std::sqrt(load.tokens - 1)));
-    return kernels_.selector.best(weight, tokens, static_cast<int>(std::lround(load.experts)));
+    return kernels_.selector.best(weight, tokens_of(load), batches_of(load));
   }
 
   int family_;

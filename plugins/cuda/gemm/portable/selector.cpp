@@ -105,10 +105,10 @@ PortableSelection PortableSelector::best(const WeightLayout& weight, int m, int 
       .value_or(*plain);
 }
 
-std::vector<PortableSelection> PortableSelector::ranked(int m) const {
+std::vector<PortableSelection> PortableSelector::ranked(const WeightLayout& weight, int m, int batches) const {
   std::vector<PortableSelection> all;
   for (const PortableSelection& choice : choices_) {
-    if (const std::optional<PortableSelection> candidate = evaluate(choice, weight_, m, batches_))
+    if (const std::optional<PortableSelection> candidate = evaluate(choice, weight, m, batches))
       all.push_back(*candidate);
   }
   std::ranges::sort(all, {}, rank_key);

@@ -40,8 +40,9 @@ class PortableSelector {
 
   // Allocates nothing. The weight need not be the planned one. With an Ortho stream, K is divided as it is without.
   [[nodiscard]] PortableSelection best(const WeightLayout& weight, int m, int batches, bool ortho = false) const;
-  // Every kernel that can serve the planned weight, the best first.
-  [[nodiscard]] std::vector<PortableSelection> ranked(int m) const;
+  // Every kernel that can serve the weight, or the planned one, the best first.
+  [[nodiscard]] std::vector<PortableSelection> ranked(const WeightLayout& weight, int m, int batches) const;
+  [[nodiscard]] std::vector<PortableSelection> ranked(int m) const { return ranked(weight_, m, batches_); }
   [[nodiscard]] const std::vector<PortableSelection>& choices() const { return choices_; }
 
  private:

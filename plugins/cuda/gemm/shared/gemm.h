@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/ops/linear.h"
+#include "common/util/error.h"
 #include "cuda/gemm/ortho/correction.h"
 #include "cuda/gemm/shared/row_factors.h"
 #include "cuda/runtime/device.h"
@@ -78,6 +79,14 @@ class Gemm : public GemmFamily {
   [[nodiscard]] virtual std::vector<std::string> kernel_names(int m) const = 0;
   virtual void multiply(const Piece& piece) const = 0;
 };
+
+// For a plan's `describe`.
+inline void describe_kernels(int32_t family, const std::vector<std::string>& names, int64_t rank,
+                             tw_kernel_info* info) {
+  info->family = family;
+  info->candidates = std::ssize(names);
+  if (rank < info->candidates) copy_text(info->name, names[rank]);
+}
 
 // A row of a plugin's manifest, and its kernel.
 template <typename TileType>

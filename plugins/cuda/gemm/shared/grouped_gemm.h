@@ -38,9 +38,10 @@ struct GroupedPiece {
 // All calls are made inside the device's context. The kernels wait for their predecessor themselves.
 class GroupedGemm : public GemmFamily {
  public:
-  // These two are of the kernel that it takes for this weight and load.
+  // That of the kernel that it takes for this weight and load.
   [[nodiscard]] virtual TileCut cut(const WeightLayout& weight, ExpertLoad load) const = 0;
-  [[nodiscard]] virtual std::string kernel_name(const WeightLayout& weight, ExpertLoad load) const = 0;
+  // The best first.
+  [[nodiscard]] virtual std::vector<std::string> kernel_names(const WeightLayout& weight, ExpertLoad load) const = 0;
   virtual void multiply(const GroupedPiece& piece) const = 0;
 };
 

@@ -70,12 +70,7 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
   [[nodiscard]] uint64_t workspace_size() const noexcept override { return dense_area_.end(); }
 
   tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
-    return guarded(error, [&] {
-      const std::vector<std::string> names = gemm_->kernel_names(m);
-      info->family = gemm_->family();
-      info->candidates = std::ssize(names);
-      if (rank < info->candidates) copy_text(info->name, names[rank]);
-    });
+    return guarded(error, [&] { describe_kernels(gemm_->family(), gemm_->kernel_names(m), rank, info); });
   }
 
   tw_status run(const LinearCall& call, tw_error* error) const noexcept override {

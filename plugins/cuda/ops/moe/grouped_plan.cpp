@@ -28,7 +28,9 @@ class GroupedPlan final : public PlanOf<GroupedLinearCall> {
   [[nodiscard]] uint64_t workspace_size() const noexcept override { return workspace_.size(); }
 
   tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
-    return guarded(error, [&] { product_.describe(load_of(m, std::min(m, rows_at_once_)), rank, info); });
+    return guarded(error, [&] {
+      describe_kernels(product_.family(), product_.kernel_names(load_of(m, std::min(m, rows_at_once_))), rank, info);
+    });
   }
 
   tw_status run(const GroupedLinearCall& call, tw_error* error) const noexcept override {

@@ -10,6 +10,16 @@
 namespace tw::gpu {
 namespace {
 
+// The layer's kernels have names such as "first+second".
+GroupedProduct make_product(const GpuDevice& device, ExpertOptions options, const WeightLayout& weight,
+                            bool is_second) {
+  if (options.kernel == nullptr) return {device, options, weight};
+  const std::string both = options.kernel;
+  const std::string own = is_second ? both.substr(both.find('+') + 1) : both.substr(0, both.find('+'));
+  options.kernel = own.c_str();
+  return {device, options, weight};
+}
+
 class LayerPlan final : public PlanOf<MoeCall> {
  public:
   LayerPlan(const GpuDevice& device, const MoeSpec& spec)
@@ -17,8 +27,8 @@ class LayerPlan final : public PlanOf<MoeCall> {
         spec_(spec),
         processors_(device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)),
         kernels_(device, {sort_kernel(), combine_kernel()}),
-        up_(device, spec.options, spec.up),
-        down_(device, spec.options, spec.down),
+        up_(make_product(device, spec.options, spec.up, false)),
+        down_(make_product(device, spec.options, spec.down, true)),
         inner_{nullptr, round_up(spec.down.k, kPanelColumns), 1, spec.inner_type(), true},
         results_{nullptr, round_up(spec.down.n, kPanelColumns), 1, spec.y_type, true} {
     const int64_t inner_bytes = inner_.row_stride * size_of(inner_.type);
@@ -36,7 +46,7 @@ class LayerPlan final : public PlanOf<MoeCall> {
   [[nodiscard]] uint64_t workspace_size() const noexcept override { return workspace_.size(); }
 
   tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
-    return guarded(error, [&] { up_.describe(load_of(std::min(m, tokens_at_once_)), rank, info); });
+    return guarded(error, [&] { describe_kernels(up_.family(), kernel_names(m), rank, info); });
   }
 
   tw_status run(const MoeCall& call, tw_error* error) const noexcept override {
@@ -51,6 +61,19 @@ class LayerPlan final : public PlanOf<MoeCall> {
     return expected_load(tokens, spec_.top_k, spec_.options.experts);
   }
   [[nodiscard]] bool overlaps() const { return device_.architecture().has(Feature::kDependentLaunch); }
+
+  // The best pair, and then those that differ from it in one product.
+  [[nodiscard]] std::vector<std::string> kernel_names(int tokens) const {
+    const ExpertLoad load = load_of(std::min(tokens, tokens_at_once_));
+    const std::vector<std::string> ups = up_.kernel_names(load);
+    const std::vector<std::string> downs = down_.kernel_names(load);
+    std::vector<std::string> names{text(ups.at(0), "+", downs.at(0))};
+    for (size_t rank = 1; rank < std::max(ups.size(), downs.size()); ++rank) {
+      if (rank < ups.size()) names.push_back(text(ups[rank], "+", downs[0]));
+      if (rank < downs.size()) names.push_back(text(ups[0], "+", downs[rank]));
+    }
+    return names;
+  }
 
   void run_pass(const MoeCall& call, Range tokens) const {
     auto* sorted = part_of<SortedRow>(call.workspace, sorted_offset_);

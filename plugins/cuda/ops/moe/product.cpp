@@ -27,7 +27,8 @@ std::unique_ptr<GroupedGemm> make_gemm(const GpuDevice& device, const ExpertOpti
   const LinearSpec spec{.weight = weight,
                         .compute = device.weight_rounding(options.compute),
                         .family = options.family,
-                        .batch_invariant = options.batch_invariant};
+                        .batch_invariant = options.batch_invariant,
+                        .kernel = options.kernel};
   const int family = choose_family(spec);
   if (family == TW_FAMILY_TUNED && device.architecture().has(Feature::kWgmma))
     return make_grouped_hopper_gemm(device, spec);
@@ -64,12 +65,6 @@ void GroupedProduct::reserve(WorkspaceLayout& workspace, int rows, int64_t other
   area_.offset = workspace.take(std::max(area_.end(), rows * other_row_bytes));
   const TileCut narrowest{kChunkTokens};
   list_offset_ = workspace.take(narrowest.most_tiles(rows, experts_) * int64_t{sizeof(ListEntry)});
-}
-
-void GroupedProduct::describe(ExpertLoad load, int64_t rank, tw_kernel_info* info) const {
-  info->family = gemm_->family();
-  info->candidates = 1;
-  if (rank == 0) copy_text(info->name, gemm_->kernel_name(planned_, load));
 }
 
 TileList GroupedProduct::list(const Stack& stack, const Pass& pass) const {

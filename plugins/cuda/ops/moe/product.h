@@ -51,7 +51,10 @@ class GroupedProduct {
   void reserve(WorkspaceLayout& workspace, int rows, int64_t other_row_bytes = 0);
   [[nodiscard]] void* staging_area(void* workspace) const { return part_of<uint8_t>(workspace, area_.offset); }
 
-  void describe(ExpertLoad load, int64_t rank, tw_kernel_info* info) const;
+  [[nodiscard]] int32_t family() const { return gemm_->family(); }
+  [[nodiscard]] std::vector<std::string> kernel_names(ExpertLoad load) const {
+    return gemm_->kernel_names(planned_, load);
+  }
   [[nodiscard]] TileList list(const Stack& stack, const Pass& pass) const;
 
   // For an x that is sorted already.
