@@ -70,7 +70,7 @@ void ExpertCase::for_each_kernel(const std::function<void()>& action) {
     tw_expert_attrs named = attrs();
     named.kernel = name.c_str();
     adopt(make_plan(named));
-    CHECK(tilewright::kernel_info(plan.get(), problem.m).name == name);
+    CHECK(std::string(tilewright::kernel_info(plan.get(), problem.m).name) == name);
     action();
   }
 }

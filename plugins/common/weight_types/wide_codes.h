@@ -48,7 +48,6 @@ struct NibblesAndBits {
     }
   }
 
- private:
   TW_HOST_DEVICE static int low_offset(int pair, int panel) {
     return pair / 8 * (kCodeBytes / kSlabBands) + pair_offset(pair % 8, panel);
   }
@@ -79,7 +78,6 @@ struct Bytes {
     }
   }
 
- private:
   TW_HOST_DEVICE static int offset(int pair, int panel, int row) {
     return ((pair / 8 * 2 + panel) * 2 + row) * kPanelBytes + pair % 8 * kPanelColumns;
   }

@@ -14,12 +14,13 @@ CUtensorMap encode_map(void* data, const MapDimensions& dimensions) {
     box[i] = dimensions[i].box;
   }
   const cuuint32_t element_strides[kMapRank] = {1, 1, 1, 1};
-  CUtensorMap map;
-  check(driver().cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, kMapRank, data, extents, strides + 1, box,
+  // The driver wants it aligned. A plain local would be the caller's temporary, which GCC 12 does not always align.
+  CUtensorMap maps[1];
+  check(driver().cuTensorMapEncodeTiled(maps, CU_TENSOR_MAP_DATA_TYPE_UINT16, kMapRank, data, extents, strides + 1, box,
                                         element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                         CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "describe a tensor to the copy engine");
-  return map;
+  return maps[0];
 }
 
 bool suits_tma(const Matrix& matrix, int rows, int columns) {
