@@ -9,21 +9,21 @@ namespace {
 __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_constant__ CombineParams p) {
   constexpr int kInFlight = 8;
   __shared__ int places[kMaxTopK];
-  __shared__ float weights[kMaxTopK];
   const MoeCall& call = p.call;
   const int thread = thread_index();
   const int token = p.first_token + static_cast<int>(blockIdx.x);
-  // Both are older than the preceding kernel. L1 might still hold an earlier run's places.
-  if (thread < kMaxTopK) {
+  // They are older than the preceding kernel. L1 might still hold an earlier run's.
+  if (thread < kMaxTopK)
     places[thread] = thread < call.top_k ? __ldcg(p.places + blockIdx.x * call.top_k + thread) : -1;
-    weights[thread] = thread < call.top_k ? call.weight(token, thread) : 0;
-  }
   __syncthreads();
   wait_for_predecessor();
   admit_successor();
-  const int column = (static_cast<int>(blockIdx.y) * kCombineThreads + thread) * kOctet;
-  const int count = min_of(kOctet, call.down.stack.outputs() - column);
-  if (count <= 0) return;
+  const PendingFloat lane_weight(call.weights, token * call.weights.row_stride +
+                                                   min_of(lane_index(), call.top_k - 1) * call.weights.column_stride);
+  // Threads past the last column stay for the shuffles.
+  const int own = (static_cast<int>(blockIdx.y) * kCombineThreads + thread) * kOctet;
+  const int count = min_of(kOctet, call.down.stack.outputs() - own);
+  const int column = count > 0 ? own : 0;
 
   Octet sum{};
   const auto add = [&](float weight, const PendingOctet& pending) {
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) sum.at[i] = multiply_add(weight, term.at[i], sum.at[i]);
   };
-  const bool has_residual = call.residual.data != nullptr;
+  const bool has_residual = call.residual.data != nullptr && count > 0;
   const PendingOctet residual = has_residual ? PendingOctet(call.residual, token, column, count) : PendingOctet();
   // Rows of results have whole octets. What lies past the last column is never stored.
   Matrix results = p.results;
@@ -45,11 +45,12 @@ __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (places[first + i] >= 0) add(weights[first + i], terms[i]);
+      const float weight = __shfl_sync(kWholeWarp, lane_weight.get(), first + i);
+      if (places[first + i] >= 0) add(weight, terms[i]);
     }
   }
   if (has_residual) add(1, residual);
-  store_octet(call.y, token, column, count, sum);
+  if (count > 0) store_octet(call.y, token, column, count, sum);
 }
 
 }  // namespace
