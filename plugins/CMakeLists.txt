@@ -6,10 +6,11 @@ target_link_libraries(tw_common PUBLIC Threads::Threads)
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
 tw_add_plugin(cpu ${cpu_sources})
-# Fused multiply-adds in the kernels, whose vectors never pass through a call.
-set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
-# None in the epilogue, which must give the same bits after a product as alone.
-set_source_files_properties(cpu/epilogue.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+target_compile_options(tw_plugin_cpu PRIVATE -Wno-psabi) # Its vectors never pass through a call.
+# Fused multiply-adds in the kernels.
+set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# None in the epilogue, which must give the same bits after a product as alone, nor where x is rounded.
+set_source_files_properties(cpu/epilogue.cpp cpu/staging.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # The GPU heuristics are tested where there is no CUDA.
 add_library(tw_heuristics STATIC cuda/gemm/hopper/cost.cpp cuda/gemm/hopper/grouped_schedule.cpp

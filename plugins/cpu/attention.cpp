@@ -85,6 +85,7 @@ struct Band {
   }
 };
 
+template <typename Isa>
 class Task {
  public:
   Task(const AttentionCall& call, const RowTile& tile, int head) : call_(call), tile_(tile), head_(head) {
@@ -144,6 +145,13 @@ class Task {
     const int block = is_attended ? call_.block_of(tile_.sequence, key / call_.block_size) : -1;
     const int position = key % call_.block_size;
     for (int side = 0; side < (call_.values_in_keys ? 1 : 2); ++side) {
+      const KvCache& cache = call_.caches[side];
+      if (call_.has_block(block) && !is_float8(call_.spec.cache_type) &&
+          call_.size_of_head(side) <= 1 << cache.chunk_shift) {
+        load_floats<Isa>(cache.data, cache.offset(block, position, head_, 0), cache.element_stride,
+                         element_of(call_.spec.cache_type), call_.size_of_head(side), tokens_[side][place]);
+        continue;
+      }
       for (int index = 0; index < call_.size_of_head(side); ++index)
         tokens_[side][place][index] = call_.has_block(block) ? call_.element(side, block, position, head_, index) : 0;
     }
@@ -172,19 +180,20 @@ class Task {
   Tokens tokens_[2];  // Keys, then values.
 };
 
+template <typename Isa>
 void run_task(const AttentionCall& call, const RowTile& tile, int head) {
-  Task task(call, tile, head);
+  Task<Isa> task(call, tile, head);
   task.attend();
   task.write();
 }
 
 [[gnu::flatten]] void run_portable(const AttentionCall& call, const RowTile& tile, int head) {
-  run_task(call, tile, head);
+  run_task<Baseline>(call, tile, head);
 }
 
 #ifdef __x86_64__
-[[gnu::flatten, gnu::target("avx2,fma")]] void run_avx2(const AttentionCall& call, const RowTile& tile, int head) {
-  run_task(call, tile, head);
+[[gnu::flatten, TW_AVX2]] void run_avx2(const AttentionCall& call, const RowTile& tile, int head) {
+  run_task<Avx2>(call, tile, head);
 }
 #endif
 

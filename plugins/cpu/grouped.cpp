@@ -69,8 +69,8 @@ void GroupedProduct::run_rows(const ExpertProduct& product, const SortedRows& ro
   const int64_t pitch = staged_pitch(stack.layout.packed_k);
   pool_.for_each(window.count, [&](int64_t i) {
     const int64_t row = window.first + i;
-    stage_row(product_with(stack, owner_of(row, starts), rows.x), mode_, 0,
-              rows.sources != nullptr ? rows.sources[row] : row, staged + i * pitch);
+    kernel_.stage(product_with(stack, owner_of(row, starts), rows.x), mode_, 0,
+                  rows.sources != nullptr ? rows.sources[row] : row, staged + i * pitch);
   });
 
   const auto rows_of = [&](int expert) {
@@ -82,7 +82,7 @@ void GroupedProduct::run_rows(const ExpertProduct& product, const SortedRows& ro
     tile_starts[expert + 1] = tile_starts[expert] + ceil_div(rows_of(expert).count, kTileTokens);
 
   const int blocks = stack.layout.row_blocks();
-  pool_.for_each(int64_t{tile_starts[stack.experts]} * blocks, [&](int64_t index) {
+  pool_.for_each_in_runs(int64_t{tile_starts[stack.experts]} * blocks, [&](int64_t index) {
     const auto token_tile = static_cast<int>(index / blocks);
     const int expert = owner_of(token_tile, std::span(tile_starts).first(starts.size()));
     const Range own = rows_of(expert);

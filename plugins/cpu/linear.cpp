@@ -42,14 +42,14 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
     auto* staged = static_cast<float*>(call.workspace);
     const int64_t pitch = staged_pitch(call.weight.packed_k);
     pool_.for_each(int64_t{batches.count} * rows.count, [&](int64_t row) {
-      stage_row(call, spec_, batches.first + static_cast<int>(row / rows.count), rows.first + row % rows.count,
-                staged + row * pitch);
+      kernels_.front().stage(call, spec_, batches.first + static_cast<int>(row / rows.count),
+                             rows.first + row % rows.count, staged + row * pitch);
     });
 
     const int blocks = call.weight.row_blocks();
     const int token_tiles = ceil_div(rows.count, kTileTokens);
     const int tokens = ceil_div(rows.count, token_tiles);
-    pool_.for_each(int64_t{batches.count} * token_tiles * blocks, [&](int64_t index) {
+    pool_.for_each_in_runs(int64_t{batches.count} * token_tiles * blocks, [&](int64_t index) {
       const auto batch = static_cast<int>(index / blocks / token_tiles);
       const int token = static_cast<int>(index / blocks % token_tiles) * tokens;
       const Tile tile{.x = staged + (batch * rows.count + token) * pitch,

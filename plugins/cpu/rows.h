@@ -6,6 +6,7 @@
 #include "common/ops/linear.h"
 #include "common/util/range.h"
 #include "common/util/thread_pool.h"
+#include "cpu/vectors.h"
 
 namespace tw::cpu {
 
@@ -25,9 +26,19 @@ struct InputRow {
   }
 
   // As `row_scale` takes it.
+  template <typename Isa>
   [[nodiscard]] uint32_t largest(Range columns) const {
+    Ints lanes{};
+    int i = 0;
+    const bool is_plain = x.column_stride == 1 && !is_quantized(x.type) && smoothing.data == nullptr;
+    for (; is_plain && i + kLanes <= columns.count; i += kLanes) {
+      const Ints own =
+          bits_as<Ints>(load_floats<Isa>(x.data, row * x.row_stride + columns.first + i, x.type)) & 0x7FFFFFFF;
+      lanes = own > lanes ? own : lanes;
+    }
     uint32_t found = 0;
-    for (int i = 0; i < columns.count; ++i) found = std::max(found, magnitude_bits((*this)[columns.first + i]));
+    for (int lane = 0; lane < kLanes; ++lane) found = std::max<uint32_t>(found, lanes[lane]);
+    for (; i < columns.count; ++i) found = std::max(found, magnitude_bits((*this)[columns.first + i]));
     return found;
   }
 };
@@ -39,7 +50,7 @@ inline void quantize_rows(const QuantizeRowsCall& call, ThreadPool& pool) {
     const RowScales& scales = call.y_scales;
     uint8_t* y = static_cast<uint8_t*>(call.y.of_batch(batch).data) + input.row * call.y.row_stride;
     for_each_range(call.columns, scales.by_blocks ? kScaleBlockColumns : call.columns, [&](Range block) {
-      const float scale = row_scale(input.largest(block), call.y.type, call.x_scales, batch, input.row);
+      const float scale = row_scale(input.largest<Baseline>(block), call.y.type, call.x_scales, batch, input.row);
       *scales.address(batch, input.row, block.first / kScaleBlockColumns) = scale;
       for (int column = block.first; column < block.first + block.count; ++column) {
         const float value = input[column] * (1 / scale);

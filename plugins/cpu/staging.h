@@ -1,4 +1,4 @@
-// Stages rows of x as FP32, rounded as the mode asks and in the weight's own column order.
+// Stages rows of x rounded as the mode asks and in the weight's own column order.
 #pragma once
 
 #include "cpu/tile.h"
@@ -12,6 +12,8 @@ inline constexpr int kStagedRows = 4 * kTileTokens;
 // In mode a8 it holds the row's scale.
 inline int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
-void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
+// A TileKernel's `stage`, for each instruction set.
+void stage_row_portable(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
+void stage_row_avx2(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
 
 }  // namespace tw::cpu

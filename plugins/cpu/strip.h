@@ -1,187 +1,183 @@
-// Fills a strip: a piece of four weight rows in FP32, which stays in L1 while every token is multiplied against it.
+// Multiplies a tile. For several tokens, a piece of a few weight rows is decoded into a strip, which stays in L1 while
+// every token is multiplied against it. One token is multiplied as the weights are decoded. Both ways add in the same
+// order, so a token's bits do not depend on the others.
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <cstring>
 
-#include "common/ops/linear.h"
-#include "common/util/range.h"
-#include "cpu/vectors.h"
+#include "cpu/panel_params.h"
+#include "cpu/tile.h"
 
 namespace tw::cpu {
 
-inline constexpr int kStripRows = 4;
-inline constexpr int kStripColumns = 1024;
-inline constexpr int kSlabVectors = kSlabColumns / kLanes;
+inline constexpr int kStripColumns = 1024;  // Mode a8's sums of so many are still exact in FP32.
+inline constexpr int kSumRows = 4;          // That are multiplied together.
 
-using WeightStrip = Floats[kStripColumns / kLanes][kStripRows];
-
-template <PackedType Type>
-// NOLINTNEXTLINE(bugprone-throwing-static-initialization): level() is plain arithmetic.
-inline const auto kLevels = [] {
-  std::array<float, 1 << Type::kCodeBits> levels{};
-  for (size_t code = 0; code < levels.size(); ++code) levels[code] = Type::level(static_cast<int>(code));
-  return levels;
-}();
-
-// One row's parameters for each lane of a panel's vectors.
-struct ExactLanes {
-  Floats scale;
-  Ints zero;
-  Floats addend;
-
-  void set(Ints lanes, const SpanParams& params, float span_addend, const Int8Grid& /*grid*/) {
-    scale = lanes ? Floats{} + params.scale : scale;
-    zero = lanes ? Ints{} + params.zero : zero;
-    addend = lanes ? Floats{} + span_addend : addend;
-  }
-  template <typename Type>
-  [[nodiscard]] Floats decode(Ints codes) const {
-    if constexpr (Type::kMiddleLevel != 0) return __builtin_convertvector(codes - zero, Floats) * scale + addend;
-    Floats levels;
-    for (int lane = 0; lane < kLanes; ++lane) levels[lane] = kLevels<Type>[codes[lane]];
-    return levels * scale;
-  }
-};
-
-// The same for mode a8, which decodes to steps of the row's grid.
-struct Int8Lanes {
-  Ints slope;
-  Ints intercept;
-
-  void set(Ints lanes, const SpanParams& params, float span_addend, const Int8Grid& grid) {
-    const Int8Span span = grid.span(params.scale, params.zero, span_addend);
-    slope = lanes ? Ints{} + span.slope : slope;
-    intercept = lanes ? Ints{} + span.intercept : intercept;
-  }
-  template <typename Type>
-  [[nodiscard]] Floats decode(Ints codes) const {
-    return __builtin_convertvector((codes * slope + intercept) >> 4, Floats);
-  }
-};
-
-// And for eight-bit codes in mode a8.
-struct ByteLanes {
-  Floats slope;
-  Ints zero;
-
-  void set(Ints lanes, const SpanParams& params, float /*span_addend*/, const Int8Grid& grid) {
-    slope = lanes ? Floats{} + grid.byte_slope(params.scale) : slope;
-    zero = lanes ? Ints{} + params.zero : zero;
-  }
-  template <typename Type>
-  [[nodiscard]] Floats decode(Ints codes) const {
-    constexpr float kWhole = 0x1.8p23F;  // Its last bit is worth 1, so a sum with it rounds to nearest even.
-    return __builtin_convertvector(codes - zero, Floats) * slope + kWhole - kWhole;
-  }
-};
-
-// Any eight aligned bytes of a panel hold the same steps in the same lanes, so one vector serves the whole panel.
-template <PackedType Type, typename Lanes>
-void load_lanes(const WeightLayout& weight, const uint8_t* slab, int panel, int row, const Int8Grid& grid,
-                Lanes& lanes) {
-  const int span_shift = __builtin_ctz(weight.scales.span);
-  const Ints lane_steps = {0, 1, 0, 1, 2, 3, 2, 3};
-  static_assert(column_of_byte(5) / kStepColumns == 3 && column_of_byte(58) / kStepColumns == 0);
-  for (int column = 0; column < kPanelColumns; column += weight.scales.span) {
-    const SpanParams params = Type::params(weight.scales, slab, (panel * kPanelColumns + column) >> span_shift, row);
-    lanes.set(lane_steps >= column / kStepColumns, params, weight.scales.addend(params), grid);
-  }
+template <typename Isa>
+void add_products(const Floats& weights, const Floats& x, Floats& sums) {
+  sums += weights * x;
+}
+template <typename Isa>
+void add_products(const Shorts& weights, const Shorts& x, Ints& sums) {
+  Isa::add_products(weights, x, sums);
 }
 
-// Of both rows of a pair.
-template <PackedType Type>
-std::array<Ints, 2> load_codes(const uint8_t* slab, int pair, int panel, int first_byte) {
-  if constexpr (std::derived_from<Type, Nibbles>) {
-    const uint8_t* bytes = slab + pair_offset(pair, panel) + first_byte;
-    const Ints pairs = {bytes[0], bytes[1], bytes[2], bytes[3], bytes[4], bytes[5], bytes[6], bytes[7]};
-    return {pairs & 15, pairs >> 4};
+// Adds the lanes of each of four rows' vectors to that row's sum.
+template <typename Sum>
+void add_lane_sums(const Sum* rows, float* sums) {
+  using Four = float __attribute__((vector_size(kSumRows * 4)));
+  const auto pairs = [](Sum a, Sum b) {
+    return __builtin_shufflevector(a, b, 0, 2, 8, 10, 4, 6, 12, 14) +
+           __builtin_shufflevector(a, b, 1, 3, 9, 11, 5, 7, 13, 15);
+  };
+  const Sum halves = pairs(pairs(rows[0], rows[1]), pairs(rows[2], rows[3]));
+  const Four total =
+      load_vector<Four>(sums) + __builtin_convertvector(__builtin_shufflevector(halves, halves, 0, 1, 2, 3) +
+                                                            __builtin_shufflevector(halves, halves, 4, 5, 6, 7),
+                                                        Four);
+  std::memcpy(sums, &total, sizeof total);
+}
+
+// `Kind` is a decoder, or gives the same types and sizes.
+template <typename Kind, typename Isa>
+struct Strip {
+  using Vector = Kind::Vector;
+  static constexpr int kVectorColumns = kSlabColumns / Kind::kSlabVectors;
+
+  Vector weights[kStripColumns / kVectorColumns][Kind::kRows];
+
+  // Where a token's staged row has these columns.
+  static const Vector* x_of(const Tile& tile, int token, int column) {
+    return reinterpret_cast<const Vector*>(tile.x + token * tile.pitch) + column / kVectorColumns;
   }
-  std::array<Ints, 2> codes{};
+
+  void multiply(const Tile& tile, Range columns, int first_row, Sums& sums) const {
+    int token = 0;
+    for (; token + Kind::kTokens <= tile.tokens; token += Kind::kTokens)
+      multiply_tokens<Kind::kTokens>(tile, columns, token, &sums[token][first_row]);
+    for (; token < tile.tokens; ++token) multiply_tokens<1>(tile, columns, token, &sums[token][first_row]);
+  }
+
+ private:
+  template <int kTokens>
+  void multiply_tokens(const Tile& tile, Range columns, int first_token, float* sums) const {
+    for (int first_row = 0; first_row < Kind::kRows; first_row += kSumRows) {
+      typename Kind::Sum partial[kTokens][kSumRows] = {};
+      for (int i = 0; i < columns.count / kVectorColumns; ++i) {
+        Vector values[kTokens];
+#pragma GCC unroll 4
+        for (int token = 0; token < kTokens; ++token) values[token] = x_of(tile, first_token + token, columns.first)[i];
 #pragma GCC unroll 16
-  for (int i = 0; i < 2 * kLanes; ++i) codes[i % 2][i / 2] = Type::code(slab, pair, panel, first_byte + i / 2, i % 2);
-  return codes;
-}
-
-// `first_row` counts within the slab, as do the grids.
-template <PackedType Type, typename Lanes>
-void decode_slab(const WeightLayout& weight, const uint8_t* slab, int first_row, const Int8Grid* grids,
-                 Floats (*out)[kStripRows]) {
-  for (int row = 0; row < kStripRows; row += 2) {
-    Lanes even{};
-    Lanes odd{};
-    for (int panel = 0; panel < 2; ++panel) {
-      if (panel == 0 || weight.scales.span < kSlabColumns) {
-        load_lanes<Type>(weight, slab, panel, first_row + row, grids[first_row + row], even);
-        load_lanes<Type>(weight, slab, panel, first_row + row + 1, grids[first_row + row + 1], odd);
+        for (int j = 0; j < kSumRows * kTokens; ++j)
+          add_products<Isa>(weights[i][first_row + j / kTokens], values[j % kTokens],
+                            partial[j % kTokens][j / kTokens]);
       }
-      Floats(*vectors)[kStripRows] = out + panel * kSlabVectors / 2;
-#pragma GCC unroll 8
-      for (int i = 0; i < kSlabVectors / 2; ++i) {
-        const auto [even_codes, odd_codes] = load_codes<Type>(slab, (first_row + row) / 2, panel, i * kLanes);
-        vectors[i][row] = even.template decode<Type>(even_codes);
-        vectors[i][row + 1] = odd.template decode<Type>(odd_codes);
-      }
+#pragma GCC unroll 4
+      for (int token = 0; token < kTokens; ++token) add_lane_sums(partial[token], sums + token * kSlabRows + first_row);
     }
   }
+};
+
+// Some of the slabs of a row block.
+struct SlabRun {
+  const uint8_t* first;
+  int slab_bytes;
+  Range columns;
+  int rows;  // That exist.
+
+  [[nodiscard]] int slabs() const { return columns.count / kSlabColumns; }
+  [[nodiscard]] const uint8_t* slab(int index) const { return first + index * slab_bytes; }
+};
+
+// It reads the slabs from front to back.
+template <typename Isa, typename Decoder>
+void multiply_token(const Decoder& decoder, const SlabRun& run, const Tile& tile, Sums& sums) {
+  using Sum = Decoder::Sum;
+  Sum all[kSlabRows] = {};
+  for (int slab = 0; slab < run.slabs(); ++slab) {
+    const auto* x = Strip<Decoder, Isa>::x_of(tile, 0, run.columns.first + slab * kSlabColumns);
+    for (int first_row = 0; first_row < run.rows; first_row += Decoder::kRows) {
+      prefetch_share(run.slab(slab + 1), run.slab_bytes, {first_row, Decoder::kRows});
+      Sum partial[Decoder::kRows];
+#pragma GCC unroll 8
+      for (int row = 0; row < Decoder::kRows; ++row) partial[row] = all[first_row + row];
+      decoder.decode(run.slab(slab), first_row, [&](int row, int vector, const auto& weights) {
+        add_products<Isa>(weights, x[vector], partial[row]);
+      });
+#pragma GCC unroll 8
+      for (int row = 0; row < Decoder::kRows; ++row) all[first_row + row] = partial[row];
+    }
+  }
+  for (int row = 0; row < run.rows; row += kSumRows) add_lane_sums(all + row, &sums[0][row]);
 }
 
-template <PackedType Type, typename Lanes>
-void decode_strip(const WeightLayout& weight, const uint8_t* packed, int first_row, Range columns,
-                  const Int8Grid* grids, WeightStrip& strip) {
-  const int64_t slab_bytes = weight.slab_bytes();
-  const uint8_t* slab =
-      packed + first_row / kSlabRows * weight.block_bytes() + columns.first / kSlabColumns * slab_bytes;
-  for (int i = 0; i < columns.count / kLanes; i += kSlabVectors, slab += slab_bytes) {
-    decode_slab<Type, Lanes>(weight, slab, first_row % kSlabRows, grids, strip + i);
+template <typename Isa, typename Decoder>
+void multiply_tokens(const Decoder& decoder, const SlabRun& run, const Tile& tile, Sums& sums) {
+  Strip<Decoder, Isa> strip;
+  for (int first_row = 0; first_row < run.rows; first_row += Decoder::kRows) {
+    for (int slab = 0; slab < run.slabs(); ++slab) {
+      prefetch_share(run.slab(slab + run.slabs()), run.slab_bytes, {first_row, Decoder::kRows});
+      auto* to = strip.weights + slab * Decoder::kSlabVectors;
+      decoder.decode(run.slab(slab), first_row,
+                     [&](int row, int vector, const auto& weights) { to[vector][row] = weights; });
+    }
+    strip.multiply(tile, run.columns, first_row, sums);
   }
 }
 
-template <ValueType kType>
-Floats widen(const uint8_t* elements) {
-  if constexpr (kType == ValueType::kF32) {
-    Floats values;
-    std::memcpy(&values, elements, sizeof values);
-    return values;
-  }
-  uint16_t h[kLanes];
-  std::memcpy(h, elements, sizeof h);
-  const Ints bits = Ints{h[0], h[1], h[2], h[3], h[4], h[5], h[6], h[7]};
-  if constexpr (kType == ValueType::kBf16) return bits_as<Floats>(bits << 16);
-  // As `from_f16`.
-  const Ints magnitude = bits & 0x7FFF;
-  const Ints normal = (magnitude << 13) + (112 << 23) + ((magnitude >= 0x7C00) & (112 << 23));
-  const auto subnormal = bits_as<Ints>(__builtin_convertvector(magnitude, Floats) * 0x1p-24F);
-  return bits_as<Floats>((magnitude < 0x0400 ? subnormal : normal) | (bits ^ magnitude) << 16);
+template <typename Isa, typename Decoder>
+void multiply_packed(const Decoder& decoder, const LinearCall& call, const Tile& tile, Sums& sums) {
+  const WeightLayout& weight = call.weight;
+  const int slab_bytes = weight.slab_bytes();
+  const uint8_t* block = call.packed + int64_t{tile.row_block} * weight.slabs() * slab_bytes;
+  const int rows = std::min(kSlabRows, weight.n - tile.row_block * kSlabRows);
+  for_each_range(weight.packed_k, kStripColumns, [&](Range columns) {
+    const SlabRun run{block + int64_t{columns.first} / kSlabColumns * slab_bytes, slab_bytes, columns, rows};
+    if (tile.tokens == 1) {
+      multiply_token<Isa>(decoder, run, tile, sums);
+    } else {
+      multiply_tokens<Isa>(decoder, run, tile, sums);
+    }
+  });
 }
 
 // Columns past K become zeros.
-template <ValueType kType>
-void load_strip_row(const Matrix& dense, int64_t source_row, int k, Range columns, WeightStrip& strip, int row) {
+template <typename Isa, ValueType kType, typename FloatStrip>
+void load_dense_row(const Matrix& dense, int64_t source_row, int k, Range columns, FloatStrip& strip, int row) {
   const int64_t first = source_row * dense.row_stride + columns.first * dense.column_stride;
   const int existing = std::min(columns.count, k - columns.first);
   int i = 0;
-  for (; dense.column_stride == 1 && i + kLanes <= existing; i += kLanes) {
-    strip[i / kLanes][row] = widen<kType>(static_cast<const uint8_t*>(dense.data) + (first + i) * size_of(kType));
-  }
-  for (; i < columns.count; ++i) {
-    strip[i / kLanes][row][i % kLanes] =
+  for (; dense.column_stride == 1 && i + kLanes <= existing; i += kLanes)
+    strip.weights[i / kLanes][row] = load_floats<Isa>(dense.data, first + i, kType);
+  for (; i < columns.count; ++i)
+    strip.weights[i / kLanes][row][i % kLanes] =
         i < existing ? load_float(dense.data, first + i * dense.column_stride, kType) : 0;
-  }
 }
 
 // Rows past N repeat the last.
-inline void load_strip(const WeightLayout& weight, const Matrix& dense, int first_row, Range columns,
-                       WeightStrip& strip) {
-  for (int row = 0; row < kStripRows; ++row) {
-    const int source = weight.source_row(std::min(first_row + row, weight.n - 1));
-    switch (dense.type) {
-      case ValueType::kF16: load_strip_row<ValueType::kF16>(dense, source, weight.k, columns, strip, row); break;
-      case ValueType::kBf16: load_strip_row<ValueType::kBf16>(dense, source, weight.k, columns, strip, row); break;
-      default: load_strip_row<ValueType::kF32>(dense, source, weight.k, columns, strip, row); break;
+template <typename Isa, typename Kind>
+void multiply_dense(const LinearCall& call, const Tile& tile, Sums& sums) {
+  const WeightLayout weight = call.weight;
+  const Matrix dense = call.dense.of_batch(tile.batch);
+  const int block_row = tile.row_block * kSlabRows;
+  Strip<Kind, Isa> strip;
+  for_each_range(weight.packed_k, kStripColumns, [&](Range columns) {
+    for (int first_row = 0; first_row < std::min(kSlabRows, weight.n - block_row); first_row += Kind::kRows) {
+      for (int row = 0; row < Kind::kRows; ++row) {
+        const int source = weight.source_row(std::min(block_row + first_row + row, weight.n - 1));
+        switch (dense.type) {
+          case ValueType::kF16:
+            load_dense_row<Isa, ValueType::kF16>(dense, source, weight.k, columns, strip, row);
+            break;
+          case ValueType::kBf16:
+            load_dense_row<Isa, ValueType::kBf16>(dense, source, weight.k, columns, strip, row);
+            break;
+          default: load_dense_row<Isa, ValueType::kF32>(dense, source, weight.k, columns, strip, row); break;
+        }
+      }
+      strip.multiply(tile, columns, first_row, sums);
     }
-  }
+  });
 }
 
 }  // namespace tw::cpu

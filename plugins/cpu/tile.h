@@ -20,10 +20,15 @@ struct Tile {
   bool int8;  // Mode a8: x and the weights are whole numbers, and each row of x is followed by its scale.
 };
 
+// A staged row has floats, in the order of the weight's bytes. For INT4 in mode a8 it has 16-bit integers instead, and
+// this is where that of a panel's byte lies. GridDecoder says why.
+constexpr int short_of_byte(int byte) { return (byte & -32) + byte % 2 * 16 + byte % 32 / 2; }
+
 using Sums = float[kTileTokens][kSlabRows];
 
 struct TileKernel {
   const char* name;
+  void (*stage)(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
   void (*run)(const LinearCall& call, const Tile& tile, Sums& sums);  // It leaves the epilogue to its caller.
 };
 

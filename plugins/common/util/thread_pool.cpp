@@ -118,6 +118,8 @@ ThreadPool::~ThreadPool() {
   for (std::thread& thread : crew_->threads) thread.join();
 }
 
+int ThreadPool::threads() const { return static_cast<int>(crew_->threads.size()) + 1; }
+
 void ThreadPool::run(int64_t count, const void* closure, Function function) {
   Job job{count, closure, function};
   std::unique_lock exclusive(crew_->in_use, std::defer_lock);
