@@ -9,12 +9,13 @@
  *           ones. Nothing that a struct points to is kept after the call, unless a field says so.
  * Errors    A call returns TW_OK, or a status and a message in `error`, which may be NULL. A call that refuses its
  *           arguments writes nothing else. The library never exits, aborts or throws.
- * Threads   Every object is immutable, so any number of threads and streams may use it at once.
+ * Threads   Every object but an event is immutable, so any number of threads and streams may use it at once.
  *           Destroy an object once the work that uses it has finished; NULL is ignored. Objects may be destroyed in
  *           any order.
  * CUDA      Work runs in the device's primary context, the one that the CUDA runtime and PyTorch use. Every call
  *           leaves the thread's current context as it found it. A `stream` is a CUstream or cudaStream_t, made by
- *           anyone; NULL is CUDA's legacy default stream. On the CPU it must be NULL, and work is done on return.
+ *           anyone; NULL is CUDA's legacy default stream. On the CPU it is NULL or comes from tw_stream_create, and
+ *           work that is not captured is done on return.
  */
 #ifndef TILEWRIGHT_TILEWRIGHT_H
 #define TILEWRIGHT_TILEWRIGHT_H
@@ -130,9 +131,14 @@ enum { TW_LOG_DEBUG = 1, TW_LOG_INFO = 2, TW_LOG_WARNING = 3, TW_LOG_OFF = 4 };
  * returns. It must not call the library. */
 typedef void (*tw_log_callback)(void* user_data, int32_t level, const char* message);
 
+enum {
+  /* tw_stream_create gives streams that can be captured on the CPU too, as it always does on a GPU. */
+  TW_CONTEXT_CPU_STREAMS = 1
+};
+
 typedef struct tw_context_attrs {
   uint32_t struct_size;
-  uint32_t flags;               /* None is defined. */
+  uint32_t flags;               /* TW_CONTEXT_* */
   tw_device device;             /* Default: the first GPU that a plugin serves. The CPU only if the machine has no
                                    GPU or no driver, or `plugin_dir` no GPU plugin. */
   const char* plugin_dir;       /* An absolute path. Default: the folder `tilewright` beside the library. */
@@ -437,7 +443,10 @@ enum {
   TW_ACTIVATION_GELU = 3, /* The exact one, by erf. */
   TW_ACTIVATION_GELU_TANH = 4,
   TW_ACTIVATION_SILU = 5,
-  TW_ACTIVATION_CLAMPED_SWIGLU = 6 /* gpt-oss's. Only for a gated stack of experts: see tw_expert_attrs. */
+  TW_ACTIVATION_CLAMPED_SWIGLU = 6, /* gpt-oss's. Only for a gated stack of experts: see tw_expert_attrs. */
+  TW_ACTIVATION_SIGMOID = 7,
+  TW_ACTIVATION_RELU_SQUARED = 8,
+  TW_ACTIVATION_TANH_CAP = 9 /* cap x tanh(v / cap). Only where the attrs have a `cap`. */
 };
 
 /* What the bias is indexed by. N counts the columns before gating: the gate's, then the up projection's. */
@@ -461,6 +470,7 @@ typedef struct tw_epilogue_attrs {
   int32_t bias_kind;  /* TW_BIAS_* */
   float dropout;      /* The probability of dropping an element, 0 to 1. */
   int64_t head_size;  /* Columns a head, for TW_BIAS_PER_HEAD. It divides N. */
+  double cap;         /* From 2^-20 to 2^20. Required for TW_ACTIVATION_TANH_CAP. */
 } tw_epilogue_attrs;
 
 /* Tensors are on the context's device. `alpha`, `beta` and `rng` may be in host memory too: then they are read during
@@ -798,14 +808,25 @@ tw_status tw_gather_plan(const tw_context* context, const tw_gather_attrs* attrs
 tw_status tw_gather_run(const tw_plan* plan, const tw_gather_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
 
+enum {
+  TW_NORM_ONE_PLUS_WEIGHT = 1, /* Multiplies by 1 + weight, as Gemma 3 and Qwen3.5 do. It needs a weight. */
+  TW_NORM_BEFORE_RESIDUAL = 2, /* v = x, and y = scale x (n + residual). It needs a residual, and has no `sum`. */
+  TW_NORM_SUBTRACT_MEAN = 4,   /* LayerNorm: n is made from v less its mean. */
+  TW_NORM_SIGMOID_GATE = 8     /* sigmoid(gate) takes the place of silu(gate). It needs a gate. */
+};
+
 typedef struct tw_rms_norm_attrs {
   uint32_t struct_size;
-  uint32_t flags; /* None is defined. */
+  uint32_t flags; /* TW_NORM_* */
   double epsilon; /* From 2^-126 to 1. Default: 1e-6. */
+  double scale;   /* Of either sign, and a normal number in FP32. Default: 1. */
 } tw_rms_norm_attrs;
 
-/* v = x + residual, rounded to the type of `sum` if that is given; y = v / sqrt(mean of v^2 + epsilon) x weight.
- * All have a float type. y and `sum` may each be x or the residual. */
+/*   v = x + residual, rounded to the type of `sum` if that is given
+ *   n = (v / sqrt(mean of v^2 + epsilon) x weight + bias) x silu(gate)
+ *   y = scale x n
+ *
+ * All have a float type. y and `sum` may each be x, the residual or the gate. */
 typedef struct tw_rms_norm_tensors {
   uint32_t struct_size;
   uint32_t flags;            /* None is defined. */
@@ -814,12 +835,34 @@ typedef struct tw_rms_norm_tensors {
   const tw_tensor* weight;   /* [N]. Default: ones. */
   const tw_tensor* residual; /* Shaped like x. Optional. */
   const tw_tensor* sum;      /* Output: v. Optional. */
+  const tw_tensor* bias;     /* [N]. Optional. */
+  const tw_tensor* gate;     /* Shaped like x. Optional. */
 } tw_rms_norm_tensors;
 
 tw_status tw_rms_norm_plan(const tw_context* context, const tw_rms_norm_attrs* attrs,
                            const tw_rms_norm_tensors* tensors, tw_plan** plan, tw_error* error);
 tw_status tw_rms_norm_run(const tw_plan* plan, const tw_rms_norm_tensors* tensors, const tw_launch* launch,
                           tw_error* error);
+
+typedef struct tw_gate_attrs {
+  uint32_t struct_size;
+  uint32_t flags;     /* None is defined. */
+  int64_t activation; /* A TW_ACTIVATION_* that has no slope, limit or cap. */
+} tw_gate_attrs;
+
+/* y = x x activation(gate) + residual. All have a float type. y may be any of the others that has its shape. */
+typedef struct tw_gate_tensors {
+  uint32_t struct_size;
+  uint32_t flags;            /* None is defined. */
+  const tw_tensor* x;        /* [M, N] or [B, M, N], with the limits of tw_epilogue_tensors. Required. */
+  const tw_tensor* gate;     /* Shaped like x, or with one column that serves all. Required. */
+  const tw_tensor* y;        /* Output: shaped like x. Required. */
+  const tw_tensor* residual; /* Shaped like x. Optional. */
+} tw_gate_tensors;
+
+tw_status tw_gate_plan(const tw_context* context, const tw_gate_attrs* attrs, const tw_gate_tensors* tensors,
+                       tw_plan** plan, tw_error* error);
+tw_status tw_gate_run(const tw_plan* plan, const tw_gate_tensors* tensors, const tw_launch* launch, tw_error* error);
 
 enum {
   TW_ROTARY_INTERLEAVED = 1 /* Pair i is the elements 2i and 2i + 1, as in GPT-J. Default: i and R + i, as in Llama. */
@@ -865,9 +908,157 @@ tw_status tw_argmax_plan(const tw_context* context, const tw_argmax_attrs* attrs
 tw_status tw_argmax_run(const tw_plan* plan, const tw_argmax_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
 
-/* ---- Mixture of experts: routing ---------------------------------------------------------------------------------
+/* ---- Sampling ----------------------------------------------------------------------------------------------------
  *
- * Only the CPU plugin runs this operation and the next two so far. A GPU plugin's plan is TW_ERROR_UNSUPPORTED.
+ * Each row of logits gives one token, by these steps in FP32:
+ *
+ *   1. The candidates are the allowed tokens whose logit z is not NaN or minus infinity. Plus infinity counts as the
+ *      largest finite value.
+ *   2. For a token of the history, z is divided by repetition_penalty if it is above 0, and else multiplied by it.
+ *   3. At a temperature of 0 the first candidate with the largest z is taken. Otherwise a candidate has the weight
+ *      w = exp((z - the largest z) / temperature), and stays if w is above 2^-32.
+ *   4. It stays if fewer than top_k have a larger z,
+ *   5. and if those with a larger z have less than top_p of the weight that step 4 left, or there are none,
+ *   6. and if w is at least min_p. So equal logits stay or go together.
+ *   7. The one with the least -ln(1 - u) / w is taken, which draws each in proportion to w.
+ *
+ * Token t has u = (r + 0.5) / 2^32, where r is word t mod 4 of Philox4x32-10 with the key (seed low, seed high) and the
+ * counter (t / 4, i, offset low, offset high). i is 0 if each row has a seed, and the row's index if they share one.
+ * A row with a seed of its own therefore depends neither on the other rows nor on its place among them. */
+
+typedef struct tw_sample_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  int64_t max_m;  /* The largest M that a run may have. Default: that of the logits. */
+} tw_sample_attrs;
+
+/* Tensors are on the context's device, and outputs overlap nothing.
+ *
+ * A setting is [M], or a scalar of no dimensions for all rows. It is read when the kernel runs, except that a scalar
+ * may be in host memory: then it is read during the call, and refused if it is out of range.
+ *
+ * A row with a setting out of range, or with no allowed logit that is finite, is not drawn from: its token is -1 and
+ * its log-probability NaN. */
+typedef struct tw_sample_tensors {
+  uint32_t struct_size;
+  uint32_t flags;                      /* None is defined. */
+  const tw_tensor* logits;             /* [M, V] of a float type: M is 0 to 2^30, and V 1 to 2^22. Required. */
+  const tw_tensor* tokens;             /* Output: int32 or int64 [M]. Required. */
+  const tw_tensor* temperature;        /* A setting: FP32, finite and not negative. Default: 1. */
+  const tw_tensor* top_k;              /* A setting: int32 or int64. Default, and at 0 or less: no limit. */
+  const tw_tensor* top_p;              /* A setting: FP32, 0 to 1. Default: 1. */
+  const tw_tensor* min_p;              /* A setting: FP32, 0 to 1. Default: 0. */
+  const tw_tensor* repetition_penalty; /* A setting: FP32, finite and above 0. Default: 1. */
+  const tw_tensor* history;            /* int32 or int64 [M, H], given if and only if the penalty is. H is at most
+                                          2^30. An entry outside 0 to V - 1 is padding; a repeated one counts once. */
+  const tw_tensor* allowed;            /* int32 or uint32 [M, V / 32 rounded up]: token t is allowed if bit t mod 32 of
+                                          word t / 32 is set. Default: all are. */
+  const tw_tensor* seed;               /* A setting: int32, int64 or uint64. Required, unless the temperature is a 0 in
+                                          host memory. */
+  const tw_tensor* offset;             /* The same, but by default 0. Change it for each draw, as a position does. */
+  const tw_tensor* log_probabilities;  /* Output: FP32 [M], the token's in the softmax of the logits as they were
+                                          given, less any NaN: before the mask and every setting. Optional. */
+  const tw_tensor* skipped;            /* As in tw_kv_write_tensors, for the rows that are not drawn from. Optional. */
+} tw_sample_tensors;
+
+/* A run may bring any tensors of the planned V, with M up to its bound. `attrs` may be NULL for the defaults. */
+tw_status tw_sample_plan(const tw_context* context, const tw_sample_attrs* attrs, const tw_sample_tensors* tensors,
+                         tw_plan** plan, tw_error* error);
+tw_status tw_sample_run(const tw_plan* plan, const tw_sample_tensors* tensors, const tw_launch* launch,
+                        tw_error* error);
+
+/* ---- Layers with a state: the causal convolution and the gated delta rule ----------------------------------------
+ *
+ * A batch has S sequences, in any mix of prefill and decode. Each has its state in a slot of a pool, which a run reads
+ * and updates. Three index tensors describe the batch, and are read when the kernel runs:
+ *
+ *   query_starts  int32 [S + 1], which rise or stay: sequence s has the tokens from [s] to before [s + 1]. Required.
+ *   slots         int32 or int64 [S]. Sequences with tokens that share a slot get unspecified values. Required.
+ *   seq_lens      int32 [S]: each sequence's tokens, the new ones included. One that has no others starts from a state
+ *                 of zeros, whatever its slot holds. Default: every sequence goes on from its slot.
+ *
+ * A sequence without tokens, or whose slot is negative or past the pool, touches no state and no row of y. `skipped`,
+ * as in tw_kv_write_tensors, counts those with tokens and a slot past the pool. Whatever the indices hold, nothing
+ * outside a tensor is touched. A sequence's bits never depend on the other sequences.
+ *
+ * Tensors are on the context's device, and outputs overlap nothing. T and S are 0 to 2^30. */
+
+typedef struct tw_causal_conv_attrs {
+  uint32_t struct_size;
+  uint32_t flags;     /* None is defined. */
+  int64_t activation; /* As in tw_gate_attrs. */
+} tw_causal_conv_attrs;
+
+/* y[t, c] = activation(bias[c] + the sum over j of weight[c, j] x x[t - (W - 1) + j, c]), in FP32. The state stands in
+ * for the tokens before this run's, and bits do not depend on how a sequence is cut into runs. */
+typedef struct tw_causal_conv_tensors {
+  uint32_t struct_size;
+  uint32_t flags;          /* None is defined. */
+  const tw_tensor* x;      /* [T, C] of a float type, with C from 1 to 2^20. Required. */
+  const tw_tensor* weight; /* [C, W] of a float type, with W from 2 to 4. Required. */
+  const tw_tensor* states; /* Updated: [slots, W - 1, C], FP32 or of the type of x: the last inputs, oldest first.
+                              Required. */
+  const tw_tensor* slots;
+  const tw_tensor* query_starts;
+  const tw_tensor* y; /* Output: [T, C] of a float type. Required. */
+  const tw_tensor* seq_lens;
+  const tw_tensor* bias; /* [C] of a float type. Optional. */
+  const tw_tensor* skipped;
+} tw_causal_conv_tensors;
+
+/* A run may bring any tensors. `attrs` may be NULL for the defaults. */
+tw_status tw_causal_conv_plan(const tw_context* context, const tw_causal_conv_attrs* attrs,
+                              const tw_causal_conv_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_causal_conv_run(const tw_plan* plan, const tw_causal_conv_tensors* tensors, const tw_launch* launch,
+                             tw_error* error);
+
+enum {
+  /* A token's bits do not depend on how its sequence is cut into runs. A GPU then takes tokens one by one in FP32,
+   * which makes long prompts several times slower. */
+  TW_DELTA_RULE_BATCH_INVARIANT = 1
+};
+
+typedef struct tw_delta_rule_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* TW_DELTA_RULE_* */
+  int64_t max_m;  /* The largest T that a run may have. Default: that of the query. */
+  double scale;   /* Above 0, and finite in FP32. Default: 1 / sqrt(K). */
+} tw_delta_rule_attrs;
+
+/* For each token in turn and each head h, with its state S [K, V] and the query and key of head h / (H / G):
+ *
+ *   q = query / sqrt(sum of query^2 + 1e-6), and k likewise
+ *   alpha = exp(-exp(a_log) x softplus(a + dt_bias));  beta = sigmoid(b)
+ *   S = alpha x S;  S = S + beta x k (value - S^T k)^T;  y = scale x S^T q
+ *
+ * Sums and states are FP32. For 32 or more 16-bit tokens of a sequence and K up to 128, a GPU rounds the factors of its
+ * products to FP16's precision. A value that is not finite may then make NaN of the 31 tokens before it too. */
+typedef struct tw_delta_rule_tensors {
+  uint32_t struct_size;
+  uint32_t flags;          /* None is defined. */
+  const tw_tensor* query;  /* [T, G, K] of a float type, with K from 1 to 256. Required, as are the next eight. */
+  const tw_tensor* key;    /* The same, of that type. */
+  const tw_tensor* value;  /* [T, H, V] of that type: H is a multiple of G, and H and V are 1 to 4096. */
+  const tw_tensor* a;      /* [T, H] of a float type. */
+  const tw_tensor* b;      /* The same. */
+  const tw_tensor* states; /* Updated: FP32 [slots, H, K, V]. */
+  const tw_tensor* slots;
+  const tw_tensor* query_starts;
+  const tw_tensor* y; /* Output: [T, H, V] of a float type. */
+  const tw_tensor* seq_lens;
+  const tw_tensor* a_log;   /* [H] of a float type. Without it, a is ln(alpha), at most 0, and b is beta, 0 to 2. */
+  const tw_tensor* dt_bias; /* The same, only with `a_log`. Default: zeros. */
+  const tw_tensor* skipped;
+} tw_delta_rule_tensors;
+
+/* A run may bring any tensors of the planned G, H, K, V and type of query, with T up to its bound. `attrs` may be NULL
+ * for the defaults. */
+tw_status tw_delta_rule_plan(const tw_context* context, const tw_delta_rule_attrs* attrs,
+                             const tw_delta_rule_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_delta_rule_run(const tw_plan* plan, const tw_delta_rule_tensors* tensors, const tw_launch* launch,
+                            tw_error* error);
+
+/* ---- Mixture of experts: routing ---------------------------------------------------------------------------------
  *
  *   score  = the softmax of a token's logits, or the sigmoid of each
  *   key    = score + bias; without a bias or groups, the logit itself
@@ -993,9 +1184,9 @@ typedef struct tw_expert_attrs {
  *   z[j] = product(h, e) with `down` and no activation
  *   y[t] = (weights[t, 0] x z[0] + weights[t, 1] x z[1] + ...) + residual[t]
  *
- * So the inner activations h are rounded once, from FP32 to the compute type; in mode a8 each (t, j) is quantized with
- * a scale of its own. z is not rounded. The k terms are added in FP32 in the order of j, and y is rounded once. Any
- * other id adds nothing, whatever its weight. A repeated id adds each time. No token is ever dropped.
+ * So the inner activations h are rounded from FP32 to the compute type. In mode a8 they are rounded to bfloat16, and
+ * each (t, j) is then quantized with a scale of its own. z is rounded to the type of y. The k terms are added in FP32
+ * in the order of j. Any other id adds nothing, whatever its weight. A repeated id adds each time. No token is dropped.
  *
  * Tensors are on the context's device. Outputs overlap nothing, except that the residual may be y itself. */
 typedef struct tw_moe_tensors {
@@ -1127,13 +1318,41 @@ tw_status tw_memory_free(const tw_context* context, void* memory, tw_error* erro
  * destination or changing a host source. */
 tw_status tw_memory_copy(const tw_context* context, void* destination, const void* source, uint64_t size, void* stream,
                          tw_error* error);
+/* Enqueues filling `size` bytes of the device's memory with a pattern of 1, 2 or 4 bytes, which is read during the
+ * call. The address and `size` are multiples of `pattern_size`. */
+tw_status tw_memory_fill(const tw_context* context, void* destination, const void* pattern, uint64_t pattern_size,
+                         uint64_t size, void* stream, tw_error* error);
 
-/* A stream that does not wait for the default one. The CPU's only stream is NULL. */
+/* Pinned host memory, which a GPU copies to and from without making the caller wait. Sizes, alignment and NULL are as
+ * for tw_memory_allocate. */
+tw_status tw_host_allocate(const tw_context* context, uint64_t size, void** memory, tw_error* error);
+tw_status tw_host_free(const tw_context* context, void* memory, tw_error* error);
+
+/* A stream that does not wait for the default one. On the CPU it is NULL without TW_CONTEXT_CPU_STREAMS. */
 tw_status tw_stream_create(const tw_context* context, void** stream, tw_error* error);
 tw_status tw_stream_synchronize(const tw_context* context, void* stream, tw_error* error);
 tw_status tw_stream_destroy(const tw_context* context, void* stream, tw_error* error);
 
-/* Work captured from a stream, ready to replay. The CPU plugin has none: TW_ERROR_UNSUPPORTED. */
+/* A point in a stream's work, on the context's device. One that has never been recorded is done. */
+typedef struct tw_event tw_event;
+
+tw_status tw_event_create(const tw_context* context, tw_event** event, tw_error* error);
+/* Moves the event to the end of the work queued on `stream` so far. If that is being captured, the event only serves
+ * tw_event_wait within the capture, until it is recorded again. */
+tw_status tw_event_record(tw_event* event, void* stream, tw_error* error);
+/* Makes the later work of `stream` wait for the event, without blocking. A captured event brings the stream into its
+ * capture, whose own stream must wait for that work before the capture ends. */
+tw_status tw_event_wait(const tw_event* event, void* stream, tw_error* error);
+/* Sets `done` to 1 if the work before the event has finished, and else to 0. */
+tw_status tw_event_query(const tw_event* event, int32_t* done, tw_error* error);
+tw_status tw_event_synchronize(const tw_event* event, tw_error* error);
+/* Blocks until both are done. They belong to one device, and have been recorded. */
+tw_status tw_event_elapsed(const tw_event* start, const tw_event* end, double* seconds, tw_error* error);
+void tw_event_destroy(tw_event* event);
+
+/* Work captured from a stream, ready to replay. On the CPU, capturing NULL is TW_ERROR_UNSUPPORTED: see
+ * TW_CONTEXT_CPU_STREAMS. With that flag, what tw_memory_allocate gives counts as device memory and not as host memory,
+ * so a scalar in it is read at each replay. */
 typedef struct tw_graph tw_graph;
 
 /* Between these two calls, made on one thread, work enqueued on `stream` (not NULL) is recorded and not run. */

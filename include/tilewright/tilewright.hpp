@@ -85,11 +85,17 @@ struct Destroy {
   void operator()(tw_stack* stack) const noexcept { tw_stack_destroy(stack); }
   void operator()(tw_plan* plan) const noexcept { tw_plan_destroy(plan); }
   void operator()(tw_graph* graph) const noexcept { tw_graph_destroy(graph); }
+  void operator()(tw_event* event) const noexcept { tw_event_destroy(event); }
 };
 
 struct FreeMemory {
   const tw_context* context = nullptr;
   void operator()(void* memory) const noexcept { tw_memory_free(context, memory, nullptr); }
+};
+
+struct FreeHostMemory {
+  const tw_context* context = nullptr;
+  void operator()(void* memory) const noexcept { tw_host_free(context, memory, nullptr); }
 };
 
 struct DestroyStream {
@@ -112,8 +118,10 @@ using Ortho = std::unique_ptr<tw_ortho, detail::Destroy>;
 using Stack = std::unique_ptr<tw_stack, detail::Destroy>;
 using Plan = std::unique_ptr<tw_plan, detail::Destroy>;
 using Graph = std::unique_ptr<tw_graph, detail::Destroy>;
-// These two need their context for as long as they live.
+using Event = std::unique_ptr<tw_event, detail::Destroy>;
+// These three need their context for as long as they live.
 using Memory = std::unique_ptr<void, detail::FreeMemory>;
+using HostMemory = std::unique_ptr<void, detail::FreeHostMemory>;
 using Stream = std::unique_ptr<void, detail::DestroyStream>;
 
 inline Context create_context(const tw_context_attrs& attrs = sized<tw_context_attrs>()) {
@@ -149,6 +157,14 @@ Plan plan(tw_status (*function)(const tw_context*, const Attrs*, const Tensors*,
 
 inline Memory allocate(const tw_context* context, uint64_t size) {
   return {detail::create<void>(tw_memory_allocate, context, size), {context}};
+}
+
+inline HostMemory allocate_host(const tw_context* context, uint64_t size) {
+  return {detail::create<void>(tw_host_allocate, context, size), {context}};
+}
+
+inline Event create_event(const tw_context* context) {
+  return Event(detail::create<tw_event>(tw_event_create, context));
 }
 
 inline Stream create_stream(const tw_context* context) {

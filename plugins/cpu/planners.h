@@ -13,6 +13,9 @@ namespace tw::cpu {
 TW_OPERATIONS(TW_DECLARE)
 #undef TW_DECLARE
 
+// The `make_plan` of the spec's type, with runs that their stream may capture.
+std::unique_ptr<Plan> plan_on_streams(OperationId operation, const void* spec, const std::shared_ptr<ThreadPool>& pool);
+
 inline void expect_standard_family(int32_t family) {
   if (family != TW_FAMILY_DEFAULT && family != TW_FAMILY_STANDARD) {
     unsupported("attrs.family asks for tensor cores, but the cpu plugin has none; use TW_FAMILY_STANDARD");

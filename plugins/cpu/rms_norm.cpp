@@ -10,11 +10,16 @@ void run_rms_norm(const RmsNormCall& whole, ThreadPool& pool) {
   pool.for_each(int64_t{whole.batches} * whole.rows, [&](int64_t index) {
     const RmsNormCall call = whole.of_batch(static_cast<int>(index / whole.rows));
     const auto row = static_cast<int>(index % call.rows);
+    double total = 0;
+    for (int column = 0; call.extras.subtracts_mean && column < call.columns; column += kOctet)
+      total += sum_of(call.values(row, column));
+    const auto mean = static_cast<float>(total / call.columns);
     double squares = 0;
-    for (int column = 0; column < call.columns; column += kOctet) squares += sum_of_squares(call.values(row, column));
-    const float factor = call.factor(static_cast<float>(squares));
     for (int column = 0; column < call.columns; column += kOctet)
-      call.finish(row, column, call.values(row, column), call.weights(column), factor);
+      squares += call.squares(call.values(row, column), column, mean);
+    const RowMoments moments{mean, call.factor(static_cast<float>(squares))};
+    for (int column = 0; column < call.columns; column += kOctet)
+      call.finish(row, column, call.values(row, column), call.operands(row, column), moments);
   });
 }
 

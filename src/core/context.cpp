@@ -66,28 +66,34 @@ Choice choose(const tw_context_attrs& attrs, const Log& log) {
 }
 
 std::shared_ptr<const Context> make_context(const tw_context_attrs& attrs) {
-  expect_flags(attrs.flags, 0, "attrs.flags");
+  expect_flags(attrs.flags, TW_CONTEXT_CPU_STREAMS, "attrs.flags");
   expect_size(attrs.threads, 0, kMaxThreads, "attrs.threads");
   Log log(attrs);
   const Choice choice = choose(attrs, log);
   const int32_t threads = attrs.threads != 0 ? attrs.threads : describe_device(kCpu).processors;
   Device* backend = nullptr;
   checked([&](tw_error* error) { return choice.plugin->open(choice.device.id, threads, &backend, error); });
+  const bool cpu_streams = choice.device.type == TW_DEVICE_CPU && (attrs.flags & TW_CONTEXT_CPU_STREAMS) != 0;
   return std::make_shared<const Context>(
-      Context{std::move(log), choice.device, threads, choice.plugin, std::unique_ptr<Device>(backend)});
+      Context{std::move(log), choice.device, threads, choice.plugin, std::unique_ptr<Device>(backend), cpu_streams});
 }
 
 }  // namespace
 
 void Context::expect_stream(const void* stream, const char* name) const {
-  if (device.type == TW_DEVICE_CPU && stream != nullptr) invalid(name, " is set, but on the CPU it must be NULL");
+  if (stream != nullptr && !backend->may_be_stream(stream))
+    invalid(name, " is set, but on the CPU it must be NULL or a live stream from tw_stream_create");
 }
 
-void Context::expect_no_capture(void* stream, const char* name) const {
+bool Context::is_capturing(void* stream, const char* name) const {
   expect_stream(stream, name);
   bool capturing = false;
   checked([&](tw_error* error) { return backend->is_capturing(stream, &capturing, error); });
-  if (capturing) invalid(name, " is capturing a graph; make this call before the capture begins");
+  return capturing;
+}
+
+void Context::expect_no_capture(void* stream, const char* name) const {
+  if (is_capturing(stream, name)) invalid(name, " is capturing a graph; make this call before the capture begins");
 }
 
 void Context::copy_now(void* to, const void* from, uint64_t size, void* stream) const {

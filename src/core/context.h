@@ -15,8 +15,10 @@ struct Context {
   int32_t threads;
   const Plugin* plugin;
   std::unique_ptr<Device> backend;
+  bool cpu_streams;  // It is the CPU, with TW_CONTEXT_CPU_STREAMS.
 
   void expect_stream(const void* stream, const char* name) const;
+  [[nodiscard]] bool is_capturing(void* stream, const char* name) const;
   // For a call that waits for the stream.
   void expect_no_capture(void* stream, const char* name) const;
   // Copies between any two of host and device memory, after the stream's work, and waits.

@@ -1,5 +1,14 @@
 #include "core/plan.h"
 
+namespace {
+
+void expect_rows(const char* name, int64_t rows, int32_t max_m) {
+  if (rows > max_m)
+    tw::invalid(name, " has ", rows, " rows, but the plan's max_m is ", max_m, "; plan with a larger attrs.max_m");
+}
+
+}  // namespace
+
 const tw_plan& tw::read_plan(const tw_plan* given, std::string_view operation) {
   const tw_plan& plan = read_handle(given, "plan");
   if (plan.operation != operation)
@@ -22,14 +31,21 @@ void tw_plan::set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCo
 }
 
 void tw_plan::expect_bounds(const tw::RowCount& rows) const {
-  if (rows.m > max_m) {
-    tw::invalid("x has ", rows.m, " rows, but the plan's max_m is ", max_m, "; plan with a larger attrs.max_m");
-  }
+  expect_rows("x", rows.m, max_m);
   if (rows.batches.value_or(1) > max_batches) {
     tw::invalid("x has ", rows.batches.value_or(1), " batches, but the plan's max_batches is ", max_batches,
                 "; plan with a larger attrs.max_batches");
   }
 }
+
+void tw_plan::set_row_bound(int64_t given_m, const tw::Tensor& sample) {
+  tw::expect_size(given_m, 0, tw::kMaxM, "attrs.max_m");
+  max_m = static_cast<int32_t>(given_m != 0 ? given_m : sample.shape[0]);
+  max_batches = 1;
+  expect_row_bound(sample);
+}
+
+void tw_plan::expect_row_bound(const tw::Tensor& rows) const { expect_rows(rows.name, rows.shape[0], max_m); }
 
 uint64_t tw_plan::workspace_size() const {
   const uint64_t size = backend->workspace_size();

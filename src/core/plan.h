@@ -46,6 +46,9 @@ struct tw_plan {
   // From the attrs' two fields, where 0 stands for the planned rows.
   void set_bounds(int64_t given_m, int64_t given_batches, const tw::RowCount& sample, int64_t most_rows);
   void expect_bounds(const tw::RowCount& rows) const;
+  // The same for an operation without batches, whose rows are a tensor's first dimension.
+  void set_row_bound(int64_t given_m, const tw::Tensor& sample);
+  void expect_row_bound(const tw::Tensor& rows) const;
 
   template <typename Spec>
   [[nodiscard]] std::unique_ptr<tw::Plan> ask_plugin(const Spec& spec) const {

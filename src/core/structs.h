@@ -83,7 +83,7 @@ inline void expect_size(int64_t value, int64_t low, int64_t limit, const char* n
 }
 
 // Every handle starts with its kind, since a foreign-function interface passes them all as untyped pointers.
-enum class Kind : uint64_t { kContext = 0x7477'6374'7874'0001, kWeight, kPlan, kGraph, kOrtho, kStack };
+enum class Kind : uint64_t { kContext = 0x7477'6374'7874'0001, kWeight, kPlan, kGraph, kOrtho, kStack, kEvent };
 
 template <typename Handle>
 const Handle& read_handle(const Handle* handle, const char* name) {

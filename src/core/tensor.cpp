@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "core/cpu_memory.h"
 #include "core/structs.h"
 
 namespace tw {
@@ -151,6 +152,8 @@ Tensor byte_range(void* data, uint64_t size, const char* name) {
           .elements = bytes,
           .high = bytes};
 }
+
+bool Tensor::is_read_by_host() const { return on_host() && !is_device_memory(data); }
 
 bool Tensor::has_shape(std::initializer_list<int64_t> extents) const {
   return std::equal(extents.begin(), extents.end(), shape.begin(), shape.begin() + ndim);

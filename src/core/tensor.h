@@ -32,6 +32,8 @@ struct Tensor {
   }
   [[nodiscard]] bool is_integer() const { return dtype.code == TW_TYPE_INT || dtype.code == TW_TYPE_UINT; }
   [[nodiscard]] bool on_host() const { return device.type == TW_DEVICE_CPU; }
+  // For a scalar: whether it is read during the call, and not when the work runs.
+  [[nodiscard]] bool is_read_by_host() const;
   [[nodiscard]] bool has_shape(std::initializer_list<int64_t> extents) const;
   [[nodiscard]] std::string shape_text() const;
   // Of the last two dimensions.
@@ -76,7 +78,7 @@ struct Tensor {
   template <typename T>
   [[nodiscard]] Scalar<T> scalar(int64_t index = 0) const {
     const T* address = reinterpret_cast<const T*>(data) + index * strides[0];
-    return on_host() ? Scalar<T>{*address} : Scalar<T>{T{}, address};
+    return is_read_by_host() ? Scalar<T>{*address} : Scalar<T>{T{}, address};
   }
 };
 

@@ -40,9 +40,9 @@ struct Writer {
   [[nodiscard]] float corrected(int row, const PackedCode& c, float head, float value) const {
     if (rounding == ComputeType::kInt8) return base(row, c) + ortho.on_grid(grid(row), head, value);
     const float factor = range_factor(row);
-    const float patch = head * (ortho.alpha.value * factor);
+    const float patch = head * (ortho.alpha.get() * factor);
     if (rounding == ComputeType::kF32 || std::abs(patch) > patch_limit(unpacker.layout, rounding)) {
-      return std::fma(ortho.alpha.value, value, base(row, c));
+      return std::fma(ortho.alpha.get(), value, base(row, c));
     }
     const ValueType type = element_of(rounding);
     return round_to(unpacker.layout.scales.weight(Type::level(c.code), c.params) * factor + round_to(patch, type),

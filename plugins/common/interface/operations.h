@@ -18,6 +18,10 @@
   X(RmsNormSpec, RmsNormCall)                   \
   X(RotarySpec, RotaryCall)                     \
   X(ArgmaxSpec, ArgmaxCall)                     \
+  X(GateSpec, GateCall)                         \
+  X(SampleSpec, SampleCall)                     \
+  X(CausalConvSpec, CausalConvCall)             \
+  X(DeltaRuleSpec, DeltaRuleCall)               \
   X(RouteSpec, RouteCall)                       \
   X(MoeSpec, MoeCall)                           \
   X(GroupedLinearSpec, GroupedLinearCall)

@@ -39,6 +39,16 @@ class PlanOf : public Plan {
   virtual tw_status run(const Call& call, tw_error* error) const noexcept = 0;
 };
 
+class Event : public Interface {
+ public:
+  virtual tw_status record(void* stream, tw_error* error) noexcept = 0;
+  virtual tw_status make_wait(void* stream, tw_error* error) const noexcept = 0;
+  // These three are for events that were last recorded outside a capture. `start` is done, and of the same plugin.
+  virtual tw_status query(bool* done, tw_error* error) const noexcept = 0;
+  virtual tw_status synchronize(tw_error* error) const noexcept = 0;
+  virtual tw_status seconds_since(const Event& start, double* seconds, tw_error* error) const noexcept = 0;
+};
+
 class Device : public Interface {
  public:
   // The type to which a product in `compute` rounds the weights.
@@ -49,7 +59,15 @@ class Device : public Interface {
   virtual tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept = 0;
   virtual tw_status release(void* memory, tw_error* error) noexcept = 0;
   virtual tw_status copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept = 0;
+  // With `count` copies of the low `width` bytes of `pattern`: 1, 2 or 4.
+  virtual tw_status fill(void* to, uint32_t pattern, int width, uint64_t count, void* stream,
+                         tw_error* error) noexcept = 0;
+  virtual tw_status allocate_host(uint64_t size, void** memory, tw_error* error) noexcept = 0;
+  virtual tw_status release_host(void* memory, tw_error* error) noexcept = 0;
+  virtual tw_status create_event(Event** event, tw_error* error) noexcept = 0;
 
+  // False only if `stream`, which is not null, is known to be none of this device's.
+  [[nodiscard]] virtual bool may_be_stream(const void* stream) const noexcept = 0;
   virtual tw_status create_stream(void** stream, tw_error* error) noexcept = 0;
   virtual tw_status synchronize(void* stream, tw_error* error) noexcept = 0;
   virtual tw_status destroy_stream(void* stream, tw_error* error) noexcept = 0;

@@ -1,4 +1,4 @@
-// The activations: one functor, with its derivative, and one row of `visit_activation` each.
+// The activations: one functor, with its derivative, and one row of a `visit_*_activation` each.
 #pragma once
 
 #include <tilewright/tilewright.h>
@@ -73,18 +73,60 @@ struct Silu {
   TW_HOST_DEVICE static float derivative(float v) { return times_sigmoid_slope(v * -kLog2E, v); }
 };
 
-// Calls `visit` with the functor of a TW_ACTIVATION_*; false if there is none.
+struct Sigmoid {
+  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(1.0F, v * -kLog2E); }
+  [[nodiscard]] TW_HOST_DEVICE float derivative(float v) const { return (*this)(v) * (*this)(-v); }
+};
+
+struct ReluSquared {
+  TW_HOST_DEVICE float operator()(float v) const { return v < 0.0F ? 0.0F : v * v; }
+  TW_HOST_DEVICE static float derivative(float v) { return v < 0.0F ? 0.0F : 2 * v; }
+};
+
+struct TanhCap {
+  float cap;
+
+  [[nodiscard]] TW_HOST_DEVICE float over_cap(float v) const {
+#ifdef __CUDA_ARCH__
+    return __fdividef(v, cap);  // An exact division would bring a subroutine into every GEMM kernel.
+#else
+    return v / cap;
+#endif
+  }
+  TW_HOST_DEVICE float operator()(float v) const { return cap * tanhf(over_cap(v)); }
+  [[nodiscard]] TW_HOST_DEVICE float derivative(float v) const { return 4 * Sigmoid{}.derivative(2 * over_cap(v)); }
+};
+
+// The GEMMs' quick output paths have only the common activations, since each is unrolled there many times.
+TW_HOST_DEVICE constexpr bool is_common_activation(int activation) { return activation <= TW_ACTIVATION_SILU; }
+
+// Calls `visit` with the functor of a TW_ACTIVATION_*; false if there is none. `parameter` is its slope or cap.
 template <typename Visit>
-TW_HOST_DEVICE bool visit_activation(int activation, float slope, const Visit& visit) {
+TW_HOST_DEVICE bool visit_common_activation(int activation, float parameter, const Visit& visit) {
   switch (activation) {
     case TW_ACTIVATION_NONE: visit(Identity{}); return true;
     case TW_ACTIVATION_RELU: visit(Relu{}); return true;
-    case TW_ACTIVATION_LEAKY_RELU: visit(LeakyRelu{slope}); return true;
+    case TW_ACTIVATION_LEAKY_RELU: visit(LeakyRelu{parameter}); return true;
     case TW_ACTIVATION_GELU: visit(Gelu{}); return true;
     case TW_ACTIVATION_GELU_TANH: visit(GeluTanh{}); return true;
     case TW_ACTIVATION_SILU: visit(Silu{}); return true;
     default: return false;
   }
+}
+
+template <typename Visit>
+TW_HOST_DEVICE bool visit_rare_activation(int activation, float parameter, const Visit& visit) {
+  switch (activation) {
+    case TW_ACTIVATION_SIGMOID: visit(Sigmoid{}); return true;
+    case TW_ACTIVATION_RELU_SQUARED: visit(ReluSquared{}); return true;
+    case TW_ACTIVATION_TANH_CAP: visit(TanhCap{parameter}); return true;
+    default: return false;
+  }
+}
+
+template <typename Visit>
+TW_HOST_DEVICE bool visit_activation(int activation, float parameter, const Visit& visit) {
+  return visit_common_activation(activation, parameter, visit) || visit_rare_activation(activation, parameter, visit);
 }
 
 }  // namespace tw

@@ -30,9 +30,9 @@ struct Epilogue {
   int32_t columns = 0;  // Of y.
   bool gated = false;
   int32_t activation = TW_ACTIVATION_NONE;
-  Matrix bias;            // A stride of 0 repeats it along rows or columns.
-  int32_t head_size = 1;  // Columns that share a bias.
-  float leaky_slope = 0;
+  Matrix bias;                     // A stride of 0 repeats it along rows or columns.
+  int32_t head_size = 1;           // Columns that share a bias.
+  float activation_parameter = 0;  // Its slope or cap.
   Matrix residual;
   Scalar<float> alpha{1.0F};
   Scalar<float> beta;

@@ -83,7 +83,7 @@ TW_HOST_DEVICE Gradients differentiate(const EpilogueBackwardCall& call, const E
   if (e.gated) biases.up(e, up);
   const Octet outer = given.get();
   Gradients gradients;
-  visit_activation(e.activation, e.leaky_slope, [&](auto function) TW_INLINE_LAMBDA {
+  visit_activation(e.activation, e.activation_parameter, [&](auto function) TW_INLINE_LAMBDA {
     TW_UNROLL
     for (int i = 0; i < kOctet; ++i) {
       const float scaled = outer.at[i] * factor;

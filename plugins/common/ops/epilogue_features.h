@@ -2,6 +2,7 @@
 // that need no more, so a feature that a path has never heard of sends the run to the general one.
 #pragma once
 
+#include "common/ops/activations.h"
 #include "common/ops/epilogue.h"
 
 namespace tw {
@@ -18,6 +19,7 @@ enum EpilogueFeature : uint32_t {  // NOLINT(performance-enum-size): it has room
   kAlpha = 1 << 7,  // Or dropout's factor.
   kBeta = 1 << 8,
   kResidual = 1 << 9,
+  kRareActivation = 1 << 16,
   // How the operands lie in memory.
   kOtherOutputType = 1 << 10,  // y is FP32, or not of the 16-bit type that is multiplied.
   kUnalignedOutput = 1 << 11,
@@ -29,15 +31,16 @@ enum EpilogueFeature : uint32_t {  // NOLINT(performance-enum-size): it has room
 
 inline uint32_t features_of(const Epilogue& e, ComputeType compute) {
   // This names every field, so that a new one does not compile until it is accounted for here.
-  [[maybe_unused]] const auto& [y, rows, columns, gated, activation, bias, head_size, leaky_slope, residual, alpha,
-                                beta, drop_threshold, keep_scale, seed, offset, first_element, batch_elements, mask] =
-      e;
+  [[maybe_unused]] const auto& [y, rows, columns, gated, activation, bias, head_size, activation_parameter, residual,
+                                alpha, beta, drop_threshold, keep_scale, seed, offset, first_element, batch_elements,
+                                mask] = e;
   uint32_t features = 0;
   const auto need = [&](bool needed, EpilogueFeature feature) { features |= needed ? feature : uint32_t{0}; };
   need(bias.data != nullptr, kColumnBias);
   need(head_size != 1, kHeadBias);
   need(bias.row_stride != 0, kRowBias);
   need(activation != TW_ACTIVATION_NONE, kActivation);
+  need(!is_common_activation(activation), kRareActivation);
   need(gated, kGate);
   need(drop_threshold != 0, kDropout);
   need(mask.data != nullptr, kMaskOutput);

@@ -55,14 +55,32 @@ class AddBias {
   Octet bias_{};
 };
 
-// `v` is a Strip, or anything else with its `transform`.
+// The common activations. `v` is a Strip, or anything else with its `transform`.
 struct Activate {
   template <typename Values>
   TW_HOST_DEVICE void operator()(const Epilogue& e, Values& v) const {
     if (e.activation == TW_ACTIVATION_NONE) return;
-    visit_activation(e.activation, e.leaky_slope, [&](auto function) TW_INLINE_LAMBDA {
+    visit_common_activation(e.activation, e.activation_parameter, [&](auto function) TW_INLINE_LAMBDA {
       v.transform([&](float value, int /*row*/, int /*column*/) { return function(value); });
     });
+  }
+};
+
+// The others, in a rolled loop that keeps every kernel small.
+struct ActivateRare {
+  template <int kRows>
+  TW_HOST_DEVICE void operator()(const Epilogue& e, Strip<kRows>& v) const {
+    if (is_common_activation(e.activation)) return;
+    TW_NO_UNROLL
+    for (int i = 0; i < kOctet; ++i) {
+      TW_UNROLL
+      for (Octet& row : v.values) {
+        float value = row.at[0];
+        visit_rare_activation(e.activation, e.activation_parameter,
+                              [&](auto function) TW_INLINE_LAMBDA { value = function(value); });
+        shift_in(row, value);
+      }
+    }
   }
 };
 

@@ -66,11 +66,12 @@ struct Biases {
 };
 
 // All that lies between the sums and y. `up` has its bias already.
-template <int kRows, typename Keeps, typename BlendType>
+template <int kRows, typename Keeps, bool kRegular>
 TW_HOST_DEVICE void apply_stages(const Epilogue& e, Columns at, const AddBias& add_bias, const Keeps& keeps,
-                                 const BlendType& blend, const Strip<kRows>& up, Strip<kRows>& v) {
+                                 const Blend<kRegular, kRows>& blend, const Strip<kRows>& up, Strip<kRows>& v) {
   add_bias(e, v);
   Activate{}(e, v);
+  if constexpr (!kRegular) ActivateRare{}(e, v);
   if (e.gated) v.transform([&](float value, int row, int i) { return value * up.values[row].at[i]; });
   Drop{}(e, at, keeps, v);
   blend(e, at, v);

@@ -1,14 +1,43 @@
-// RMSNorm: its call, and the arithmetic that every plugin shares.
+// RMSNorm and its variants: the call, and the arithmetic that every plugin shares.
 #pragma once
 
 #include <cmath>
 
+#include "common/ops/activations.h"
 #include "common/util/divisor.h"
 #include "common/util/pending_octet.h"
 
 namespace tw {
 
 struct RmsNormSpec {};
+
+// What few norms have. An absent matrix has no data.
+struct NormExtras {
+  Matrix bias;
+  Matrix gate;
+  Matrix late_residual;  // Added after the norm.
+  float scale = 1;
+  bool subtracts_mean = false;
+  bool sigmoid_gate = false;
+
+  [[nodiscard]] TW_HOST_DEVICE bool any() const {
+    return bias.data != nullptr || gate.data != nullptr || late_residual.data != nullptr || scale != 1 ||
+           subtracts_mean;
+  }
+};
+
+// An octet's operands besides its values.
+struct NormOperands {
+  PendingOctet weight;
+  PendingOctet bias;
+  PendingOctet gate;
+  PendingOctet late_residual;
+};
+
+struct RowMoments {
+  float mean = 0;
+  float factor = 0;
+};
 
 // Of at least one row. An absent matrix has no data.
 struct RmsNormCall {
@@ -21,6 +50,8 @@ struct RmsNormCall {
   Divisor rows;
   int32_t columns = 0;
   float epsilon = 0;
+  float weight_offset = -0.0F;  // Adding this default changes no bit.
+  NormExtras extras;
   void* stream = nullptr;
   bool overlap = false;
 
@@ -30,6 +61,8 @@ struct RmsNormCall {
     own.y = y.of_batch(batch);
     own.residual = residual.of_batch(batch);
     own.sum = sum.of_batch(batch);
+    own.extras.gate = extras.gate.of_batch(batch);
+    own.extras.late_residual = extras.late_residual.of_batch(batch);
     return own;
   }
 
@@ -51,29 +84,62 @@ struct RmsNormCall {
   }
 
   template <bool kWhole = false>
-  [[nodiscard]] TW_HOST_DEVICE PendingOctet weights(int column) const {
-    return weight.data != nullptr ? PendingOctet(weight, 0, column, count<kWhole>(column)) : PendingOctet();
+  [[nodiscard]] TW_HOST_DEVICE NormOperands operands(int row, int column) const {
+    const auto fetch = [&](const Matrix& matrix, int from) TW_INLINE_LAMBDA {
+      return matrix.data != nullptr ? PendingOctet(matrix, from, column, count<kWhole>(column)) : PendingOctet();
+    };
+    return {fetch(weight, 0), fetch(extras.bias, 0), fetch(extras.gate, row), fetch(extras.late_residual, row)};
   }
 
-  [[nodiscard]] TW_HOST_DEVICE float factor(float squares) const {
-    return 1 / sqrtf(squares / static_cast<float>(columns) + epsilon);
+  // The sum of an octet's squared distances from the mean.
+  template <bool kWhole = false>
+  [[nodiscard]] TW_HOST_DEVICE float squares(const Octet& v, int column, float mean) const {
+    float total = 0;
+    TW_UNROLL
+    for (int i = 0; i < kOctet; ++i) {
+      const float distance = i < count<kWhole>(column) ? v.at[i] - mean : 0.0F;
+      total = multiply_add(distance, distance, total);
+    }
+    return total;
+  }
+
+  [[nodiscard]] TW_HOST_DEVICE float factor(float row_squares) const {
+    return 1 / sqrtf(row_squares / static_cast<float>(columns) + epsilon);
   }
 
   // Only once the whole row has been read, since either output may be an input.
   template <bool kWhole = false>
-  TW_HOST_DEVICE void finish(int row, int column, Octet v, const PendingOctet& own_weights, float row_factor) const {
-    const Octet gains = own_weights.get();
+  TW_HOST_DEVICE void finish(int row, int column, Octet v, const NormOperands& own, RowMoments moments) const {
+    const Octet gains = own.weight.get();
     if (sum.data != nullptr) store_octet(sum, row, column, count<kWhole>(column), v);
     TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) v.at[i] = v.at[i] * row_factor * (weight.data != nullptr ? gains.at[i] : 1.0F);
+    for (int i = 0; i < kOctet; ++i) {
+      const float gain = weight.data != nullptr ? gains.at[i] + weight_offset : 1.0F;
+      v.at[i] = (v.at[i] - moments.mean) * moments.factor * gain;
+    }
+    if (extras.any()) apply_extras(v, own);
     store_octet(y, row, column, count<kWhole>(column), v);
+  }
+
+ private:
+  TW_HOST_DEVICE void apply_extras(Octet& v, const NormOperands& own) const {
+    const Octet bias = own.bias.get();
+    const Octet gates = own.gate.get();
+    const Octet added = own.late_residual.get();
+    TW_UNROLL
+    for (int i = 0; i < kOctet; ++i) {
+      const float gate = gates.at[i];
+      const float opening =
+          extras.gate.data != nullptr ? times_sigmoid(extras.sigmoid_gate ? 1.0F : gate, gate * -kLog2E) : 1.0F;
+      v.at[i] = extras.scale * multiply_add(v.at[i] + bias.at[i], opening, added.at[i]);
+    }
   }
 };
 
-TW_HOST_DEVICE float sum_of_squares(const Octet& v) {
+TW_HOST_DEVICE float sum_of(const Octet& v) {
   float sum = 0;
   TW_UNROLL
-  for (const float value : v.at) sum = multiply_add(value, value, sum);
+  for (const float value : v.at) sum += value;
   return sum;
 }
 

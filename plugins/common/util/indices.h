@@ -15,6 +15,15 @@ struct Indices {
   [[nodiscard]] TW_HOST_DEVICE int64_t at(int64_t i) const {
     return wide ? static_cast<const int64_t*>(data)[i * stride] : static_cast<const int32_t*>(data)[i * stride];
   }
+
+  // For those that are an output.
+  TW_HOST_DEVICE void store(int64_t i, int32_t value) const {
+    if (wide) {
+      static_cast<int64_t*>(const_cast<void*>(data))[i * stride] = value;
+    } else {
+      static_cast<int32_t*>(const_cast<void*>(data))[i * stride] = value;
+    }
+  }
 };
 
 struct Counter {

@@ -15,6 +15,15 @@ float read_leaky_slope(float slope, int32_t activation, const char* name) {
   return slope != 0 ? slope : kDefault;
 }
 
+int32_t read_plain_activation(int64_t activation) {
+  expect_enumerator(activation, TW_ACTIVATION_TANH_CAP, "attrs.activation", "TW_ACTIVATION_*");
+  if (activation == TW_ACTIVATION_LEAKY_RELU || activation == TW_ACTIVATION_CLAMPED_SWIGLU ||
+      activation == TW_ACTIVATION_TANH_CAP) {
+    unsupported("attrs.activation is ", activation, ", which needs a slope, limit or cap; this operation has none");
+  }
+  return static_cast<int32_t>(activation);
+}
+
 tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n) {
   tw_epilogue_attrs attrs = read_optional_struct(given, "epilogue");
   expect_flags(attrs.flags, TW_EPILOGUE_GATED | TW_EPILOGUE_BIT_MASK, "epilogue.flags");
@@ -23,6 +32,11 @@ tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n)
   if (!visit_activation(attrs.activation, 0, [](auto /*function*/) {}))
     refuse_enumerator(attrs.activation, "epilogue.activation", "TW_ACTIVATION_*");
   attrs.leaky_slope = read_leaky_slope(attrs.leaky_slope, attrs.activation, "epilogue.leaky_slope");
+  if (attrs.activation != TW_ACTIVATION_TANH_CAP) {
+    if (attrs.cap != 0) invalid("epilogue.cap is ", attrs.cap, ", but only TW_ACTIVATION_TANH_CAP has one");
+  } else if (std::isnan(attrs.cap) || attrs.cap < 0x1p-20 || attrs.cap > 0x1p20) {
+    invalid("epilogue.cap is ", attrs.cap, "; expected 2^-20 to 2^20 for TW_ACTIVATION_TANH_CAP");
+  }
   if (std::isnan(attrs.dropout) || attrs.dropout < 0 || attrs.dropout > 1) {
     invalid("epilogue.dropout is ", attrs.dropout, "; expected 0 to 1");
   }
@@ -131,7 +145,8 @@ Epilogue EpilogueOperands::without_scalars() const {
   e.batch_elements = y_.rows() * y_.columns();
   e.gated = (attrs_.flags & TW_EPILOGUE_GATED) != 0;
   e.activation = attrs_.activation;
-  e.leaky_slope = attrs_.leaky_slope;
+  e.activation_parameter =
+      attrs_.activation == TW_ACTIVATION_TANH_CAP ? static_cast<float>(attrs_.cap) : attrs_.leaky_slope;
   if (bias_) e.bias = attrs_.bias_kind == TW_BIAS_PER_ROW ? bias_->as_column() : bias_->as_row();
   e.head_size = static_cast<int32_t>(attrs_.head_size);
   if (residual_) e.residual = residual_->matrix();

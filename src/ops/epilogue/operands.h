@@ -10,6 +10,8 @@ namespace tw {
 
 // With its default filled in.
 float read_leaky_slope(float slope, int32_t activation, const char* name);
+// For an operation whose attrs have no parameter for it.
+int32_t read_plain_activation(int64_t activation);
 // With the defaults filled in. `n` counts the columns before gating.
 tw_epilogue_attrs read_epilogue_attrs(const tw_epilogue_attrs* given, int64_t n);
 

@@ -105,7 +105,7 @@ KvCache CacheTensor::bind() const {
   }
   cache.first_scale = scale->scalar<float>();
   const float value = cache.first_scale.value;
-  if (scale->on_host() && (!std::isfinite(value) || value <= 0))
+  if (scale->is_read_by_host() && (!std::isfinite(value) || value <= 0))
     invalid(scale->name, " is ", value, "; expected a finite number above 0");
   return cache;
 }

@@ -57,7 +57,7 @@ void InputRows::expect_scales(const Tensor& scales, ComputeMode mode) const {
 
 RowScales InputRows::scales(ComputeMode mode, bool read) const {
   if (!scales_) return {};
-  if (mode.scales_blocks || scales_->elements != 1 || !scales_->on_host()) {
+  if (mode.scales_blocks || scales_->elements != 1 || !scales_->is_read_by_host()) {
     return {.column = scales_->ndim == x.ndim ? scales_->matrix() : scales_->as_column(),
             .by_blocks = mode.scales_blocks};
   }

@@ -15,6 +15,8 @@ ExpertActivation read_activation(const tw_expert_attrs& attrs, const StackOperan
   const bool swiglu = attrs.activation == TW_ACTIVATION_CLAMPED_SWIGLU;
   if (!swiglu && !visit_activation(attrs.activation, 0, [](auto /*function*/) {}))
     refuse_enumerator(attrs.activation, "attrs.activation", "TW_ACTIVATION_*");
+  if (attrs.activation == TW_ACTIVATION_TANH_CAP)
+    unsupported("attrs.activation is TW_ACTIVATION_TANH_CAP, but experts have no cap");
   if (!first.stack.layout.gated && (swiglu || attrs.limit != 0)) {
     invalid(swiglu ? "attrs.activation is TW_ACTIVATION_CLAMPED_SWIGLU" : "attrs.limit is set", ", but ",
             first.bytes.name, " was not made with TW_STACK_GATED");

@@ -9,14 +9,18 @@ from ._attention import paged_attention
 from ._context import Context, devices
 from ._copies import copy, kv_copy, kv_write
 from ._epilogue import epilogue, epilogue_backward
+from ._event import Event
 from ._experts import Experts, Stack
-from ._glue import argmax, gather, rms_norm, rotary
+from ._glue import argmax, gather, rotary
 from ._graph import Graph
 from ._library import Error, include_dir, library_path, version
 from ._linear import linear, quantize_rows
 from ._moe import grouped_linear, moe, route
+from ._norms import gate, layer_norm, rms_norm
 from ._plan import Plan
 from ._quantizer import Quantized, calibrate, quantize, quantize_arrays
+from ._recurrent import causal_conv, delta_rule
+from ._sample import sample
 from ._source import Source
 from ._tensor import Tensor
 from ._weight import Ortho, Weight
@@ -26,6 +30,7 @@ __version__ = version()
 __all__ = [
     "Context",
     "Error",
+    "Event",
     "Experts",
     "Graph",
     "Ortho",
@@ -38,15 +43,19 @@ __all__ = [
     "abi",
     "argmax",
     "calibrate",
+    "causal_conv",
     "copy",
+    "delta_rule",
     "devices",
     "epilogue",
     "epilogue_backward",
+    "gate",
     "gather",
     "grouped_linear",
     "include_dir",
     "kv_copy",
     "kv_write",
+    "layer_norm",
     "library_path",
     "linear",
     "moe",
@@ -57,4 +66,5 @@ __all__ = [
     "rms_norm",
     "rotary",
     "route",
+    "sample",
 ]

@@ -21,6 +21,13 @@ def real(value: Any, name: str) -> float:
     return float(value)
 
 
+def unless_default(value: float | None, name: str) -> float:
+    """The library takes 0 for the default."""
+    if value is not None and real(value, name) == 0:
+        raise ValueError(f"{name} is 0; expected more than that, or None")
+    return 0 if value is None else float(value)
+
+
 def choice(value: Any, name: str, options: Mapping[Any, _T]) -> _T:
     try:
         return options[value]

@@ -3,17 +3,10 @@
 from typing import Any
 
 from . import abi
-from ._arguments import choice, integer, real
+from ._arguments import choice, integer, unless_default
 from ._call import Array, Call
 from ._copies import LAYOUTS, cache_operands
 from ._stages import output
-
-
-def _unless_default(value: float | None, name: str) -> float:
-    """The library takes 0 for the default."""
-    if value is not None and real(value, name) == 0:
-        raise ValueError(f"{name} is 0; expected more than that, or None")
-    return 0 if value is None else float(value)
 
 
 def paged_attention(
@@ -72,8 +65,8 @@ def paged_attention(
         | (abi.ATTENTION_BATCH_INVARIANT if batch_invariant else 0),
         "layout": choice(layout, "layout", LAYOUTS),
         "window": 0 if window is None else integer(window, "window", 1),
-        "scale": _unless_default(scale, "scale"),
-        "softcap": _unless_default(softcap, "softcap"),
+        "scale": unless_default(scale, "scale"),
+        "softcap": unless_default(softcap, "softcap"),
     }
     if value_cache is None:
         raise TypeError("value_cache is None; expected an array, such as a view of key_cache")

@@ -40,6 +40,7 @@ class Context(Closable):
     def __init__(self, device: Any = "cpu", *, plugin: str | None = None, threads: int = 0) -> None:
         self.device = device_name(device)
         attrs = abi.ContextAttrs(
+            flags=abi.CONTEXT_CPU_STREAMS,
             device=abi.Device(*device_fields(self.device)),
             plugin=None if plugin is None else instance(plugin, "plugin", str).encode(),
             threads=integer(threads, "threads", 0, 2**31 - 1),
@@ -51,12 +52,22 @@ class Context(Closable):
 
     def allocate(self, size: int) -> int:
         """The address of memory on the device, which lives until `free`."""
-        address = ctypes.c_void_p()
-        self._call("tw_memory_allocate", ctypes.c_uint64(integer(size, "size", 0)), ctypes.byref(address))
-        return address.value or 0
+        return self._allocate("tw_memory_allocate", size)
 
     def free(self, address: int) -> None:
         self._call("tw_memory_free", pointer(address, "address"))
+
+    def allocate_host(self, size: int) -> int:
+        """The address of pinned host memory, which lives until `free_host`."""
+        return self._allocate("tw_host_allocate", size)
+
+    def free_host(self, address: int) -> None:
+        self._call("tw_host_free", pointer(address, "address"))
+
+    def fill(self, destination: int, pattern: bytes, size: int, stream: int = 0) -> None:
+        """Enqueues filling `size` bytes of the device's memory with a pattern of 1, 2 or 4 bytes."""
+        sizes = ctypes.c_uint64(len(instance(pattern, "pattern", bytes))), ctypes.c_uint64(integer(size, "size", 0))
+        self._call("tw_memory_fill", pointer(destination, "destination"), pattern, *sizes, pointer(stream, "stream"))
 
     def copy(self, destination: int, source: int, size: int, stream: int = 0) -> None:
         """Enqueues a copy between any two of host and device memory."""
@@ -64,6 +75,7 @@ class Context(Closable):
         self._call("tw_memory_copy", *pointers, ctypes.c_uint64(integer(size, "size", 0)), pointer(stream, "stream"))
 
     def create_stream(self) -> int:
+        """One that a `Graph` can capture, on the CPU too."""
         stream = ctypes.c_void_p()
         self._call("tw_stream_create", ctypes.byref(stream))
         return stream.value or 0
@@ -73,6 +85,11 @@ class Context(Closable):
 
     def destroy_stream(self, stream: int) -> None:
         self._call("tw_stream_destroy", pointer(stream, "stream"))
+
+    def _allocate(self, name: str, size: int) -> int:
+        address = ctypes.c_void_p()
+        self._call(name, ctypes.c_uint64(integer(size, "size", 0)), ctypes.byref(address))
+        return address.value or 0
 
     def _call(self, name: str, *arguments: Any) -> None:
         function(name)(self._open("context"), *arguments)

@@ -20,6 +20,7 @@ def epilogue(
     offset: int = 0,
     gated: bool = False,
     slope: float | None = None,
+    cap: float | None = None,
     bias_per: str = "column",
     head_size: int | None = None,
     bit_mask: bool = False,
@@ -33,7 +34,8 @@ def epilogue(
         x: [..., N], float16, bfloat16 or float32.
         bias: [N]. With `bias_per="row"` it is [M], and with "head" [N / head_size]. For an x of
             [..., M, N] it may have all those first dimensions too.
-        activation: "relu", "leaky_relu" (with `slope`, by default 0.01), "gelu", "gelu_tanh" or "silu".
+        activation: "relu", "leaky_relu" (with `slope`, by default 0.01), "gelu", "gelu_tanh", "silu", "sigmoid",
+            "relu_squared", or "tanh_cap", which is cap * tanh(v / cap).
         dropout: The probability of dropping an element. What is kept is divided by 1 - dropout.
         seed: With `offset`, it decides the mask on every device. By default it is random. An int64 array of seed and
             offset on the GPU is read when the kernel runs, so that a replayed graph can draw anew.
@@ -46,7 +48,7 @@ def epilogue(
     """
     call = Call(x, "x")
     given = call.first
-    stages = Stages(activation, slope, gated, bias_per, head_size, dropout, bit_mask)
+    stages = Stages(activation, slope, gated, bias_per, head_size, dropout, bit_mask, cap)
     shape = given.shape and (*given.shape[:-1], given.shape[-1] // (2 if gated else 1))
     y, view = output(call, shape, given.dtype, dtype, out, beta)
     operands = {
@@ -79,6 +81,7 @@ def epilogue_backward(
     offset: int = 0,
     gated: bool = False,
     slope: float | None = None,
+    cap: float | None = None,
     bias_per: str = "column",
     head_size: int | None = None,
     bit_mask: bool = False,
@@ -91,7 +94,7 @@ def epilogue_backward(
     """
     call = Call(y_gradient, "y_gradient")
     given = call.first
-    stages = Stages(activation, slope, gated, bias_per, head_size, dropout, bit_mask)
+    stages = Stages(activation, slope, gated, bias_per, head_size, dropout, bit_mask, cap)
     inputs = call.optional(x, "x")
     biases = call.optional(bias, "bias")
     x_gradient, view = call.result((inputs or given).shape, (inputs or given).dtype)

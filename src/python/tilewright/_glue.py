@@ -3,8 +3,7 @@
 from typing import Any
 
 from . import abi
-from ._arguments import real
-from ._call import Array, Call, as_rows
+from ._call import Array, Call
 from ._stages import output
 from ._tensor import merged
 from ._weight import Weight, still_followed
@@ -45,42 +44,6 @@ def gather(
     counter = None if skipped is None else call.write(skipped, "skipped")
     call.run("gather", None, abi.GatherAttrs, operands | {"indices": rows, "y": view, "skipped": counter}, overlap)
     return y
-
-
-def rms_norm(
-    x: Array,
-    weight: Array = None,
-    epsilon: float = 1e-6,
-    residual: Array = None,
-    *,
-    return_sum: bool = False,
-    dtype: Any = None,
-    out: Array = None,
-    sum_out: Array = None,
-    overlap: bool = False,
-) -> Array:
-    """v / sqrt(mean(v ** 2) + epsilon) * weight along the last dimension, where v = x + residual.
-
-    Args:
-        x: [..., N], float16, bfloat16 or float32. A view [T, heads, D] normalises each head.
-        return_sum: Returns (y, v), with v in the residual's type. y is then that of the rounded v.
-        dtype: Of y. By default that of x.
-        out: Takes y, and `sum_out` takes v. Each may be x or the residual.
-    """
-    call = Call(x, "x")
-    given = call.first
-    if real(epsilon, "epsilon") == 0:
-        raise ValueError("epsilon is 0; expected 2^-126 to 1")
-    y, view = output(call, given.shape, given.dtype, dtype, out)
-    added = call.optional(residual, "residual")
-    operands = {"x": given, "y": view, "weight": call.optional(weight, "weight"), "residual": added}
-    if sum_out is not None:
-        operands["sum"] = call.write(sum_out, "sum_out")
-    elif return_sum:
-        sum_out, operands["sum"] = call.result(given.shape, (added or given).dtype)
-    as_rows(operands, "x", ("x", "y", "residual", "sum"))
-    call.run("rms_norm", float(epsilon), lambda: abi.RmsNormAttrs(epsilon=epsilon), operands, overlap)
-    return (y, sum_out) if return_sum else y
 
 
 def rotary(

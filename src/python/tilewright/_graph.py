@@ -22,7 +22,7 @@ def _no_collection() -> Iterator[None]:
 
 
 class Graph(Closable):
-    """What `enqueue` puts on a stream of a GPU, recorded and not run. It keeps none of that work's memory alive."""
+    """What `enqueue` puts on a stream other than 0, recorded and not run. It keeps none of that work's memory alive."""
 
     def __init__(self, context: Context, stream: int, enqueue: Callable[[], object]) -> None:
         where = instance(context, "context", Context)._open("context"), pointer(stream, "stream")

@@ -45,6 +45,7 @@ def linear(
     offset: int = 0,
     return_mask: bool = False,
     slope: float | None = None,
+    cap: float | None = None,
     bias_per: str = "column",
     head_size: int | None = None,
     bit_mask: bool = False,
@@ -96,7 +97,7 @@ def linear(
         static_scale = float(x_scales)
     elif x_scales is not None:
         arrays["x_scales"] = x_scales
-    chosen = (activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask)
+    chosen = (activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask, cap)
     options = (kind, chosen, compute, family, batch_invariant)
 
     key = None

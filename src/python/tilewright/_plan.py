@@ -25,6 +25,10 @@ _OPERATIONS: dict[str, tuple[type[abi.Sized], type[abi.Sized]]] = {
     "rms_norm": (abi.RmsNormAttrs, abi.RmsNormTensors),
     "rotary": (abi.RotaryAttrs, abi.RotaryTensors),
     "argmax": (abi.ArgmaxAttrs, abi.ArgmaxTensors),
+    "gate": (abi.GateAttrs, abi.GateTensors),
+    "sample": (abi.SampleAttrs, abi.SampleTensors),
+    "causal_conv": (abi.CausalConvAttrs, abi.CausalConvTensors),
+    "delta_rule": (abi.DeltaRuleAttrs, abi.DeltaRuleTensors),
     "route": (abi.RouteAttrs, abi.RouteTensors),
     "moe": (abi.ExpertAttrs, abi.MoeTensors),
     "grouped_linear": (abi.ExpertAttrs, abi.GroupedLinearTensors),
@@ -86,7 +90,7 @@ class Plan(Closable):
 
     def _checked(self, tensors: Mapping[str, Any]) -> Operands:
         known = [field[0] for field in self._struct._fields_[2:]]
-        objects = {} if self.operation == "rms_norm" else _OBJECTS  # Its weight is a tensor.
+        objects = {} if self.operation in ("rms_norm", "causal_conv") else _OBJECTS  # Their weight is a tensor.
         operands: dict[str, Tensor | Handle] = {}
         if self.operation == "linear" and "ortho" not in tensors:
             tensors = {**tensors, "ortho": getattr(tensors.get("weight"), "ortho", None)}

@@ -6,7 +6,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from . import abi
-from ._arguments import choice, integer, real
+from ._arguments import choice, integer, real, unless_default
 from ._call import Array, Call
 from ._tensor import Tensor, dtype_name, merged
 
@@ -18,6 +18,9 @@ _ACTIVATIONS = {
     "gelu": abi.ACTIVATION_GELU,
     "gelu_tanh": abi.ACTIVATION_GELU_TANH,
     "silu": abi.ACTIVATION_SILU,
+    "sigmoid": abi.ACTIVATION_SIGMOID,
+    "relu_squared": abi.ACTIVATION_RELU_SQUARED,
+    "tanh_cap": abi.ACTIVATION_TANH_CAP,
 }
 _BIAS_KINDS = {"column": abi.BIAS_PER_COLUMN, "row": abi.BIAS_PER_ROW, "head": abi.BIAS_PER_HEAD}
 
@@ -42,6 +45,7 @@ class Stages(NamedTuple):
     head_size: int | None
     dropout: float
     bit_mask: bool
+    cap: float | None = None
 
     def attrs(self) -> abi.EpilogueAttrs:
         return abi.EpilogueAttrs(
@@ -51,6 +55,7 @@ class Stages(NamedTuple):
             bias_kind=choice(self.bias_per, "bias_per", _BIAS_KINDS),
             head_size=0 if self.head_size is None else integer(self.head_size, "head_size"),
             dropout=real(self.dropout, "dropout"),
+            cap=unless_default(self.cap, "cap"),
         )
 
     def mask(self, call: Call, shape: tuple[int, ...]) -> tuple[Array, Tensor]:

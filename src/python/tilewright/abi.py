@@ -27,6 +27,7 @@ DEVICE_CPU, DEVICE_CUDA = 1, 2
 TYPE_INT, TYPE_UINT, TYPE_FLOAT, TYPE_BFLOAT, TYPE_BOOL, TYPE_FLOAT8_E4M3, TYPE_FLOAT8_E5M2 = 0, 1, 2, 4, 6, 10, 12
 FEATURE_TENSOR_CORES, FEATURE_BF16_TENSOR_CORES = 1, 2
 LOG_DEBUG, LOG_INFO, LOG_WARNING, LOG_OFF = range(1, 5)
+CONTEXT_CPU_STREAMS = 1
 FORMAT_CODES, FORMAT_GPTQ_V1, FORMAT_GPTQ_V2, FORMAT_AWQ = range(1, 5)
 FORMAT_COMPRESSED_TENSORS, FORMAT_ONNX, FORMAT_GGUF_Q4_0, FORMAT_GGUF_Q4_1, FORMAT_GGUF_Q4_K = range(5, 10)
 FORMAT_GGUF_Q5_0, FORMAT_GGUF_Q5_1, FORMAT_GGUF_Q8_0, FORMAT_GGUF_Q2_K, FORMAT_GGUF_Q3_K = range(10, 15)
@@ -41,12 +42,15 @@ FAMILY_DEFAULT, FAMILY_TUNED, FAMILY_STANDARD, FAMILY_WMMA = range(4)
 LAUNCH_OVERLAP = 1
 ACTIVATION_NONE, ACTIVATION_RELU, ACTIVATION_LEAKY_RELU = range(3)
 ACTIVATION_GELU, ACTIVATION_GELU_TANH, ACTIVATION_SILU, ACTIVATION_CLAMPED_SWIGLU = range(3, 7)
+ACTIVATION_SIGMOID, ACTIVATION_RELU_SQUARED, ACTIVATION_TANH_CAP = range(7, 10)
 BIAS_PER_COLUMN, BIAS_PER_ROW, BIAS_PER_HEAD = range(3)
 EPILOGUE_GATED, EPILOGUE_BIT_MASK = 1, 2
 LINEAR_BATCH_INVARIANT = 1
 ATTENTION_NON_CAUSAL, ATTENTION_BATCH_INVARIANT = 1, 2
 KV_NHD, KV_HND, KV_SPLIT = range(3)
+NORM_ONE_PLUS_WEIGHT, NORM_BEFORE_RESIDUAL, NORM_SUBTRACT_MEAN, NORM_SIGMOID_GATE = 1, 2, 4, 8
 ROTARY_INTERLEAVED = 1
+DELTA_RULE_BATCH_INVARIANT = 1
 SCORING_SOFTMAX, SCORING_SIGMOID = range(2)
 ROUTE_UNNORMALIZED, ROUTE_GROUPS_BY_BEST = 1, 2
 STACK_GATED, STACK_INTERLEAVED, STACK_ONE_SOURCE = 1, 2, 4
@@ -191,6 +195,7 @@ class EpilogueAttrs(Sized):
         + _of(c_int32, "bias_kind")
         + _of(c_float, "dropout")
         + _of(c_int64, "head_size")
+        + _of(c_double, "cap")
     )
 
 
@@ -284,12 +289,22 @@ class GatherTensors(Sized):
 
 class RmsNormAttrs(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_double, "epsilon")
+    _fields_ = _HEAD + _of(c_double, "epsilon scale")
 
 
 class RmsNormTensors(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_void_p, "x y weight residual sum")
+    _fields_ = _HEAD + _of(c_void_p, "x y weight residual sum bias gate")
+
+
+class GateAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "activation")
+
+
+class GateTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x gate y residual")
 
 
 class RotaryAttrs(Sized):
@@ -310,6 +325,40 @@ class ArgmaxAttrs(Sized):
 class ArgmaxTensors(Sized):
     __slots__ = ()
     _fields_ = _HEAD + _of(c_void_p, "x indices")
+
+
+class SampleAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "max_m")
+
+
+class SampleTensors(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_void_p, "logits tokens temperature top_k top_p min_p repetition_penalty history allowed")
+        + _of(c_void_p, "seed offset log_probabilities skipped")
+    )
+
+
+class CausalConvAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "activation")
+
+
+class CausalConvTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "x weight states slots query_starts y seq_lens bias skipped")
+
+
+class DeltaRuleAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "max_m") + _of(c_double, "scale")
+
+
+class DeltaRuleTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "query key value a b states slots query_starts y seq_lens a_log dt_bias skipped")
 
 
 class RouteAttrs(Sized):

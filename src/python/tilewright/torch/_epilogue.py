@@ -9,12 +9,16 @@ from .._arguments import real
 from .._autograd import refuse_tangents
 from ._refusals import refuse_meta
 
-_OPTIONS = "str? activation, float dropout, float alpha, bool gated, float? slope, str bias_per, int? head_size"
-_NAMES = [option.split()[1] for option in _OPTIONS.split(", ")]
+# The default keeps programs that were exported without a cap working.
+_OPTIONS = (
+    "str? activation, float dropout, float alpha, bool gated, float? slope, str bias_per, int? head_size, "
+    "float? cap=None"
+)
+_NAMES = [option.split()[1].partition("=")[0] for option in _OPTIONS.split(", ")]
 
 
 def _named(options: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(_NAMES, options, strict=True))
+    return dict(zip(_NAMES, options, strict=False))  # PyTorch leaves out a last option that has its default.
 
 
 @torch.library.custom_op(
@@ -83,6 +87,7 @@ def epilogue(
     slope: float | None = None,
     bias_per: str = "column",
     head_size: int | None = None,
+    cap: float | None = None,
 ) -> torch.Tensor:
     """`tilewright.epilogue`, with gradients for x, the bias and the residual.
 
@@ -93,8 +98,9 @@ def epilogue(
     # The operator would turn a tensor into a number, and lose its gradient.
     alpha, dropout = real(alpha, "alpha"), real(dropout, "dropout") if training else 0.0
     slope = None if slope is None else real(slope, "slope")
+    cap = None if cap is None else real(cap, "cap")
     seed = torch.randint(2**62, (2,), device=x.device) if dropout else None
     residual = None if residual is None else _mergeable(residual)
-    options = (activation, dropout, alpha, gated, slope, bias_per, head_size)
+    options = (activation, dropout, alpha, gated, slope, bias_per, head_size, cap)
     y: torch.Tensor = _forward(_mergeable(x), bias, residual, seed, *options)
     return y

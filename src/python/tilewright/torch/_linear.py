@@ -87,6 +87,8 @@ class Linear(torch.nn.Module):
     ) -> None:
         super().__init__()
         activation_number(activation)  # A mistake must show before `quantize_model` drops the float layers.
+        if activation == "tanh_cap":
+            raise ValueError("activation is 'tanh_cap', but a layer has no cap; apply it with `epilogue`")
         compute_mode(compute)
         self.activation = activation
         self.compute = compute
