@@ -17,6 +17,55 @@ CUresult beside_any_capture(const Action& action) {
   return result;
 }
 
+class GpuEvent final : public Event {
+ public:
+  explicit GpuEvent(const GpuDevice& device) : device_(device) {
+    check(driver().cuEventCreate(&event_, CU_EVENT_DEFAULT), "create an event");
+  }
+  GpuEvent(const GpuEvent&) = delete;
+  GpuEvent& operator=(const GpuEvent&) = delete;
+  ~GpuEvent() override {
+    device_.enter(nullptr, [&] { beside_any_capture([&] { return driver().cuEventDestroy(event_); }); });
+  }
+
+  tw_status record(void* stream, tw_error* error) noexcept override {
+    return device_.enter(error, [&] { check(driver().cuEventRecord(event_, as_stream(stream)), "record the event"); });
+  }
+
+  tw_status make_wait(void* stream, tw_error* error) const noexcept override {
+    return device_.enter(error, [&] {
+      check(driver().cuStreamWaitEvent(as_stream(stream), event_, 0), "make the stream wait for the event");
+    });
+  }
+
+  tw_status query(bool* done, tw_error* error) const noexcept override {
+    return device_.enter(error, [&] {
+      const CUresult result = beside_any_capture([&] { return driver().cuEventQuery(event_); });
+      *done = result != CUDA_ERROR_NOT_READY;
+      if (*done) check(result, "query the event");
+    });
+  }
+
+  tw_status synchronize(tw_error* error) const noexcept override {
+    return device_.enter(error, [&] {
+      check(beside_any_capture([&] { return driver().cuEventSynchronize(event_); }), "wait for the event");
+    });
+  }
+
+  tw_status seconds_since(const Event& start, double* seconds, tw_error* error) const noexcept override {
+    return device_.enter(error, [&] {
+      float milliseconds = 0;
+      check(driver().cuEventElapsedTime(&milliseconds, static_cast<const GpuEvent&>(start).event_, event_),
+            "time the events");
+      *seconds = milliseconds / 1e3;
+    });
+  }
+
+ private:
+  const GpuDevice& device_;
+  CUevent event_ = nullptr;
+};
+
 }  // namespace
 
 // The context is never released, as with the CUDA runtime: the last release would free the caller's memory too.
@@ -57,6 +106,35 @@ tw_status GpuDevice::copy(void* to, const void* from, uint64_t size, void* strea
   return enter(error, [&] {
     check(driver().cuMemcpyAsync(as_address(to), as_address(from), size, as_stream(stream)), "copy memory");
   });
+}
+
+tw_status GpuDevice::fill(void* to, uint32_t pattern, int width, uint64_t count, void* stream,
+                          tw_error* error) noexcept {
+  return enter(error, [&] {
+    const auto with = [&](auto function, auto value) {
+      check(function(as_address(to), value, count, as_stream(stream)), "fill memory");
+    };
+    if (width == 1) with(driver().cuMemsetD8Async, static_cast<uint8_t>(pattern));
+    if (width == 2) with(driver().cuMemsetD16Async, static_cast<uint16_t>(pattern));
+    if (width == 4) with(driver().cuMemsetD32Async, pattern);
+  });
+}
+
+tw_status GpuDevice::allocate_host(uint64_t size, void** memory, tw_error* error) noexcept {
+  return enter(error, [&] {
+    check(driver().cuMemHostAlloc(memory, size, CU_MEMHOSTALLOC_PORTABLE),
+          text("allocate ", size, " bytes of pinned host memory").c_str());
+  });
+}
+
+tw_status GpuDevice::release_host(void* memory, tw_error* error) noexcept {
+  return enter(error, [&] {
+    check(beside_any_capture([&] { return driver().cuMemFreeHost(memory); }), "free pinned host memory");
+  });
+}
+
+tw_status GpuDevice::create_event(Event** event, tw_error* error) noexcept {
+  return enter(error, [&] { *event = new GpuEvent(*this); });
 }
 
 tw_status GpuDevice::create_stream(void** stream, tw_error* error) noexcept {

@@ -31,6 +31,12 @@ class GpuDevice : public Device {
   tw_status allocate(uint64_t size, void** memory, tw_error* error) noexcept override;
   tw_status release(void* memory, tw_error* error) noexcept override;
   tw_status copy(void* to, const void* from, uint64_t size, void* stream, tw_error* error) noexcept override;
+  tw_status fill(void* to, uint32_t pattern, int width, uint64_t count, void* stream,
+                 tw_error* error) noexcept override;
+  tw_status allocate_host(uint64_t size, void** memory, tw_error* error) noexcept override;
+  tw_status release_host(void* memory, tw_error* error) noexcept override;
+  tw_status create_event(Event** event, tw_error* error) noexcept override;
+  [[nodiscard]] bool may_be_stream(const void* /*stream*/) const noexcept override { return true; }
   tw_status create_stream(void** stream, tw_error* error) noexcept override;
   tw_status synchronize(void* stream, tw_error* error) noexcept override;
   tw_status destroy_stream(void* stream, tw_error* error) noexcept override;

@@ -12,7 +12,10 @@ namespace tw::gpu {
   X(cuStreamSynchronize) X(cuStreamDestroy) X(cuStreamIsCapturing) X(cuStreamBeginCapture) X(cuStreamEndCapture)    \
   X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuKernelGetFunction)    \
   X(cuKernelSetAttribute) X(cuLaunchKernelEx) X(cuOccupancyMaxActiveClusters) X(cuTensorMapEncodeTiled)   \
-  X(cuOccupancyMaxPotentialClusterSize) X(cuStreamGetGreenCtx) X(cuThreadExchangeStreamCaptureMode)
+  X(cuOccupancyMaxPotentialClusterSize) X(cuStreamGetGreenCtx) X(cuThreadExchangeStreamCaptureMode)                 \
+  X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async) X(cuMemsetD16Async) X(cuMemsetD32Async) X(cuEventCreate)    \
+  X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize) X(cuEventElapsedTime) X(cuEventDestroy)                    \
+  X(cuStreamWaitEvent)
 // clang-format on
 
 struct Driver {

@@ -1,0 +1,53 @@
+// The plan of the gated delta rule. Lengths are known only on the device, so a batch that could have a long sequence
+// launches all three kernels, and each passes over the sequences that are not its own.
+#include "cuda/ops/delta_rule/params.h"
+#include "cuda/runtime/planners.h"
+
+namespace tw::gpu {
+namespace {
+
+bool is_regular(const DeltaRuleCall& call) {
+  return call.shape.key_size % kStepWarpRows == 0 && call.shape.value_size % kStepBlockColumns == 0 &&
+         call.states.first.vectorizable && call.query.vectorizable && call.key.vectorizable;
+}
+
+void launch_all(const KernelSet& kernels, const DeltaParams& params, bool can_overlap) {
+  const DeltaRuleCall& call = params.call;
+  const DeltaShape& shape = call.shape;
+  const auto launch = [&](const void* entry, int inner, int outer, int threads, bool overlap) {
+    const int layers = ceil_div(outer, kMaxGridZ);
+    kernels.launch(entry,
+                   {.grid_x = inner,
+                    .grid_y = ceil_div(outer, layers),
+                    .grid_z = layers,
+                    .threads = threads,
+                    .overlap = overlap && can_overlap,
+                    .stream = call.stream},
+                   &params);
+  };
+  launch(delta_steps_entry(is_regular(call)), shape.heads * ceil_div(shape.value_size, kStepBlockColumns),
+         call.sequences.count, threads_for(shape.key_size), call.overlap);
+  if (!params.has_chunks) return;
+  launch(delta_prepare_entry(), shape.key_heads, params.windows(), kChunkThreads, true);
+  launch(delta_scan_entry(), shape.heads * ceil_div(shape.value_size, kScanColumns),
+         min_of(call.sequences.count, params.windows()), kChunkThreads, true);
+}
+
+}  // namespace
+
+std::unique_ptr<PlanOf<DeltaRuleCall>> make_plan(const DeltaRuleSpec& spec, const GpuDevice& device) {
+  const bool may_chunk = !spec.batch_invariant && spec.type != ValueType::kF32 &&
+                         spec.shape.key_size <= kChunkKeySize && spec.max_tokens >= kDeltaChunk;
+  const KernelSet kernels(
+      device, {delta_steps_entry(true), delta_steps_entry(false), delta_prepare_entry(), delta_scan_entry()});
+  const auto run = [&device, kernels, may_chunk](const DeltaRuleCall& call, tw_error* error) {
+    return device.enter(error, [&] {
+      launch_all(kernels, {call, may_chunk && call.sequences.tokens >= kDeltaChunk},
+                 device.architecture().has(Feature::kDependentLaunch));
+    });
+  };
+  return make_simple_plan<DeltaRuleCall>(may_chunk ? "delta_rule_chunks" : "delta_rule", run,
+                                         may_chunk ? DeltaParams::workspace_size(spec.shape, spec.max_tokens) : 0);
+}
+
+}  // namespace tw::gpu
