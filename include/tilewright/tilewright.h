@@ -1176,6 +1176,7 @@ typedef struct tw_expert_attrs {
   int32_t activation; /* TW_ACTIVATION_* */
   float leaky_slope;  /* As in tw_epilogue_attrs. */
   double limit;       /* Above 0, for a gated stack. Default: 7 for TW_ACTIVATION_CLAMPED_SWIGLU, else no limit. */
+  const char* kernel; /* Optional: a name from tw_plan_get_kernel, which both products then use, for any routes. */
 } tw_expert_attrs;
 
 /* The whole layer. For each token t, and each j whose e = ids[t, j] lies in 0 to E - 1:

@@ -81,7 +81,7 @@ class CpuDevice final : public Device {
     return guarded(error, [&] { cpu::begin_capture(stream); });
   }
   tw_status end_capture(void* stream, void** graph, tw_error* error) noexcept override {
-    return guarded(error, [&] { *graph = new Graph(cpu::end_capture(stream)); });
+    return guarded(error, [&] { *graph = std::make_unique<Graph>(cpu::end_capture(stream)).release(); });
   }
   tw_status launch_graph(void* graph, void* stream, tw_error* error) noexcept override {
     return guarded(error, [&] {

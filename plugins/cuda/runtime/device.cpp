@@ -1,5 +1,7 @@
 #include "cuda/runtime/device.h"
 
+#include <memory>
+
 namespace tw::gpu {
 namespace {
 
@@ -134,7 +136,7 @@ tw_status GpuDevice::release_host(void* memory, tw_error* error) noexcept {
 }
 
 tw_status GpuDevice::create_event(Event** event, tw_error* error) noexcept {
-  return enter(error, [&] { *event = new GpuEvent(*this); });
+  return enter(error, [&] { *event = std::make_unique<GpuEvent>(*this).release(); });
 }
 
 tw_status GpuDevice::create_stream(void** stream, tw_error* error) noexcept {

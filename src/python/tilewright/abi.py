@@ -389,6 +389,7 @@ class ExpertAttrs(Sized):
         + _of(c_int32, "compute family activation")
         + _of(c_float, "leaky_slope")
         + _of(c_double, "limit")
+        + _of(c_char_p, "kernel")
     )
 
 
