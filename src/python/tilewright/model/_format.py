@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from .._library import Error, version
 from .._source import Source
 from .._weight import Csr
+from ._safetensors import read_headers
 from ._schemes import Scheme
 from ._schemes.compressed_tensors import CompressedTensors
 from ._settings import Settings, unsupported
-from ._tensors import FLOATS, INTEGERS, Tensors
+from ._tensors import FLOATS, INTEGERS, Parts, Tensors
 
 FORMAT_VERSION = 2
 # In a folder of their own, since other engines load every .safetensors file that lies beside config.json.
@@ -100,24 +101,30 @@ def read_manifest(folder: Path, config: Settings) -> Manifest:
 
 
 class Streams:
-    """A model's Ortho streams, held against its Base. `packed` are its 4-bit modules."""
+    """A model's Ortho streams, held against its Base. `metadata` is that of Base's files."""
 
-    def __init__(self, manifest: Manifest, base: Tensors, scheme: Scheme | None, packed: set[str]) -> None:
+    def __init__(
+        self, manifest: Manifest, base: Tensors, metadata: dict[Path, dict[str, str]], scheme: Scheme | None
+    ) -> None:
         path = base.place / ORTHO
         self.modules = set(manifest.modules)
+        self._manifest, self._scheme = manifest, scheme
         self._digests = manifest.digests
         self._base = base
-        self._tensors = Tensors([path] if self.modules or path.exists() else [], path)
+        self._tensors = Tensors(read_headers([path] if self.modules or path.exists() else []).entries, path)
 
-        marked = [file for file, metadata in base.metadata.items() if HAS_STREAMS in metadata]
+        marked = [file for file, keys in metadata.items() if HAS_STREAMS in keys]
         if (marked or (scheme and scheme.needs_ortho)) and not self._digests:
             raise Error(f"{min(marked, default=base.place)} was saved with Ortho streams, which are lost; {_ADVICE}")
+
+    def expect_bases(self, packed: set[str]) -> None:
+        """`packed` are the model's quantized modules."""
         if strays := self.modules - packed:
-            raise Error(f"{base.place / FOLDER} corrects {min(strays)}, which is no 4-bit matrix of this model")
+            raise Error(f"{self._base.place / FOLDER} corrects {min(strays)}, which is no 4-bit matrix of this model")
         if unused := set(self._tensors) - {f"{module}.{part}" for module in self.modules for part in _PARTS}:
             raise Error(f"nothing uses {self._tensors.describe(min(unused))}, since {MANIFEST} does not list it")
-        if manifest.modules and not manifest.digests:
-            _expect_recipe(manifest, scheme)
+        if self.modules and not self._digests:
+            _expect_recipe(self._manifest, self._scheme, self._base)
 
     def read(self, module: str, base: Source) -> Csr | None:
         if module not in self.modules:
@@ -136,12 +143,12 @@ class Streams:
         return starts, columns, values
 
 
-def _expect_recipe(manifest: Manifest, scheme: Scheme | None) -> None:
+def _expect_recipe(manifest: Manifest, scheme: Scheme | None, base: Tensors) -> None:
     """Without digests, only the recipe can show that the streams were made for another Base."""
     recipe = manifest.settings.section("recipe")
     if not isinstance(scheme, CompressedTensors):
         raise Error(f"{manifest.settings.place}its streams were made for a compressed-tensors Base; {_ADVICE}")
-    for group in map(scheme.group, manifest.modules):
+    for group in (scheme.group(Parts(base, module)) for module in manifest.modules):
         for key, found in (("group_size", group.group_size), ("symmetric", bool(group.symmetry))):
             if recipe.has(key) and recipe.values[key] != found:
                 raise Error(f"{recipe.describe(key)}, unlike in config.json, so Base is another model's; {_ADVICE}")

@@ -7,7 +7,6 @@ from typing import Any
 
 from .._library import Error
 from ._companions import TEMPLATE, TOKENIZER, TOKENIZER_CONFIG, TOKENIZER_FILES
-from ._config import Config
 from ._files import read_text
 from ._settings import Settings
 from ._transformers import package
@@ -16,24 +15,24 @@ from ._transformers import package
 _CONFIG_KEYS = "model_name", "tokenizer_class", "transformers_version"
 
 
-def load_tokenizer(folder: Path, config: Config, hub_name: str | None) -> Any:
+def load_tokenizer(folder: Path, config: Settings, model_type: str, hub_name: str | None) -> Any:
     # Without a tokenizer.json, some of its classes would make up an empty vocabulary.
     names = [name for name in TOKENIZER_FILES if name != TEMPLATE]
     files = {name: Settings.read(folder / name, optional=name != TOKENIZER) for name in names}
     for key, token in files[TOKENIZER_CONFIG].values.items():
         if key.endswith("_token") and isinstance(token, dict):
             token.setdefault("__type", "AddedToken")  # People copy these from special_tokens_map.json, which omits it.
-    hints = {key: config.settings.text(key) for key in _CONFIG_KEYS if config.settings.has(key)}
+    hints = {key: config.text(key) for key in _CONFIG_KEYS if config.has(key)}
     # transformers reads nothing but plain UTF-8, so it gets copies.
     texts = {name: json.dumps(settings.values) for name, settings in files.items() if settings}
-    texts["config.json"] = json.dumps({"model_type": config.family, **hints})
+    texts["config.json"] = json.dumps({"model_type": model_type, **hints})
     if (folder / TEMPLATE).exists():
         texts[TEMPLATE] = read_text(folder / TEMPLATE)
     with tempfile.TemporaryDirectory() as copies:
         for name, text in texts.items():
             Path(copies, name).write_text(text, "utf-8")
         try:
-            theirs = package().AutoConfig.for_model(config.family, name_or_path=hub_name or "", **hints)
+            theirs = package().AutoConfig.for_model(model_type, name_or_path=hub_name or "", **hints)
             tokenizer = _load(copies, theirs, files[TOKENIZER])
         except Exception as problem:  # It raises nothing narrower.
             reason = " ".join(f"{type(problem).__name__}: {problem}".replace(copies, str(folder)).split())

@@ -30,7 +30,7 @@ from ._format import (
     written_marker,
 )
 from ._matrix import Module, Packed
-from ._tensors import INDEX, NAMED_FILE, SINGLE
+from ._safetensors import INDEX, NAMED_FILE, SINGLE
 
 SHARD_BYTES = 2**31
 

@@ -1,4 +1,4 @@
-"""compressed-tensors' 4-bit integers: how its settings are read, and how Tilewright writes them."""
+"""compressed-tensors' integers, FP8, NVFP4 and MXFP4: how its settings are read, and how Tilewright writes them."""
 
 import math
 import re
@@ -8,10 +8,10 @@ import numpy as np
 
 from ..._library import Error
 from ..._source import Source
-from .._config import HEAD, Q
 from .._settings import ANY_VALUE, Harmless, Settings, unsupported
-from .._tensors import FLOATS, INTEGERS, Tensors
-from .base import Scheme, compiled, expect_four_bits, expect_groups, not_symmetric
+from .._tensors import BYTES, E4M3, EMBEDDING, FLOATS, HEAD, INTEGERS, Parts
+from .base import Scheme, compiled, expect_groups, not_symmetric, read_bits, read_cache
+from .floats import expect_block_size, fp8_source
 
 # The type and the format of a Base that is unfit without its Ortho streams. Other engines validate them, and fail.
 # An unknown quant_method would not do: transformers only warns of one, and runs on random weights.
@@ -31,31 +31,64 @@ _HARMLESS_IN_SPARSITY: Harmless = {
     **dict.fromkeys(("sparsity_structure", "targets"), ANY_VALUE),
     "format": ("dense",),
 }
+# Activations keep the model's type, which is at least as exact as any way to quantize them.
+_ABOUT_ACTIVATIONS = "block_structure dynamic group_size num_bits strategy symmetric type"
+_HARMLESS_IN_ACTIVATIONS: Harmless = {**_HARMLESS_IN_WEIGHTS, **dict.fromkeys(_ABOUT_ACTIVATIONS.split(), ANY_VALUE)}
+_ACTIVATION_PARTS = "input_scale", "input_zero_point", "input_global_scale"
+
+
+class _Encoding(NamedTuple):
+    bits: tuple[int, ...]
+    strategies: tuple[str, ...]  # The default first.
+    parts: tuple[str, ...]
+    group_size: int | None = None  # If it allows only one.
+
+
+_SCALED = "weight_scale", "weight_zero_point"
+_INTEGER_STRATEGIES = "group", "channel", "tensor"
+_WORDS = _Encoding((4, 8), _INTEGER_STRATEGIES, ("weight_packed", *_SCALED, "weight_shape", "weight_g_idx"))
+_INT8 = _Encoding((8,), _INTEGER_STRATEGIES, ("weight", *_SCALED, "weight_g_idx"))
+_FP8 = _Encoding((8,), ("tensor", "channel", "block"), ("weight", *_SCALED))
+_NVFP4 = _Encoding((4,), ("tensor_group",), ("weight_packed", *_SCALED, "weight_global_scale"), 16)
+_MXFP4 = _Encoding((4,), ("group",), ("weight_packed", *_SCALED), 32)
+# By the format, and then by the weights' type.
+_FORMATS = {
+    "pack-quantized": {"int": _WORDS},
+    "int-quantized": {"int": _INT8},
+    "float-quantized": {"float": _FP8},
+    "naive-quantized": {"int": _INT8, "float": _FP8},
+    "nvfp4-pack-quantized": {"float": _NVFP4},
+    "mxfp4-pack-quantized": {"float": _MXFP4},
+}
 
 
 class _Group(NamedTuple):
+    encoding: _Encoding
+    bits: int
+    strategy: str
     group_size: int
-    grouping: str  # The setting which gives that size.
+    grouping: str  # The setting which says what a scale covers.
     act_order: bool
     symmetry: str  # The setting which says that the weights are symmetric.
+    idle_parts: tuple[str, ...]
 
 
 class CompressedTensors(Scheme):
-    parts = "weight_packed", "weight_scale", "weight_shape", "weight_zero_point", "weight_g_idx"
+    parts = *_WORDS.parts, "weight_global_scale"
+    marks = ("weight_packed",)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
-        layout = settings.text("format", default="")
-        self.needs_ortho = layout == _NEEDS_ORTHO
+        self.needs_ortho = settings.text("format", default="") == _NEEDS_ORTHO
+        self.cache = read_cache(settings.section("kv_cache_scheme"))
         self._groups = groups = settings.section("config_groups")
         self._targets: dict[str, _Group] = {}
         for group in map(groups.section, groups.values):
-            self._targets |= dict.fromkeys(group.items("targets", str), self._read_weights(group.section("weights")))
-            if not self.needs_ortho:
-                (group if group.has("format") else settings).choice("format", among=["pack-quantized"])
+            self._targets |= dict.fromkeys(group.items("targets", str), self._read_group(group, settings))
             group.account({})
-        if not self._targets:
-            raise unsupported(f"{settings.describe('config_groups')}; expected groups of 4-bit weights with targets")
+        self.has_weights = bool(self._targets)
+        if not self._targets and (groups or not self.cache):
+            raise unsupported(f"{settings.describe('config_groups')}; expected groups of weights with targets")
         self._patterns = {key: compiled(key[3:], groups) for key in self._targets if key.startswith("re:")}
         for name in settings.items("ignore", str):
             pattern = compiled(name[3:] if name.startswith("re:") else f"{re.escape(name)}$", settings)
@@ -63,50 +96,77 @@ class CompressedTensors(Scheme):
         settings.section("sparsity_config").account(_HARMLESS_IN_SPARSITY)
         settings.account(_HARMLESS)
 
-    def source(self, tensors: Tensors, module: str) -> Source:
-        group = self.group(module)
-        zeros = tensors.optional(f"{module}.weight_zero_point", INTEGERS, not group.symmetry)
-        # Older releases stored a symmetric matrix's zero points too: each is 0, or 8 if they are packed.
-        if group.symmetry and zeros is not None and zeros.any() and (zeros.astype(np.uint32) != 0x88888888).any():
-            raise not_symmetric(group.symmetry, tensors, f"{module}.weight_zero_point")
-        scales = tensors.read(f"{module}.weight_scale", FLOATS)
-        source = Source.from_compressed_tensors(
-            tensors.read(f"{module}.weight_packed", INTEGERS),
-            scales,
-            tensors.read(f"{module}.weight_shape", INTEGERS),
-            zeros,
-            tensors.optional(f"{module}.weight_g_idx", INTEGERS, group.act_order),
-            group.group_size,
-        )
-        groups = math.prod(scales.shape[1:])
-        return expect_groups(group.grouping, source, groups, tensors.describe(f"{module}.weight_scale"))
+    def parts_of(self, matrix: Parts) -> tuple[str, ...]:
+        group = self.group(matrix)
+        return group.encoding.parts + group.idle_parts
 
-    def group(self, module: str) -> _Group:
-        """A module's own name comes before a pattern, and that before its class."""
-        for target in (module, *(key for key, pattern in self._patterns.items() if pattern.match(module)), "Linear"):
+    def source(self, matrix: Parts) -> Source:
+        group = self.group(matrix)
+        zeros = matrix.optional("weight_zero_point", (*INTEGERS, *E4M3), not group.symmetry)
+        # Older releases stored a symmetric matrix's zero points too: each is 0, or half the range if they are packed.
+        middles = 0x88888888 if group.bits == 4 else 0x80808080
+        if group.symmetry and zeros is not None and zeros.any() and (zeros.astype(np.uint32) != middles).any():
+            raise not_symmetric(group.symmetry, matrix, "weight_zero_point")
+        if group.encoding is _FP8:
+            return fp8_source(matrix, "weight_scale", group.strategy, group.grouping)
+        if group.encoding is _MXFP4:
+            return Source.from_mxfp4(matrix.read("weight_packed", BYTES), matrix.read("weight_scale", BYTES))
+        if group.encoding is _NVFP4:
+            codes, scales = matrix.read("weight_packed", BYTES), matrix.read("weight_scale", E4M3)
+            global_scale = matrix.read("weight_global_scale", FLOATS)
+            return Source.from_nvfp4(codes, scales, global_scale, writer="compressed_tensors")
+
+        in_words = group.encoding is _WORDS
+        scales = matrix.read("weight_scale", FLOATS)
+        codes = matrix.read("weight_packed", INTEGERS) if in_words else matrix.read("weight", ("I8",))
+        shape = matrix.read("weight_shape", INTEGERS) if in_words else codes.shape
+        groups = matrix.optional("weight_g_idx", INTEGERS, group.act_order)
+        source = Source.from_compressed_tensors(codes, scales, shape, zeros, groups, group.group_size, bits=group.bits)
+        return expect_groups(group.grouping, source, math.prod(scales.shape[1:]), matrix.describe("weight_scale"))
+
+    def group(self, matrix: Parts) -> _Group:
+        """A module's own name comes before a pattern, and that before its class. Patterns are tried as sorted."""
+        names = matrix.spellings
+        matching = (key for key in sorted(self._patterns) if any(map(self._patterns[key].match, names)))
+        for target in (*names, *matching, "Embedding" if matrix.module == EMBEDDING else "Linear"):
             if target in self._targets:
                 return self._targets[target]
-        raise Error(f"{self._groups.place[:-1]} has no target that matches {module}")
+        raise Error(f"{self._groups.place[:-1]} has no target that matches {matrix.module}")
 
-    def _read_weights(self, weights: Settings) -> _Group:
-        expect_four_bits(weights, "num_bits")
-        weights.choice("type", among=[_NEEDS_ORTHO if self.needs_ortho else "int"], default="int")
-        strategy = weights.choice("strategy", among=("group", "channel", "tensor"), default="group")
+    def _read_group(self, group: Settings, settings: Settings) -> _Group:
+        weights, activations = group.section("weights"), group.section("input_activations")
+        types = {_NEEDS_ORTHO: _WORDS}
+        if not self.needs_ortho:
+            types = _FORMATS[(group if group.has("format") else settings).choice("format", among=_FORMATS)]
+        encoding = types[weights.choice("type", among=types, default="int")]
+        bits = read_bits(weights, "num_bits", among=encoding.bits)
+        strategy = weights.choice("strategy", among=encoding.strategies, default=encoding.strategies[0])
         size = weights.integer("group_size", default=-1, low=-1)
-        if strategy != "group" and size != -1:
+        if "group" not in strategy and size != -1:
             raise Error(f"{weights.describe('strategy')}, but {weights.describe('group_size')}")
+        if encoding.group_size not in (None, size):
+            raise unsupported(f"{weights.describe('group_size')}; expected {encoding.group_size} in this format")
+        if strategy == "block":
+            expect_block_size(weights, "block_structure")
         symmetry = f"{weights.place}symmetric is true" if weights.flag("symmetric", True) else ""
+        if not symmetry and "weight_g_idx" not in encoding.parts:
+            raise unsupported(f"{weights.describe('symmetric')}, but floats with zero points are not supported")
         weights.account(_HARMLESS_IN_WEIGHTS)
+        activations.account(_HARMLESS_IN_ACTIVATIONS)
         act_order = weights.values.get("actorder") in (True, "group", "dynamic")
-        return _Group(size, weights.describe("group_size") if weights.has("group_size") else "", act_order, symmetry)
+        key = "strategy" if encoding is _FP8 else "group_size"
+        grouping = weights.describe(key) if weights.has(key) or encoding is _FP8 else ""
+        idle = _ACTIVATION_PARTS if activations else ()
+        return _Group(encoding, bits, strategy, size, grouping, act_order, symmetry, idle)
 
 
 def written_settings(group_sizes: dict[str, int], symmetric: bool, needs_ortho: bool) -> dict[str, Any]:
     """The quantization_config of layers whose matrices have these group sizes."""
     # vLLM fuses Q, K and V, and gate and up, and then finds them by their class. All five have Q's width.
-    targets = {group_sizes[Q]: ["Linear"]}
+    usual = group_sizes["self_attn.q_proj"]
+    targets = {usual: ["Linear"]}
     for name, size in group_sizes.items():
-        if size != group_sizes[Q]:
+        if size != usual:
             targets.setdefault(size, []).append(rf"re:.*\.{re.escape(name)}$")
     groups = {}
     for index, size in enumerate(targets):

@@ -6,10 +6,9 @@ import re
 import numpy as np
 
 from ..._source import Source
-from .._config import HEAD
 from .._settings import ANY_VALUE, Harmless, Settings
-from .._tensors import FLOATS, INTEGERS, Tensors
-from .base import Scheme, compiled, expect_four_bits, expect_groups, not_symmetric
+from .._tensors import FLOATS, HEAD, INTEGERS, Parts
+from .base import Scheme, compiled, expect_groups, not_symmetric, read_bits, within
 
 _HOW_IT_WAS_MADE = """
     act_group_aware amp autoround_version batch_size cache_block_outputs damp_auto_increment damp_percent dataset
@@ -38,6 +37,7 @@ _HARMLESS: Harmless = {
     "is_marlin_format": (False,),
     "pack_dtype": ("int32",),
 }
+_BITS = "bits", "wbits", "w_bit"
 _GROUP_SIZE = "group_size", "groupsize", "q_group_size"
 _AUTO_ROUND_LAYOUTS = {
     "auto_round:auto_gptq": "gptq",
@@ -47,22 +47,24 @@ _AUTO_ROUND_LAYOUTS = {
     "auto_round:gptqmodel": "gptq_v2",
     "auto_round": "gptq_v2",
 }
-# Either version's words of symmetric zero points. The library finds a file that is labelled as the other.
-_SYMMETRIC_WORDS = 0x77777777, 0x88888888
+# By the bits, either version's words of symmetric zero points. The library finds a file that is labelled as the other.
+_SYMMETRIC_WORDS = {4: (0x77777777, 0x88888888), 8: (0x7F7F7F7F, 0x80808080)}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Rule:
     """What may differ from one module to another."""
 
+    bits: int
     group_size: int
     grouping: str = ""  # The setting which gives that size.
     act_order: bool = False
     symmetry: str = ""  # The setting which says that the weights are symmetric.
     exclusion: str | None = None  # The setting which leaves the module in 16 bits.
 
-    def changed(self, settings: Settings) -> "_Rule":
+    def changed(self, settings: Settings, widths: tuple[int, ...]) -> "_Rule":
         return _Rule(
+            read_bits(settings, *_BITS, among=widths, default=self.bits),
             settings.integer(*_GROUP_SIZE, default=self.group_size, low=-1),
             settings.describe(*_GROUP_SIZE) if settings.has(*_GROUP_SIZE) else self.grouping,
             settings.flag("desc_act", self.act_order),
@@ -73,14 +75,17 @@ class _Rule:
 class _Qweight(Scheme):
     """`layout` is "gptq", "gptq_v2" or "awq"."""
 
+    marks = ("qweight",)
+
     def __init__(self, settings: Settings, layout: str, default_group_size: int) -> None:
         super().__init__()
-        expect_four_bits(settings, "bits", "wbits", "w_bit")
+        self._widths = (4,) if layout == "awq" else (4, 8)
+        bits = read_bits(settings, *_BITS, among=self._widths)
         self._layout = layout
         self.has_gptq_zeros = layout != "awq"
         self.parts = ("qweight", "qzeros", "scales", *(("g_idx",) if self.has_gptq_zeros else ()))
         self._writer = _gptq_writer(settings.section("meta")) if layout == "gptq" else None
-        self._usual = _Rule(default_group_size).changed(settings)
+        self._usual = _Rule(bits, default_group_size).changed(settings, self._widths)
         if layout == "awq":
             # transformers writes GPTQ's "sym": true into every AWQ config, where zero_point is what counts.
             symmetry = "" if settings.flag("zero_point", True) else settings.describe("zero_point")
@@ -89,30 +94,32 @@ class _Qweight(Scheme):
         self._read_exceptions(settings)
         settings.account(_HARMLESS)
 
-    def source(self, tensors: Tensors, module: str) -> Source:
-        rule = self._rule(module)
-        codes, zeros = (tensors.read(f"{module}.{name}", INTEGERS) for name in ("qweight", "qzeros"))
-        scales = tensors.read(f"{module}.scales", FLOATS)
-        if rule.symmetry and not any((zeros.astype(np.uint32) == word).all() for word in _SYMMETRIC_WORDS):
-            raise not_symmetric(rule.symmetry, tensors, f"{module}.qzeros")
+    def source(self, matrix: Parts) -> Source:
+        rule = self._rule(matrix)
+        codes, zeros = (matrix.read(part, INTEGERS) for part in ("qweight", "qzeros"))
+        scales = matrix.read("scales", FLOATS)
+        if rule.symmetry and not any((zeros.astype(np.uint32) == word).all() for word in _SYMMETRIC_WORDS[rule.bits]):
+            raise not_symmetric(rule.symmetry, matrix, "qzeros")
         if self._layout == "awq":
             return Source.from_awq(codes, zeros, scales, rule.group_size)
-        groups = tensors.optional(f"{module}.g_idx", INTEGERS, rule.act_order)
+        groups = matrix.optional("g_idx", INTEGERS, rule.act_order)
         version = 2 if self._layout == "gptq_v2" else 1
-        source = Source.from_gptq(codes, zeros, scales, groups, rule.group_size, version, writer=self._writer)
-        return expect_groups(rule.grouping, source, len(scales), tensors.describe(f"{module}.scales"))
+        source = Source.from_gptq(
+            codes, zeros, scales, groups, rule.group_size, version, writer=self._writer, bits=rule.bits
+        )
+        return expect_groups(rule.grouping, source, len(scales), matrix.describe("scales"))
 
-    def exclusion(self, module: str) -> str | None:
-        return super().exclusion(module) or self._rule(module).exclusion
+    def exclusion(self, matrix: Parts) -> str | None:
+        return super().exclusion(matrix) or self._rule(matrix).exclusion
 
-    def _rule(self, module: str) -> _Rule:
-        return next((rule for pattern, rule in self._rules if pattern.match(module)), self._usual)
+    def _rule(self, matrix: Parts) -> _Rule:
+        names = matrix.spellings
+        return next((rule for pattern, rule in self._rules if any(map(pattern.match, names))), self._usual)
 
     def _read_exceptions(self, settings: Settings) -> None:
         if not settings.flag("lm_head", True):
             self._exclusions.append((re.compile(f"{HEAD}$"), settings.describe("lm_head")))
-        for name in settings.items("modules_to_not_convert", str):
-            self._exclusions.append((_within(name), f"{settings.place}modules_to_not_convert names {name}"))
+        self._exclude(settings, "modules_to_not_convert")
         dynamic = settings.section("dynamic")  # GPTQModel's patterns, of which "-:" marks those left in 16 bits.
         for key in dynamic.values:
             if key.startswith("-:"):
@@ -121,21 +128,15 @@ class _Qweight(Scheme):
                 self._add_rule(compiled(key.removeprefix("+:"), dynamic), dynamic.section(key))
         extra = settings.section("extra_config")  # AutoRound's names and patterns, of which the names come first.
         for key in sorted(extra.values, key=lambda key: not _is_name(key)):
-            self._add_rule(_within(key) if _is_name(key) else compiled(f".*(?:{key})", extra), extra.section(key))
+            self._add_rule(within(key) if _is_name(key) else compiled(f".*(?:{key})", extra), extra.section(key))
 
     def _add_rule(self, pattern: re.Pattern[str], settings: Settings) -> None:
         if settings.positive("bits", default=4) >= 16:
             self._rules.append((pattern, dataclasses.replace(self._usual, exclusion=settings.describe("bits"))))
             settings.only(lambda key: key == "act_bits").account(_HARMLESS)
             return
-        expect_four_bits(settings, "bits", default=4)
-        self._rules.append((pattern, self._usual.changed(settings)))
+        self._rules.append((pattern, self._usual.changed(settings, self._widths)))
         settings.account(_HARMLESS)
-
-
-def _within(name: str) -> re.Pattern[str]:
-    """It matches the modules whose dotted names have these parts."""
-    return re.compile(rf"(.*\.)?{re.escape(name)}(\.|$)")
 
 
 def _is_name(key: str) -> bool:
