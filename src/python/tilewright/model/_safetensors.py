@@ -103,4 +103,4 @@ def _entries(path: Path) -> Iterator[Entry]:
 
 
 def _typed(data: NDArray[np.uint8], kind: str, shape: tuple[int, ...]) -> NDArray[Any]:
-    return data.view(_DTYPES[kind]).reshape(shape)
+    return np.frombuffer(data, _DTYPES[kind]).reshape(shape)

@@ -45,7 +45,7 @@ def find_layout(
     if f"{block}.input_linear" in modules:  # Granite.
         return Layout([stacked("input_linear", 2 * inner, hidden)], stacked("output_linear", hidden, inner), "halves")
     downs = stacked("experts.down_proj", hidden, inner)
-    if f"{block}.experts.gate_proj" in tensors:  # GGUF.
+    if any(f"{block}.experts.{name}_proj" in tensors for name in ("gate", "up")):  # GGUF.
         return Layout([stacked(f"experts.{name}_proj", inner, hidden) for name in ("gate", "up")], downs)
     if f"{block}.experts" in modules:
         fused = "interleaved" if interleaved else "halves"

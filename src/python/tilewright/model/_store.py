@@ -163,7 +163,7 @@ class Store:
     def expect_all_used(self, settings: Settings, layers: int) -> None:
         idle = re.compile("|".join(f"(?:{pattern})" for pattern in self._idle))
         if unused := sorted(name for name in self._tensors if name not in self._used and not idle.fullmatch(name)):
-            layer = re.match(r"model\.layers\.(\d+)\.", unused[0])
+            layer = re.match(r"(?:model\.layers|gguf\.blk)\.(\d+)\.", unused[0])
             key = "num_hidden_layers" if layer and int(layer[1]) >= layers else "model_type"
             text = settings.section("text_config")
             others = f", nor {len(unused) - 1} other tensors" if unused[1:] else ""

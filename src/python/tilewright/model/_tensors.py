@@ -30,8 +30,11 @@ class Entry(NamedTuple):
 
 
 class Tensors:
-    def __init__(self, entries: Iterable[Entry], place: Path, note: str = "") -> None:
-        """`note` ends the messages about tensors that the config calls for."""
+    def __init__(
+        self, entries: Iterable[Entry], place: Path, note: str = "", stored_names: dict[str, str] | None = None
+    ) -> None:
+        """`note` ends the messages about tensors that the config calls for. `stored_names` are for missing ones."""
+        self._stored_names = stored_names or {}
         self.place = place
         self.note = note
         self._entries: dict[str, Entry] = {}
@@ -54,7 +57,7 @@ class Tensors:
 
     def entry(self, name: str, types: tuple[str, ...] | None = None, shape: tuple[int, ...] | None = None) -> Entry:
         if name not in self:
-            raise Error(f"the tensor {name} is missing from {self.place}{self.note}")
+            raise Error(f"the tensor {self._stored_names.get(name, name)} is missing from {self.place}{self.note}")
         entry = self._entries[name]
         title = f"{entry.path}: {entry.stored_name}"
         if types is not None and entry.kind not in types:
