@@ -76,6 +76,22 @@ def test_the_four_commands(folder, run, monkeypatch):
     assert "quantizing" in run("quantize model again --progress")
 
 
+def test_many_prompts_and_a_conversation(folder, run, monkeypatch):
+    prompts, options = ["Hello", AWKWARD, "two\nlines \u2028"], "--max-new-tokens 9 --dtype float32 --batch-invariant"
+    drawn = f"{options} --temperature 1 --top-k 50 --min-p 0.01 --seed 4 --chat --system=Hi"
+    wanted = [run(f"generate model {drawn}", prompt).removesuffix("\n") for prompt in prompts]
+    Path("plain.txt").write_text("\n\n".join(prompts[:2]), "utf-8-sig", newline="\r\n")
+    Path("json.txt").write_text("\n".join(json.dumps(prompt, ensure_ascii=False) for prompt in prompts), "utf-8")
+    for source, count in (("plain.txt", 2), ("json.txt --json-lines --max-sequences 2", 3)):
+        got = [json.loads(line) for line in run(f"batch model {source} {drawn}").splitlines()]
+        assert [(line["prompt"], line["text"]) for line in got] == list(zip(prompts, wanted, strict=True))[:count]
+
+    chat = twm.Chat(twm.Model(folder, dtype="float32", cache_dtype="float8_e5m2"), "Hi")
+    answers = "".join("".join(chat.say(prompt, 9)) + "\n" for prompt in prompts[:2])
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path("plain.txt").read_bytes())))
+    assert run(f"chat model {options} --system=Hi --cache-dtype float8_e5m2") == answers
+
+
 def test_text_files_as_people_save_them(folder, run):
     lines = PROSE.replace(". ", ".\n")
     Path("plain.txt").write_text(lines)
@@ -108,6 +124,10 @@ def test_failures_are_one_line(folder, run, rng):
         ("generate model hello --repetition-penalty 0", "repetition_penalty is 0"),
         ("generate model hello --revision v1", "model is a folder"),
         ("generate model hello --trust-zeros", "has no GPTQ zero points"),
+        ("batch model empty.txt", "empty.txt has no prompts"),
+        ("batch model text.txt --json-lines", "line 1 of text.txt is not valid JSON"),
+        ("batch model text.txt --cache-tokens 5", "cache_tokens is 5"),
+        ("chat bare", "tokenizer.json"),
         ("eval model text.txt --reference-revision v1", "--reference-revision needs --reference"),
         ("bench model --device tpu", "device is 'tpu'"),
         ("bench absent", "neither a folder"),

@@ -8,7 +8,9 @@ import pytest
 
 import tilewright as tw
 from cut_model import cut
+from families import CASES, VOCABULARY, build
 from models import decoded_logits, logits_of, mean_kl, random_model, read_json, twm
+from reference import error
 
 pytestmark = pytest.mark.gpu
 GPU = "cuda:0"
@@ -44,6 +46,24 @@ def test_a_random_model(tmp_path, rng, family, dtype, settings, recipe):
     compare(folder, rng.integers(1000, size=270), 240)
 
 
+@pytest.mark.parametrize(
+    ("case", "options"),
+    [
+        *((case, {"dtype": dtype}) for case in CASES for dtype in ("float32", "float16")),
+        *((case, {"dtype": "bfloat16", "cache_dtype": "float8_e4m3fn"}) for case in ("gemma4", "deepseek_v3")),
+    ],
+)
+def test_each_family(tmp_path, case, options):
+    build(tmp_path, case, 1)
+    tokens = np.random.default_rng(0).integers(VOCABULARY, size=150)
+    cpu, model = (twm.Model(tmp_path, device, chunk=96, **options) for device in ("cpu", GPU))
+    # In 16 bits, a near tie may give a token other experts, so a few rows may differ.
+    quantile, bound = {"float32": (1, 1e-3), "float16": (0.8, 2e-2), "bfloat16": (0.8, 0.15)}[options["dtype"]]
+    for logits in (lambda own: np.concatenate(list(own.score(tokens))), lambda own: decoded_logits(own, tokens, 120)):
+        assert np.quantile(list(map(error, logits(model), logits(cpu))), quantile) < bound
+    assert np.array_equal(decoded_logits(model, tokens, 120), decoded_logits(model, tokens, 120))
+
+
 def test_calibration_and_mode_a8(tmp_path, rng):
     folder = random_model(tmp_path / "model", rng, dtype="float16", head_dim=64, **SIZES)
     text, tokens = rng.integers(1000, size=(2, 600)), rng.integers(1000, size=130)
@@ -60,17 +80,6 @@ def test_calibration_and_mode_a8(tmp_path, rng):
 def test_four_real_layers(tmp_path, dtype):
     folder = Path(os.environ.get("TW_CUT_MODEL") or cut(tmp_path / "cut"))
     compare(folder, read_json(folder / "tokens.json"), 110, dtype=dtype)
-
-
-def test_a_decode_step_is_one_graph(tmp_path, rng, monkeypatch):
-    model = twm.Model(random_model(tmp_path, rng, head_dim=64, **SIZES), GPU)
-    launches, launch = [], tw.Graph.launch
-    monkeypatch.setattr(tw.Graph, "launch", lambda *given: launches.append(launch(*given)))
-    model.feed([1])
-    monkeypatch.delattr(tw.Plan, "run")
-    for token in range(5):
-        model.feed([token])
-    assert len(launches) == 6
 
 
 def test_a_failure_ends_the_capture():

@@ -69,7 +69,7 @@ def test_generation(tmp_path, rng):
     drawn = [list(twm.generate(model, [3], 20, temperature=1, seed=seed)) for seed in (1, 1, 2)]
     assert drawn[0] == drawn[1] != drawn[2]
     (tmp_path / "generation_config.json").write_text(f'{{"eos_token_id": [999, {greedy[6]}]}}')
-    assert list(twm.generate(model, [3, 4, 5], 20)) == greedy[: greedy.index(greedy[6])]
+    assert list(twm.generate(twm.Model(tmp_path, "cpu"), [3, 4, 5], 20)) == greedy[: greedy.index(greedy[6])]
 
 
 def test_a_generation_keeps_to_its_own_sequence(tmp_path, rng):

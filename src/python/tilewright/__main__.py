@@ -1,4 +1,4 @@
-"""`python -m tilewright`: quantizes, runs and measures Llama- and Qwen-family models."""
+"""`python -m tilewright`: quantizes, runs and measures language models."""
 
 import argparse
 import os
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from . import Error, __version__
 
 _FLOATS = ("float16", "bfloat16", "float32")
+_CACHE_TYPES = (*_FLOATS, "float8_e4m3fn", "float8_e5m2")
 
 
 def _count(text: str) -> int:
@@ -49,16 +50,37 @@ def _text_options(parser: argparse.ArgumentParser, tokens: str) -> None:
     parser.add_argument("--context", type=_count, metavar="N", help="tokens in each sequence; default: 1024")
 
 
-def _generate_options(parser: argparse.ArgumentParser) -> None:
+def _answer_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("prompt", help="the text to continue; - reads standard input")
-    add("--chat", action="store_true", help="answer the prompt, by the model's chat template")
-    add("--system", metavar="TEXT", help="the system message of --chat")
+    add("--system", metavar="TEXT", help="the system message of a chat")
     add("--max-new-tokens", type=_count, metavar="N", help="default: 256")
     add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
+    add("--top-k", type=_count, default=0, metavar="K", help="draw among so many of the likeliest tokens")
     add("--top-p", type=float, default=1.0, help="draw among the likeliest tokens that add up to this probability")
+    add("--min-p", type=float, default=0.0, help="draw among tokens with this share of the best one's probability")
     add("--repetition-penalty", type=float, metavar="P", help="1 is none; default: the model's own")
     add("--seed", type=int, help="default: random")
+
+
+def _generate_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompt", help="the text to continue; - reads standard input")
+    parser.add_argument("--chat", action="store_true", help="answer the prompt, by the model's chat template")
+    _answer_options(parser)
+
+
+def _batch_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompts", help="a UTF-8 file with a prompt in each line; - reads standard input")
+    add("--json-lines", action="store_true", help="each line is a JSON string, so that a prompt can have line ends")
+    add("--chat", action="store_true", help="answer the prompts, by the model's chat template")
+    add("--max-sequences", type=_count, default=16, metavar="N", help="the prompts that run at once; default: 16")
+    add("--cache-tokens", type=_count, metavar="N", help="the room that they share; default: enough for the longest")
+    _answer_options(parser)
+
+
+def _chat_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--max-tokens", type=_count, metavar="N", help="of the whole conversation; default: up to 4096")
+    _answer_options(parser)
 
 
 def _eval_options(parser: argparse.ArgumentParser) -> None:
@@ -77,30 +99,34 @@ def _bench_options(parser: argparse.ArgumentParser) -> None:
 def _parser() -> argparse.ArgumentParser:
     # A later flag could make an abbreviation ambiguous, and so break a script.
     parser = argparse.ArgumentParser(
-        "python -m tilewright", description="Llama- and Qwen-family models at 4 bits.", allow_abbrev=False
+        "python -m tilewright", description="Quantizes, runs and measures language models.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, own_options, purpose in (
         ("quantize", _quantize_options, "save a 16-bit model at 4 bits"),
         ("generate", _generate_options, "continue a text, or answer it"),
+        ("batch", _batch_options, "continue or answer many texts at once, and print a line of JSON for each"),
+        ("chat", _chat_options, "answer each line of standard input, as one conversation"),
         ("eval", _eval_options, "measure perplexity and KL divergence on a text"),
         ("bench", _bench_options, "measure the speed of prefill and decode"),
     ):
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         add = command.add_argument
-        add("model", help="a folder, or a Hugging Face name")
+        add("model", help="a folder, a GGUF file, or a Hugging Face name")
         own_options(command)
         add("--revision", help="a branch, a tag or a commit of a model on Hugging Face; default: main")
         add("--device", help="cpu, or one such as cuda:0; default: the first GPU, or the CPU if there is none")
         command.set_defaults(trust_zeros=False)
         if name != "quantize":
             add("--trust-zeros", action="store_true", help="take GPTQ zero points that look wrong as they are")
-            add("--dtype", choices=_FLOATS, help="of activations and caches; default: the checkpoint's")
+            add("--dtype", choices=_FLOATS, help="of activations; default: the checkpoint's")
+            add("--cache-dtype", choices=_CACHE_TYPES, help="default: FP8 if the checkpoint says so, else --dtype")
+            add("--batch-invariant", action="store_true", help="results depend neither on the batch nor on --chunk")
             add("--compute", choices=("a16", "a8"), default="a16", help="a8 multiplies in INT8; default: a16")
             add("--ortho-alpha", type=float, default=1.0, metavar="A", help="scales the Ortho streams; 0 is off")
             add("--chunk", type=_count, default=512, metavar="N", help="tokens in each step of prefill; default: 512")
-        if name != "generate":
+        if name in ("quantize", "eval", "bench"):
             add("--json", action="store_true", help="print the result as JSON")
         add("--progress", action=argparse.BooleanOptionalAction, help="show progress bars; default: on a terminal")
     return parser

@@ -1,17 +1,19 @@
-"""Llama- and Qwen-family language models on Tilewright alone: loading, quantizing, generating and measuring."""
+"""Language models on Tilewright alone: loading, quantizing, generating and measuring."""
 
 # ruff: noqa: E402
 
 import importlib.util
 
-_NEEDED = ("huggingface_hub", "jinja2", "ml_dtypes", "safetensors", "tokenizers", "tqdm", "transformers")
+_NEEDED = ("gguf", "huggingface_hub", "jinja2", "ml_dtypes", "safetensors", "tokenizers", "tqdm", "transformers")
 if _missing := [name for name in _NEEDED if importlib.util.find_spec(name) is None]:
     raise ImportError(
         f"tilewright.model needs {', '.join(_missing)}: install the package with its extra, as 'tilewright[models]'"
     )
 
+from ._batch import Batch, generate_many
+from ._chat import Chat
 from ._checkpoint import Checkpoint
-from ._generate import generate
+from ._generate import Continuation, generate
 from ._measure import Accuracy, Speed, bench, evaluate
 from ._model import Model
 from ._quantize import Recipe, quantize
@@ -19,7 +21,10 @@ from ._text import Tokenizer
 
 __all__ = [
     "Accuracy",
+    "Batch",
+    "Chat",
     "Checkpoint",
+    "Continuation",
     "Model",
     "Recipe",
     "Speed",
@@ -27,5 +32,6 @@ __all__ = [
     "bench",
     "evaluate",
     "generate",
+    "generate_many",
     "quantize",
 ]

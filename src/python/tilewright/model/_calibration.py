@@ -7,12 +7,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._library import Error
-from ._config import PRODUCTS, Config
-from ._device import Device, Step
-from ._layer import Buffers, Layer
+from ._blocks import Layer, Pass, Runtime
+from ._blocks.attention import OUT, K, Q, V
+from ._config import Config
+from ._device import Device, Mode
 from ._matrix import Module
 from ._model import CHUNK
-from ._products import Mode
+from ._sequences import Part, first_sequence, pages_for
+
+GATE, UP, DOWN = (f"mlp.{name}_proj" for name in ("gate", "up", "down"))
+# A layer's four products in the order in which they run, and the matrices that each one fuses.
+PRODUCTS = {"qkv": (Q, K, V), "out": (OUT,), "gate_up": (GATE, UP), "down": (DOWN,)}
 
 
 class Inputs:
@@ -44,19 +49,15 @@ class Calibration:
     ) -> None:
         self._device = device
         self._config = config
-        self._mode = Mode(embedding.dtype.name, CHUNK)
-        self._buffers = Buffers(device, config, self._mode, max(map(len, sequences)))
-        self._cache = self._buffers.new_cache()
-        self._chunks = [
-            (first, tokens[first : first + CHUNK], embedding[tokens[first : first + CHUNK]].astype(np.float32))
-            for tokens in sequences
-            for first in range(0, len(tokens), CHUNK)
-        ]
+        longest, dtype = max(map(len, sequences)), embedding.dtype.name
+        self._mode = Mode(dtype, dtype, CHUNK, longest, pages_for(longest))
+        self._sequences = [(tokens.tolist(), embedding[tokens].astype(np.float32)) for tokens in sequences]
 
-    def observe(self, module: Module, window: int, with_moments: bool) -> dict[str, Inputs]:
+    def observe(self, layer: Layer, module: Module, with_moments: bool) -> dict[str, Inputs]:
         """The inputs of the layer's products."""
-        seen = {key: Inputs(self._config.matrices[names[0]][1], with_moments) for key, names in PRODUCTS.items()}
-        for _, steps in self._runs(module, window):
+        seen = {key: Inputs(layer.contents.matrices[names[0]][1], with_moments) for key, names in PRODUCTS.items()}
+        for _, run in self._runs(layer, module):
+            steps = run.steps
             done, products = 0, [at for at, step in enumerate(steps) if step.plan.operation == "linear"]
             for at, (key, inputs) in zip(products, seen.items(), strict=True):
                 self._device.run(steps[done:at])
@@ -66,16 +67,23 @@ class Calibration:
                 inputs.add(x)
         return seen
 
-    def advance(self, module: Module, window: int) -> None:
+    def advance(self, layer: Layer, module: Module) -> None:
         """Through the layer as it will be stored, so that the next ones see its errors."""
-        for hidden, steps in self._runs(module, window):
-            self._device.run(steps)
-            hidden[...] = self._device.read(self._buffers.chunk(len(hidden)).hidden)
+        for hidden, run in self._runs(layer, module):
+            self._device.run(run.steps)
+            hidden[...] = self._device.read(run.hidden)
 
-    def _runs(self, module: Module, window: int) -> Iterator[tuple[NDArray[np.float32], list[Step]]]:
-        layer = Layer(self._device, self._config, self._mode, module, window)
-        for first, tokens, hidden in self._chunks:
-            chunk = self._buffers.chunk(len(tokens))
-            self._buffers.place(tokens, first)
-            self._device.write(chunk.hidden, hidden)
-            yield hidden, layer.steps(self._buffers, chunk, self._cache)
+    def _runs(self, layer: Layer, module: Module) -> Iterator[tuple[NDArray[np.float32], Pass]]:
+        runtime = Runtime(self._device, self._mode, self._config.hidden)
+        runtime.load(layer.contents, {**module.matrices, **module.vectors})
+        for tokens, hidden in self._sequences:
+            sequence = first_sequence(self._mode, self._config.rope.switch)
+            sequence.extend(tokens)
+            while sequence.waiting:
+                run = Pass(runtime, min(sequence.waiting, CHUNK), 1)
+                layer(run)
+                own = hidden[sequence.cached :][: run.count]
+                runtime.indices.place([Part(sequence, run.count)])
+                self._device.write(run.hidden, own)
+                yield own, run
+                sequence.cached += run.count

@@ -1,14 +1,17 @@
-"""A model's files."""
+"""A model's files, held against what its family expects of them."""
 
-import dataclasses
 import functools
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from .._library import Error
-from ._config import FINAL_NORM, HEAD, Config, layer_prefix
-from ._matrix import Matrix, Module, Stored
+from ._blocks import Contents
+from ._device import element_bytes
+from ._families import read_config
+from ._matrix import Module, Packed, Stored
 from ._origin import open_origin
+from ._tensors import EMBEDDING, HEAD
 
 
 class Checkpoint:
@@ -23,58 +26,84 @@ class Checkpoint:
         self, model: str | os.PathLike[str], *, revision: str | None = None, trust_zeros: bool = False
     ) -> None:
         self._origin = origin = open_origin(model, revision)
-        self._files, self.folder = origin.files, origin.folder
-        self.config = config = Config(origin.settings)
+        self.folder = origin.folder
+        self.config = config = read_config(origin.settings)  # First, so that a refused model costs no long download.
         self._store = store = origin.store(trust_zeros, config.note)
-        self._ends = store.ends(config.vocabulary, config.hidden, config.tied)
-        bias = {f"{HEAD}.bias": config.vocabulary} if store.has(f"{HEAD}.bias") else {}
-        self._last = self._declared("", {}, {FINAL_NORM: config.hidden} | bias)
-        self._layers = [self._declared(layer_prefix(i), config.matrices, config.norms) for i in range(config.layers)]
+        self._stored = {config.ends.contents: self._declared_ends() | self._declared(config.ends.contents)}
+        self._stored |= {layer.contents: self._declared(layer.contents) for layer in config.stack}
+        self._scales = {
+            layer.contents: {name: store.cache_scales(layer.contents.prefix + name) for name in layer.contents.cached}
+            for layer in config.stack
+        }
+        for pattern in config.idle_tensors(store.has):
+            store.ignore(pattern)
         store.expect_all_used(config.settings, config.layers)
         self.scheme, self.corrected = store.scheme, store.corrected
+        self._layer_weights = sum(
+            self._stored[contents][name].weights for contents, _ in config.stack for name in contents.multiplied
+        )
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        return self._origin.tokenizer(self.config.family)
+        config = self.config
+        return self._origin.tokenizer(config.settings.text("model_type", default=config.family).lower())
 
-    def _embedding(self) -> Any:
-        return self._ends[0].read()
+    def _read(self, contents: Contents) -> dict[str, Any]:
+        """Its tensors, by the names that were declared."""
+        stored = self._stored[contents]
+        tensors = {name: tensor.read() for name, tensor in stored.items()}
+        for name, bias in contents.biases.items():
+            # Quantizers add biases of their own, whatever the config says.
+            if (
+                bias.denial
+                and f"{name}.bias" in tensors
+                and tensors[f"{name}.bias"].any()
+                and not stored[name].quantized
+            ):
+                raise Error(f"{bias.denial}, but there is {self._store.describe(f'{contents.prefix}{name}.bias')}")
+        return tensors | {name: scales for name, scales in self._scales.get(contents, {}).items() if scales}
+
+    def _module(self, contents: Contents) -> Module:
+        """For the quantizer, whose families have only matrices and vectors."""
+        tensors = self._read(contents)
+        matrices = {name: tensors.pop(name) for name in (*contents.matrices, EMBEDDING, HEAD) if name in tensors}
+        return Module(contents.prefix, matrices, tensors)
 
     def _layer(self, index: int) -> Module:
-        prefix, (matrices, vectors) = layer_prefix(index), self._layers[index]
-        module = Module(prefix, _read(matrices), _read(vectors))
-        for name, key in self.config.unbiased.items():
-            bias = module.vectors.get(f"{name}.bias")
-            # Quantizers add biases of their own, whatever the config says.
-            if bias is not None and bias.any() and not matrices[name].quantized:
-                there = self._store.describe(f"{prefix}{name}.bias")
-                raise Error(f"{self.config.settings.describe(key)}, but there is {there}")
-        return module
+        return self._module(self.config.stack[index].contents)
 
-    def _head(self) -> Module:
-        """The final norm and the head. A head that is just the embedding is left out."""
-        module, (embedding, head) = Module("", {}, _read(self._last[1])), self._ends
-        if head is None and f"{HEAD}.bias" not in module.vectors:
-            return module
-        return dataclasses.replace(module, matrices={HEAD: (head or embedding).read()})
+    def _device_bytes(self, dtype: str) -> int:
+        """About what the weights take, with dense ones in that type."""
+        every = (tensor for stored in self._stored.values() for tensor in stored.values())
+        return sum(t.device_bytes if t.quantized else t.weights * element_bytes(dtype) for t in every)
 
-    def _declared(
-        self, prefix: str, matrices: dict[str, tuple[int, int]], norms: dict[str, int]
-    ) -> tuple[dict[str, Stored[Matrix]], dict[str, Stored[Any]]]:
-        store = self._store
-        stored = {name: store.matrix(prefix + name, shape) for name, shape in matrices.items()}
-        sizes = norms | {
-            f"{name}.bias": shape[0]
-            for name, shape in matrices.items()
-            if name in self.config.biased or store.has(f"{prefix}{name}.bias")
+    def _matrix_bytes(self, contents: Contents, tensors: Mapping[str, Any], with_ortho: bool) -> int:
+        """What a layer's matrices take in the files. `tensors` are as they were read."""
+        return sum(
+            tensors[name].stored_bytes(with_ortho)
+            if isinstance(tensors[name], Packed)
+            else self._stored[contents][name].nbytes
+            for name in contents.multiplied
+        )
+
+    def _declared_ends(self) -> dict[str, Stored[Any]]:
+        store, config = self._store, self.config
+        embedding, head = store.ends(config.vocabulary, config.hidden, config.tied)
+        stored: dict[str, Stored[Any]] = {EMBEDDING: embedding} | ({} if head is None else {HEAD: head})
+        if store.has(bias := f"{HEAD}.bias"):
+            stored[bias] = store.tensor(bias, (config.vocabulary,))
+        return stored
+
+    def _declared(self, contents: Contents) -> dict[str, Stored[Any]]:
+        store, prefix = self._store, contents.prefix
+        stored: dict[str, Stored[Any]] = {n: store.matrix(prefix + n, shape) for n, shape in contents.matrices.items()}
+        vectors = contents.vectors | {
+            f"{name}.bias": (contents.matrices[name][0],)
+            for name, bias in contents.biases.items()
+            if bias.required or store.has(f"{prefix}{name}.bias")
         }
-        if matrices:
-            store.cache_scales(f"{prefix}self_attn")
-        return stored, {name: store.tensor(prefix + name, (size,)) for name, size in sizes.items()}
-
-
-def _read(stored: dict[str, Stored[Any]]) -> dict[str, Any]:
-    return {name: tensor.read() for name, tensor in stored.items()}
+        stored |= {name: store.tensor(prefix + name, shape) for name, shape in vectors.items()}
+        return stored | {n: store.experts((prefix + n).rstrip("."), *shape) for n, shape in contents.experts.items()}
 
 
 def opened(model: Checkpoint | str | os.PathLike[str]) -> Checkpoint:

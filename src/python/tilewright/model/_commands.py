@@ -5,15 +5,20 @@ import json
 import logging
 import sys
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from huggingface_hub.utils.tqdm import disable_progress_bars
 
+from .._library import Error
+from ._batch import Batch
+from ._chat import MAX_ANSWER, Chat
 from ._checkpoint import Checkpoint
 from ._files import read_input, read_text
 from ._generate import generate
 from ._measure import bench, evaluate
 from ._model import Model
+from ._progress import tracked
 from ._quantize import Recipe, save
 from ._terminal import escape_record, one_line, without_controls
 from ._text import Tokenizer
@@ -24,9 +29,9 @@ def _open(options: Namespace) -> Checkpoint:
     return Checkpoint(options.model, revision=options.revision, trust_zeros=options.trust_zeros)
 
 
-def _load(options: Namespace, checkpoint: Checkpoint, max_tokens: int) -> Model:
-    chosen = {name: getattr(options, name) for name in ("dtype", "compute", "ortho_alpha", "chunk")}
-    return Model(checkpoint, options.device, max_tokens=max_tokens, progress=options.progress, **chosen)
+def _load(options: Namespace, checkpoint: Checkpoint, max_tokens: int | None, **more: Any) -> Model:
+    names = "dtype", "compute", "ortho_alpha", "chunk", "cache_dtype", "batch_invariant", "progress"
+    return Model(checkpoint, options.device, max_tokens=max_tokens, **{n: getattr(options, n) for n in names}, **more)
 
 
 def _windows(options: Namespace, checkpoint: Checkpoint, text: str) -> list[list[int]]:
@@ -70,22 +75,90 @@ def _quantize(options: Namespace) -> None:
     _report(options, figures | {"not_copied": saved.left_out or None})
 
 
-def _generate(options: Namespace) -> None:
+def _sampling(options: Namespace) -> dict[str, Any]:
+    names = "temperature", "top_k", "top_p", "min_p", "seed", "repetition_penalty"
+    return {name: getattr(options, name) for name in names}
+
+
+def _prompts(options: Namespace, texts: dict[str, str]) -> tuple[Checkpoint, Tokenizer, list[tuple[list[int], int]]]:
+    """Each prompt's tokens, and the most that may follow. `texts` has them by their names in a message."""
     if options.system is not None and not options.chat:
         raise ValueError("--system needs --chat")
-    prompt = read_input() if options.prompt == "-" else options.prompt
     checkpoint = _open(options)
-    tokenizer = Tokenizer(checkpoint)
-    tokens = tokenizer.chat(prompt, options.system) if options.chat else tokenizer.encode(prompt)
-    if not tokens:
-        raise ValueError("the prompt is empty")
-    room = checkpoint.config.rope.positions + 1 - len(tokens)
-    count = options.max_new_tokens or max(min(256, room), 1)
-    model = _load(options, checkpoint, len(tokens) + count - 1)
-    chosen = {name: getattr(options, name) for name in ("temperature", "top_p", "seed", "repetition_penalty")}
-    for piece in tokenizer.stream(generate(model, tokens, count, **chosen), tokens):
+    tokenizer, prompts = Tokenizer(checkpoint), []
+    for name, text in texts.items():
+        if not (tokens := tokenizer.chat(text, options.system) if options.chat else tokenizer.encode(text)):
+            raise ValueError(f"{name} is empty")
+        room = checkpoint.config.rope.positions + 1 - len(tokens)
+        prompts.append((tokens, options.max_new_tokens or max(min(MAX_ANSWER, room), 1)))
+    return checkpoint, tokenizer, prompts
+
+
+def _print(pieces: Iterable[str]) -> None:
+    for piece in pieces:
         print(without_controls(piece) if sys.stdout.isatty() else piece, end="", flush=True)
-    print()
+    print(flush=True)
+
+
+def _generate(options: Namespace) -> None:
+    prompt = read_input() if options.prompt == "-" else options.prompt
+    checkpoint, tokenizer, ((tokens, count),) = _prompts(options, {"the prompt": prompt})
+    model = _load(options, checkpoint, len(tokens) + count - 1)
+    _print(tokenizer.stream(generate(model, tokens, count, **_sampling(options)), tokens))
+
+
+def _json_string(line: str, name: str) -> str:
+    try:
+        text = json.loads(line)
+    except (ValueError, RecursionError) as problem:
+        raise ValueError(f"{name} is not valid JSON: {problem}") from None
+    if not isinstance(text, str):
+        raise ValueError(f"{name} holds a {type(text).__name__}; expected a JSON string")
+    return text
+
+
+def _batch(options: Namespace) -> None:
+    lines = (read_input() if options.prompts == "-" else read_text(options.prompts)).split("\n")
+    texts = {f"line {number} of {options.prompts}": line for number, line in enumerate(lines, 1) if line.strip()}
+    if not texts:
+        raise ValueError(f"{options.prompts} has no prompts")
+    if options.json_lines:
+        texts = {name: _json_string(line, name) for name, line in texts.items()}
+    checkpoint, tokenizer, prompts = _prompts(options, texts)
+    longest = max(len(tokens) + count - 1 for tokens, count in prompts)
+    room = {"max_sequences": min(options.max_sequences, len(prompts)), "cache_tokens": options.cache_tokens}
+    batch = Batch(_load(options, checkpoint, longest, **room))
+    added = [batch.add(tokens, count, **_sampling(options)) for tokens, count in prompts]
+    for own, text in zip(tracked(added, "generating", "prompt", options.progress), texts.values(), strict=True):
+        while not own.finished:
+            batch.step()
+        answer = "".join(tokenizer.stream(own.tokens, own.prompt))
+        print(json.dumps({"prompt": text, "text": answer, "finished": own.finished}), flush=True)
+
+
+def _messages() -> Iterator[str]:
+    """The lines of standard input, each as soon as it is whole."""
+    if sys.stdin is None:
+        raise Error("cannot read standard input: it is closed")
+    while True:
+        if sys.stdin.isatty():
+            print("> ", end="", file=sys.stderr, flush=True)
+        if not (line := sys.stdin.buffer.readline()):
+            return
+        try:
+            message = line.decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError as problem:
+            raise Error(f"standard input is not UTF-8 text: {problem}") from None
+        if message.strip():
+            yield message
+
+
+def _chat(options: Namespace) -> None:
+    checkpoint = _open(options)
+    Tokenizer(checkpoint).chat("", options.system)  # A template that is missing or fails shows before the loading.
+    chat = Chat(_load(options, checkpoint, options.max_tokens), options.system)
+    for message in _messages():
+        _print(chat.say(message, options.max_new_tokens, **_sampling(options)))
 
 
 def _eval(options: Namespace) -> None:
@@ -124,4 +197,5 @@ def run(options: Namespace) -> None:
     for name in ("transformers", "huggingface_hub"):  # Their warnings quote a model's files.
         for handler in logging.getLogger(name).handlers:
             handler.addFilter(escape_record)
-    {"quantize": _quantize, "generate": _generate, "eval": _eval, "bench": _bench}[options.command](options)
+    commands = _quantize, _generate, _batch, _chat, _eval, _bench
+    {command.__name__: command for command in commands}[f"_{options.command}"](options)

@@ -1,40 +1,31 @@
-"""A model's architecture, from its config.json."""
+"""What every family reads from config.json. A family is a subclass, which composes its layers of blocks."""
 
-import dataclasses
-from typing import Any
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 from .. import abi
 from .._library import Error
-from ._rope import read_rope
-from ._settings import Settings, unsupported
-from ._transformers import config_defaults, default_rope_theta
+from ._blocks import Bias, Contents, Ends, Heads, Layer, Norm, Pass
+from ._blocks.ends import FINAL_NORM
+from ._rope import Rope, read_rope
+from ._settings import ANY_VALUE, Harmless, Settings, unsupported
+from ._transformers import common_keys, config_aliases, config_defaults, default_rope_theta
 
-Q, K, V, OUT = (f"self_attn.{name}_proj" for name in "qkvo")
-GATE, UP, DOWN = (f"mlp.{name}_proj" for name in ("gate", "up", "down"))
-# A layer's four products, and the matrices that each one fuses.
-PRODUCTS = {"qkv": (Q, K, V), "out": (OUT,), "gate_up": (GATE, UP), "down": (DOWN,)}
-INPUT_NORM, MLP_NORM = "input_layernorm.weight", "post_attention_layernorm.weight"
-HEAD_NORMS = "self_attn.q_norm.weight", "self_attn.k_norm.weight"
-EMBEDDING, FINAL_NORM, HEAD = "model.embed_tokens.weight", "model.norm.weight", "lm_head"
+FULL, SLIDING = "full_attention", "sliding_attention"
+Parts = Sequence[Callable[[Pass], None]]
 
-
-@dataclasses.dataclass(frozen=True)
-class _Family:
-    """What its config does not say."""
-
-    biased: tuple[str, ...] = ()
-    head_norms: bool = False
-
-
-_FAMILIES = {
-    "llama": _Family(),
-    "mistral": _Family(),
-    "qwen2": _Family(biased=(Q, K, V)),
-    "qwen3": _Family(head_norms=True),
-}
-_BIAS_KEYS = {"attention_bias": (Q, K, V, OUT), "mlp_bias": (GATE, UP, DOWN)}
 _SIZE_KEYS = "vocab_size", "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads"
-_ONLY_VALUES = {"is_causal": (True,), "per_layer_config": ()}
+_FIXED: Harmless = {"is_causal": (True,), "per_layer_config": ()}
+_IDLE = (
+    # For training, or for generating.
+    *("attention_dropout", "embd_pdrop", "resid_pdrop", "initializer_range", "pretraining_tp", "use_cache"),
+    *("output_router_logits", "router_aux_loss_coef", "router_jitter_noise"),
+    *("bos_token_id", "eos_token_id", "pad_token_id"),
+    # Read where they apply, which may be nowhere.
+    *("intermediate_size", "moe_intermediate_size", "sliding_window", "max_window_layers", "tie_word_embeddings"),
+    *("rope_parameters", "max_position_embeddings", "original_max_position_embeddings"),
+)
 _ACTIVATIONS = {
     "silu": abi.ACTIVATION_SILU,
     "swish": abi.ACTIVATION_SILU,
@@ -48,84 +39,116 @@ def layer_prefix(index: int) -> str:
     return f"model.layers.{index}."
 
 
-class Config:
-    """`settings` are the file's own. `note` ends a message about sizes, and says if one of them was a default."""
+class Config(abc.ABC):
+    """A model's architecture.
+
+    Attributes:
+        settings: The whole file. `own` is its part about the text model, and `values` that with the defaults.
+        note: Ends a message about sizes, and says if one of them was a default.
+        kinds: Each layer's entry in `layer_types`. `windows` has its sliding window, or 0.
+        stack: The layers.
+    """
+
+    family: ClassVar[str]  # The model_type of the text model.
+    wrapper: ClassVar[str | None] = None  # That of a multimodal model around it.
+    fixed: ClassVar[Harmless] = {}  # Keys that are not applied, each with the values at which that is right.
+    idle: ClassVar[tuple[str, ...]] = ()  # Keys that change nothing, unless they are read.
+    activation_key: ClassVar[str] = "hidden_act"
+    norm_offset: ClassVar[float] = 0  # Is added to the norms' weights.
+    local_kind: ClassVar[str] = SLIDING  # Of the layers without full attention.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.family = _family(settings)
-        family, defaults = _FAMILIES[self.family], config_defaults(self.family)
+        self.own = own = settings.section("text_config") if self.wrapper and settings.has("text_config") else settings
+        self.defaults = defaults = config_defaults(self.family)
         self.note = "".join(
-            f" ({settings.describe(key)}, and so taken as {defaults[key]})"
+            f" ({own.describe(key)}, and so taken as {defaults[key]})"
             for key in _SIZE_KEYS
-            if key not in settings.values
+            if key in defaults and key not in own.values
         )
-        whole = Settings(defaults | settings.values, settings.place)
-        whole.only(_ONLY_VALUES.__contains__).account(_ONLY_VALUES)
+        # A default must not contradict what the file says under another spelling.
+        spelled = {key for pair in config_aliases(self.family) if own.has(*pair) for key in pair}
+        self.values = values = Settings({k: v for k, v in defaults.items() if k not in spelled} | own.values, own.place)
+        fixed = {**_FIXED, **self.fixed}
+        values.only(fixed.__contains__).account(fixed)
 
-        self.vocabulary = whole.integer("vocab_size")
-        self.hidden = hidden = whole.integer("hidden_size")
-        self.inner = inner = whole.integer("intermediate_size")
-        self.layers = whole.integer("num_hidden_layers", high=4096)
-        self.heads = whole.integer("num_attention_heads")
-        self.kv_heads = whole.integer("num_key_value_heads", default=self.heads)
-        if self.heads % self.kv_heads:
-            given = "" if settings.has("num_key_value_heads") else " by default"
+        self.vocabulary = values.integer("vocab_size")
+        self.hidden = values.integer("hidden_size")
+        self.layers = values.integer("num_hidden_layers", high=4096)
+        self.heads, self.kv_heads, self.head_size = self.read_heads(values)
+        self.epsilon = values.positive("rms_norm_eps", default=defaults["rms_norm_eps"])
+        key = self.activation_key
+        self.activation = _ACTIVATIONS[values.choice(key, among=_ACTIVATIONS, default=defaults[key])]
+        self.tied = settings.flag("tie_word_embeddings", values.flag("tie_word_embeddings"))
+        slides = "use_sliding_window" not in defaults or values.flag("use_sliding_window")
+        self._window = values.integer("sliding_window", default=0) if slides and "sliding_window" in defaults else 0
+        self.kinds = self.read_kinds()
+        self.windows = [self._window if kind == SLIDING else 0 for kind in self.kinds]
+        self.rope = self.read_rope()
+
+        self.ends = self.make_ends(Contents(""))
+        contents = [Contents(layer_prefix(index)) for index in range(self.layers)]
+        self.stack = [Layer(layer, self.make_layer(layer, index)) for index, layer in enumerate(contents)]
+        # transformers ignores keys that it does not know. One that it knows, in a later release too, must be applied.
+        idle = dict.fromkeys((*values.values, *fixed), ANY_VALUE)
+        known = own.values.keys() & defaults.keys() - {*_IDLE, *self.idle, *fixed, *common_keys()}
+        values.account(idle | {key: (defaults[key],) for key in known})
+
+    @abc.abstractmethod
+    def make_layer(self, contents: Contents, index: int) -> Parts: ...
+
+    def make_ends(self, contents: Contents, **options: Any) -> Ends:
+        return Ends(contents, self.vocabulary, self.norm(contents, FINAL_NORM), **options)
+
+    def idle_tensors(self, has: Callable[[str], bool]) -> list[str]:
+        """Patterns for those that published checkpoints hold, and that play no part in the next token."""
+        return []
+
+    def period(self) -> int:
+        """Without `layer_types`, the last of every so many layers is a full one. At 0 the window's keys decide."""
+        return 0
+
+    def read_heads(self, values: Settings) -> Heads:
+        heads = values.integer("num_attention_heads")
+        kv_heads = values.integer("num_key_value_heads", default=heads)
+        if heads % kv_heads:
+            given = "" if self.own.has("num_key_value_heads") else " by default"
             raise Error(
-                f"{whole.describe('num_key_value_heads')}{given}, which does not divide the {self.heads} heads"
-                f"{self.note}"
+                f"{values.describe('num_key_value_heads')}{given}, which does not divide the {heads} heads{self.note}"
             )
-        self.head_size = whole.integer("head_dim", default=hidden // self.heads)
-        if self.head_size not in range(2, 513, 2):
+        size = values.integer("head_dim", default=self.hidden // heads)
+        if size not in range(2, 513, 2):
+            raise unsupported(f"{values.place}head_dim comes to {size}; expected an even size up to 512{self.note}")
+        return Heads(heads, kv_heads, size)
+
+    def read_kinds(self) -> list[str]:
+        values, defaults, window, layers = self.values, self.defaults, self._window, range(self.layers)
+        kinds = values.items("layer_types", str)
+        if not kinds and (period := self.period()):
+            kinds = [self.local_kind if (index + 1) % period else FULL for index in layers]
+        elif not kinds:
+            key = "max_window_layers"
+            first = values.integer(key, default=defaults[key], low=0) if window and key in defaults else 0
+            kinds = [SLIDING if window and index >= first else FULL for index in layers]
+        if len(kinds) != self.layers or not set(kinds) <= {FULL, self.local_kind}:
             raise unsupported(
-                f"{whole.place}head_dim comes to {self.head_size}; expected an even size up to 512{self.note}"
+                f"{values.describe('layer_types')}; expected {self.layers} of {FULL} or {self.local_kind}"
             )
-        self.epsilon = whole.positive("rms_norm_eps", default=defaults["rms_norm_eps"])
-        self.activation = _ACTIVATIONS[whole.choice("hidden_act", among=_ACTIVATIONS, default=defaults["hidden_act"])]
-        self.tied = whole.flag("tie_word_embeddings")
-        self.rope = read_rope(
-            settings, self.head_size, defaults["max_position_embeddings"], default_rope_theta(self.family)
-        )
-        self.windows = _windows(whole, defaults, self.layers)
+        if SLIDING in kinds and not window:
+            raise Error(f"{values.describe('layer_types')}, but the model has no sliding window in use")
+        return kinds
 
-        queries, keys = self.heads * self.head_size, self.kv_heads * self.head_size
-        self.matrices = {Q: (queries, hidden), K: (keys, hidden), V: (keys, hidden), OUT: (hidden, queries)}
-        self.matrices |= {GATE: (inner, hidden), UP: (inner, hidden), DOWN: (hidden, inner)}
-        self.layer_weights = self.layers * sum(n * k for n, k in self.matrices.values())  # In all their matrices.
-        self.norms = dict.fromkeys((INPUT_NORM, MLP_NORM), hidden)
-        if family.head_norms:
-            self.norms |= dict.fromkeys(HEAD_NORMS, self.head_size)
-        self.biased = set(family.biased)
-        self.unbiased: dict[str, str] = {}  # The matrices that the file says have no bias, and the key that says so.
-        for key, names in _BIAS_KEYS.items():
-            if key in defaults and whole.flag(key):
-                self.biased.update(names)
-            elif key in defaults and settings.has(key):
-                self.unbiased |= dict.fromkeys(names, key)
+    def read_rope(self, **options: Any) -> Rope:
+        """The options are those of `read_rope`."""
+        usual = {"config": self.own, "size": self.head_size, "positions": self.defaults["max_position_embeddings"]}
+        return read_rope(**usual | {"theta": options.get("theta") or default_rope_theta(self.family)} | options)
 
+    def norm(self, contents: Contents, name: str, size: int | None = None) -> Norm:
+        return Norm(contents, name, size or self.hidden, self.epsilon, self.norm_offset)
 
-def _family(settings: Settings) -> str:
-    named = [name.lower() for name in settings.items("architectures", str)]
-    implied = named[0].removesuffix("forcausallm") if named else None
-    if settings.has("model_type") or implied in (None, *_FAMILIES):
-        family = settings.choice("model_type", among=_FAMILIES, default=implied)
-        if not named or any(f"{known}forcausallm" in named for known in _FAMILIES):
-            return family
-    expected = " or ".join(f"{known.title()}ForCausalLM" for known in _FAMILIES)
-    raise unsupported(f"{settings.describe('architectures')}, which is not supported; expected {expected}")
-
-
-def _windows(settings: Settings, defaults: dict[str, Any], layers: int) -> list[int]:
-    """Each layer's sliding window, or 0. A key that the family lacks means nothing to it."""
-    own = settings.only(defaults.__contains__)
-    slides = own.flag("use_sliding_window", defaults.get("use_sliding_window", True))
-    window = own.integer("sliding_window", default=0) if slides else 0
-    kinds = settings.items("layer_types", str)
-    if not kinds:
-        first = own.integer("max_window_layers", default=defaults.get("max_window_layers", 0), low=0) if window else 0
-        return [window if index >= first else 0 for index in range(layers)]
-    if len(kinds) != layers or not set(kinds) <= {"full_attention", "sliding_attention"}:
-        raise unsupported(f"{settings.describe('layer_types')}; expected {layers} of full_ or sliding_attention")
-    if "sliding_attention" in kinds and not window:
-        raise Error(f"{settings.describe('layer_types')}, but the model has no sliding window in use")
-    return [window if kind == "sliding_attention" else 0 for kind in kinds]
+    def bias(self, key: str) -> Bias:
+        """A key that the family lacks means nothing to it."""
+        if key not in self.defaults:
+            return Bias()
+        required = self.values.flag(key)
+        return Bias(required, self.own.describe(key) if self.own.has(key) and not required else "")

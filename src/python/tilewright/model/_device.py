@@ -1,5 +1,7 @@
 """Memory, a stream and plans on one device, through the ABI's own helpers."""
 
+import ctypes
+import dataclasses
 import functools
 import math
 import weakref
@@ -13,8 +15,25 @@ from .. import abi
 from .._context import devices, shared_context
 from .._frameworks import Allocation, numpy_dtype
 from .._graph import Graph
+from .._library import info
 from .._plan import Plan
-from .._tensor import DTYPES, Tensor, device_name
+from .._tensor import DTYPES, Tensor, device_fields, device_name
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How a model runs."""
+
+    dtype: str  # Of activations and dense matrices.
+    cache_dtype: str
+    rows: int  # The most tokens in one pass.
+    max_tokens: int  # Of one sequence.
+    pages: int  # Of the cache.
+    sequences: int = 1
+    a8: bool = False
+    ortho_alpha: float = 1.0
+    batch_invariant: bool = False
+    ring: int = 0  # The pages that each sequence reuses in turn, in layers with a window. At 0 they keep all tokens.
 
 
 class Step(NamedTuple):
@@ -22,18 +41,46 @@ class Step(NamedTuple):
     tensors: dict[str, Any]
 
 
-def _bytes(dtype: str) -> int:
+def element_bytes(dtype: str) -> int:
     return DTYPES[dtype][1] // 8
 
 
 def view(tensor: Tensor, offset: int, shape: Sequence[int], strides: Sequence[int] | None = None) -> Tensor:
     """From `offset` elements on."""
-    return Tensor(tensor.address + offset * _bytes(tensor.dtype), shape, tensor.dtype, tensor.device, strides, tensor)
+    address = tensor.address + offset * element_bytes(tensor.dtype)
+    return Tensor(address, shape, tensor.dtype, tensor.device, strides, tensor)
 
 
 def rows(tensor: Tensor, count: int, first: int = 0) -> Tensor:
     """Of a compact tensor."""
     return view(tensor, first * math.prod(tensor.shape[1:]), (count, *tensor.shape[1:]))
+
+
+def _strides(tensor: Tensor) -> Sequence[int]:
+    return tensor.strides or [math.prod(tensor.shape[at + 1 :]) for at in range(len(tensor.shape))]
+
+
+def columns(tensor: Tensor, first: int, count: int) -> Tensor:
+    """A slice of the last dimension."""
+    return view(tensor, first, (*tensor.shape[:-1], count), _strides(tensor))
+
+
+def heads_of(matrix: Tensor, first: int, heads: int, size: int, pitch: int | None = None) -> Tensor:
+    """[rows, heads, size], from the column `first` on, with `pitch` columns from one head to the next."""
+    return view(matrix, first, (matrix.shape[0], heads, size), (_strides(matrix)[0], pitch or size, 1))
+
+
+def heads_first(tensor: Tensor) -> Tensor:
+    """[rows, heads, size] as [heads, rows, size]."""
+    (count, heads, size), (row, head, _) = tensor.shape, _strides(tensor)
+    return view(tensor, 0, (heads, count, size), (head, row, 1))
+
+
+def _kind(operand: Any) -> Hashable:
+    """What a plan may depend on. The leading extents count tokens or sequences, or are the same in all layers."""
+    if isinstance(operand, Tensor):
+        return operand.dtype, operand.shape[1:][-1:]
+    return getattr(operand, "_kind", None)
 
 
 class Device:
@@ -48,29 +95,54 @@ class Device:
         # The last is in use. A graph may still point into an earlier, smaller one.
         self._workspaces = [self.empty((0,), "uint8")]
 
+    def memory_size(self) -> int:
+        device = abi.Device(*device_fields(self.name))
+        return int(info("tw_device_get_info", abi.DeviceInfo, ctypes.byref(device)).memory_size)
+
     def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
-        memory = Allocation(math.prod(shape) * _bytes(dtype), self.name)
+        memory = Allocation(math.prod(shape) * element_bytes(dtype), self.name)
         return Tensor(memory.address, shape, dtype, self.name, owner=memory)
 
+    def pinned(self, shape: Sequence[int], dtype: str) -> NDArray[Any]:
+        """Zeros in host memory that the device copies without making the caller wait."""
+        size = math.prod(shape) * element_bytes(dtype)
+        address = self._context.allocate_host(size)
+        memory = (ctypes.c_byte * size).from_address(address)
+        weakref.finalize(memory, self._context.free_host, address).atexit = False
+        ctypes.memset(address, 0, size)
+        return np.frombuffer(memory, dtype).reshape(shape)
+
     def upload(self, array: NDArray[Any]) -> Tensor:
-        tensor = self.empty(array.shape, array.dtype.name)
-        self.write(tensor, array)
+        return self.computed(array.shape, array.dtype.name, lambda: array)
+
+    def computed(self, shape: Sequence[int], dtype: str, make: Callable[[], NDArray[Any]]) -> Tensor:
+        tensor = self.empty(shape, dtype)
+        self.write(tensor, make())
         return tensor
 
     def write(self, tensor: Tensor, array: NDArray[Any]) -> None:
         """Fills a compact tensor."""
         source = np.ascontiguousarray(array, numpy_dtype(tensor.dtype)).reshape(tensor.shape)
-        self._copy(tensor.address, source.ctypes.data, source.nbytes)
+        self.copy(tensor.address, source.ctypes.data, source.nbytes)
+        self.wait()
 
     def read(self, tensor: Tensor) -> NDArray[Any]:
         """A compact tensor, after all the work so far."""
         array = np.empty(tensor.shape, numpy_dtype(tensor.dtype))
-        self._copy(array.ctypes.data, tensor.address, array.nbytes)
+        self.copy(array.ctypes.data, tensor.address, array.nbytes)
+        self.wait()
         return array
 
-    def step(self, operation: str, attrs: abi.Sized | None = None, key: Hashable = None, /, **tensors: Any) -> Step:
-        """Steps of one operation and `key` share a plan. The default suits attrs without pointers and fixed types."""
-        key = operation, (attrs and bytes(attrs)) if key is None else key
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self._context.copy(destination, source, size, self._stream)
+
+    def wait(self) -> None:
+        self._context.synchronize(self._stream)
+
+    def step(self, operation: str, attrs: abi.Sized | None, /, **tensors: Any) -> Step:
+        """Steps with equal attrs and like tensors share a plan."""
+        tensors = {name: operand for name, operand in tensors.items() if operand is not None}
+        key = operation, attrs and bytes(attrs), *tensors, *map(_kind, tensors.values())
         if key not in self._plans:
             plan = Plan(self._context, operation, attrs, **tensors)
             if plan.workspace_size > self._workspaces[-1].shape[0]:
@@ -85,12 +157,46 @@ class Device:
             plan.run(stream=self._stream, workspace=address, workspace_size=size, overlap=True, **tensors)
 
     def record(self, steps: Sequence[Step]) -> Callable[[], None]:
-        """What runs the steps again and again: on a GPU, one graph. The caller keeps their tensors alive."""
-        enqueue = functools.partial(self.run, steps)
-        if self.name == "cpu":
-            return enqueue
-        return functools.partial(Graph(self._context, self._stream, enqueue).launch, self._stream)
+        """What launches the steps as one graph. The caller keeps their tensors alive."""
+        graph = Graph(self._context, self._stream, functools.partial(self.run, steps))
+        return functools.partial(graph.launch, self._stream)
 
-    def _copy(self, destination: int, source: int, size: int) -> None:
-        self._context.copy(destination, source, size, self._stream)
-        self._context.synchronize(self._stream)
+
+class Tally(Device):
+    """Stands in for a device, and only adds up the `bytes` that it is asked for."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
+        self.bytes += math.prod(shape) * element_bytes(dtype)
+        return Tensor(0, shape, dtype)
+
+    def pinned(self, shape: Sequence[int], dtype: str) -> NDArray[Any]:
+        return np.broadcast_to(np.zeros((), dtype), shape)
+
+    def computed(self, shape: Sequence[int], dtype: str, make: Callable[[], NDArray[Any]]) -> Tensor:
+        return self.empty(shape, dtype)
+
+    def step(self, operation: str, attrs: abi.Sized | None, /, **tensors: Any) -> Any:
+        return None
+
+
+class Staged:
+    """A tensor, and its twin in host memory. Wait for the device before touching what a copy may still be using."""
+
+    def __init__(self, device: Device, shape: Sequence[int], dtype: str) -> None:
+        self._device = device
+        self.tensor, self.host = device.empty(shape, dtype), device.pinned(shape, dtype)
+        self._address = self.host.ctypes.data
+
+    def push(self, first: int = 0, count: int | None = None) -> None:
+        """Enqueues a copy of so many elements, by default all."""
+        offset, size = first * self.host.itemsize, self.host.nbytes if count is None else count * self.host.itemsize
+        self._device.copy(self.tensor.address + offset, self._address + offset, size)
+
+    def pull(self) -> NDArray[Any]:
+        """After all the work so far."""
+        self._device.copy(self._address, self.tensor.address, self.host.nbytes)
+        self._device.wait()
+        return self.host

@@ -12,22 +12,24 @@ import numpy as np
 from .._arguments import choice, integer, real
 from .._library import Error
 from .._quantizer import quantize_arrays
-from ._calibration import Calibration, Inputs
+from ._blocks.contents import converted
+from ._calibration import PRODUCTS, Calibration, Inputs
 from ._checkpoint import Checkpoint, opened
 from ._companions import companions
-from ._config import EMBEDDING, PRODUCTS, Config
+from ._config import Config
 from ._device import Device
 from ._gptq import Gptq
 from ._matrix import Matrix, Module
 from ._model import Tokens, checked_tokens
-from ._products import converted
 from ._progress import tracked
 from ._schemes.compressed_tensors import written_settings
 from ._settings import unsupported
 from ._smoothing import smooth
+from ._tensors import EMBEDDING
 from ._writer import Writer, new_folder, pack
 
 _USUAL_GROUPS = 128, 64, 32, 16
+_FAMILIES = "llama", "mistral", "qwen2", "qwen3"  # Whose layers are just PRODUCTS.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,9 +64,22 @@ class Saved:
     left_out: list[str]  # Files that look like licences, but may be private.
 
 
+def _expect_quantizable(source: Checkpoint) -> None:
+    name = source._origin.name
+    if source._origin.is_gguf:
+        raise unsupported(f"{name} is a GGUF file, which cannot be quantized; start from the model's safetensors")
+    if source.scheme is not None:
+        raise unsupported(f"{name} is quantized already; start from its 16-bit original")
+    if source.config.family not in _FAMILIES:
+        raise unsupported(
+            f"{name} is a {source.config.family} model, which runs but cannot be quantized yet; expected "
+            f"{' or '.join(_FAMILIES)}"
+        )
+
+
 def _group_sizes(size: int | None, config: Config) -> dict[str, int]:
     """For each of a layer's matrices."""
-    widths = {name: k for name, (_, k) in config.matrices.items()}
+    widths = {name: k for name, (_, k) in config.stack[0].contents.matrices.items()}
     if size is None:
         return {name: next((size for size in _USUAL_GROUPS if k % size == 0), -1) for name, k in widths.items()}
     size, distinct = integer(size, "group_size"), sorted(set(widths.values()))
@@ -162,8 +177,7 @@ def save(
     with new_folder(Path(output)) as draft:
         source = opened(checkpoint)
         config = source.config
-        if source.scheme is not None:
-            raise unsupported(f"{source.folder} is quantized already; start from its 16-bit original")
+        _expect_quantizable(source)
         group_sizes = _group_sizes(recipe.group_size, config)
         recipe = _settled(recipe, group_sizes, calibration is not None)
         sequences = [
@@ -173,24 +187,24 @@ def save(
             raise ValueError("the calibration text is empty")
         if (longest := max(map(len, sequences), default=0)) > config.rope.positions:
             raise ValueError(f"{longest} tokens are more than the {config.rope.positions} positions of {source.folder}")
-        copies, left_out = companions(source._files)
+        copies, left_out = companions(source._origin.files)
 
-        writer, embedding = Writer(draft), source._embedding()
+        writer, ends = Writer(draft), source._module(config.ends.contents)
+        embedding = np.asarray(ends.matrices[EMBEDDING])
         # Other engines convert scales to the model's type, which must not round them.
         scale_dtype = "bfloat16" if embedding.dtype.name == "bfloat16" else "float16"
         text = Calibration(Device(device), config, embedding, sequences) if sequences else None
-        writer.add({EMBEDDING: embedding})
-        writer.add_module(source._head())
-        for index in tracked(range(config.layers), "quantizing", "layer", progress):
-            layer, window = source._layer(index), config.windows[index]
-            inputs = text.observe(layer, window, recipe.method == "gptq") if text else {}
+        writer.add_module(ends)
+        for index, blocks in enumerate(tracked(config.stack, "quantizing", "layer", progress)):
+            layer = source._layer(index)
+            inputs = text.observe(blocks, layer, recipe.method == "gptq") if text else {}
             layer = _quantize_layer(layer, config, recipe, group_sizes, inputs, scale_dtype)
             writer.add_module(layer)
             if text and index + 1 < config.layers:
-                text.advance(layer, window)
+                text.advance(blocks, layer)
         # Scales that were fitted without the outliers clip them, and only the streams put them back.
         needs_ortho = recipe.ortho_selection == "outliers" and writer.has_streams
         made = dataclasses.asdict(recipe) | {"calibration_tokens": sum(map(len, sequences))}
         writer.finish(source, made, written_settings(group_sizes, recipe.symmetric, needs_ortho), copies)
         size = sum(path.stat().st_size for path in draft.rglob("*") if path.is_file())
-    return Saved(recipe, group_sizes, size, 8 * writer.packed_bytes / config.layer_weights, left_out)
+    return Saved(recipe, group_sizes, size, 8 * writer.packed_bytes / source._layer_weights, left_out)

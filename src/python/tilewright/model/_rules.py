@@ -1,11 +1,7 @@
 """What a model's publisher says about the tokens that end a text, and those that should not come next."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._library import Error
 from ._checkpoint import Checkpoint
-from ._companions import GENERATION, TOKENIZER
 from ._settings import Harmless, Settings
 
 # transformers' other settings that change which token is the likeliest. How tokens are drawn is the caller's choice.
@@ -21,21 +17,21 @@ _NOT_APPLIED: Harmless = {
 
 def _end_tokens(checkpoint: Checkpoint, settings: Settings) -> set[int]:
     """Fine-tuning often leaves the base model's token in config.json, and names the new one in the tokenizer alone."""
-    ends = set(settings.items("eos_token_id", int) or checkpoint.config.settings.items("eos_token_id", int))
-    if (checkpoint.folder / TOKENIZER).exists() and (token := checkpoint._tokenizer.eos_token_id) is not None:
+    named = (part.items("eos_token_id", int) for part in (settings, checkpoint.config.settings, checkpoint.config.own))
+    ends = set(next(filter(None, named), ()))
+    if checkpoint._origin.has_tokenizer and (token := checkpoint._tokenizer.eos_token_id) is not None:
         ends.add(token)
     return ends
 
 
 class Rules:
-    """From generation_config.json, or config.json in a model without one. The caller's `ends` and `penalty` win."""
+    """From generation_config.json, or config.json in a model without one. The caller's `ends` win."""
 
-    def __init__(self, checkpoint: Checkpoint, prompt: int, ends: set[int] | None, penalty: float | None) -> None:
-        settings = Settings.read(checkpoint.folder / GENERATION, optional=True) or checkpoint.config.settings
+    def __init__(self, checkpoint: Checkpoint, prompt: int, ends: set[int] | None) -> None:
+        self._settings = settings = checkpoint._origin.generation or checkpoint.config.settings
         settings.only(_NOT_APPLIED.__contains__).account(_NOT_APPLIED)
         self.ends = _end_tokens(checkpoint, settings) if ends is None else ends
         self._prompt = prompt
-        self._penalty = settings.positive("repetition_penalty", default=1) if penalty is None else float(penalty)
         self._ngram = settings.integer("no_repeat_ngram_size", default=0, low=0)
         self._shortest = settings.integer("min_length", default=0, low=0)
         if settings.has("min_new_tokens"):
@@ -46,21 +42,15 @@ class Rules:
             raise Error(f"{settings.describe('bad_words_ids')}; expected lists of tokens")
         self._words = [word for word in words if word[1:] or word[0] not in self.ends]
         self._words += [[token] for token in settings.items("suppress_tokens", int)]
-        self.change_logits = bool(
-            self._penalty != 1 or self._ngram or self._shortest > prompt or self._not_first or self._words
-        )
+        self.can_ban = bool(self._ngram or self._shortest > prompt or self._not_first or self._words)
 
-    def applied(self, logits: NDArray[np.float32], sequence: list[int]) -> NDArray[np.float32]:
-        """Changes, in place, the logits of the token after `sequence`."""
-        if self._penalty != 1:
-            seen = logits[sequence]
-            logits[sequence] = np.where(seen > 0, seen / self._penalty, seen * self._penalty)
+    def penalty(self) -> float:
+        return self._settings.positive("repetition_penalty", default=1)
+
+    def banned(self, sequence: list[int]) -> set[int]:
+        """The tokens that must not follow `sequence`."""
         length, size = len(sequence), self._ngram
-        words = self._words + [sequence[at : at + size] for at in range(length - size + 1) if size]
-        banned = [word[-1] for word in words if sequence[length + 1 - len(word) :] == word[:-1]]
-        banned += self._not_first if length == self._prompt else []
-        banned += self.ends if length < self._shortest else []
-        logits[[token for token in banned if 0 <= token < len(logits)]] = -np.inf
-        if not np.isfinite(logits.max()):
-            raise Error(f"the repetition penalty and the rules of {GENERATION} leave no token to choose")
-        return logits
+        words = self._words + [sequence[at : at + size] for at in range(length - size + 1 if size else 0)]
+        banned = {word[-1] for word in words if sequence[length + 1 - len(word) :] == word[:-1]}
+        banned.update(self._not_first if length == self._prompt else (), self.ends if length < self._shortest else ())
+        return banned

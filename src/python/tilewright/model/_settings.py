@@ -91,6 +91,12 @@ class Settings:
     def positive(self, *keys: str, default: float | None = None) -> float:
         return float(self._value(keys, default, lambda value: _is_number(value) and value > 0, "a number above 0"))
 
+    def positives(self, key: str) -> list[float]:
+        def fits(value: Any) -> bool:
+            return isinstance(value, list) and all(_is_number(item) and item > 0 for item in value)
+
+        return [float(item) for item in self._value((key,), None, fits, "a list of numbers above 0")]
+
     def flag(self, key: str, default: bool = False) -> bool:
         return bool(self._value((key,), default, lambda value: value in (True, False), "true or false"))
 

@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._quantizer import calibrate
-from ._calibration import Inputs
-from ._config import INPUT_NORM, MLP_NORM, PRODUCTS, UP, Config, V
-from ._products import converted
+from ._blocks.attention import V
+from ._blocks.contents import converted
+from ._calibration import PRODUCTS, UP, Inputs
+from ._config import Config
+from ._families.llama import INPUT_NORM, MLP_NORM
 
 # What makes each product's input, and can be divided in its place: a norm, or the rows of a matrix.
 _MAKERS = {"qkv": INPUT_NORM, "out": V, "gate_up": MLP_NORM, "down": UP}

@@ -28,7 +28,7 @@ class Tokenizer:
 
     def __init__(self, checkpoint: Checkpoint | str | os.PathLike[str]) -> None:
         checkpoint = opened(checkpoint)
-        self._folder = checkpoint.folder
+        self._name = checkpoint._origin.name
         self._inner = checkpoint._tokenizer
 
     def encode(self, text: str) -> list[int]:
@@ -45,11 +45,18 @@ class Tokenizer:
         step = size - len(start)
         return [start + tokens[first : first + step] for first in range(0, len(tokens), step)]
 
-    def chat(self, prompt: str, system: str | None = None) -> list[int]:
-        """A user's message in the model's chat template, up to the start of the answer."""
-        messages = {} if system is None else {"system": _checked(system, "system")}
-        messages["user"] = _checked(prompt, "prompt")
-        if all(self._encode(text) == self._encode(text, specials=True) for text in messages.values()):
+    def chat(self, prompt: str, system: str | None = None, *, history: Iterable[tuple[str, str]] = ()) -> list[int]:
+        """A user's message in the model's chat template, up to the start of the answer.
+
+        `history` has the earlier turns, each as the user's message and its answer.
+        """
+        messages = [] if system is None else [("system", _checked(system, "system"))]
+        for turn in history:
+            if not isinstance(turn, (tuple, list)) or len(turn) != 2:
+                raise TypeError(f"history has {turn!r}; expected pairs of a message and its answer")
+            messages += zip(("user", "assistant"), (_checked(text, "a text in history") for text in turn), strict=True)
+        messages.append(("user", _checked(prompt, "prompt")))
+        if all(self._encode(text) == self._encode(text, specials=True) for _, text in messages):
             return self._encode(self._render(messages), specials=True)
         return self._chat_with_spelled_specials(messages)
 
@@ -76,16 +83,16 @@ class Tokenizer:
         options = {"add_special_tokens": framed, "split_special_tokens": not specials, "verbose": False}
         return list(self._inner.encode(_checked(text, "text"), **options))
 
-    def _render(self, messages: dict[str, str]) -> str:
+    def _render(self, messages: list[tuple[str, str]]) -> str:
         if not self._inner.chat_template:
-            raise Error(f"{self._folder} has no chat template")
-        conversation = [{"role": role, "content": text} for role, text in messages.items()]
+            raise Error(f"{self._name} has no chat template")
+        conversation = [{"role": role, "content": text} for role, text in messages]
         try:
             return str(self._inner.apply_chat_template(conversation, add_generation_prompt=True, tokenize=False))
         except Exception as problem:  # A template is a program, and can fail in any way.
-            raise Error(f"the chat template of {self._folder} failed: {problem}") from None
+            raise Error(f"the chat template of {self._name} failed: {problem}") from None
 
-    def _chat_with_spelled_specials(self, messages: dict[str, str]) -> list[int]:
+    def _chat_with_spelled_specials(self, messages: list[tuple[str, str]]) -> list[int]:
         """Only the template's own special tokens count, so they get secret names, and the usual names become text.
 
         Encoding the text in pieces instead would move the spaces that some tokenizers add at the start of each.
@@ -94,7 +101,7 @@ class Tokenizer:
         spelling = re.compile("|".join(map(re.escape, sorted(specials, key=len, reverse=True))))
         fence, secret = secrets.token_hex(16), secrets.token_hex(16)
         names = {content: f"{secret}{index}x" for index, content in enumerate(specials)}
-        fenced = {role: spelling.sub(lambda found: fence + found[0] + fence, text) for role, text in messages.items()}
+        fenced = [(role, spelling.sub(lambda found: fence + found[0] + fence, text)) for role, text in messages]
         pieces = self._render(fenced).split(fence)
         pieces[::2] = [spelling.sub(lambda found: names[found[0]], piece) for piece in pieces[::2]]
 

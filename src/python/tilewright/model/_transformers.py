@@ -27,3 +27,13 @@ def config_defaults(family: str) -> dict[str, Any]:
 
 def default_rope_theta(family: str) -> float:
     return float(package().CONFIG_MAPPING[family].default_theta)
+
+
+def config_aliases(family: str) -> list[tuple[str, str]]:
+    """Pairs of keys that mean the same."""
+    return list(package().CONFIG_MAPPING[family].attribute_map.items())
+
+
+def common_keys() -> list[str]:
+    """Those of every config, which are about labels, outputs and the file itself."""
+    return [field.name for field in dataclasses.fields(package().PreTrainedConfig)]

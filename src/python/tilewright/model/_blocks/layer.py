@@ -1,0 +1,45 @@
+"""A decoder layer: blocks that read the residual stream and add to it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..._tensor import Tensor
+from .contents import Contents, Scalar
+from .norm import Norm
+from .runtime import Pass
+
+# (run, x, y, residual) adds the steps of y = block(x) + residual. y is FP32, and may be the residual.
+Block = Callable[[Pass, Tensor, Tensor, Tensor | None], object]
+
+
+class Sublayer(NamedTuple):
+    """hidden += block(norm(hidden))"""
+
+    norm: Norm
+    block: Block
+
+    def __call__(self, run: Pass) -> None:
+        self.block(run, self.norm(run, run.hidden, run.normed), run.hidden, run.hidden)
+
+
+class Sandwiched(NamedTuple):
+    """hidden = scale x (hidden + after(block(before(hidden))))"""
+
+    before: Norm
+    block: Block
+    after: Norm
+    scale: Scalar | None = None
+
+    def __call__(self, run: Pass) -> None:
+        result = run.buffer("result", run.hidden.shape[1], dtype="float32")
+        self.block(run, self.before(run, run.hidden, run.normed), result, None)
+        self.after.add_to(run, result, run.hidden, run.loaded[self.scale].get("value", 1) if self.scale else 1)
+
+
+class Layer(NamedTuple):
+    contents: Contents
+    parts: Sequence[Callable[[Pass], None]]
+
+    def __call__(self, run: Pass) -> None:
+        for part in self.parts:
+            part(run)

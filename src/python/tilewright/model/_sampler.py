@@ -1,0 +1,132 @@
+"""Chooses each sequence's next token on the device."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from .. import abi
+from .._arguments import integer, real
+from .._tensor import Tensor
+from ._blocks import Pass
+from ._device import Device, Mode, Staged, rows, view
+from ._sequences import Sequence
+
+_REALS = "temperature", "top_p", "min_p", "repetition_penalty"
+_INTEGERS = "top_k", "seed", "offset"
+_FP32 = np.finfo(np.float32)
+
+
+@dataclasses.dataclass(eq=False)
+class Draw:
+    """How one sequence's tokens are chosen. `banned` gives those that must not follow some tokens."""
+
+    temperature: float = 0.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    seed: int | None = None
+    repetition_penalty: float = 1.0
+    banned: Callable[[list[int]], Collection[int]] | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= real(self.temperature, "temperature") < math.inf:
+            raise ValueError(f"temperature is {self.temperature}; expected 0 or more")
+        if not 0 < real(self.top_p, "top_p") <= 1:
+            raise ValueError(f"top_p is {self.top_p}; expected more than 0, up to 1")
+        if not 0 <= real(self.min_p, "min_p") <= 1:
+            raise ValueError(f"min_p is {self.min_p}; expected 0 to 1")
+        if not 0 < real(self.repetition_penalty, "repetition_penalty") < math.inf:
+            raise ValueError(f"repetition_penalty is {self.repetition_penalty}; expected more than 0")
+        filters = integer(self.top_k, "top_k", 0) or self.top_p < 1 or self.min_p
+        if self.temperature == 0 and (filters or self.seed is not None):
+            raise ValueError("top_k, top_p, min_p and seed need a temperature above 0")
+        seed = None if self.seed is None else integer(self.seed, "seed", 0)
+        self.seed = int(np.random.default_rng().integers(2**63)) if seed is None else seed
+        penalty = min(max(self.repetition_penalty, float(_FP32.smallest_normal)), float(_FP32.max))
+        self.reals = min(self.temperature, float(_FP32.max)), self.top_p, self.min_p, penalty
+        self.is_plain = self.temperature == 0 and penalty == 1 and self.banned is None
+
+
+class _Settings:
+    """What `sample` reads, with a row for each sequence that is drawn from. Only what has changed is copied."""
+
+    def __init__(self, device: Device, mode: Mode, vocabulary: int) -> None:
+        self._vocabulary = vocabulary
+        self._reals = Staged(device, (len(_REALS), mode.sequences), "float32")
+        self._integers = Staged(device, (len(_INTEGERS), mode.sequences), "int64")
+        self._history = Staged(device, (mode.sequences, mode.max_tokens), "int32")
+        self._allowed = Staged(device, (mode.sequences, -(-vocabulary // 32)), "uint32")
+        self._draws: list[Draw | None] = [None] * mode.sequences
+        self._known = [0] * mode.sequences  # The tokens in each row's history.
+        self._banned: list[Collection[int]] = [()] * mode.sequences
+
+    def operands(self, count: int) -> dict[str, Tensor]:
+        settings = {
+            name: view(staged.tensor, row * len(self._draws), (count,))
+            for staged, names in ((self._reals, _REALS), (self._integers, _INTEGERS))
+            for row, name in enumerate(names)
+        }
+        return settings | {"history": rows(self._history.tensor, count), "allowed": rows(self._allowed.tensor, count)}
+
+    def place(self, chosen: list[tuple[Sequence, Draw]]) -> None:
+        for row, (sequence, draw) in enumerate(chosen):
+            is_new, self._draws[row] = self._draws[row] is not draw, draw
+            if is_new:
+                self._reals.host[:, row] = draw.reals
+            # With the length as its offset, a draw depends neither on its row nor on the other sequences.
+            self._integers.host[:, row] = draw.top_k, draw.seed, len(sequence.tokens)
+            if is_new or draw.repetition_penalty != 1:
+                self._remember(row, sequence.tokens, is_new)
+            banned = draw.banned(sequence.tokens) if draw.banned else ()
+            if is_new or banned != self._banned[row]:
+                self._ban(row, banned)
+        self._reals.push()
+        self._integers.push()
+
+    def _remember(self, row: int, tokens: list[int], is_new: bool) -> None:
+        history, first = self._history.host[row], 0 if is_new else self._known[row]
+        end = len(history) if is_new else len(tokens)
+        history[first : len(tokens)], history[len(tokens) : end] = tokens[first:], -1
+        self._history.push(row * len(history) + first, end - first)
+        self._known[row] = len(tokens)
+
+    def _ban(self, row: int, banned: Collection[int]) -> None:
+        words = self._allowed.host[row]
+        bits = np.ones(32 * len(words), bool)
+        bits[[token for token in banned if 0 <= token < self._vocabulary]] = False
+        words[:] = np.packbits(bits, bitorder="little").view(np.uint32)
+        self._allowed.push(row * len(words), len(words))
+        self._banned[row] = banned
+
+
+class Sampler:
+    """If all sequences just take their likeliest token, the cheaper `argmax` does it."""
+
+    def __init__(self, device: Device, mode: Mode, vocabulary: int) -> None:
+        self._device, self._mode = device, mode
+        self.logits = device.empty((mode.sequences, vocabulary), "float32")
+        self._results = Staged(device, (2, mode.sequences), "int32")
+
+    @functools.cached_property
+    def settings(self) -> _Settings:
+        return _Settings(self._device, self._mode, self.logits.shape[1])
+
+    def __call__(self, run: Pass, count: int, is_plain: bool) -> None:
+        logits, results = rows(self.logits, count), self._results.tensor
+        tokens = view(results, 0, (count,))
+        if is_plain:
+            run.add("argmax", None, x=logits, indices=tokens)
+        else:
+            attrs = abi.SampleAttrs(max_m=self._mode.sequences)
+            run.add("sample", attrs, logits=logits, tokens=tokens, **self.settings.operands(count))
+        # An overflow in the layers spoils all logits of its row, so the first one comes back to show it.
+        first = Tensor(logits.address, (count,), "int32", logits.device, logits.shape[1:], logits)
+        run.add("copy", None, x=first, y=view(results, self._mode.sequences, (count,)))
+
+    def results(self, count: int) -> tuple[list[int], bool]:
+        """The tokens, with -1 where none could be drawn, and whether the logits were finite."""
+        tokens, first = self._results.pull()[:, :count]
+        return tokens.tolist(), bool(np.isfinite(first.view(np.float32)).all())

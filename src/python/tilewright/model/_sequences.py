@@ -1,0 +1,120 @@
+"""Sequences, and the indices that tell the device which of their tokens a pass has."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._tensor import Tensor
+from ._device import Device, Mode, Staged, columns, view
+
+PAGE = 64  # Tokens in a page of the cache.
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+def ring_pages(window: int, mode: Mode) -> int:
+    """For `Mode.ring`: room for a pass's tokens and the window of its first, if that takes less than all tokens do."""
+    pages = pages_for(window - 1 + mode.rows)
+    return pages if window and pages * mode.sequences < mode.pages else 0
+
+
+@dataclasses.dataclass(eq=False)
+class Sequence:
+    """Its first `cached` tokens have gone through the layers, and the others wait."""
+
+    state: int  # Its slot in the pools of states and of rings.
+    pages: NDArray[np.int32]
+    switch: int = 0  # The length past which LongRoPE turns all its tokens by other angles. 0 if there is none.
+    tokens: list[int] = dataclasses.field(default_factory=list)
+    cached: int = 0
+    reached: int = 0  # The most that `cached` has been since it was 0.
+    first_row: int = 0  # Of its angles in the rotary tables.
+
+    @property
+    def waiting(self) -> int:
+        return len(self.tokens) - self.cached
+
+    def extend(self, tokens: Iterable[int], coming: int = 0) -> None:
+        """`coming` more are known to follow."""
+        self.tokens += tokens
+        first_row = self.switch if len(self.tokens) + coming > self.switch else 0
+        if first_row != self.first_row:
+            self.first_row, self.cached = first_row, 0
+
+
+def first_sequence(mode: Mode, switch: int) -> Sequence:
+    """An empty one, in the first state and the first pages."""
+    return Sequence(0, np.arange(pages_for(mode.max_tokens), dtype=np.int32), switch)
+
+
+class Part(NamedTuple):
+    """So many of a sequence's waiting tokens."""
+
+    sequence: Sequence
+    size: int
+
+    @property
+    def is_last(self) -> bool:
+        return self.size == self.sequence.waiting
+
+
+class Views(NamedTuple):
+    # For each token.
+    tokens: Tensor
+    positions: Tensor
+    slots: Tensor
+    ring_slots: Tensor
+    # For each sequence.
+    query_starts: Tensor
+    seq_lens: Tensor
+    states: Tensor
+    picked: Tensor  # The rows of the sequences' last tokens, where the pass has them.
+    block_table: Tensor
+    ring_table: Tensor
+
+
+class Indices:
+    """All that changes from one pass to the next, which goes to the device in one copy."""
+
+    def __init__(self, device: Device, mode: Mode) -> None:
+        self._width, self._ring = pages_for(mode.max_tokens), mode.ring
+        self._turns = np.arange(self._width if mode.ring else 0, dtype=np.int32) % max(mode.ring, 1)
+        self._pitch = self._width + len(self._turns)  # A sequence's rows of the two tables lie side by side.
+        *self._offsets, self._tables = itertools.accumulate([mode.rows] * 4 + [mode.sequences + 1] * 4, initial=0)
+        self._staged = Staged(device, (self._tables + mode.sequences * self._pitch,), "int32")
+
+    def views(self, count: int, sequences: int) -> Views:
+        tensor, sizes = self._staged.tensor, [count] * 4 + [sequences + 1] + [sequences] * 3
+        lists = (view(tensor, at, (size,)) for at, size in zip(self._offsets, sizes, strict=True))
+        tables = view(tensor, self._tables, (sequences, self._pitch))
+        return Views._make([*lists, columns(tables, 0, self._width), columns(tables, self._width, len(self._turns))])
+
+    def place(self, parts: list[Part]) -> None:
+        """The device must have finished the last pass."""
+        lists: list[list[int]] = [[], [], [], [], [0], [], [], []]
+        tokens, positions, slots, ring_slots, starts, lengths, states, picked = lists
+        host, ring = self._staged.host, self._ring
+        for row, part in enumerate(parts):
+            sequence, pages, tables = part.sequence, part.sequence.pages, host[self._tables + row * self._pitch :]
+            first, end = sequence.cached, sequence.cached + part.size
+            tokens += sequence.tokens[first:end]
+            positions += range(sequence.first_row + first, sequence.first_row + end)
+            slots += (pages.item(at // PAGE) * PAGE + at % PAGE for at in range(first, end))
+            tables[: len(pages)] = pages
+            if ring:
+                ring_slots += (sequence.state * ring * PAGE + at % (ring * PAGE) for at in range(first, end))
+                tables[self._width : self._pitch] = sequence.state * ring + self._turns
+            starts.append(len(tokens))
+            lengths.append(end)
+            states.append(sequence.state)
+            if part.is_last:
+                picked.append(len(tokens) - 1)
+        for at, values in zip(self._offsets, lists, strict=True):
+            host[at : at + len(values)] = values
+        self._staged.push(0, self._tables + len(parts) * self._pitch)
