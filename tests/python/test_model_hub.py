@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from gguf_files import convert
 from models import TOKENS, add_tokenizer, edit_json, load_tensors, logits_of, random_model, refused, save_tensors, twm
+from reference import error
 from tilewright.__main__ import main
 
 huggingface_hub = pytest.importorskip("huggingface_hub")
@@ -131,3 +133,22 @@ def test_a_saved_model_keeps_its_licence_and_streams_on_the_way_through_the_hub(
     assert (saved / "LICENSE").read_text() == (again / "LICENSE").read_text() == "terms"
     shutil.copytree(saved, hub.root / "4-bit")
     assert np.array_equal(logits_of(twm.Checkpoint(NAME, revision="4-bit"), TOKENS), logits_of(saved, TOKENS))
+
+
+def test_a_gguf_file_by_its_name_or_its_type(hub, tmp_path, monkeypatch):
+    original = hub.main.rename(tmp_path / "original")
+    (hub.main / "F16").mkdir(parents=True)
+    wanted = logits_of(convert(original, hub.main / "model-F32.gguf"), TOKENS)
+    (hub.main / "mmproj-F32.gguf").touch()
+    shutil.copytree(hub.main, hub.root / "alone")
+    assert np.array_equal(logits_of(twm.Checkpoint(NAME, revision="alone"), TOKENS), wanted)
+    convert(original, hub.main / "F16/model[1]-F16.gguf", matrices="f2", split_max_tensors=12)
+    convert(original, hub.main / "model-BF16.gguf")
+    refused(NAME, "has 3 GGUF models; name one of these")
+    refused(f"{NAME}:Q4_K_M", "has no GGUF models of type Q4_K_M; .*model-F32.gguf")
+    refused(f"{NAME}/absent.gguf", "has no file absent.gguf")
+    for offline in (False, True):
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline)
+        assert np.array_equal(logits_of(f"{NAME}/model-F32.gguf", TOKENS), wanted)
+        assert error(logits_of(f"{NAME}:f16", TOKENS, dtype="float32"), wanted) < 1e-4
+    assert len({path.name for path in (tmp_path / "cache").rglob("*.gguf")}) == 3

@@ -188,7 +188,7 @@ class Store:
             parts.expect("weight", FLOATS, shape[::-1] if transposed else shape)
             return [parts.name("weight")], []
         own = self.scheme.parts_of(parts)
-        self._tensors.entry(parts.name(own[0]))
+        parts.expect(own[0], None, shape if self.scheme.states_shape else None)
         if setting := self.scheme.exclusion(parts):
             raise Error(f"{parts.describe(own[0])} is quantized, but {setting}")
         return [], [parts.name(part) for part in own if part in parts]

@@ -98,7 +98,7 @@ class Parts:
     def kind(self, part: str) -> str:
         return self.tensors.entry(self.name(part)).kind
 
-    def expect(self, part: str, types: tuple[str, ...], shape: tuple[int, ...] | None = None) -> None:
+    def expect(self, part: str, types: tuple[str, ...] | None, shape: tuple[int, ...] | None = None) -> None:
         entry = self.tensors.entry(self.name(part), types)
         self.tensors.entry(entry.name, shape=self.stack + (entry.shape[len(self.stack) :] if shape is None else shape))
 

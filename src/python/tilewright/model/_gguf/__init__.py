@@ -21,6 +21,7 @@ __all__ = ["GgufFile", "named_file", "only_file"]
 
 class _Blocks(Scheme):
     parts = ("weight",)
+    states_shape = True
 
     def source(self, matrix: Parts) -> Source:
         entry = matrix.tensors.entry(matrix.name("weight"))

@@ -74,7 +74,7 @@ class Vocabulary:
         if not self._types:
             raise Error(f"{keys.describe('token_type' if self._tokens else 'tokens')}; the tokenizer needs it")
         inner, starts_with_bos = self._byte_level(architecture) if is_byte_level else (self._sentencepiece(), True)
-        for kind in (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED):
+        for kind in (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.UNUSED, TokenType.USER_DEFINED):
             special = kind != TokenType.USER_DEFINED
             inner.add_tokens([AddedToken(token, normalized=False, special=special) for token in self._of_type(kind)])
         self._frame(inner, starts_with_bos)

@@ -17,6 +17,7 @@ class Scheme(abc.ABC):
     cache = ""  # The setting which asks for an FP8 cache.
     has_weights = True  # False if it quantizes the cache alone.
     has_gptq_zeros = False
+    states_shape = False  # The header gives the codes the shape of their matrix.
     needs_ortho = False
 
     def __init__(self) -> None:
