@@ -63,7 +63,8 @@ def test_a_prompt_gives_the_same_tokens_alone_and_in_a_batch(tmp_path, rng, devi
 def test_each_sequence_keeps_its_own_rules_as_rows_change_hands(model, rng):
     rules = {"no_repeat_ngram_size": 1, "begin_suppress_tokens": list(range(200))}
     (model.checkpoint.folder / "generation_config.json").write_text(json.dumps(rules))
-    alone, together = alone_and_together(twm.Model(model.checkpoint.folder, "cpu", max_sequences=3, chunk=16), rng)
+    model = twm.Model(model.checkpoint.folder, "cpu", max_sequences=3, chunk=16, batch_invariant=True)
+    alone, together = alone_and_together(model, rng)
     assert alone == together and all(tokens[0] >= 200 and len(set(tokens)) == len(tokens) for tokens in together)
 
 
@@ -113,7 +114,7 @@ def test_filters_leave_the_likeliest_tokens(model, options):
     model.feed([3])
     shares = np.exp(log_softmax(model.logits() / 1.2))
     kept = np.argsort(-shares)[:3] if "top_k" in options else np.flatnonzero(shares >= 0.6 * shares.max())
-    drawn = twm.generate_many(model, [[3]] * 200, 1, temperature=1.2, stop=[], **options)
+    drawn = twm.generate_many(model, [[3]] * 300, 1, temperature=1.2, stop=[], **options)
     assert {token for (token,) in drawn} == set(kept) and 1 < len(kept) < 10
 
 

@@ -38,9 +38,9 @@ def test_the_text_part_of_a_multimodal_model(tmp_path, case):
     expect_logits(tmp_path, theirs, np.random.default_rng(0).integers(VOCABULARY, size=60))
 
 
-def test_longrope_turns_the_whole_sequence_anew_past_its_trained_length(tmp_path, rng):
+def test_longrope_turns_the_whole_sequence_anew_past_its_trained_length(tmp_path):
     theirs = build(tmp_path, "phi3-longrope", 1, original_max_position_embeddings=20)
-    tokens = rng.integers(VOCABULARY, size=24)
+    tokens = np.random.default_rng(0).integers(VOCABULARY, size=24)
     wanted = np.array([their_logits(theirs, tokens[:end])[-1] for end in range(18, 25)])
     assert error(their_logits(theirs, tokens)[17], wanted[0]) > 0.05
     model = twm.Model(tmp_path, "cpu", chunk=8, max_sequences=2)

@@ -83,7 +83,8 @@ def with_cache_scales(folder, keys, values):
     edit_json(folder / "config.json", quantization_config=settings)
 
 
-def test_an_fp8_cache_takes_its_stored_scales(tmp_path, rng, monkeypatch):
+def test_an_fp8_cache_takes_its_stored_scales(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
     torch, llama = pytest.importorskip("torch"), transformers.models.llama.modeling_llama
     theirs, attend = transformers_model(random_model(tmp_path, rng, dtype="float32")), llama.eager_attention_forward
     plain, scales = their_logits(theirs, TOKENS), (0.002, 0.001)  # So small that they clip.

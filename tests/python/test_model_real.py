@@ -48,6 +48,9 @@ def test_at_four_bits_it_writes_sense(checkpoint, tmp_path):
     assert model.bits_per_weight == 4 + (16 + 4) * (0.75 / 64 + 0.25 / 128)  # 128 divides only the rows of down.
     answer = list(twm.generate(model, tokenizer.chat(QUESTION), 12))
     assert "is Paris" in tokenizer.decode(answer)
+    chat = twm.Chat(model)
+    list(chat.say("My name is Ada. Say hello.", 8))
+    assert "Ada" in "".join(chat.say("What is my name?", 10))
     days = twm.generate(model, tokenizer.encode("Monday, Tuesday, Wednesday,"), 4)
     assert tokenizer.decode(days).startswith(" Thursday,")
 

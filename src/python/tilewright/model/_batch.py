@@ -4,8 +4,6 @@ import collections
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from .._arguments import instance
 from ._generate import Continuation
 from ._model import Model, Tokens
@@ -76,7 +74,7 @@ class Batch:
     def _admit(self) -> None:
         """In order. A sequence gets all the pages that it may need, so none ever has to give way."""
         while self._waiting and self._states and (count := pages_for(self._waiting[0]._room)) <= len(self._pages):
-            continuation, pages = self._waiting.popleft(), np.array(self._pages[-count:], np.int32)
+            continuation, pages = self._waiting.popleft(), self._pages[-count:]
             del self._pages[-count:]
             self._running[continuation] = sequence = Sequence(self._states.pop(), pages, self._model.config.rope.switch)
             sequence.extend(continuation.prompt)
@@ -92,7 +90,7 @@ class Batch:
     def _release(self, continuation: Continuation) -> None:
         sequence = self._running.pop(continuation)
         self._states.append(sequence.state)
-        self._pages += sequence.pages.tolist()
+        self._pages += sequence.pages
 
 
 def generate_many(

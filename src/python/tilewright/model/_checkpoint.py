@@ -39,9 +39,8 @@ class Checkpoint:
             store.ignore(pattern)
         store.expect_all_used(config.settings, config.layers)
         self.scheme, self.corrected = store.scheme, store.corrected
-        self._layer_weights = sum(
-            self._stored[contents][name].weights for contents, _ in config.stack for name in contents.multiplied
-        )
+        layers = (layer.contents for layer in config.stack)
+        self._layer_weights = sum(self._stored[own][name].weights for own in layers for name in own.multiplied)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:

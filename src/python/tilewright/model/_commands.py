@@ -155,7 +155,7 @@ def _messages() -> Iterator[str]:
 
 def _chat(options: Namespace) -> None:
     checkpoint = _open(options)
-    Tokenizer(checkpoint).chat("", options.system)  # A template that is missing or fails shows before the loading.
+    Tokenizer(checkpoint).chat("Hello", options.system)  # A template that is missing or fails shows before the loading.
     chat = Chat(_load(options, checkpoint, options.max_tokens), options.system)
     for message in _messages():
         _print(chat.say(message, options.max_new_tokens, **_sampling(options)))

@@ -140,8 +140,10 @@ class Config(abc.ABC):
 
     def read_rope(self, **options: Any) -> Rope:
         """The options are those of `read_rope`."""
-        usual = {"config": self.own, "size": self.head_size, "positions": self.defaults["max_position_embeddings"]}
-        return read_rope(**usual | {"theta": options.get("theta") or default_rope_theta(self.family)} | options)
+        usual: dict[str, Any] = {"size": self.head_size, "positions": self.defaults["max_position_embeddings"]}
+        if "theta" not in options:
+            usual["theta"] = default_rope_theta(self.family)
+        return read_rope(self.own, **usual | options)
 
     def norm(self, contents: Contents, name: str, size: int | None = None) -> Norm:
         return Norm(contents, name, size or self.hidden, self.epsilon, self.norm_offset)

@@ -110,7 +110,7 @@ class Device:
         memory = (ctypes.c_byte * size).from_address(address)
         weakref.finalize(memory, self._context.free_host, address).atexit = False
         ctypes.memset(address, 0, size)
-        return np.frombuffer(memory, dtype).reshape(shape)
+        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
     def upload(self, array: NDArray[Any]) -> Tensor:
         return self.computed(array.shape, array.dtype.name, lambda: array)

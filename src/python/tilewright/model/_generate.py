@@ -1,6 +1,7 @@
 """Continues a sequence."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 
 from .._arguments import integer
 from ._model import Model, Tokens, checked_tokens
@@ -22,13 +23,9 @@ class Continuation:
         prompt: Tokens,
         max_new_tokens: int,
         *,
-        temperature: float = 0.0,
-        top_k: int = 0,
-        top_p: float = 1.0,
-        min_p: float = 0.0,
-        seed: int | None = None,
         stop: Collection[int] | None = None,
         repetition_penalty: float | None = None,
+        **sampling: Any,
     ) -> None:
         self.prompt: list[int] = checked_tokens(prompt, model.config.vocabulary).tolist()
         self._most = integer(max_new_tokens, "max_new_tokens", 1)
@@ -42,7 +39,7 @@ class Continuation:
         ends = None if stop is None else {integer(token, "a token in stop") for token in stop}
         rules = Rules(model.checkpoint, len(self.prompt), ends)
         penalty = rules.penalty() if repetition_penalty is None else repetition_penalty
-        self._draw = Draw(temperature, top_k, top_p, min_p, seed, penalty, rules.banned if rules.can_ban else None)
+        self._draw = Draw(**sampling, repetition_penalty=penalty, banned=rules.banned if rules.can_ban else None)
         self._ends = rules.ends
         self.tokens: list[int] = []
         self.finished: str | None = None
@@ -104,16 +101,6 @@ def generate(
         stop: Tokens that end it, and are not yielded. By default the model's own.
         repetition_penalty: Above 1, it makes the tokens of the sequence so far less likely. By default the model's own.
     """
-    continuation = Continuation(
-        model,
-        prompt,
-        max_new_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        min_p=min_p,
-        seed=seed,
-        stop=stop,
-        repetition_penalty=repetition_penalty,
-    )
-    return follow(model, continuation)
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p, "seed": seed}
+    own = Continuation(model, prompt, max_new_tokens, stop=stop, repetition_penalty=repetition_penalty, **sampling)
+    return follow(model, own)

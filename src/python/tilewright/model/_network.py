@@ -130,7 +130,7 @@ class Network:
     def _work(self, shape: _Shape) -> Callable[[], None]:
         """Passes with prompts have too many shapes, and take too long, for a graph to pay."""
         if shape.tokens > shape.predicted:
-            steps = self._prefills[shape] = self._prefills.pop(shape, None) or self._steps(shape)
+            steps = self._prefills[shape] = self._prefills.pop(shape, []) or self._steps(shape)
             if len(self._prefills) > _KEPT_PREFILLS:
                 del self._prefills[next(iter(self._prefills))]
             return functools.partial(self._device.run, steps)

@@ -16,6 +16,7 @@ from ._sequences import Sequence
 
 _REALS = "temperature", "top_p", "min_p", "repetition_penalty"
 _INTEGERS = "top_k", "seed", "offset"
+_GAP = 2**15
 _FP32 = np.finfo(np.float32)
 
 
@@ -72,26 +73,33 @@ class _Settings:
         return settings | {"history": rows(self._history.tensor, count), "allowed": rows(self._allowed.tensor, count)}
 
     def place(self, chosen: list[tuple[Sequence, Draw]]) -> None:
+        stale = []
         for row, (sequence, draw) in enumerate(chosen):
             is_new, self._draws[row] = self._draws[row] is not draw, draw
             if is_new:
-                self._reals.host[:, row] = draw.reals
-            # With the length as its offset, a draw depends neither on its row nor on the other sequences.
-            self._integers.host[:, row] = draw.top_k, draw.seed, len(sequence.tokens)
+                self._reals.host[:, row], self._integers.host[:2, row] = draw.reals, (draw.top_k, draw.seed)
+                self._history.host[row], self._known[row] = -1, 0
             if is_new or draw.repetition_penalty != 1:
-                self._remember(row, sequence.tokens, is_new)
+                stale.append(self._remember(row, sequence.tokens, is_new))
             banned = draw.banned(sequence.tokens) if draw.banned else ()
             if is_new or banned != self._banned[row]:
                 self._ban(row, banned)
+        # With the length as its offset, a draw depends neither on its row nor on the other sequences.
+        self._integers.host[2, : len(chosen)] = [len(sequence.tokens) for sequence, _ in chosen]
         self._reals.push()
         self._integers.push()
+        # A call costs more than copying the histories between two changes, unless those are far apart.
+        while stale:
+            first, end = stale.pop()
+            while stale and first - stale[-1][1] < _GAP:
+                first = stale.pop()[0]
+            self._history.push(first, end - first)
 
-    def _remember(self, row: int, tokens: list[int], is_new: bool) -> None:
-        history, first = self._history.host[row], 0 if is_new else self._known[row]
-        end = len(history) if is_new else len(tokens)
-        history[first : len(tokens)], history[len(tokens) : end] = tokens[first:], -1
-        self._history.push(row * len(history) + first, end - first)
-        self._known[row] = len(tokens)
+    def _remember(self, row: int, tokens: list[int], is_new: bool) -> tuple[int, int]:
+        """It returns the range of the history's elements that the device lacks."""
+        first, self._known[row], width = self._known[row], len(tokens), self._history.host.shape[1]
+        self._history.host[row, first : len(tokens)] = tokens[first:]
+        return row * width + first, row * width + (width if is_new else len(tokens))
 
     def _ban(self, row: int, banned: Collection[int]) -> None:
         words = self._allowed.host[row]

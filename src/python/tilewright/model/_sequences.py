@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._tensor import Tensor
 from ._device import Device, Mode, Staged, columns, view
@@ -29,7 +28,7 @@ class Sequence:
     """Its first `cached` tokens have gone through the layers, and the others wait."""
 
     state: int  # Its slot in the pools of states and of rings.
-    pages: NDArray[np.int32]
+    pages: list[int]
     switch: int = 0  # The length past which LongRoPE turns all its tokens by other angles. 0 if there is none.
     tokens: list[int] = dataclasses.field(default_factory=list)
     cached: int = 0
@@ -50,7 +49,7 @@ class Sequence:
 
 def first_sequence(mode: Mode, switch: int) -> Sequence:
     """An empty one, in the first state and the first pages."""
-    return Sequence(0, np.arange(pages_for(mode.max_tokens), dtype=np.int32), switch)
+    return Sequence(0, list(range(pages_for(mode.max_tokens))), switch)
 
 
 class Part(NamedTuple):
@@ -88,6 +87,7 @@ class Indices:
         self._pitch = self._width + len(self._turns)  # A sequence's rows of the two tables lie side by side.
         *self._offsets, self._tables = itertools.accumulate([mode.rows] * 4 + [mode.sequences + 1] * 4, initial=0)
         self._staged = Staged(device, (self._tables + mode.sequences * self._pitch,), "int32")
+        self._rows: list[Sequence | None] = [None] * mode.sequences  # Whose pages the tables list.
 
     def views(self, count: int, sequences: int) -> Views:
         tensor, sizes = self._staged.tensor, [count] * 4 + [sequences + 1] + [sequences] * 3
@@ -99,22 +99,27 @@ class Indices:
         """The device must have finished the last pass."""
         lists: list[list[int]] = [[], [], [], [], [0], [], [], []]
         tokens, positions, slots, ring_slots, starts, lengths, states, picked = lists
-        host, ring = self._staged.host, self._ring
-        for row, part in enumerate(parts):
-            sequence, pages, tables = part.sequence, part.sequence.pages, host[self._tables + row * self._pitch :]
-            first, end = sequence.cached, sequence.cached + part.size
+        ring = self._ring * PAGE
+        for row, (sequence, size) in enumerate(parts):
+            if self._rows[row] is not sequence:
+                self._fill_tables(row, sequence)
+            first, end = sequence.cached, sequence.cached + size
             tokens += sequence.tokens[first:end]
-            positions += range(sequence.first_row + first, sequence.first_row + end)
-            slots += (pages.item(at // PAGE) * PAGE + at % PAGE for at in range(first, end))
-            tables[: len(pages)] = pages
-            if ring:
-                ring_slots += (sequence.state * ring * PAGE + at % (ring * PAGE) for at in range(first, end))
-                tables[self._width : self._pitch] = sequence.state * ring + self._turns
+            for at in range(first, end):
+                positions.append(sequence.first_row + at)
+                slots.append(sequence.pages[at // PAGE] * PAGE + at % PAGE)
+                ring_slots.append(ring and sequence.state * ring + at % ring)
             starts.append(len(tokens))
             lengths.append(end)
             states.append(sequence.state)
-            if part.is_last:
+            if end == len(sequence.tokens):
                 picked.append(len(tokens) - 1)
         for at, values in zip(self._offsets, lists, strict=True):
-            host[at : at + len(values)] = values
+            self._staged.host[at : at + len(values)] = values
         self._staged.push(0, self._tables + len(parts) * self._pitch)
+
+    def _fill_tables(self, row: int, sequence: Sequence) -> None:
+        tables = self._staged.host[self._tables + row * self._pitch :]
+        tables[: len(sequence.pages)] = sequence.pages
+        tables[self._width : self._pitch] = sequence.state * self._ring + self._turns
+        self._rows[row] = sequence

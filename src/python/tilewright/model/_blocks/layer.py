@@ -1,7 +1,7 @@
 """A decoder layer: blocks that read the residual stream and add to it."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from ..._tensor import Tensor
 from .contents import Contents, Scalar
@@ -12,7 +12,8 @@ from .runtime import Pass
 Block = Callable[[Pass, Tensor, Tensor, Tensor | None], object]
 
 
-class Sublayer(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Sublayer:
     """hidden += block(norm(hidden))"""
 
     norm: Norm
@@ -22,7 +23,8 @@ class Sublayer(NamedTuple):
         self.block(run, self.norm(run, run.hidden, run.normed), run.hidden, run.hidden)
 
 
-class Sandwiched(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Sandwiched:
     """hidden = scale x (hidden + after(block(before(hidden))))"""
 
     before: Norm
@@ -36,7 +38,8 @@ class Sandwiched(NamedTuple):
         self.after.add_to(run, result, run.hidden, run.loaded[self.scale].get("value", 1) if self.scale else 1)
 
 
-class Layer(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Layer:
     contents: Contents
     parts: Sequence[Callable[[Pass], None]]
 

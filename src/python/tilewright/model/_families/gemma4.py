@@ -21,7 +21,10 @@ class Gemma4(Gemma3):
         "per_layer_config": ANY_VALUE,  # It is read below.
         "use_bidirectional_attention": ("vision",),
     }
-    idle = "num_experts", "top_k_experts", "use_double_wide_mlp", "vocab_size_per_layer_input"
+    idle = (
+        *("num_experts", "top_k_experts", "global_head_dim", "num_global_key_value_heads"),
+        *("use_double_wide_mlp", "vocab_size_per_layer_input"),
+    )
     norm_offset = 0
 
     def read_kinds(self) -> list[str]:

@@ -33,7 +33,7 @@ class Qwen3_5(Qwen3):
         return [r"mtp\..*"]
 
     def mixer(self, contents: Contents, index: int) -> Block:
-        values, bias = self.values, self.bias("attention_bias")
+        values = self.values
         heads = DeltaHeads(
             values.integer("linear_num_key_heads"),
             values.integer("linear_key_head_dim", high=256),
@@ -44,7 +44,7 @@ class Qwen3_5(Qwen3):
         if heads.values % heads.keys:
             raise Error(f"{values.describe('linear_num_key_heads')}, which does not divide {heads.values} value heads")
         if self.kinds[index] == FULL:
-            return self.attention(contents, index, gated=True, bias=bias)
+            return self.attention(contents, index, gated=True)
         return DeltaNet(contents, self.hidden, heads, taps, self.epsilon)
 
 
