@@ -1,14 +1,11 @@
 """Every matrix of the files that llama.cpp's quantizer makes, against the gguf package.
 
-TW_LLAMA_QUANTIZE names the program, unless it is on the PATH. TW_LLAMA_MODEL may name a folder with a Llama model in
-safetensors, to take in place of the small random one.
+TW_LLAMA_MODEL may name a folder with a Llama model in safetensors, to take in place of the small random one.
 """
 
 import collections
 import json
 import os
-import shutil
-import subprocess
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 - It lets safetensors read BF16.
@@ -16,13 +13,11 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+from gguf_files import finish, gguf, llama_cpp, needs_llama_cpp
 from reference import error
 
-gguf = pytest.importorskip("gguf")
-
-PROGRAM = os.environ.get("TW_LLAMA_QUANTIZE") or shutil.which("llama-quantize")
 REAL = os.environ.get("TW_LLAMA_MODEL")
-pytestmark = pytest.mark.skipif(not PROGRAM, reason="llama-quantize is not installed")
+pytestmark = needs_llama_cpp
 
 # A K-quant needs rows of a multiple of 256 columns, and llama.cpp falls back on another type for the rest.
 WIDTHS = {"whole_blocks": 256, "fallbacks": 192}
@@ -78,10 +73,7 @@ def model(request, tmp_path_factory):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, array in tensors.items():
         writer.add_tensor(names.get_name(name, [".weight"]), array.astype("f2" if array.ndim == 2 else "f4"))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    finish(writer)
     return request.param, path, sum(array.ndim == 2 for array in tensors.values())
 
 
@@ -99,8 +91,7 @@ def values_of(*tensors):
 def test_every_matrix_imports(model, recipe, rng, tmp_path):
     name, original, count = model
     path = tmp_path / "quantized.gguf"
-    result = subprocess.run([PROGRAM, original, path, recipe, "2"], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
+    llama_cpp("quantize", original, path, recipe, 2)
     matrices = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors if len(tensor.shape) == 2}
     types = collections.Counter(tensor.tensor_type.name for tensor in matrices.values())
     print(f"{recipe}: {len(matrices)} matrices, {dict(types)}")

@@ -122,7 +122,7 @@ def test_shards(tmp_path, rng):
     ("changes", "words"),
     [
         ({"model_type": "gpt2"}, 'model_type is "gpt2", which is not supported; expected llama or'),
-        ({"model_type": ..., "architectures": ["MixtralForCausalLM"]}, "MixtralForCausalLM"),
+        ({"model_type": ..., "architectures": ["FalconForCausalLM"]}, "FalconForCausalLM"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"hidden_size": ...}, "hidden_size is missing"),
         ({"hidden_size": "128"}, 'hidden_size is "128"; expected an integer'),
@@ -137,7 +137,7 @@ def test_shards(tmp_path, rng):
         ({"hidden_act": "mish"}, 'hidden_act is "mish"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type is "dynamic"'),
         ({"rope_scaling": {"factor": 2}}, "rope_scaling.rope_type is missing"),
-        ({"rope_parameters": {"rope_type": "longrope"}}, 'rope_parameters.rope_type is "longrope"'),
+        ({"rope_parameters": {"rope_type": "invented"}}, 'rope_parameters.rope_type is "invented"'),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ],
 )
@@ -190,9 +190,9 @@ def test_any_missing_or_misshapen_tensor_is_named(tmp_path, rng, pack, settings)
             refused(folder, name.rpartition(".")[0].rpartition(".")[2])
 
 
-def test_a_fused_product_is_all_quantized_or_not_at_all(tmp_path, rng):
-    folder, _ = twins(tmp_path, rng, awq_tensors, AWQ, lambda module: None if "v_proj" in module else 64)
-    refused(folder, "q_proj, .*v_proj are multiplied as one")
+def test_a_fused_product_may_be_quantized_in_part(tmp_path, rng):
+    folder, wanted = twins(tmp_path, rng, awq_tensors, AWQ, lambda module: None if "v_proj" in module else 64)
+    assert error(logits_of(folder, TOKENS), wanted) < 1e-5
 
 
 def test_damaged_files_are_named(tmp_path, rng):

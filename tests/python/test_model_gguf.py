@@ -34,7 +34,7 @@ OTHERS = {
 
 @pytest.fixture(scope="module", params=[*DENSE, *OTHERS])
 def pair(request, tmp_path_factory):
-    """A model's folder, and its GGUF file in FP32. The weights are fixed, since rounding can change a token's experts."""
+    """A model's folder, and its GGUF file in FP32. The seed is fixed, since rounding can change a route."""
     folder, case = tmp_path_factory.mktemp(request.param), request.param
     if case in DENSE:
         random_model(folder, np.random.default_rng(1), case, "float32", rms_norm_eps=1e-5, **SIZES, **DENSE[case])
@@ -45,7 +45,7 @@ def pair(request, tmp_path_factory):
 
 @pytest.fixture
 def llama(tmp_path, rng):
-    folder = add_tokenizer(random_model(tmp_path / "original", rng, rope_theta=1e3, rms_norm_eps=1e-5))
+    folder = add_tokenizer(random_model(tmp_path / "original", rng))
     return convert(folder, tmp_path / "model.gguf")
 
 
@@ -72,6 +72,13 @@ def test_a_quantized_file_is_read_exactly_and_as_llama_cpp_reads_it(pair, tmp_pa
         path = rewrite(path, tmp_path / "rounded.gguf", {"gpt-oss.rope.scaling.yarn_truncate": True})
     ours = logits_of(path, theirs.tokens[0], dtype="float32")[32:-1]
     assert mean_kl(theirs.log_probabilities[0], ours) < 1e-4
+
+
+def test_the_largest_gemma_scales_attention_by_its_width(tmp_path):
+    sizes = {"vocab_size": 272, "num_hidden_layers": 62, "layer_types": None, "query_pre_attn_scalar": 16}
+    model = families.build(tmp_path, "gemma3", 1, **sizes, final_logit_softcapping=2.0)
+    path = convert(add_tokenizer(tmp_path), tmp_path / "model.gguf")
+    assert error(logits_of(path, TOKENS), families.their_logits(model, TOKENS)) < 1e-2
 
 
 def test_every_type_of_tensor(llama, tmp_path):

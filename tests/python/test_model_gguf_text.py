@@ -108,8 +108,9 @@ def test_a_real_vocabulary_and_template(tmp_path):
 
 
 @pytest.fixture
-def path(tmp_path, rng):
-    folder = add_tokenizer(random_model(tmp_path / "original", rng, rope_theta=1e3, rms_norm_eps=1e-5))
+def path(tmp_path):
+    """The seed is fixed, so that the model does not end its text by chance."""
+    folder = add_tokenizer(random_model(tmp_path / "original", np.random.default_rng(1)))
     return convert(folder, tmp_path / "model.gguf")
 
 
@@ -130,6 +131,16 @@ def test_the_tokens_that_end_a_text(path, tmp_path, way):
     (first,) = generated(plain)
     tokens[first], kinds[first] = "<|im_end|>", int(KINDS.CONTROL)
     assert generated({"tokens": tokens, "token_type": kinds} if way == "spelling" else plain | {way: first}) == []
+
+
+def test_a_file_says_which_tokens_should_not_come(path, tmp_path):
+    def generated(path, **options):
+        return list(twm.generate(twm.Model(path, "cpu"), range(5, 45), 8, **options))
+
+    plain, changed = generated(path), tmp_path / "changed.gguf"
+    assert plain[0] not in generated(rewrite(path, changed, {"tokenizer.ggml.suppress_tokens": plain[:1]}))
+    penalized = generated(rewrite(path, changed, {"general.sampling.penalty_repeat": 0.0078125}))
+    assert penalized == generated(path, repetition_penalty=0.0078125) != plain
 
 
 @pytest.mark.parametrize(

@@ -148,6 +148,12 @@ def test_fused_matrices_and_experts_one_by_one(tmp_path, rng, case, settings, en
     assert twm.Model(folder, "cpu").bits_per_weight < 10
 
 
+@pytest.mark.parametrize("case", ["deepseek_v3", "gemma4", "glm4_moe", "mixtral", "qwen3_5-experts"])
+def test_any_matrix_may_be_quantized(tmp_path, rng, case):
+    families.build(dense := tmp_path / "model", case, rng.integers(2**31))
+    expect_same(encoded(dense, FP8, lambda _: fp8_blocks), dense)
+
+
 def test_stacks_of_mxfp4(tmp_path, rng):
     families.build(dense := tmp_path / "model", "gpt_oss", rng.integers(2**31))
     exact, packed = load_tensors(dense), load_tensors(dense)

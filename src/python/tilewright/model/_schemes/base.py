@@ -1,13 +1,13 @@
 """What every quantization method has to tell the loader."""
 
 import abc
-import re
 from collections.abc import Collection
 
 from ..._library import Error
 from ..._source import Source
 from .._settings import ANY_VALUE, Settings, unsupported
 from .._tensors import FLOATS, Parts, Tensors
+from .rules import Rules
 
 
 class Scheme(abc.ABC):
@@ -21,8 +21,8 @@ class Scheme(abc.ABC):
     needs_ortho = False
 
     def __init__(self) -> None:
-        # For the modules that the settings leave in 16 bits: a pattern, and the setting as a message shows it.
-        self._exclusions: list[tuple[re.Pattern[str], str]] = []
+        # For the modules that the settings leave in 16 bits, the setting as a message shows it.
+        self._exclusions = Rules[str]()
 
     @abc.abstractmethod
     def source(self, matrix: Parts) -> Source: ...
@@ -38,8 +38,7 @@ class Scheme(abc.ABC):
 
     def exclusion(self, matrix: Parts) -> str | None:
         """The setting which says that the matrix is not quantized."""
-        names = matrix.spellings
-        return next((setting for pattern, setting in self._exclusions if any(map(pattern.match, names))), None)
+        return self._exclusions.find(matrix)
 
     def cache_scales(self, tensors: Tensors, attention: str) -> tuple[str, str] | None:
         """The names of the scales of keys and values, if there should be any."""
@@ -49,13 +48,7 @@ class Scheme(abc.ABC):
         """Each key lists modules by some parts of their names, with * for any text."""
         for key in keys:
             for name in settings.items(key, str):
-                self._exclusions.append((within(name), f"{settings.place}{key} names {name}"))
-
-
-def within(name: str) -> re.Pattern[str]:
-    """It matches the modules whose dotted names have these parts."""
-    parts = ".*".join(map(re.escape, name.split("*")))
-    return re.compile(rf"(.*\.)?{parts}(\.|$)")
+                self._exclusions.add_within(name, f"{settings.place}{key} names {name}")
 
 
 def read_bits(settings: Settings, *keys: str, among: Collection[int], default: int | None = None) -> int:
@@ -74,13 +67,6 @@ def read_cache(cache: Settings) -> str:
     how_made = dict.fromkeys(("observer", "observer_kwargs", "scale_dtype", "zp_dtype"), ANY_VALUE)
     cache.account({**how_made, "dynamic": (False,), "symmetric": (True,)})
     return cache.place.rstrip(".")
-
-
-def compiled(pattern: str, settings: Settings) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern)
-    except re.error as problem:
-        raise Error(f"{settings.place}{pattern} is not a regular expression: {problem}") from None
 
 
 def expect_groups(setting: str, source: Source, groups: int, scales: str) -> Source:

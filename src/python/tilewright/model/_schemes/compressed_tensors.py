@@ -10,8 +10,9 @@ from ..._library import Error
 from ..._source import Source
 from .._settings import ANY_VALUE, Harmless, Settings, unsupported
 from .._tensors import BYTES, E4M3, EMBEDDING, FLOATS, HEAD, INTEGERS, Parts
-from .base import Scheme, compiled, expect_groups, not_symmetric, read_bits, read_cache
+from .base import Scheme, expect_groups, not_symmetric, read_bits, read_cache
 from .floats import expect_block_size, fp8_source
+from .rules import Rules
 
 # The type and the format of a Base that is unfit without its Ortho streams. Other engines validate them, and fail.
 # An unknown quant_method would not do: transformers only warns of one, and runs on random weights.
@@ -89,10 +90,15 @@ class CompressedTensors(Scheme):
         self.has_weights = bool(self._targets)
         if not self._targets and (groups or not self.cache):
             raise unsupported(f"{settings.describe('config_groups')}; expected groups of weights with targets")
-        self._patterns = {key: compiled(key[3:], groups) for key in self._targets if key.startswith("re:")}
+        self._patterns = Rules[str]()
+        for key in sorted(key for key in self._targets if key.startswith("re:")):  # The order of its own reader.
+            self._patterns.add_pattern(key[3:], key, groups)
         for name in settings.items("ignore", str):
-            pattern = compiled(name[3:] if name.startswith("re:") else f"{re.escape(name)}$", settings)
-            self._exclusions.append((pattern, f"{settings.place}ignore names {name}"))
+            setting = f"{settings.place}ignore names {name}"
+            if name.startswith("re:"):
+                self._exclusions.add_pattern(name[3:], setting, settings)
+            else:
+                self._exclusions.add_name(name, setting)
         settings.section("sparsity_config").account(_HARMLESS_IN_SPARSITY)
         settings.account(_HARMLESS)
 
@@ -125,10 +131,9 @@ class CompressedTensors(Scheme):
         return expect_groups(group.grouping, source, math.prod(scales.shape[1:]), matrix.describe("weight_scale"))
 
     def group(self, matrix: Parts) -> _Group:
-        """A module's own name comes before a pattern, and that before its class. Patterns are tried as sorted."""
-        names = matrix.spellings
-        matching = (key for key in sorted(self._patterns) if any(map(self._patterns[key].match, names)))
-        for target in (*names, *matching, "Embedding" if matrix.module == EMBEDDING else "Linear"):
+        """A module's own name comes before a pattern, and that before its class."""
+        own_class = "Embedding" if matrix.module == EMBEDDING else "Linear"
+        for target in (*matrix.spellings, self._patterns.find(matrix), own_class):
             if target in self._targets:
                 return self._targets[target]
         raise Error(f"{self._groups.place[:-1]} has no target that matches {matrix.module}")

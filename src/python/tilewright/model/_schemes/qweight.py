@@ -8,7 +8,8 @@ import numpy as np
 from ..._source import Source
 from .._settings import ANY_VALUE, Harmless, Settings
 from .._tensors import FLOATS, HEAD, INTEGERS, Parts
-from .base import Scheme, compiled, expect_groups, not_symmetric, read_bits, within
+from .base import Scheme, expect_groups, not_symmetric, read_bits
+from .rules import Rules
 
 _HOW_IT_WAS_MADE = """
     act_group_aware amp autoround_version batch_size cache_block_outputs damp_auto_increment damp_percent dataset
@@ -90,7 +91,7 @@ class _Qweight(Scheme):
             # transformers writes GPTQ's "sym": true into every AWQ config, where zero_point is what counts.
             symmetry = "" if settings.flag("zero_point", True) else settings.describe("zero_point")
             self._usual = dataclasses.replace(self._usual, symmetry=symmetry)
-        self._rules: list[tuple[re.Pattern[str], _Rule]] = []
+        self._rules = Rules[_Rule]()
         self._read_exceptions(settings)
         settings.account(_HARMLESS)
 
@@ -113,30 +114,32 @@ class _Qweight(Scheme):
         return super().exclusion(matrix) or self._rule(matrix).exclusion
 
     def _rule(self, matrix: Parts) -> _Rule:
-        names = matrix.spellings
-        return next((rule for pattern, rule in self._rules if any(map(pattern.match, names))), self._usual)
+        return self._rules.find(matrix) or self._usual
 
     def _read_exceptions(self, settings: Settings) -> None:
         if not settings.flag("lm_head", True):
-            self._exclusions.append((re.compile(f"{HEAD}$"), settings.describe("lm_head")))
+            self._exclusions.add_name(HEAD, settings.describe("lm_head"))
         self._exclude(settings, "modules_to_not_convert")
         dynamic = settings.section("dynamic")  # GPTQModel's patterns, of which "-:" marks those left in 16 bits.
         for key in dynamic.values:
             if key.startswith("-:"):
-                self._exclusions.append((compiled(key[2:], dynamic), f"{dynamic.place}{key} leaves it out"))
+                self._exclusions.add_pattern(key[2:], f"{dynamic.place}{key} leaves it out", dynamic)
             else:
-                self._add_rule(compiled(key.removeprefix("+:"), dynamic), dynamic.section(key))
+                self._rules.add_pattern(key.removeprefix("+:"), self._read_rule(dynamic.section(key)), dynamic)
         extra = settings.section("extra_config")  # AutoRound's names and patterns, of which the names come first.
         for key in sorted(extra.values, key=lambda key: not _is_name(key)):
-            self._add_rule(within(key) if _is_name(key) else compiled(f".*(?:{key})", extra), extra.section(key))
+            if _is_name(key):
+                self._rules.add_within(key, self._read_rule(extra.section(key)))
+            else:
+                self._rules.add_pattern(f".*(?:{key})", self._read_rule(extra.section(key)), extra)
 
-    def _add_rule(self, pattern: re.Pattern[str], settings: Settings) -> None:
+    def _read_rule(self, settings: Settings) -> _Rule:
         if settings.positive("bits", default=4) >= 16:
-            self._rules.append((pattern, dataclasses.replace(self._usual, exclusion=settings.describe("bits"))))
             settings.only(lambda key: key == "act_bits").account(_HARMLESS)
-            return
-        self._rules.append((pattern, self._usual.changed(settings, self._widths)))
+            return dataclasses.replace(self._usual, exclusion=settings.describe("bits"))
+        rule = self._usual.changed(settings, self._widths)
         settings.account(_HARMLESS)
+        return rule
 
 
 def _is_name(key: str) -> bool:
