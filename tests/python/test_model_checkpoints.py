@@ -122,7 +122,7 @@ def test_shards(tmp_path, rng):
     ("changes", "words"),
     [
         ({"model_type": "gpt2"}, 'model_type is "gpt2", which is not supported; expected llama or'),
-        ({"model_type": ..., "architectures": ["MixtralForCausalLM"]}, "MixtralForCausalLM"),
+        ({"model_type": ..., "architectures": ["FalconForCausalLM"]}, "FalconForCausalLM"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ({"hidden_size": ...}, "hidden_size is missing"),
         ({"hidden_size": "128"}, 'hidden_size is "128"; expected an integer'),
@@ -137,7 +137,7 @@ def test_shards(tmp_path, rng):
         ({"hidden_act": "mish"}, 'hidden_act is "mish"'),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type is "dynamic"'),
         ({"rope_scaling": {"factor": 2}}, "rope_scaling.rope_type is missing"),
-        ({"rope_parameters": {"rope_type": "longrope"}}, 'rope_parameters.rope_type is "longrope"'),
+        ({"rope_parameters": {"rope_type": "invented"}}, 'rope_parameters.rope_type is "invented"'),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ],
 )
@@ -149,18 +149,19 @@ def test_architectures_are_refused_by_name(tmp_path, rng, changes, words):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"quant_method": "bitsandbytes"}, 'quant_method is "bitsandbytes"'),
-        (GPTQ | {"bits": 8}, "bits is 8; only 4"),
+        ({"quant_method": "hqq"}, 'quant_method is "hqq"'),
+        (GPTQ | {"bits": 2}, "bits is 2; only 4 or 8"),
         (GPTQ | {"dynamic": {"+:.*down": {"bits": 3}}}, "bits is 3; only 4"),
         (GPTQ | {"checkpoint_format": "marlin"}, 'checkpoint_format is "marlin"'),
         (GPTQ | {"is_marlin_format": True}, "is_marlin_format is true"),
         (AWQ | {"version": "GEMV"}, 'version is "GEMV"'),
         (AWQ | {"backend": "llm-awq"}, 'backend is "llm-awq"'),
         ({"quant_method": "awq", "w_bit": 3}, "w_bit is 3"),
-        (compressed(num_bits=8), "group_0.weights.num_bits is 8"),
+        (AWQ | {"bits": 8}, "bits is 8; only 4 bits"),
+        (compressed(num_bits=6), "group_0.weights.num_bits is 6"),
         (compressed(type="float"), 'type is "float"'),
         (compressed(strategy="block"), 'strategy is "block"'),
-        (compressed({"input_activations": {"num_bits": 8}}), "input_activations is"),
+        (compressed({"output_activations": {"num_bits": 8}}), "output_activations is"),
         (compressed() | {"format": "marlin-24"}, 'format is "marlin-24"'),
         (compressed() | {"transform_config": {"config_groups": {"u": {}}}}, "transform_config is"),
         (compressed() | {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
@@ -189,9 +190,9 @@ def test_any_missing_or_misshapen_tensor_is_named(tmp_path, rng, pack, settings)
             refused(folder, name.rpartition(".")[0].rpartition(".")[2])
 
 
-def test_a_fused_product_is_all_quantized_or_not_at_all(tmp_path, rng):
-    folder, _ = twins(tmp_path, rng, awq_tensors, AWQ, lambda module: None if "v_proj" in module else 64)
-    refused(folder, "q_proj, .*v_proj are multiplied as one")
+def test_a_fused_product_may_be_quantized_in_part(tmp_path, rng):
+    folder, wanted = twins(tmp_path, rng, awq_tensors, AWQ, lambda module: None if "v_proj" in module else 64)
+    assert error(logits_of(folder, TOKENS), wanted) < 1e-5
 
 
 def test_damaged_files_are_named(tmp_path, rng):

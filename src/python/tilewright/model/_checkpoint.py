@@ -1,28 +1,21 @@
-"""A model's files."""
+"""A model's files, held against what its family expects of them."""
 
-import dataclasses
 import functools
 import os
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._library import Error
-from ._companions import GENERATION, TOKENIZER_FILES
-from ._config import EMBEDDING, FINAL_NORM, HEAD, Config, layer_prefix
-from ._format import MANIFEST, ORTHO, Streams, read_manifest
-from ._hub import Files
-from ._inventory import ADAPTER, packed_modules, refuse_adapter
-from ._matrix import Matrix, Module, Packed
-from ._schemes import OWN_FILES, read_scheme
-from ._settings import Settings
-from ._tensors import FLOATS, Tensors, weight_files
-from ._vocabulary import load_tokenizer
+from ._blocks import Contents
+from ._device import element_bytes
+from ._families import read_config
+from ._matrix import Module, Packed, Stored
+from ._origin import open_origin
+from ._tensors import EMBEDDING, HEAD
 
 
 class Checkpoint:
-    """A 16-bit, GPTQ, AWQ, AutoRound or compressed-tensors model, from a folder or a Hugging Face name.
+    """A model from a folder, a GGUF file or a Hugging Face name.
 
     Args:
         revision: A branch, a tag or a commit of a model on Hugging Face.
@@ -32,86 +25,84 @@ class Checkpoint:
     def __init__(
         self, model: str | os.PathLike[str], *, revision: str | None = None, trust_zeros: bool = False
     ) -> None:
-        # The settings come first, so that a model that is refused costs no long download.
-        self._files = files = Files(model, revision, ["config.json", ADAPTER, MANIFEST, ORTHO])
-        self.folder = folder = files.folder
-        files.fetch([*OWN_FILES, GENERATION, *TOKENIZER_FILES])
-        refuse_adapter(folder)
-        settings = Settings.read(folder / "config.json")
-        manifest = read_manifest(folder, settings)
-        self.config = Config(settings)
-        self.scheme = read_scheme(settings, folder)
-        self._trust_zeros = bool(trust_zeros)
-        if trust_zeros and not (self.scheme and self.scheme.has_gptq_zeros):
-            raise ValueError(f"trust_zeros is set, but {folder} has no GPTQ zero points")
-
-        self._tensors = Tensors(weight_files(files, settings), folder, self.config.note)
-        self._packed = packed_modules(self._tensors, self.config, self.scheme)
-        self._streams = Streams(manifest, self._tensors, self.scheme, self._packed)
-        self.corrected = self._streams.modules
+        self._origin = origin = open_origin(model, revision)
+        self.folder = origin.folder
+        self.config = config = read_config(origin.settings)  # First, so that a refused model costs no long download.
+        self._store = store = origin.store(trust_zeros, config.note)
+        self._stored = {config.ends.contents: self._declared_ends() | self._declared(config.ends.contents)}
+        self._stored |= {layer.contents: self._declared(layer.contents) for layer in config.stack}
+        self._scales = {
+            layer.contents: {name: store.cache_scales(layer.contents.prefix + name) for name in layer.contents.cached}
+            for layer in config.stack
+        }
+        for pattern in config.idle_tensors(store.has):
+            store.ignore(pattern)
+        store.expect_all_used(config.settings, config.layers)
+        self.scheme, self.corrected = store.scheme, store.corrected
+        layers = (layer.contents for layer in config.stack)
+        self._layer_weights = sum(self._stored[own][name].weights for own in layers for name in own.multiplied)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        return load_tokenizer(self.folder, self.config, self._files.hub_name)
+        config = self.config
+        return self._origin.tokenizer(config.settings.text("model_type", default=config.family).lower())
 
-    def _embedding(self) -> NDArray[Any]:
-        """A tied matrix may be stored under either of its names."""
-        only_head = self.config.tied and EMBEDDING not in self._tensors and f"{HEAD}.weight" in self._tensors
-        name = f"{HEAD}.weight" if only_head else EMBEDDING
-        return self._tensors.read(name, FLOATS, (self.config.vocabulary, self.config.hidden))
+    def _read(self, contents: Contents) -> dict[str, Any]:
+        """Its tensors, by the names that were declared."""
+        stored = self._stored[contents]
+        tensors = {name: tensor.read() for name, tensor in stored.items()}
+        for name, bias in contents.biases.items():
+            # Quantizers add biases of their own, whatever the config says.
+            if (
+                bias.denial
+                and f"{name}.bias" in tensors
+                and tensors[f"{name}.bias"].any()
+                and not stored[name].quantized
+            ):
+                raise Error(f"{bias.denial}, but there is {self._store.describe(f'{contents.prefix}{name}.bias')}")
+        return tensors | {name: scales for name, scales in self._scales.get(contents, {}).items() if scales}
+
+    def _module(self, contents: Contents) -> Module:
+        """For the quantizer, whose families have only matrices and vectors."""
+        tensors = self._read(contents)
+        matrices = {name: tensors.pop(name) for name in (*contents.matrices, EMBEDDING, HEAD) if name in tensors}
+        return Module(contents.prefix, matrices, tensors)
 
     def _layer(self, index: int) -> Module:
-        return self._module(layer_prefix(index), self.config.matrices, self.config.norms)
+        return self._module(self.config.stack[index].contents)
 
-    def _head(self) -> Module:
-        """The final norm and the head. A head that is just the embedding is left out."""
-        config, tensors = self.config, self._tensors
-        shape, norms = (config.vocabulary, config.hidden), {FINAL_NORM: config.hidden}
-        if not config.tied or HEAD in self._packed:
-            return self._module("", {HEAD: shape}, norms)
-        embedding = self._embedding()
-        if f"{HEAD}.weight" in tensors and not np.array_equal(embedding, tensors.read(f"{HEAD}.weight", FLOATS, shape)):
-            raise Error(
-                f"{config.settings.describe('tie_word_embeddings')}, but {tensors.describe(f'{HEAD}.weight')} differs "
-                f"from {EMBEDDING}; set it to false to use both"
-            )
-        if f"{HEAD}.bias" not in tensors:
-            return self._module("", {}, norms)
-        return dataclasses.replace(
-            self._module("", {}, norms | {f"{HEAD}.bias": config.vocabulary}), matrices={HEAD: embedding}
+    def _device_bytes(self, dtype: str) -> int:
+        """About what the weights take, with dense ones in that type."""
+        every = (tensor for stored in self._stored.values() for tensor in stored.values())
+        return sum(t.device_bytes if t.quantized else t.weights * element_bytes(dtype) for t in every)
+
+    def _matrix_bytes(self, contents: Contents, tensors: Mapping[str, Any], with_ortho: bool) -> int:
+        """What a layer's matrices take in the files. `tensors` are as they were read."""
+        return sum(
+            tensors[name].stored_bytes(with_ortho)
+            if isinstance(tensors[name], Packed)
+            else self._stored[contents][name].nbytes
+            for name in contents.multiplied
         )
 
-    def _module(self, prefix: str, matrices: dict[str, tuple[int, int]], norms: dict[str, int]) -> Module:
-        config, tensors = self.config, self._tensors
-        sizes = norms | {
-            f"{name}.bias": shape[0]
-            for name, shape in matrices.items()
-            if name in config.biased or f"{prefix}{name}.bias" in tensors
+    def _declared_ends(self) -> dict[str, Stored[Any]]:
+        store, config = self._store, self.config
+        embedding, head = store.ends(config.vocabulary, config.hidden, config.tied)
+        stored: dict[str, Stored[Any]] = {EMBEDDING: embedding} | ({} if head is None else {HEAD: head})
+        if store.has(bias := f"{HEAD}.bias"):
+            stored[bias] = store.tensor(bias, (config.vocabulary,))
+        return stored
+
+    def _declared(self, contents: Contents) -> dict[str, Stored[Any]]:
+        store, prefix = self._store, contents.prefix
+        stored: dict[str, Stored[Any]] = {n: store.matrix(prefix + n, shape) for n, shape in contents.matrices.items()}
+        vectors = contents.vectors | {
+            f"{name}.bias": (contents.matrices[name][0],)
+            for name, bias in contents.biases.items()
+            if bias.required or store.has(f"{prefix}{name}.bias")
         }
-        module = Module(
-            prefix,
-            {name: self._matrix(prefix + name, shape) for name, shape in matrices.items()},
-            {name: tensors.read(prefix + name, FLOATS, (size,)) for name, size in sizes.items()},
-        )
-        for name, key in config.unbiased.items():
-            bias = module.vectors.get(f"{name}.bias")
-            # Quantizers add biases of their own, whatever the config says.
-            if bias is not None and bias.any() and prefix + name not in self._packed:
-                raise Error(f"{config.settings.describe(key)}, but there is {tensors.describe(f'{prefix}{name}.bias')}")
-        return module
-
-    def _matrix(self, module: str, shape: tuple[int, int]) -> Matrix:
-        if self.scheme is None or module not in self._packed:
-            return self._tensors.read(f"{module}.weight", FLOATS, shape)
-        origin = f"{self._tensors.file(f'{module}.{self.scheme.parts[0]}')}: {module}"
-        try:
-            source = self.scheme.source(self._tensors, module)
-        except (TypeError, ValueError) as problem:
-            raise Error(f"{origin}: {problem}") from None
-        if source.shape != shape:
-            raise Error(f"{origin} holds {source.shape} at 4 bits; the config calls for {shape}{self.config.note}")
-        source = dataclasses.replace(source, trust_zeros=self._trust_zeros)
-        return Packed(source, self._streams.read(module, source), origin)
+        stored |= {name: store.tensor(prefix + name, shape) for name, shape in vectors.items()}
+        return stored | {n: store.experts((prefix + n).rstrip("."), *shape) for n, shape in contents.experts.items()}
 
 
 def opened(model: Checkpoint | str | os.PathLike[str]) -> Checkpoint:
