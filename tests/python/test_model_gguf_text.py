@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import families
 import tilewright as tw
 from gguf_files import add_vocabulary, convert, finish, gguf, llama_cpp, needs_llama_cpp, rewrite
 from models import AWKWARD, PROSE, REAL, add_tokenizer, random_model, real_model, tokenizers, twm
@@ -17,9 +18,9 @@ SPECIALS = ["<s>", "</s>", "<|im_end|>"]
 KINDS = gguf.TokenType
 
 
-def model_with(tmp_path, add_tokens, size, architecture="llama"):
+def model_with(tmp_path, add_tokens, size):
     """The smallest file that holds a vocabulary."""
-    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", architecture)
+    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
     for key in ("context_length", "embedding_length", "feed_forward_length"):
         getattr(writer, f"add_{key}")(2)
     writer.add_block_count(1)
@@ -94,6 +95,12 @@ def test_sentencepiece_vocabularies(tmp_path, prefixed):
 def test_qwen_composes_accents_as_its_own_tokenizer_does(tmp_path):
     tokenizer = twm.Tokenizer(byte_level(tmp_path, "qwen2"))
     assert tokenizer.encode("nai\u0308ve") == tokenizer.encode("naïve")
+
+
+def test_granite_cuts_numbers_as_its_own_tokenizer_does(tmp_path):
+    own, refact = (twm.Tokenizer(byte_level(tmp_path, pre)).encode(CODE) for pre in ("gpt-2", "refact"))
+    families.build(tmp_path, "granitemoe", 1, vocab_size=2048)
+    assert twm.Tokenizer(convert(tmp_path, tmp_path / "granite.gguf", "refact")).encode(CODE) == own != refact
 
 
 def test_a_real_vocabulary_and_template(tmp_path):
