@@ -182,20 +182,12 @@ class Task {
 
 template <typename Isa>
 void run_task(const AttentionCall& call, const RowTile& tile, int head) {
-  Task<Isa> task(call, tile, head);
-  task.attend();
-  task.write();
+  Isa::run([&] {
+    Task<Isa> task(call, tile, head);
+    task.attend();
+    task.write();
+  });
 }
-
-[[gnu::flatten]] void run_portable(const AttentionCall& call, const RowTile& tile, int head) {
-  run_task<Baseline>(call, tile, head);
-}
-
-#ifdef __x86_64__
-[[gnu::flatten, TW_AVX2]] void run_avx2(const AttentionCall& call, const RowTile& tile, int head) {
-  run_task<Avx2>(call, tile, head);
-}
-#endif
 
 // Each sequence starts a tile of its own. Leaving a gap for that spares a sum over their lengths.
 int first_tile(const AttentionCall& call, int sequence, int rows) {
@@ -216,9 +208,9 @@ RowTile find_tile(const AttentionCall& call, int tile, int rows) {
 
 // A sequence's last tiles are its longest, so they go first.
 void run_attention(const AttentionCall& call, ThreadPool& pool) {
-  auto* run = run_portable;
+  auto* run = run_task<Baseline>;
 #ifdef __x86_64__
-  if (has_avx2()) run = run_avx2;
+  if (has_avx2()) run = run_task<Avx2>;
 #endif
   const int rows = kLanes * std::min(kTileVectors / std::max(call.spec.head_size, call.spec.value_size), kMostBands);
   const int tiles = call.tokens * call.group / rows + call.sequences;

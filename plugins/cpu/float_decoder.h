@@ -4,7 +4,7 @@
 #include <array>
 
 #include "common/weight_types/int8_grid.h"
-#include "cpu/panel_params.h"
+#include "cpu/decoder.h"
 
 namespace tw::cpu {
 
@@ -35,11 +35,7 @@ std::array<Ints, 2> load_codes(const uint8_t* slab, int pair, int panel, int vec
 template <PackedType Type, typename Isa, bool kOnGrid = false>
 class FloatDecoder {
  public:
-  using Vector = Floats;
-  using Sum = Floats;
-  static constexpr int kRows = 4;
-  static constexpr int kTokens = 3;  // 4 x 3 sums, 3 tokens' values and 1 of weights fill AVX2's 16 registers.
-  static constexpr int kSlabVectors = kSlabColumns / kLanes;
+  using Kind = FloatKind;
 
   // `sixteenths` are those of the grids of a slab's rows.
   FloatDecoder(const ScaleFormat& format, const float* sixteenths) : format_(format), sixteenths_(sixteenths) {
@@ -59,7 +55,7 @@ class FloatDecoder {
       for (int row = 0; row < kRows; row += 2) {
         const int lane = first_row % kLanes + row;
         const SpanVectors lanes[2] = {spread(spans, second, lane), spread(spans, second, lane + 1)};
-#pragma GCC unroll 8
+#pragma GCC unroll 2
         for (int i = 0; i < kSlabVectors / 2; ++i) {
           const auto [even, odd] = load_codes<Type>(slab, (first_row + row) >> 1, panel, i);
           use(row, panel * kSlabVectors / 2 + i, weights(even, lanes[0]));
@@ -70,6 +66,8 @@ class FloatDecoder {
   }
 
  private:
+  static constexpr int kRows = Kind::kRows;
+  static constexpr int kSlabVectors = Kind::kSlabVectors;
   static constexpr bool kHasTable = Type::kMiddleLevel == 0 && Type::kCodeBits == 4;
 
   [[nodiscard]] ScaleFormat format() const {

@@ -4,18 +4,14 @@
 #pragma once
 
 #include "common/weight_types/int8_grid.h"
-#include "cpu/panel_params.h"
+#include "cpu/decoder.h"
 
 namespace tw::cpu {
 
 template <typename Isa>
 class GridDecoder {
  public:
-  using Vector = Shorts;
-  using Sum = Ints;
-  static constexpr int kRows = kLanes;
-  static constexpr int kTokens = 2;  // A product needs a register too.
-  static constexpr int kSlabVectors = kSlabColumns / (2 * kLanes);
+  using Kind = ShortKind;
 
   GridDecoder(const ScaleFormat& format, const float* sixteenths) : format_(format), sixteenths_(sixteenths) {}
 
@@ -36,6 +32,8 @@ class GridDecoder {
   }
 
  private:
+  static constexpr int kRows = Kind::kRows;
+
   // An Int8Span for each row.
   struct Lines {
     Ints slope;

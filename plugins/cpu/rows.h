@@ -25,13 +25,17 @@ struct InputRow {
                : value / load_float(smoothing.data, column * smoothing.column_stride, smoothing.type);
   }
 
+  // Whether vectors can load it.
+  [[nodiscard]] bool is_plain() const {
+    return x.column_stride == 1 && !is_quantized(x.type) && smoothing.data == nullptr;
+  }
+
   // As `row_scale` takes it.
   template <typename Isa>
   [[nodiscard]] uint32_t largest(Range columns) const {
     Ints lanes{};
     int i = 0;
-    const bool is_plain = x.column_stride == 1 && !is_quantized(x.type) && smoothing.data == nullptr;
-    for (; is_plain && i + kLanes <= columns.count; i += kLanes) {
+    for (; is_plain() && i + kLanes <= columns.count; i += kLanes) {
       const Ints own =
           bits_as<Ints>(load_floats<Isa>(x.data, row * x.row_stride + columns.first + i, x.type)) & 0x7FFFFFFF;
       lanes = own > lanes ? own : lanes;

@@ -10,26 +10,26 @@ namespace {
 
 using Panel = float[kPanelColumns];
 
-// In the order of the packed columns. Returns a bit for each one that is padding.
+// Both give the order of the packed columns, and return a bit for each one that is padding.
+[[gnu::noinline]] uint64_t gather_panel(const LinearCall& call, const InputRow& input, int first, Panel& values) {
+  const auto* column_map = call.weight.column_map(call.packed);
+  uint64_t padding = 0;
+  for (int i = 0; i < kPanelColumns; ++i) {
+    const int column = call.weight.source_column(column_map, first + i);
+    values[i] = column < 0 ? 0 : input[column];
+    padding |= (column < 0 ? uint64_t{1} : 0) << i;
+  }
+  return padding;
+}
+
 template <typename Isa>
 uint64_t load_panel(const LinearCall& call, const InputRow& input, int first, Panel& values) {
   const WeightLayout& weight = call.weight;
-  const Matrix& x = input.x;
   const int column = first - weight.lead;
-  if (!weight.gathered && column >= 0 && column + kPanelColumns <= weight.k && !is_quantized(x.type) &&
-      input.smoothing.data == nullptr) {
-    load_floats<Isa>(x.data, input.row * x.row_stride + column * x.column_stride, x.column_stride, x.type,
-                     kPanelColumns, values);
-    return 0;
-  }
-  const auto* column_map = weight.column_map(call.packed);
-  uint64_t padding = 0;
-  for (int i = 0; i < kPanelColumns; ++i) {
-    const int own = weight.source_column(column_map, first + i);
-    values[i] = own < 0 ? 0 : input[own];
-    padding |= uint64_t{own < 0} << i;
-  }
-  return padding;
+  if (weight.gathered || column < 0 || column + kPanelColumns > weight.k || !input.is_plain())
+    return gather_panel(call, input, first, values);
+  load_floats<Isa>(input.x.data, input.row * input.x.row_stride + column, 1, input.x.type, kPanelColumns, values);
+  return 0;
 }
 
 // `columns` are packed ones, in whole panels.
@@ -92,7 +92,7 @@ float stage_int8(const LinearCall& call, int batch, const InputRow& input, Eleme
 }
 
 template <typename Isa>
-void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
+void stage_in_mode(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
   const InputRow input{call.x.of_batch(batch), row, call.smoothing};
   const ValueType type = element_of(spec.compute);
   const Range all{0, call.weight.packed_k};
@@ -111,16 +111,14 @@ void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_
 
 }  // namespace
 
-[[gnu::flatten]] void stage_row_portable(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row,
-                                         float* staged) {
-  stage_row<Baseline>(call, spec, batch, row, staged);
+template <typename Isa>
+void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
+  Isa::run([&] { stage_in_mode<Isa>(call, spec, batch, row, staged); });
 }
 
+template void stage_row<Baseline>(const LinearCall&, const LinearSpec&, int, int64_t, float*);
 #ifdef __x86_64__
-[[gnu::flatten, TW_AVX2]] void stage_row_avx2(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row,
-                                              float* staged) {
-  stage_row<Avx2>(call, spec, batch, row, staged);
-}
+template void stage_row<Avx2>(const LinearCall&, const LinearSpec&, int, int64_t, float*);
 #endif
 
 }  // namespace tw::cpu

@@ -12,8 +12,7 @@ inline constexpr int kStagedRows = 4 * kTileTokens;
 // In mode a8 it holds the row's scale.
 inline int64_t staged_pitch(int64_t columns) { return columns + 16; }
 
-// A TileKernel's `stage`, for each instruction set.
-void stage_row_portable(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
-void stage_row_avx2(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
+template <typename Isa>
+void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
 
 }  // namespace tw::cpu

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "cpu/panel_params.h"
+#include "cpu/decoder.h"
 #include "cpu/tile.h"
 
 namespace tw::cpu {
@@ -38,7 +38,6 @@ void add_lane_sums(const Sum* rows, float* sums) {
   std::memcpy(sums, &total, sizeof total);
 }
 
-// `Kind` is a decoder, or gives the same types and sizes.
 template <typename Kind, typename Isa>
 struct Strip {
   using Vector = Kind::Vector;
@@ -52,10 +51,12 @@ struct Strip {
   }
 
   void multiply(const Tile& tile, Range columns, int first_row, Sums& sums) const {
-    int token = 0;
-    for (; token + Kind::kTokens <= tile.tokens; token += Kind::kTokens)
-      multiply_tokens<Kind::kTokens>(tile, columns, token, &sums[token][first_row]);
-    for (; token < tile.tokens; ++token) multiply_tokens<1>(tile, columns, token, &sums[token][first_row]);
+    Isa::run([&] {
+      int token = 0;
+      for (; token + Kind::kTokens <= tile.tokens; token += Kind::kTokens)
+        multiply_tokens<Kind::kTokens>(tile, columns, token, &sums[token][first_row]);
+      for (; token < tile.tokens; ++token) multiply_tokens<1>(tile, columns, token, &sums[token][first_row]);
+    });
   }
 
  private:
@@ -92,20 +93,20 @@ struct SlabRun {
 // It reads the slabs from front to back.
 template <typename Isa, typename Decoder>
 void multiply_token(const Decoder& decoder, const SlabRun& run, const Tile& tile, Sums& sums) {
-  using Sum = Decoder::Sum;
+  using Sum = Decoder::Kind::Sum;
   Sum all[kSlabRows] = {};
   for (int slab = 0; slab < run.slabs(); ++slab) {
-    const auto* x = Strip<Decoder, Isa>::x_of(tile, 0, run.columns.first + slab * kSlabColumns);
-    for (int first_row = 0; first_row < run.rows; first_row += Decoder::kRows) {
-      prefetch_share(run.slab(slab + 1), run.slab_bytes, {first_row, Decoder::kRows});
-      Sum partial[Decoder::kRows];
+    const auto* x = Strip<typename Decoder::Kind, Isa>::x_of(tile, 0, run.columns.first + slab * kSlabColumns);
+    for (int first_row = 0; first_row < run.rows; first_row += Decoder::Kind::kRows) {
+      prefetch_share(run.slab(slab + 1), run.slab_bytes, {first_row, Decoder::Kind::kRows});
+      Sum partial[Decoder::Kind::kRows];
 #pragma GCC unroll 8
-      for (int row = 0; row < Decoder::kRows; ++row) partial[row] = all[first_row + row];
+      for (int row = 0; row < Decoder::Kind::kRows; ++row) partial[row] = all[first_row + row];
       decoder.decode(run.slab(slab), first_row, [&](int row, int vector, const auto& weights) {
         add_products<Isa>(weights, x[vector], partial[row]);
       });
 #pragma GCC unroll 8
-      for (int row = 0; row < Decoder::kRows; ++row) all[first_row + row] = partial[row];
+      for (int row = 0; row < Decoder::Kind::kRows; ++row) all[first_row + row] = partial[row];
     }
   }
   for (int row = 0; row < run.rows; row += kSumRows) add_lane_sums(all + row, &sums[0][row]);
@@ -113,11 +114,11 @@ void multiply_token(const Decoder& decoder, const SlabRun& run, const Tile& tile
 
 template <typename Isa, typename Decoder>
 void multiply_tokens(const Decoder& decoder, const SlabRun& run, const Tile& tile, Sums& sums) {
-  Strip<Decoder, Isa> strip;
-  for (int first_row = 0; first_row < run.rows; first_row += Decoder::kRows) {
+  Strip<typename Decoder::Kind, Isa> strip;
+  for (int first_row = 0; first_row < run.rows; first_row += Decoder::Kind::kRows) {
     for (int slab = 0; slab < run.slabs(); ++slab) {
-      prefetch_share(run.slab(slab + run.slabs()), run.slab_bytes, {first_row, Decoder::kRows});
-      auto* to = strip.weights + slab * Decoder::kSlabVectors;
+      prefetch_share(run.slab(slab + run.slabs()), run.slab_bytes, {first_row, Decoder::Kind::kRows});
+      auto* to = strip.weights + slab * Decoder::Kind::kSlabVectors;
       decoder.decode(run.slab(slab), first_row,
                      [&](int row, int vector, const auto& weights) { to[vector][row] = weights; });
     }
@@ -133,11 +134,13 @@ void multiply_packed(const Decoder& decoder, const LinearCall& call, const Tile&
   const int rows = std::min(kSlabRows, weight.n - tile.row_block * kSlabRows);
   for_each_range(weight.packed_k, kStripColumns, [&](Range columns) {
     const SlabRun run{block + int64_t{columns.first} / kSlabColumns * slab_bytes, slab_bytes, columns, rows};
-    if (tile.tokens == 1) {
-      multiply_token<Isa>(decoder, run, tile, sums);
-    } else {
-      multiply_tokens<Isa>(decoder, run, tile, sums);
+    if constexpr (!std::is_same_v<Isa, Baseline>) {
+      if (tile.tokens == 1) {
+        Isa::run([&] { multiply_token<Isa>(decoder, run, tile, sums); });
+        return;
+      }
     }
+    Isa::run([&] { multiply_tokens<Isa>(decoder, run, tile, sums); });
   });
 }
 
@@ -155,15 +158,15 @@ void load_dense_row(const Matrix& dense, int64_t source_row, int k, Range column
 }
 
 // Rows past N repeat the last.
-template <typename Isa, typename Kind>
+template <typename Isa>
 void multiply_dense(const LinearCall& call, const Tile& tile, Sums& sums) {
   const WeightLayout weight = call.weight;
   const Matrix dense = call.dense.of_batch(tile.batch);
   const int block_row = tile.row_block * kSlabRows;
-  Strip<Kind, Isa> strip;
+  Strip<FloatKind, Isa> strip;
   for_each_range(weight.packed_k, kStripColumns, [&](Range columns) {
-    for (int first_row = 0; first_row < std::min(kSlabRows, weight.n - block_row); first_row += Kind::kRows) {
-      for (int row = 0; row < Kind::kRows; ++row) {
+    for (int first_row = 0; first_row < std::min(kSlabRows, weight.n - block_row); first_row += FloatKind::kRows) {
+      for (int row = 0; row < FloatKind::kRows; ++row) {
         const int source = weight.source_row(std::min(block_row + first_row + row, weight.n - 1));
         switch (dense.type) {
           case ValueType::kF16:

@@ -15,7 +15,7 @@ using Grids = Int8Grid[kSlabRows];
 
 template <typename Isa>
 void accumulate(const LinearCall& call, const Tile& tile, const Grids* grids, Sums& sums) {
-  if (call.weight.dense()) multiply_dense<Isa, FloatDecoder<Int4, Isa>>(call, tile, sums);
+  if (call.weight.dense()) Isa::run([&] { multiply_dense<Isa>(call, tile, sums); });
   float sixteenths[kSlabRows];
   for (int row = 0; grids != nullptr && row < kSlabRows; ++row) sixteenths[row] = (*grids)[row].sixteenths;
   visit_packed(call.weight.type, [&]<typename Type>(Type /*traits*/) {
@@ -67,24 +67,14 @@ void run_tile(const LinearCall& call, const Tile& tile, Sums& sums) {
     scale(tile, sums, [&](int token, int /*row*/) { return tile.x[token * tile.pitch + call.weight.packed_k]; });
 }
 
-[[gnu::flatten]] void run_portable(const LinearCall& call, const Tile& tile, Sums& sums) {
-  run_tile<Baseline>(call, tile, sums);
-}
-
-#ifdef __x86_64__
-[[gnu::flatten, TW_AVX2]] void run_avx2(const LinearCall& call, const Tile& tile, Sums& sums) {
-  run_tile<Avx2>(call, tile, sums);
-}
-#endif
-
 }  // namespace
 
 std::vector<TileKernel> tile_kernels(const char* name) {
   std::vector<TileKernel> kernels;
 #ifdef __x86_64__
-  if (has_avx2()) kernels.push_back({"avx2", stage_row_avx2, run_avx2});
+  if (has_avx2()) kernels.push_back({"avx2", stage_row<Avx2>, run_tile<Avx2>});
 #endif
-  kernels.push_back({"portable", stage_row_portable, run_portable});
+  kernels.push_back({"portable", stage_row<Baseline>, run_tile<Baseline>});
   if (name == nullptr) return kernels;
   std::erase_if(kernels, [&](const TileKernel& kernel) { return std::string_view(kernel.name) != name; });
   if (kernels.empty())

@@ -1,5 +1,5 @@
-// The compiler's vectors. Code on them is inlined into one entry point for each instruction set, and takes the few
-// operations that the compiler would not find by itself from that set's struct.
+// The compiler's vectors. Code on them is written once, and compiled for each instruction set by that set's `run`. A
+// set's struct also has the few operations that the compiler would not find by itself.
 #pragma once
 
 #include <cstdint>
@@ -66,6 +66,11 @@ inline Floats from_f16_bits(Ints bits) {
 
 // Vectors pass by reference, since Clang lets none pass by value between functions of different instruction sets.
 struct Baseline {
+  // Calls `body`, with all that it calls inlined, up to the next `run`.
+  template <typename Body>
+  [[gnu::flatten, gnu::noinline]] static void run(const Body& body) {
+    body();
+  }
   static void load_f16(const void* address, Floats& values) { values = from_f16_bits(load_lanes<uint16_t>(address)); }
   static void round_to_f16(Floats& values) {
     for (int lane = 0; lane < kLanes; ++lane) values[lane] = round_to(values[lane], ValueType::kF16);
@@ -85,6 +90,10 @@ inline bool has_avx2() {
 }
 
 struct Avx2 {
+  template <typename Body>
+  [[gnu::flatten, gnu::noinline, TW_AVX2]] static void run(const Body& body) {
+    body();
+  }
   [[TW_AVX2]] static void load_f16(const void* address, Floats& values) {
     values = _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(address)));
   }

@@ -1,4 +1,4 @@
-// The parameters of a few rows in one panel of a slab, as vectors with a lane for each row.
+// What the CPU's decoders share. They take a few rows of a slab at a time, a panel after the other.
 #pragma once
 
 #include "common/util/range.h"
@@ -8,6 +8,22 @@
 namespace tw::cpu {
 
 inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
+
+// What decoders give and how it is multiplied: so many rows are decoded at once, and so many tokens take four of them.
+struct FloatKind {
+  using Vector = Floats;
+  using Sum = Floats;
+  static constexpr int kRows = 4;
+  static constexpr int kTokens = 3;  // 4 x 3 sums, 3 tokens' values and 1 of weights fill AVX2's 16 registers.
+  static constexpr int kSlabVectors = kSlabColumns / kLanes;
+};
+struct ShortKind {
+  using Vector = Shorts;
+  using Sum = Ints;
+  static constexpr int kRows = kLanes;
+  static constexpr int kTokens = 2;  // A product needs a register too.
+  static constexpr int kSlabVectors = kSlabColumns / (2 * kLanes);
+};
 
 // Lane i is row i of eight. A weight is (level - zero) x scale + addend.
 struct SpanVectors {
@@ -53,7 +69,7 @@ int for_each_span(const ScaleFormat& format, int panel, const Load& load) {
   return format.span < kPanelColumns ? kPanelSteps / 2 : 0;
 }
 
-// The kernels take a slab in sixteen turns or fewer. Each asks for its share of one that comes later.
+// While some rows of a slab are decoded, as large a share of a later one is fetched.
 inline void prefetch_share(const uint8_t* slab, int slab_bytes, Range rows) {
   const int end = (rows.first + rows.count) * slab_bytes / kSlabRows;
   for (int offset = rows.first * slab_bytes / kSlabRows; offset < end; offset += kCacheLine)
