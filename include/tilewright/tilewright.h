@@ -1154,7 +1154,7 @@ void tw_stack_destroy(tw_stack* stack);
  * Both operations are made of this product of a row with one expert e of a stack:
  *
  *   a = the row, rounded to the compute type; in mode a8, quantized as by tw_quantize_rows_run
- *   v = a . stack[e]^T + bias[e]          multiplied as by tw_linear_run; v and all that follows are FP32
+ *   v = a . stack[e]^T + bias[e]          as by tw_linear_run, but dense weights are not rounded; FP32 from here on
  *   product(row, e) = activation(v)       gated: activation(g) x u, with g = min(gate, limit), u = clamp(up, +-limit)
  *                                         TW_ACTIVATION_CLAMPED_SWIGLU: g x sigmoid(1.702 g) x (u + 1)
  *

@@ -70,9 +70,11 @@ class FloatDecoder {
   static constexpr int kSlabVectors = Kind::kSlabVectors;
   static constexpr bool kHasTable = Type::kMiddleLevel == 0 && Type::kCodeBits == 4;
 
+  // With a span that the compiler knows, where the type fixes it.
   [[nodiscard]] ScaleFormat format() const {
-    if constexpr (HasFixedScales<Type>) return Type::kFormat;
-    return format_;
+    ScaleFormat own = format_;
+    if constexpr (HasFixedScales<Type>) own.span = Type::kFormat.span;
+    return own;
   }
 
   void load(const uint8_t* slab, int span, int first_row, SpanVectors& to) const {

@@ -185,7 +185,10 @@ __device__ __forceinline__ void multiply_packed(const WgmmaParams& p, WgmmaShare
         });
   };
   const bool by_rows = p.decode.is_by_rows<kTile.weight>();
-  const auto token_scales = [&] { return TokenScales<kTile.tokens>(p.x_scales, work.token, p.correction.tokens); };
+  const auto token_scales = [&] {
+    return TokenScales<kTile.tokens>(p.x_scales, work.token,
+                                     kTile.is_grouped() ? work.token + tile.own.count : p.correction.tokens);
+  };
   if constexpr (kType == ComputeType::kInt8) {
     const auto scales = token_scales();
     int32_t sums[kTile.tokens / 2] = {};

@@ -30,7 +30,7 @@ __device__ __forceinline__ void write_expert_sums(const GroupedPortableParams& g
 #pragma unroll
     for (int i = 0; i < kTokens / kChunkTokens; ++i) {
       chunks[i] = restore_range<kTile>(grouped.gemm, chunk_from_mma(sums + 4 * i),
-                                       {place.token + first + i * kChunkTokens, row});
+                                       {place.token + first + i * kChunkTokens, row}, place.end_token - 1);
     }
     BandOutput(grouped.work.output, tile, row).write(chunks, first, grouped.gemm.decode.inverse_range_factor);
   }

@@ -144,7 +144,7 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
   if constexpr (kTile.compute == ComputeType::kInt8) {
     // Few tokens are all latency, so their scales are loaded first. Many leave no registers for that.
     if (kTile.interleaves()) multiply();
-    const TokenScales<kTile.tokens> scales(p.x_scales, place.token, p.x.rows);
+    const TokenScales<kTile.tokens> scales(p.x_scales, place.token, place.x_end(p));
     if (!kTile.interleaves()) multiply();
 #pragma unroll
     for (auto& band : sums.bands) scales.apply(band);
@@ -153,16 +153,19 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
   }
 }
 
-// Undoes the scaling of the operands' rows. `origin` is the chunk's first token and weight row in them.
+// Undoes the scaling of the operands' rows. `origin` is the chunk's first token and weight row in them. A grouped
+// product has factors only up to its `last_token`.
 template <Tile kTile>
-__device__ __forceinline__ ChunkSums restore_range(const PortableParams& p, ChunkSums sums, Coord origin) {
+__device__ __forceinline__ ChunkSums restore_range(const PortableParams& p, ChunkSums sums, Coord origin,
+                                                   int last_token = 0) {
   const Coord own = origin + RoundedCopy::coord(lane_index(), 0);
   const bool of_x = !kHas<Feature::kBf16Mma> && p.x.factors.data != nullptr;
   const bool of_weight = kTile.is_dense() && p.dense.factors.data != nullptr;
   if (of_x || of_weight) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const float x = of_x ? p.x.factors.at(batch_index(), own.row + i / 2) : 1;
+      const int token = kTile.grouped ? min_of(own.row + i / 2, last_token) : own.row + i / 2;
+      const float x = of_x ? p.x.factors.at(batch_index(), token) : 1;
       const float weight = of_weight ? p.dense.factors.at(batch_index(), own.column + i % 2) : p.weight_factor;
       sums.at[i] = sums.at[i] * fminf(x, weight) * fmaxf(x, weight);  // In this order nothing overflows on the way.
     }

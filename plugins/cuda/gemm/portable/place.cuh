@@ -62,6 +62,10 @@ struct WarpPlace {
   [[nodiscard]] __device__ __forceinline__ BoundsPlace bounds_place(const PortableParams& p, int own_band) const {
     return {p.row_bounds + expert * (p.expert_bytes >> 2), band + own_band, p.row_blocks};
   }
+  // Of the rows of x that this tile may read.
+  [[nodiscard]] __device__ __forceinline__ int x_end(const PortableParams& p) const {
+    return kTile.grouped ? end_token : p.x.rows;
+  }
   [[nodiscard]] __device__ __forceinline__ int thread_in_slice() const {
     return row_warp * kWarpThreads + lane_index();
   }

@@ -61,6 +61,20 @@ const char* kernel_prefix(int family) {
   return family == TW_FAMILY_WMMA ? "wmma" : "mma";
 }
 
+int choose_family(const LinearSpec& spec) {
+  if (spec.compute == ComputeType::kF32) {
+    if (spec.family == TW_FAMILY_DEFAULT || spec.family == TW_FAMILY_STANDARD) return TW_FAMILY_STANDARD;
+    unsupported(
+        "attrs.family asks for tensor cores, which do not multiply in float32; set attrs.compute to "
+        "TW_COMPUTE_A16_F16 or TW_COMPUTE_A16_BF16, or use TW_FAMILY_STANDARD");
+  }
+  if (spec.family != TW_FAMILY_DEFAULT) return spec.family;
+  for (const int family : {TW_FAMILY_STANDARD, TW_FAMILY_WMMA}) {
+    if (spec.kernel != nullptr && std::string_view(spec.kernel).starts_with(kernel_prefix(family))) return family;
+  }
+  return TW_FAMILY_TUNED;
+}
+
 std::string PortableSelection::name() const {
   return text(kernel_prefix(tile.family), tile.grouped ? "_grouped" : "", tile.is_dense() ? "_dense" : "",
               tile.is_a8() ? "_a8" : "", "_m", tile.tokens, "_n", tile.rows(), "_k",

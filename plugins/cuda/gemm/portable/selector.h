@@ -28,6 +28,9 @@ struct PortableSelection {
 // What a family's kernels' names start with.
 const char* kernel_prefix(int family);
 
+// The family that the spec's type, its family or its kernel's name asks for. Else the tuned one.
+int choose_family(const LinearSpec& spec);
+
 // The standard family rounds its operands as the mode says, and then multiplies them in FP32.
 constexpr ComputeType multiplied_in(int family, ComputeType mode) {
   return family == TW_FAMILY_STANDARD && !is_quantized(mode) ? ComputeType::kF32 : mode;

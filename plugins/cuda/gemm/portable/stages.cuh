@@ -14,8 +14,7 @@ class Stages {
       : p_(p),
         place_(place),
         ring_(warp_uniform(shared_address(ring) + lane_index())),
-        x_(Window{static_cast<const Element*>(p.x.of_batch(batch_index())), p.x.stride,
-                  kTile.grouped ? place.end_token : p.x.rows, p.x.columns}
+        x_(Window{static_cast<const Element*>(p.x.of_batch(batch_index())), p.x.stride, place.x_end(p), p.x.columns}
                .from(own_x() + Coord{place.token, 0})),
         x_offset_(XTile<kTile>::byte_offset(own_x())),
         weights_(p, place),

@@ -61,15 +61,6 @@ class GemmFamily : public Interface {
   [[nodiscard]] virtual bool reads_in_place(const Operand& operand) const = 0;
 };
 
-// The family that multiplies in this type, if attrs.family is `wanted`.
-inline int family_for(ComputeType compute, int wanted) {
-  if (compute != ComputeType::kF32) return wanted == TW_FAMILY_DEFAULT ? TW_FAMILY_TUNED : wanted;
-  if (wanted == TW_FAMILY_DEFAULT || wanted == TW_FAMILY_STANDARD) return TW_FAMILY_STANDARD;
-  unsupported(
-      "attrs.family asks for tensor cores, which do not multiply in float32; set attrs.compute to "
-      "TW_COMPUTE_A16_F16 or TW_COMPUTE_A16_BF16, or use TW_FAMILY_STANDARD");
-}
-
 // All calls are made inside the device's context.
 class Gemm : public GemmFamily {
  public:

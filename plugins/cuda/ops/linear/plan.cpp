@@ -19,15 +19,6 @@ LinearSpec as_read(const GpuDevice& device, LinearSpec spec) {
   return spec;
 }
 
-int choose_family(const LinearSpec& spec) {
-  if (spec.compute == ComputeType::kF32 || spec.family != TW_FAMILY_DEFAULT)
-    return family_for(spec.compute, spec.family);
-  for (const int family : {TW_FAMILY_STANDARD, TW_FAMILY_WMMA}) {
-    if (spec.kernel != nullptr && std::string_view(spec.kernel).starts_with(kernel_prefix(family))) return family;
-  }
-  return TW_FAMILY_TUNED;
-}
-
 std::unique_ptr<Gemm> make_gemm(const GpuDevice& device, const LinearSpec& spec) {
   const int family = choose_family(spec);
   if (family == TW_FAMILY_TUNED && device.architecture().has(Feature::kWgmma)) return make_hopper_gemm(device, spec);

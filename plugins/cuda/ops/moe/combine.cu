@@ -21,9 +21,8 @@ __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_
   const PendingFloat lane_weight(call.weights, token * call.weights.row_stride +
                                                    min_of(lane_index(), call.top_k - 1) * call.weights.column_stride);
   // Threads past the last column stay for the shuffles.
-  const int own = (static_cast<int>(blockIdx.y) * kCombineThreads + thread) * kOctet;
-  const int count = min_of(kOctet, call.down.stack.outputs() - own);
-  const int column = count > 0 ? own : 0;
+  const int column = (static_cast<int>(blockIdx.y) * kCombineThreads + thread) * kOctet;
+  const int count = min_of(kOctet, call.down.stack.outputs() - column);
 
   Octet sum{};
   const auto add = [&](float weight, const PendingOctet& pending) {
@@ -33,15 +32,12 @@ __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_
   };
   const bool has_residual = call.residual.data != nullptr && count > 0;
   const PendingOctet residual = has_residual ? PendingOctet(call.residual, token, column, count) : PendingOctet();
-  // Rows of results have whole octets. What lies past the last column is never stored.
-  Matrix results = p.results;
-  results.vectorizable = true;
 #pragma unroll 1
   for (int first = 0; first < call.top_k; first += kInFlight) {
     PendingOctet terms[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (places[first + i] >= 0) terms[i] = PendingOctet(results, places[first + i], column, kOctet);
+      if (places[first + i] >= 0 && count > 0) terms[i] = PendingOctet(p.results, places[first + i], column, count);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {

@@ -5,15 +5,16 @@
 
 #include "cuda/gemm/hopper/gemm.h"
 #include "cuda/gemm/portable/gemm.h"
+#include "cuda/gemm/portable/selector.h"
 
 namespace tw::gpu {
 namespace {
 
-int choose_family(const LinearSpec& spec) {
+int family_for_experts(const LinearSpec& spec) {
   if (spec.family == TW_FAMILY_WMMA) unsupported("attrs.family is TW_FAMILY_WMMA, which has no kernels for experts");
   // To convert a dense stack would be to read its idle experts. The standard family takes every type as it is.
   const bool converts = spec.weight.dense() && element_of(spec.weight.type) != element_of(spec.compute);
-  if (!converts || spec.compute == ComputeType::kF32) return family_for(spec.compute, spec.family);
+  if (!converts || spec.compute == ComputeType::kF32) return choose_family(spec);
   if (spec.family == TW_FAMILY_TUNED) {
     unsupported("attrs.family asks for tensor cores, which multiply ", name_of(spec.compute),
                 " here, but the experts are ", name_of(element_of(spec.weight.type)),
@@ -29,7 +30,7 @@ std::unique_ptr<GroupedGemm> make_gemm(const GpuDevice& device, const ExpertOpti
                         .family = options.family,
                         .batch_invariant = options.batch_invariant,
                         .kernel = options.kernel};
-  const int family = choose_family(spec);
+  const int family = family_for_experts(spec);
   if (family == TW_FAMILY_TUNED && device.architecture().has(Feature::kWgmma))
     return make_grouped_hopper_gemm(device, spec);
   return make_grouped_portable_gemm(device, spec, family);
