@@ -21,7 +21,8 @@ endfunction()
 file(GLOB conformance_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/conformance conformance/*.cpp)
 tw_add_test_program(conformance ${conformance_sources})
 set(other_suites activations alone attention attention_batches attention_variants caches checkpoints copies endurance
-                 formats gather glue gradients large quantizer refusals)
+                 formats gather glue gradients large quantizer refusals
+                 causal_conv delta_rule helpers norms sample)
 set(family_suites a8 batches dense epilogues graphs int4 kernels launches mixed ortho products properties
                   q2_k q3_k q4_k q5_k q6_k int5 int8 iq4_nl iq4_xs nf4 mxfp4 nvfp4 fp8)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)

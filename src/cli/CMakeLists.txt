@@ -7,10 +7,12 @@ add_executable(
   bench/bench.cpp
   bench/blocks.cpp
   bench/decoder.cpp
+  bench/delta_net.cpp
   bench/layer.cpp
   bench/memory_ops.cpp
   bench/options.cpp
   bench/report.cpp
+  bench/sample.cpp
   bench/station.cpp
   bench/workload.cpp)
 target_include_directories(tw PRIVATE .)

@@ -35,6 +35,20 @@ double mean(const std::vector<double>& values) {
 }
 
 TEST_SUITE("alone") {
+  TEST_CASE("the rare activations, on whole and ragged rows") {
+    for (tw_epilogue_attrs attrs : kRareActivations) {
+      CAPTURE(attrs.activation);
+      check_alone(208, {.m = 9, .x_type = Type::kF32, .y_type = Type::kF32, .epilogue = attrs, .x_deviation = 300});
+      check_alone(203, {.m = 9, .x_type = Type::kF32, .y_type = Type::kF32, .epilogue = attrs, .bias = Type::kF16});
+      attrs.flags = TW_EPILOGUE_GATED;
+      check_alone(208, {.m = 9, .epilogue = attrs});
+    }
+    for (const double cap : {0.0, -1.0, 1e7, std::nan("")}) {
+      check_refused(TW_ERROR_INVALID, "epilogue.cap is",
+                    [&] { check_alone(8, {.m = 1, .epilogue = {.activation = TW_ACTIVATION_TANH_CAP, .cap = cap}}); });
+    }
+  }
+
   TEST_CASE("every activation and pair of types, plain and gated") {
     for (int32_t activation = TW_ACTIVATION_NONE; activation <= TW_ACTIVATION_SILU; ++activation) {
       CAPTURE(activation);

@@ -39,6 +39,13 @@ TEST_SUITE("epilogues") {
     }
   }
 
+  TEST_CASE("the rare activations are applied where a quick output path would run") {
+    const Layer layer({.n = 200, .k = 512});
+    for (const int64_t m : kRowCounts) {
+      for (const tw_epilogue_attrs& attrs : kRareActivations) check_linear(layer, {.m = m, .epilogue = attrs});
+    }
+  }
+
   TEST_CASE("the epilogue computes in FP32") {
     Layer layer({.n = 200, .k = 256});
     layer.values = dequantize(layer.weight.get(), TW_COMPUTE_A16_F16);

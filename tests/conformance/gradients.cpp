@@ -128,6 +128,15 @@ TEST_SUITE("gradients") {
     }
   }
 
+  TEST_CASE("the rare activations") {
+    for (tw_epilogue_attrs attrs : kRareActivations) {
+      CAPTURE(attrs.activation);
+      check_backward(48, {.m = 9, .x_type = Type::kF32, .epilogue = attrs, .x_deviation = 3});
+      attrs.flags = TW_EPILOGUE_GATED;
+      check_backward(46, {.m = 9, .epilogue = attrs, .bias = Type::kF16});
+    }
+  }
+
   TEST_CASE("the slopes stay finite for huge inputs") {
     for (const int32_t activation : {TW_ACTIVATION_GELU, TW_ACTIVATION_GELU_TANH, TW_ACTIVATION_SILU}) {
       Backward backward(16,

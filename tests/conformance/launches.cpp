@@ -24,14 +24,8 @@ Dense run_chain(const std::vector<Layer>& layers, const Dense& x, uint32_t flags
       linear.enqueue();
     }
   };
-  if (on_gpu()) {
-    // Only a graph starts kernels closely enough for them to overlap.
-    const tilewright::Graph graph = tilewright::capture(context(), stream(), enqueue_all);
-    tilewright::call(tw_graph_launch, graph.get(), stream());
-    synchronize();
-  } else {
-    enqueue_all();
-  }
+  const auto replay = recorded(enqueue_all);  // Only a graph starts kernels closely enough for them to overlap.
+  replay();
   return buffers[0].read();
 }
 
@@ -41,12 +35,7 @@ TEST_SUITE("graphs") {
     for (const bool act_order : {true, false}) {
       const Layer layer({.n = 200, .k = 1024, .act_order = act_order});
       Linear linear(layer, {.m = 24, .epilogue = {.dropout = 0.5F}, .alpha = 2, .mask = true});
-      const auto capture = [&] { return tilewright::capture(context(), stream(), [&] { linear.enqueue(); }); };
-      if (!on_gpu()) {
-        check_refused(TW_ERROR_UNSUPPORTED, "no graphs", capture);
-        continue;
-      }
-      const tilewright::Graph graph = capture();
+      const tilewright::Graph graph = tilewright::capture(context(), stream(), [&] { linear.enqueue(); });
       CHECK(linear.y.untouched());
       for (int replay = 1; replay <= 3; ++replay) {
         linear.set_x(random_dense(24, 1024, Type::kF16));
@@ -61,7 +50,7 @@ TEST_SUITE("graphs") {
       check_refused(TW_ERROR_INVALID, "capturing", [&] {
         tilewright::capture(context(), stream(), [&] { tilewright::create_weight(context(), attrs); });
       });
-      CHECK(current_cuda_context() == nullptr);  // As it was when the process began.
+      if (on_gpu()) CHECK(current_cuda_context() == nullptr);  // As it was when the process began.
     }
   }
 }

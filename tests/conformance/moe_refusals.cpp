@@ -14,7 +14,8 @@ TEST_SUITE("moe") {
     };
     refused(TW_ERROR_UNSUPPORTED, "down has type int8, but only int4", gated, {.attrs = {.compute = TW_COMPUTE_A8}});
     refused(TW_ERROR_UNSUPPORTED, "FP8 activations", gated, {.attrs = {.compute = TW_COMPUTE_FP8}});
-    refused(TW_ERROR_UNSUPPORTED, "attrs.activation is 7", gated, {.attrs = {.activation = 7}});
+    refused(TW_ERROR_UNSUPPORTED, "attrs.activation is 99", gated, {.attrs = {.activation = 99}});
+    refused(TW_ERROR_UNSUPPORTED, "experts have no cap", gated, {.attrs = {.activation = TW_ACTIVATION_TANH_CAP}});
     refused(TW_ERROR_UNSUPPORTED, "attrs.flags is 2", gated, {.attrs = {.flags = 2}});
     refused(TW_ERROR_UNSUPPORTED, "k of ids is 17", gated, {.top_k = 17});
     refused(TW_ERROR_INVALID, "k of ids is 0", gated, {.top_k = 0});

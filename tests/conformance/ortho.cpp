@@ -157,14 +157,12 @@ TEST_SUITE("ortho") {
     for (const int32_t compute : {TW_COMPUTE_A16_F16, TW_COMPUTE_A8}) {
       Linear linear(layer, {.m = 24, .attrs = {.compute = compute}, .ortho_alpha = 1});
       linear.launch.flags = TW_LAUNCH_OVERLAP;
-      if (on_gpu()) {
-        const tilewright::Graph graph = tilewright::capture(context(), stream(), [&] { linear.enqueue(); });
-        for (const float alpha : {2.0F, 0.0F, -40.0F}) {
-          linear.set_ortho_alpha(alpha);
-          linear.reset_outputs();
-          tilewright::call(tw_graph_launch, graph.get(), stream());
-          linear.check();
-        }
+      const tilewright::Graph graph = tilewright::capture(context(), stream(), [&] { linear.enqueue(); });
+      for (const float alpha : {2.0F, 0.0F, -40.0F}) {
+        linear.set_ortho_alpha(alpha);
+        linear.reset_outputs();
+        tilewright::call(tw_graph_launch, graph.get(), stream());
+        linear.check();
       }
       layer.correct(Sparse(200, 1024, skewed, 0.01));
       linear.tensors.ortho = layer.ortho.get();

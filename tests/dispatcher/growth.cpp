@@ -193,6 +193,10 @@ void survey_operations(Survey& survey) {
   survey.operation(tw_rms_norm_plan, tw_rms_norm_run, samples.rms_norm({2, 3}));
   survey.operation(tw_rotary_plan, tw_rotary_run, samples.rotary(1, 2, 4));
   survey.operation(tw_argmax_plan, tw_argmax_run, samples.argmax(2, 3));
+  survey.operation(tw_gate_plan, tw_gate_run, samples.gate({2, 3}));
+  survey.operation(tw_sample_plan, tw_sample_run, samples.sample(2, 3));
+  survey.operation(tw_causal_conv_plan, tw_causal_conv_run, samples.causal_conv(2, 3));
+  survey.operation(tw_delta_rule_plan, tw_delta_rule_run, samples.delta_rule(2, 2, 3, 4));
 }
 
 void survey_experts(Survey& survey) {

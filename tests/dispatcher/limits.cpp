@@ -147,6 +147,26 @@ TEST_SUITE("limits") {
     check_limit(tw_rotary_plan, tw_rotary_run, "2^24", [&](int more) { return s.rotary(1, two_to(23) + more, 2); });
   }
 
+  TEST_CASE("the gate, sampling and the layers with a state") {
+    check_row_limits(tw_gate_plan, tw_gate_run, &Samples::gate);
+    Samples s(false);
+    check_limit(tw_sample_plan, tw_sample_run, "M of", [&](int more) { return s.sample(two_to(30) + more, 1); });
+    check_limit(tw_sample_plan, tw_sample_run, "V of", [&](int more) { return s.sample(1, two_to(22) + more); });
+    const auto conv = [](const char* words, const auto& describe) {
+      check_limit(tw_causal_conv_plan, tw_causal_conv_run, words, describe);
+    };
+    conv("T of", [&](int more) { return s.causal_conv(two_to(30) + more, 1); });
+    conv("C of", [&](int more) { return s.causal_conv(1, two_to(20) + more); });
+    conv("S of", [&](int more) { return s.causal_conv(1, 1, two_to(30) + more); });
+    const auto delta = [](const char* words, const auto& describe) {
+      check_limit(tw_delta_rule_plan, tw_delta_rule_run, words, describe);
+    };
+    delta("T of", [&](int more) { return s.delta_rule(two_to(30) + more, 1, 1, 1); });
+    delta("H of", [&](int more) { return s.delta_rule(1, 4096 + more, 1, 1); });
+    delta("K of", [&](int more) { return s.delta_rule(1, 1, 256 + more, 1); });
+    delta("V of", [&](int more) { return s.delta_rule(1, 1, 1, 4096 + more); });
+  }
+
   TEST_CASE("experts") {
     Samples s(false);
     check_limit(tw_route_plan, tw_route_run, "T of logits", [&](int more) { return s.route(two_to(30) + more, 2, 1); });

@@ -115,6 +115,31 @@ class Samples {
   tw_argmax_tensors argmax(int64_t m, int64_t n) {
     return sized<tw_argmax_tensors>({.x = floats({m, n}), .indices = ints({m})});
   }
+  tw_gate_tensors gate(const Shape& shape) {
+    return sized<tw_gate_tensors>({.x = floats(shape), .gate = floats(shape), .y = floats(shape)});
+  }
+  tw_sample_tensors sample(int64_t m, int64_t vocabulary) {
+    return sized<tw_sample_tensors>({.logits = floats({m, vocabulary}), .tokens = ints({m}), .seed = ints({m})});
+  }
+  tw_causal_conv_tensors causal_conv(int64_t tokens, int64_t channels, int64_t sequences = 1) {
+    return sized<tw_causal_conv_tensors>({.x = floats({tokens, channels}),
+                                          .weight = floats({channels, 2}),
+                                          .states = floats({1, 1, channels}),
+                                          .slots = ints({sequences}),
+                                          .query_starts = ints({sequences + 1}),
+                                          .y = floats({tokens, channels})});
+  }
+  tw_delta_rule_tensors delta_rule(int64_t tokens, int64_t heads, int64_t key_size, int64_t value_size) {
+    return sized<tw_delta_rule_tensors>({.query = floats({tokens, 1, key_size}),
+                                         .key = floats({tokens, 1, key_size}),
+                                         .value = floats({tokens, heads, value_size}),
+                                         .a = floats({tokens, heads}),
+                                         .b = floats({tokens, heads}),
+                                         .states = floats({1, heads, key_size, value_size}),
+                                         .slots = ints({1}),
+                                         .query_starts = ints({2}),
+                                         .y = floats({tokens, heads, value_size})});
+  }
   tw_route_tensors route(int64_t tokens, int64_t experts, int64_t top_k) {
     return sized<tw_route_tensors>(
         {.logits = floats({tokens, experts}), .ids = ints({tokens, top_k}), .weights = floats({tokens, top_k})});

@@ -71,6 +71,11 @@ void run_epilogue(Scene& s);
 void run_epilogue_backward(Scene& s);
 void run_quantize_rows(Scene& s);
 
+void run_gate(Scene& s);
+void run_sample(Scene& s);
+void run_causal_conv(Scene& s);
+void run_delta_rule(Scene& s);
+
 // Routing, the import of a stack, or a product with one.
 void run_experts(Scene& s);
 

@@ -168,6 +168,13 @@ auto rms_norm(Scene& s) {
   t.x = s.one_in(4) ? t.y : activations(s, shape);
   if (s.one_in(2)) t.residual = s.one_in(2) ? t.sum : activations(s, shape);
   if (s.one_in(2)) t.weight = s.float_input({shape.back()});
+  if (s.one_in(3)) t.bias = s.float_input({shape.back()});
+  if (s.one_in(3)) t.gate = activations(s, shape);
+  const uint32_t possible = TW_NORM_SUBTRACT_MEAN | (t.weight != nullptr ? TW_NORM_ONE_PLUS_WEIGHT : 0) |
+                            (t.residual != nullptr && t.sum == nullptr ? TW_NORM_BEFORE_RESIDUAL : 0) |
+                            (t.gate != nullptr ? TW_NORM_SIGMOID_GATE : 0);
+  call.attrs.flags = static_cast<uint32_t>(s.below(16)) & possible;
+  call.attrs.scale = s.field(s.pick({0.0, -0.5}));
   return call;
 }
 
@@ -254,6 +261,10 @@ void exercise(Scene& scene) {
       plan_and_run<rms_norm, tw_rms_norm_plan, tw_rms_norm_run>,
       plan_and_run<rotary, tw_rotary_plan, tw_rotary_run>,
       plan_and_run<argmax, tw_argmax_plan, tw_argmax_run>,
+      run_gate,
+      run_sample,
+      run_causal_conv,
+      run_delta_rule,
       run_experts,
       add_statistics,
       calibrate,

@@ -8,7 +8,9 @@ namespace {
 struct Stages {
   Stages(Scene& s, bool gated, int64_t width) : batch(s), m(s.extent(0, 70)), n(width), columns(gated ? n / 2 : n) {
     attrs.flags = (gated ? TW_EPILOGUE_GATED : 0) | (s.one_in(2) ? TW_EPILOGUE_BIT_MASK : 0);
-    attrs.activation = s.field(static_cast<int32_t>(s.below(TW_ACTIVATION_SILU + 1)));
+    const auto activation = static_cast<int32_t>(s.below(TW_ACTIVATION_TANH_CAP + 1));
+    attrs.activation = s.field(activation == TW_ACTIVATION_CLAMPED_SWIGLU ? TW_ACTIVATION_NONE : activation);
+    attrs.cap = s.field(attrs.activation == TW_ACTIVATION_TANH_CAP ? 30.0 : 0);
     attrs.leaky_slope = s.field(attrs.activation == TW_ACTIVATION_LEAKY_RELU ? s.pick({0.0F, -0.5F}) : 0);
     attrs.dropout = s.field(s.pick({0.0F, 0.0F, 0.25F, 1.0F}));
     attrs.bias_kind = s.field(static_cast<int32_t>(s.below(TW_BIAS_PER_HEAD + 1)));

@@ -26,6 +26,7 @@ TEST_SUITE("epilogue_features") {
         {kColumnBias | kHeadBias, [&](Epilogue& e) { e.bias = {&memory, 0, 1}, e.head_size = 8; }},
         {kColumnBias | kRowBias, [&](Epilogue& e) { e.bias = {&memory, 1, 0}; }},
         {kActivation, [](Epilogue& e) { e.activation = TW_ACTIVATION_SILU; }},
+        {kActivation | kRareActivation, [](Epilogue& e) { e.activation = TW_ACTIVATION_SIGMOID; }},
         {kGate, [](Epilogue& e) { e.gated = true; }},
         {kDropout | kAlpha, [](Epilogue& e) { e.drop_threshold = 1, e.keep_scale = 2; }},
         {kMaskOutput, [&](Epilogue& e) { e.mask.data = &memory; }},
@@ -49,6 +50,7 @@ TEST_SUITE("epilogue_features") {
     for (const uint32_t path : {kPlainPath, kStagedPath, kLightPath, kRegularPath}) {
       CHECK(has_all(path, kColumnBias));
       CHECK(!has_all(path, kColumnBias | kNewStage));
+      CHECK(!has_all(path, kRareActivation));
     }
   }
 }

@@ -22,12 +22,15 @@ def test_plain_ctypes():
     assert "[64.0, -64.0]" in output("-I", EXAMPLES / "plain_ctypes.py", tw.library_path())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/fp8.md", "docs/experts.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/fp8.md", "docs/experts.md", "docs/sampling.md", "docs/delta-rule.md"]
+)
 def test_the_code_in_the_docs_runs(page):
     code = "".join(re.findall(r"```python\n(.*?)```", (EXAMPLES.parent / page).read_text(), re.S))
     if "torch" in code:
         pytest.importorskip("torch")
-    assert output("-c", code + "print(np.isfinite(y).all())") == "True\n"
+    result = "logprobs" if "sampling" in page else "y"
+    assert output("-c", code + f"print(np.isfinite({result}).all())") == "True\n"
 
 
 def output_of_processes(ranks, *arguments):

@@ -14,6 +14,7 @@ expect 0 "portable" "$tw" bench --op=w4a16 --shape=2x64x128 --kernels 9
 expect 0 "[3/3]     transpose" "$tw" bench --shape 33x100
 expect 0 "[4/4]     kv_write_split" "$tw" bench --op kv_write_nhd,kv_write_split --shape 5,1030
 expect 0 "[2/2]     attention" "$tw" bench --op attention --shape 2x1x70,1x20x33
+expect 0 "[4/4]     sample" "$tw" bench --op delta_net,sample --shape 3x1,1x40
 
 expect 0 "[7/7]     fp8_a16" "$tw" bench --op mxfp4,nvfp4,q4_k,q6_k,q8_0,nf4,fp8_a16 --shape 2x70x512
 expect 1 "a multiple of 256" "$tw" bench --op q4_k --shape 2x70x300

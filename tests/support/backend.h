@@ -41,9 +41,8 @@ void run_once(Plan make, Run run, const Attrs& attrs, Tensors tensors) {
   synchronize();
 }
 
-// Returns what replays a graph of `enqueue`. A CPU has none, so there it calls it.
+// Returns what replays a graph of `enqueue`.
 inline std::function<void()> recorded(const std::function<void()>& enqueue) {
-  if (!on_gpu()) return enqueue;
   return [graph = std::shared_ptr(tilewright::capture(context(), stream(), enqueue))] {
     tilewright::call(tw_graph_launch, graph.get(), stream());
   };

@@ -71,7 +71,8 @@ int run(std::span<char*> arguments) {
           {"", TW_FAMILY_DEFAULT}, {"wmma", TW_FAMILY_WMMA}, {"standard", TW_FAMILY_STANDARD}}
           .at(option(arguments, "--family=", ""));
   backend().device = device;
-  backend().context = tilewright::create_context(sized<tw_context_attrs>({.device = device, .plugin = plugin.c_str()}));
+  backend().context = tilewright::create_context(
+      sized<tw_context_attrs>({.flags = TW_CONTEXT_CPU_STREAMS, .device = device, .plugin = plugin.c_str()}));
   backend().stream = tilewright::create_stream(context());
   doctest::Context runner;
   runner.addFilter("reporters", "counted");

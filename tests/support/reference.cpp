@@ -9,18 +9,6 @@
 namespace test {
 namespace {
 
-double activate(double v, const tw_epilogue_attrs& attrs) {
-  switch (attrs.activation) {
-    case TW_ACTIVATION_RELU: return std::max(v, 0.0);
-    case TW_ACTIVATION_LEAKY_RELU: return v >= 0 ? v : v * (attrs.leaky_slope != 0 ? attrs.leaky_slope : 0.01);
-    case TW_ACTIVATION_GELU: return v / 2 * std::erfc(-v / std::numbers::sqrt2);
-    case TW_ACTIVATION_GELU_TANH:
-      return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * std::pow(v, 3))));
-    case TW_ACTIVATION_SILU: return v / (1 + std::exp(-v));
-    default: return v;
-  }
-}
-
 double bias_at(const EpilogueInputs& in, int64_t row, int64_t column) {
   if (in.bias.values.empty()) return 0;
   const int64_t batch = in.bias.rows > 1 ? row / in.batch_rows : 0;
@@ -39,6 +27,21 @@ bool is_kept(const EpilogueInputs& in, uint64_t i) {
 }
 
 }  // namespace
+
+double activate(double v, const tw_epilogue_attrs& attrs) {
+  switch (attrs.activation) {
+    case TW_ACTIVATION_RELU: return std::max(v, 0.0);
+    case TW_ACTIVATION_LEAKY_RELU: return v >= 0 ? v : v * (attrs.leaky_slope != 0 ? attrs.leaky_slope : 0.01);
+    case TW_ACTIVATION_GELU: return v / 2 * std::erfc(-v / std::numbers::sqrt2);
+    case TW_ACTIVATION_GELU_TANH:
+      return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * std::pow(v, 3))));
+    case TW_ACTIVATION_SILU: return v / (1 + std::exp(-v));
+    case TW_ACTIVATION_SIGMOID: return 1 / (1 + std::exp(-v));
+    case TW_ACTIVATION_RELU_SQUARED: return std::pow(std::max(v, 0.0), 2);
+    case TW_ACTIVATION_TANH_CAP: return attrs.cap * std::tanh(v / attrs.cap);
+    default: return v;
+  }
+}
 
 Dense multiply(const Dense& x, const Dense& weights, int64_t batches) {
   Dense y(x.rows, weights.rows / batches);

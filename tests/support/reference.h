@@ -7,6 +7,13 @@
 
 namespace test {
 
+inline constexpr tw_epilogue_attrs kRareActivations[] = {{.activation = TW_ACTIVATION_SIGMOID},
+                                                         {.activation = TW_ACTIVATION_RELU_SQUARED},
+                                                         {.activation = TW_ACTIVATION_TANH_CAP, .cap = 1.5},
+                                                         {.activation = TW_ACTIVATION_TANH_CAP, .cap = 0x1p20}};
+
+double activate(double v, const tw_epilogue_attrs& attrs);
+
 // x . weights^T. Batches lie one above the other.
 Dense multiply(const Dense& x, const Dense& weights, int64_t batches = 1);
 

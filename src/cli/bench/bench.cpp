@@ -44,6 +44,8 @@ void time_linear(Station& station, const Op& op, const LayerShape& layer, const 
 }
 
 Measurement time_own_case(const Harness& harness, const Op& op, const std::vector<int64_t>& extents) {
+  if (op.kind == Op::Kind::kDeltaNet) return time_delta_net(harness, extents[0], extents[1]);
+  if (op.kind == Op::Kind::kSample) return time_sample(harness, extents[0], extents[1]);
   if (op.kind == Op::Kind::kAttention)
     return time_attention(harness, {"", std::vector<Sequence>(extents[0], {extents[1], extents[2]})});
   return op.kind == Op::Kind::kDecoder ? time_decoder(harness, extents[0], extents[1])

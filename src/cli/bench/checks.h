@@ -31,6 +31,14 @@ std::vector<T> shuffled(int64_t count) {
   return numbers;
 }
 
+inline std::vector<float> normal_floats(int64_t count) {
+  std::vector<float> values(count);
+  std::mt19937 random(std::random_device{}());
+  std::normal_distribution<float> normal;
+  std::ranges::generate(values, [&] { return normal(random); });
+  return values;
+}
+
 // GELU (tanh), then the dropout of this element.
 inline double activated(double v, float dropout, int64_t index) {
   const auto threshold = static_cast<uint32_t>(std::lround(dropout * 65536.0));

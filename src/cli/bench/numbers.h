@@ -36,17 +36,22 @@ inline double decode(uint16_t bits, Element type) {
   return std::ldexp(bits == magnitude ? units : -units, field - exponent_bias(type) - mantissa_bits(type));
 }
 
-// The 16 random bits that decide on an element's dropout, as the header defines them.
-inline uint32_t dropout_lane(uint64_t seed, uint64_t offset, uint64_t index) {
+// Philox4x32-10, with the counter (block, offset).
+inline std::array<uint32_t, 4> random_block(uint64_t seed, uint64_t offset, uint64_t block) {
   const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
-  std::array<uint32_t, 4> words{low(index / 8), low(index / 8 >> 32), low(offset), low(offset >> 32)};
+  std::array<uint32_t, 4> words{low(block), low(block >> 32), low(offset), low(offset >> 32)};
   for (uint32_t round = 0; round < 10; ++round) {
     const uint64_t first = uint64_t{0xD2511F53} * words[0];
     const uint64_t second = uint64_t{0xCD9E8D57} * words[2];
     words = {low(second >> 32) ^ words[1] ^ (low(seed) + round * 0x9E3779B9), low(second),
              low(first >> 32) ^ words[3] ^ (low(seed >> 32) + round * 0xBB67AE85), low(first)};
   }
-  return words[index % 8 / 2] >> (index % 2 * 16) & 0xFFFF;
+  return words;
+}
+
+// The 16 random bits that decide on an element's dropout, as the header defines them.
+inline uint32_t dropout_lane(uint64_t seed, uint64_t offset, uint64_t index) {
+  return random_block(seed, offset, index / 8)[index % 8 / 2] >> (index % 2 * 16) & 0xFFFF;
 }
 
 }  // namespace tw::cli

@@ -170,6 +170,15 @@ constexpr Op kOps[] = {
      .summary = "one step of a model shaped like Llama-3 8B, with the weights of w4a16 and an FP16 head",
      .usual_shapes = "1x1024,16x1024",
      .kind = Op::Kind::kDecoder},
+    {.name = "delta_net",
+     .summary = "BATCHxTOKENS: the gated delta rule in BF16, with 16 key and 32 value heads of 128",
+     .usual_shapes = "1x1,64x1,1x8192,4x2048",
+     .kind = Op::Kind::kDeltaNet,
+     .type = Element::kBf16},
+    {.name = "sample",
+     .summary = "ROWSxVOCABULARY: FP32 logits, at a temperature of 0.7 and top-p 0.9",
+     .usual_shapes = "1x151936,64x151936",
+     .kind = Op::Kind::kSample},
     {.name = "import", .summary = "tw_weight_create from GPTQ tensors in host memory", .kind = Op::Kind::kImport},
 };
 

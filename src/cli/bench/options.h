@@ -21,6 +21,8 @@ struct Op {
     kKvWrite,
     kAttention,
     kDecoder,
+    kDeltaNet,
+    kSample,
     kRaggedAttention,
     kMixedAttention
   };
