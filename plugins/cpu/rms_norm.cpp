@@ -19,7 +19,7 @@ void run_rms_norm(const RmsNormCall& whole, ThreadPool& pool) {
       squares += call.squares(call.values(row, column), column, mean);
     const RowMoments moments{mean, call.factor(static_cast<float>(squares))};
     for (int column = 0; column < call.columns; column += kOctet)
-      call.finish(row, column, call.values(row, column), call.operands(row, column), moments);
+      call.finish(row, column, call.values(row, column), moments);
   });
 }
 

@@ -64,8 +64,8 @@ int draw(std::span<const float> z, std::span<float> scratch, const SampleRule& r
   uint64_t winner = 0;
   for (int token = 0; token < static_cast<int>(z.size()); ++token) {
     const float distance = tempering.distance(z[token]);
-    if (z[token] >= least && tempering.passes_min_p(distance))
-      winner = std::max(winner, race_entry(rule.random(token).at[token % 4], distance, token));
+    if (z[token] >= least && distance < tempering.reach)
+      winner = std::max(winner, race_entry(arrival(rule.random(token).at[token % 4], distance), token));
   }
   return column_of(winner);
 }

@@ -46,6 +46,12 @@ TEST_SUITE("delta_rule") {
     }
   }
 
+  TEST_CASE("the delta rule takes more sequences than a grid has rows") {
+    SequenceCases cases(70000, {0});
+    cases.insert(cases.end(), {{40, 1}, {2, 2}});
+    Delta({.sequences = cases, .heads = 1, .key_size = 8, .value_size = 8}).run_and_check();
+  }
+
   TEST_CASE("the delta rule keeps the range of BF16, and states past that of FP16") {
     for (const double magnitude : {0x1p-80, 0x1p80})
       Delta({.sequences = {{70, 0}, {2, 1}}, .magnitude = magnitude}).run_and_check();

@@ -148,6 +148,8 @@ TEST_SUITE("sample") {
         for (const int64_t levels : {int64_t{1}, int64_t{7}, 4 * vocabulary}) {
           SampleRow& row = rows.emplace_back(row_with(settings, vocabulary));
           for (double& logit : row.logits) logit = -1 - 0x1p-23 * static_cast<double>(random()() % levels);
+          // With so many seeds, a token too many or too few among three wins or is missed.
+          for (int more = 0; more < 9; ++more) rows.emplace_back(rows.back()).seed += 1;
         }
       }
       check_rows(rows, Type::kF32);

@@ -83,12 +83,15 @@ struct RmsNormCall {
     return sum.data == nullptr || sum.type == ValueType::kF32 ? v : unpack_octet(pack_octet(v, sum.type), sum.type);
   }
 
-  template <bool kWhole = false>
+  template <bool kWhole>
+  [[nodiscard]] TW_HOST_DEVICE PendingOctet fetch(const Matrix& matrix, int row, int column) const {
+    return matrix.data != nullptr ? PendingOctet(matrix, row, column, count<kWhole>(column)) : PendingOctet();
+  }
+
+  // For a whole octet whose loads shall all start early.
   [[nodiscard]] TW_HOST_DEVICE NormOperands operands(int row, int column) const {
-    const auto fetch = [&](const Matrix& matrix, int from) TW_INLINE_LAMBDA {
-      return matrix.data != nullptr ? PendingOctet(matrix, from, column, count<kWhole>(column)) : PendingOctet();
-    };
-    return {fetch(weight, 0), fetch(extras.bias, 0), fetch(extras.gate, row), fetch(extras.late_residual, row)};
+    return {fetch<true>(weight, 0, column), fetch<true>(extras.bias, 0, column), fetch<true>(extras.gate, row, column),
+            fetch<true>(extras.late_residual, row, column)};
   }
 
   // The sum of an octet's squared distances from the mean.
@@ -107,32 +110,34 @@ struct RmsNormCall {
     return 1 / sqrtf(row_squares / static_cast<float>(columns) + epsilon);
   }
 
-  // Only once the whole row has been read, since either output may be an input.
+  // Only once the whole row has been read, since either output may be an input. Without `kWhole` and its `early`
+  // operands, each is read when it is needed. Additions are `multiply_add`s, so that no kernel fuses them differently.
   template <bool kWhole = false>
-  TW_HOST_DEVICE void finish(int row, int column, Octet v, const NormOperands& own, RowMoments moments) const {
-    const Octet gains = own.weight.get();
+  TW_HOST_DEVICE void finish(int row, int column, const Octet& v, RowMoments moments,
+                             const NormOperands& early = {}) const {
+    Octet n = v;
+    const auto apply = [&](const PendingOctet& fetched, const Matrix& matrix, int from, const auto& function)
+                           TW_INLINE_LAMBDA {
+                             const Octet operand = kWhole ? fetched.get() : fetch<false>(matrix, from, column).get();
+                             TW_UNROLL
+                             for (int i = 0; i < kOctet; ++i) n.at[i] = function(n.at[i], operand.at[i]);
+                           };
+    apply(early.weight, weight, 0, [&](float value, float gain) {
+      return (value - moments.mean) * moments.factor * (weight.data != nullptr ? gain + weight_offset : 1.0F);
+    });
+    if (extras.bias.data != nullptr)
+      apply(early.bias, extras.bias, 0, [](float value, float bias) { return multiply_add(value, 1, bias); });
+    if (extras.gate.data != nullptr) {
+      apply(early.gate, extras.gate, row, [&](float value, float gate) {
+        return value * times_sigmoid(extras.sigmoid_gate ? 1.0F : gate, gate * -kLog2E);
+      });
+    }
+    if (extras.late_residual.data != nullptr || extras.scale != 1) {
+      apply(early.late_residual, extras.late_residual, row,
+            [&](float value, float added) { return extras.scale * multiply_add(value, 1, added); });
+    }
     if (sum.data != nullptr) store_octet(sum, row, column, count<kWhole>(column), v);
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
-      const float gain = weight.data != nullptr ? gains.at[i] + weight_offset : 1.0F;
-      v.at[i] = (v.at[i] - moments.mean) * moments.factor * gain;
-    }
-    if (extras.any()) apply_extras(v, own);
-    store_octet(y, row, column, count<kWhole>(column), v);
-  }
-
- private:
-  TW_HOST_DEVICE void apply_extras(Octet& v, const NormOperands& own) const {
-    const Octet bias = own.bias.get();
-    const Octet gates = own.gate.get();
-    const Octet added = own.late_residual.get();
-    TW_UNROLL
-    for (int i = 0; i < kOctet; ++i) {
-      const float gate = gates.at[i];
-      const float opening =
-          extras.gate.data != nullptr ? times_sigmoid(extras.sigmoid_gate ? 1.0F : gate, gate * -kLog2E) : 1.0F;
-      v.at[i] = extras.scale * multiply_add(v.at[i] + bias.at[i], opening, added.at[i]);
-    }
+    store_octet(y, row, column, count<kWhole>(column), n);
   }
 };
 

@@ -81,7 +81,7 @@ struct SampleCall {
   // Bit i tells whether `token` + i is allowed, up to the end of its word.
   [[nodiscard]] TW_HOST_DEVICE uint32_t allowed_from(int row, int token) const {
     if (allowed.first.data == nullptr) return ~0U;
-    return static_cast<uint32_t>(allowed.at(row, token / kMaskWordBits)) >> token % kMaskWordBits;
+    return static_cast<uint32_t>(allowed.at(row, quotient(token, kMaskWordBits))) >> (token & (kMaskWordBits - 1));
   }
 
   [[nodiscard]] bool is_all_greedy() const { return temperature.data == nullptr && temperature.value == 0; }

@@ -53,44 +53,54 @@ struct SampleRule {
 
   // The random words of the four tokens from a multiple of 4 on.
   [[nodiscard]] TW_HOST_DEVICE Words4 random(int token) const {
-    return philox(seed, uint64_t{stream} << 32 | static_cast<uint32_t>(token / 4), offset);
+    return philox(seed, uint64_t{stream} << 32 | static_cast<uint32_t>(token) / 4, offset);
   }
 };
 
 // Turns a row's logits into distances: how many times the best token's weight is halved to give theirs.
 struct Tempering {
   TW_HOST_DEVICE Tempering(const SampleRule& rule, float largest)
-      : half_best(largest / 2), factor(fminf(2 * kLog2E / rule.temperature, FLT_MAX)), reach(-log2f(rule.min_p)) {}
+      : half_best(largest / 2),
+        factor(fminf(2 * kLog2E / rule.temperature, FLT_MAX)),
+        reach(fminf(nextafterf(-log2f(rule.min_p), INFINITY), kFarthest)) {}
 
   // In halves, whose difference cannot overflow.
   [[nodiscard]] TW_HOST_DEVICE float distance(float z) const { return multiply_add(z, -0.5F, half_best) * factor; }
-  [[nodiscard]] TW_HOST_DEVICE bool passes_min_p(float distance) const {
-    return distance < kFarthest && distance <= reach;
-  }
 
   float half_best;
   float factor;
-  float reach;
+  float reach;  // Min-p keeps the distances below it.
 };
+
+// For results that are normal numbers, or may be flushed to 0.
+TW_HOST_DEVICE float power_of_two(float exponent) {
+#ifdef __CUDA_ARCH__
+  float result = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(exponent));
+  return result;
+#else
+  return std::exp2(exponent);
+#endif
+}
 
 // From 1 to 2^31, for a distance below kFarthest.
 TW_HOST_DEVICE uint32_t weight_at(float distance) {
-  return static_cast<uint32_t>(multiply_add(exp2f(-distance), 0x1p31F, 0.5F));
+  return static_cast<uint32_t>(multiply_add(power_of_two(-distance), 0x1p31F, 0.5F));
 }
 
 TW_HOST_DEVICE float uniform_of(uint32_t word) { return multiply_add(static_cast<float>(word), 0x1p-32F, 0x1p-33F); }
 
 // Tokens race: each arrives after an exponential time whose rate is its weight.
-TW_HOST_DEVICE float arrival(uint32_t word, float distance) { return -log1pf(-uniform_of(word)) * exp2f(distance); }
-// The largest of these is the winner's `ranked_column`.
-TW_HOST_DEVICE uint64_t race_entry(uint32_t word, float distance, int token) {
-  return ranked_column(-arrival(word, distance), token);
+TW_HOST_DEVICE float arrival(uint32_t word, float distance) {
+  return -log1pf(-uniform_of(word)) * power_of_two(distance);
 }
+// The largest of these is the winner's `ranked_column`.
+TW_HOST_DEVICE uint64_t race_entry(float time, int token) { return ranked_column(-time, token); }
 
 // A term of the denominator of the plain softmax, in which the largest logit has kPlainUnit.
 inline constexpr uint64_t kPlainUnit = uint64_t{1} << 40;
 TW_HOST_DEVICE uint64_t plain_weight(float logit, float largest) {
-  return static_cast<uint64_t>(exp2f((candidate_of(logit) - largest) * kLog2E) * static_cast<float>(kPlainUnit));
+  return static_cast<uint64_t>(power_of_two((candidate_of(logit) - largest) * kLog2E) * static_cast<float>(kPlainUnit));
 }
 
 }  // namespace tw

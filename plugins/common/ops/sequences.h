@@ -24,10 +24,12 @@ struct Sequences {
   Counter skipped;
 
   [[nodiscard]] TW_HOST_DEVICE Sequence at(int index) const {
+    // Without a branch between the loads, a GPU waits once for all of them.
+    const int length = narrow(lengths.data != nullptr ? lengths : starts, index);
+    const int64_t slot = slots.at(index);
     const int first = start(index);
     const int own = start(index + 1) - first;
-    const int64_t slot = slots.at(index);
-    const bool is_fresh = lengths.data != nullptr && lengths.at(index) <= own;
+    const bool is_fresh = lengths.data != nullptr && length <= own;
     const bool runs = own > 0 && slot >= 0 && slot < pool_slots;
     return {first, runs ? own : 0, slot, is_fresh, own > 0 && slot >= pool_slots};
   }
@@ -40,8 +42,11 @@ struct Sequences {
   }
 
  private:
+  TW_HOST_DEVICE static int narrow(Indices indices, int index) {
+    return static_cast<const int32_t*>(indices.data)[index * indices.stride];
+  }
   [[nodiscard]] TW_HOST_DEVICE int start(int index) const {
-    const int given = static_cast<const int32_t*>(starts.data)[index * starts.stride];
+    const int given = narrow(starts, index);
     return given < 0 ? 0 : min_of(given, tokens);
   }
 };

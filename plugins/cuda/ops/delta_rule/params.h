@@ -3,6 +3,7 @@
 #pragma once
 
 #include "common/ops/delta_rule.h"
+#include "common/util/divisor.h"
 
 namespace tw::gpu {
 
@@ -25,6 +26,8 @@ inline constexpr int kKeyHeadPanels = kSolveColumn / kPreparedPanelColumns;  // 
 struct DeltaParams {
   DeltaRuleCall call;
   bool has_chunks = false;
+  Divisor group;       // Value heads of a key head.
+  Divisor step_parts;  // Blocks of a head, where it goes token by token.
 
   static uint64_t workspace_size(const DeltaShape& shape, int64_t tokens) {
     return tokens * (panels(shape) * sizeof(uint16_t) * kPreparedPanelColumns + 2 * sizeof(float) * shape.heads);
@@ -39,7 +42,7 @@ struct DeltaParams {
   // The workspace has each panel for all tokens in turn, so a chunk's is contiguous.
   [[nodiscard]] TW_HOST_DEVICE uint16_t* panel(int head, int index, int token) const {
     const DeltaShape& shape = call.shape;
-    return panel_row(index < kKeyHeadPanels ? head / shape.group() * kKeyHeadPanels + index
+    return panel_row(index < kKeyHeadPanels ? group.quotient(head) * kKeyHeadPanels + index
                                             : shape.key_heads * kKeyHeadPanels + head,
                      token);
   }
@@ -61,8 +64,10 @@ struct DeltaParams {
 __device__ __forceinline__ int outer_index() { return static_cast<int>(blockIdx.z * gridDim.y + blockIdx.y); }
 #endif
 
-// Token by token. A regular call has aligned states and rows, and no ragged edges.
-const void* delta_steps_entry(bool regular);
+// Token by token, for any call,
+const void* delta_steps_entry();
+// and for one of a 16-bit type with contiguous rows, aligned states, keys and queries, and no ragged edges.
+const void* regular_delta_steps_entry(ValueType type);
 // The part of each chunk's work that needs no state, for all chunks at once.
 const void* delta_prepare_entry();
 // Carries a state through a sequence's prepared chunks.

@@ -8,7 +8,8 @@ namespace {
 
 bool is_regular(const DeltaRuleCall& call) {
   return call.shape.key_size % kStepWarpRows == 0 && call.shape.value_size % kStepBlockColumns == 0 &&
-         call.states.first.vectorizable && call.query.vectorizable && call.key.vectorizable;
+         call.states.first.vectorizable && call.query.vectorizable && call.key.vectorizable &&
+         call.query.type != ValueType::kF32 && call.value.column_stride == 1 && call.y.column_stride == 1;
 }
 
 void launch_all(const KernelSet& kernels, const DeltaParams& params, bool can_overlap) {
@@ -25,8 +26,8 @@ void launch_all(const KernelSet& kernels, const DeltaParams& params, bool can_ov
                     .stream = call.stream},
                    &params);
   };
-  launch(delta_steps_entry(is_regular(call)), shape.heads * ceil_div(shape.value_size, kStepBlockColumns),
-         call.sequences.count, threads_for(shape.key_size), call.overlap);
+  launch(is_regular(call) ? regular_delta_steps_entry(call.query.type) : delta_steps_entry(),
+         shape.heads * params.step_parts, call.sequences.count, threads_for(shape.key_size), call.overlap);
   if (!params.has_chunks) return;
   launch(delta_prepare_entry(), shape.key_heads, params.windows(), kChunkThreads, true);
   launch(delta_scan_entry(), shape.heads * ceil_div(shape.value_size, kScanColumns),
@@ -39,10 +40,12 @@ std::unique_ptr<PlanOf<DeltaRuleCall>> make_plan(const DeltaRuleSpec& spec, cons
   const bool may_chunk = !spec.batch_invariant && spec.type != ValueType::kF32 &&
                          spec.shape.key_size <= kChunkKeySize && spec.max_tokens >= kDeltaChunk;
   const KernelSet kernels(
-      device, {delta_steps_entry(true), delta_steps_entry(false), delta_prepare_entry(), delta_scan_entry()});
+      device, {delta_steps_entry(), regular_delta_steps_entry(spec.type), delta_prepare_entry(), delta_scan_entry()});
   const auto run = [&device, kernels, may_chunk](const DeltaRuleCall& call, tw_error* error) {
     return device.enter(error, [&] {
-      launch_all(kernels, {call, may_chunk && call.sequences.tokens >= kDeltaChunk},
+      launch_all(kernels,
+                 {call, may_chunk && call.sequences.tokens >= kDeltaChunk, call.shape.group(),
+                  ceil_div(call.shape.value_size, kStepBlockColumns)},
                  device.architecture().has(Feature::kDependentLaunch));
     });
   };

@@ -130,7 +130,7 @@ __device__ __forceinline__ void prepare(const DeltaParams& params, Shared& share
 
 // It follows the kernel that goes token by token, which has waited for whatever made the inputs. So it may read the
 // indices at once, and a batch without chunks loses little time here.
-__global__ void __launch_bounds__(kChunkThreads, 4) delta_prepare(const __grid_constant__ DeltaParams params) {
+__global__ void __launch_bounds__(kChunkThreads, 3) delta_prepare(const __grid_constant__ DeltaParams params) {
   __shared__ Shared shared;
   admit_successor();
   const int first = outer_index() * kDeltaChunk;

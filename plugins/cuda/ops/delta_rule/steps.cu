@@ -12,6 +12,7 @@ namespace {
 constexpr int kThreadColumns = 4;
 constexpr int kColumnLanes = kStepBlockColumns / kThreadColumns;
 constexpr int kMostWarps = kMaxDeltaKeySize / kStepWarpRows;
+constexpr int kMostThreads = kMostWarps * kWarpThreads;
 
 struct alignas(16) Quad {
   float at[kThreadColumns];
@@ -39,8 +40,9 @@ struct PendingToken {
 template <bool kRegular>
 class Stepper {
  public:
-  __device__ __forceinline__ Stepper(const DeltaRuleCall& call, int head, int first_column)
+  __device__ __forceinline__ Stepper(const DeltaRuleCall& call, int key_head, int head, int first_column)
       : call_(call),
+        key_head_(key_head),
         head_(head),
         row_(thread_index() / kColumnLanes * kOctet),
         column_(first_column + thread_index() % kColumnLanes * kThreadColumns),
@@ -50,8 +52,8 @@ class Stepper {
 
   __device__ __forceinline__ void run(const Sequence& sequence) {
     const Matrix stored = call_.states.of(sequence).of_batch(head_);
-    if (!sequence.is_fresh) for_each_part(stored, [](auto& own, const auto& in_memory) { own = in_memory; });
     PendingToken next = fetch(sequence.first);
+    if (!sequence.is_fresh) for_each_part(stored, [](auto& own, const auto& in_memory) { own = in_memory; });
 #pragma unroll 1
     for (int i = 0; i < sequence.tokens; ++i) {
       const Octet q = next.query.get();
@@ -85,9 +87,7 @@ class Stepper {
 
   [[nodiscard]] __device__ __forceinline__ PendingToken fetch(int token) const {
     const auto octet_of = [&](const Matrix& heads) {
-      Matrix own = heads.of_batch(head_ / call_.shape.group());
-      own.vectorizable = kRegular;
-      return PendingOctet(own, token, row_, rows_);
+      return PendingOctet(heads.of_batch(key_head_), token, row_, rows_);
     };
     PendingToken pending{octet_of(call_.query), octet_of(call_.key), {}, reader_.fetch(token)};
     const Matrix values = call_.value.of_batch(head_);
@@ -140,20 +140,27 @@ class Stepper {
                                           DeltaGates gates) {
     const float key_factor = unit_factor(sums.at[Sums::kKeySquares]);
     const float output_factor = call_.scale * unit_factor(sums.at[Sums::kQuerySquares]);
-    const Matrix y = call_.y.of_batch(head_);
+    Quad outputs;
 #pragma unroll
     for (int j = 0; j < kThreadColumns; ++j) {
       const float error = multiply_add(-gates.alpha * key_factor, sums.at[Sums::kByKey + j], values.at[j]);
       const float update = gates.beta * key_factor * error;
       const float output = multiply_add(sums.at[Sums::kOverlap], update, gates.alpha * sums.at[Sums::kByQuery + j]);
-      if (row_ == 0 && j < columns_)
-        store_float(y.data, token * y.row_stride + (column_ + j) * y.column_stride, y.type, output * output_factor);
+      outputs.at[j] = output * output_factor;
 #pragma unroll
       for (int i = 0; i < kOctet; ++i) state_[i].at[j] = multiply_add(k.at[i], update, gates.alpha * state_[i].at[j]);
+    }
+    if (row_ != 0) return;
+    const Matrix y = call_.y.of_batch(head_);
+#pragma unroll
+    for (int j = 0; j < kThreadColumns; ++j) {
+      if (j < columns_)
+        store_float(y.data, token * y.row_stride + (column_ + j) * y.column_stride, y.type, outputs.at[j]);
     }
   }
 
   const DeltaRuleCall& call_;
+  int key_head_;
   int head_;
   int row_;
   int column_;
@@ -164,22 +171,40 @@ class Stepper {
 };
 
 template <bool kRegular>
-__global__ void __launch_bounds__(kMostWarps* kWarpThreads, kRegular ? 2 : 1)
-    delta_steps(const __grid_constant__ DeltaParams params) {
-  const DeltaRuleCall& call = params.call;
-  const int parts = ceil_div(call.shape.value_size, kStepBlockColumns);
+__device__ __forceinline__ void take_steps(const DeltaParams& params, const DeltaRuleCall& call) {
   const auto block = static_cast<int>(blockIdx.x);
+  const int head = params.step_parts.quotient(block);
   wait_for_predecessor();
   admit_successor();
   if (outer_index() >= call.sequences.count) return;
-  Stepper<kRegular> stepper(call, block / parts, block % parts * kStepBlockColumns);
+  Stepper<kRegular> stepper(call, params.group.quotient(head), head,
+                            params.step_parts.remainder(block) * kStepBlockColumns);
   const Sequence sequence = call.sequences.at(outer_index());
-  if (sequence.is_skipped && block == 0 && thread_index() == 0) call.sequences.skipped.increment();
   if (sequence.tokens > 0 && !params.is_chunked(sequence)) stepper.run(sequence);
+  if (sequence.is_skipped && block == 0 && thread_index() == 0) call.sequences.skipped.increment();
+}
+
+__global__ void __launch_bounds__(kMostThreads) delta_steps(const __grid_constant__ DeltaParams params) {
+  take_steps<false>(params, params.call);
+}
+
+// One decode is all latency, of which the branches on types and strides would be the larger part.
+template <ValueType kType>
+__global__ void __launch_bounds__(kMostThreads, 2) regular_delta_steps(const __grid_constant__ DeltaParams params) {
+  DeltaRuleCall call = params.call;
+  call.query.type = call.key.type = call.value.type = kType;
+  call.query.vectorizable = call.key.vectorizable = true;
+  call.value.column_stride = call.y.column_stride = call.states.first.column_stride = 1;
+  take_steps<true>(params, call);
 }
 
 }  // namespace
 
-const void* delta_steps_entry(bool regular) { return entry_of(regular ? delta_steps<true> : delta_steps<false>); }
+const void* delta_steps_entry() { return entry_of(delta_steps); }
+
+const void* regular_delta_steps_entry(ValueType type) {
+  return entry_of(type == ValueType::kF16 ? regular_delta_steps<ValueType::kF16>
+                                          : regular_delta_steps<ValueType::kBf16>);
+}
 
 }  // namespace tw::gpu

@@ -19,7 +19,7 @@ __device__ __forceinline__ void normalize(const RmsNormCall& call, int row) {
   wait_for_predecessor();
   admit_successor();
   const bool holds = kRegular && has_columns;
-  const NormOperands operands = holds ? call.operands<true>(row, first) : NormOperands();
+  const NormOperands operands = holds ? call.operands(row, first) : NormOperands();
   const Octet held = holds ? call.values<true>(row, first) : Octet{};
   const auto over_row = [&](const auto& term) {
     float own = holds ? term(held, first) : 0.0F;
@@ -33,9 +33,9 @@ __device__ __forceinline__ void normalize(const RmsNormCall& call, int row) {
         over_row([](const Octet& v, int /*column*/) { return sum_of(v); }) / static_cast<float>(call.columns);
   moments.factor = call.factor(
       over_row([&](const Octet& v, int column) { return call.squares<kRegular>(v, column, moments.mean); }));
-  if (holds) call.finish<true>(row, first, held, operands, moments);
+  if (holds) call.finish<true>(row, first, held, moments, operands);
   for (int column = first; !kRegular && column < call.columns; column += step)
-    call.finish(row, column, call.values(row, column), call.operands(row, column), moments);
+    call.finish(row, column, call.values(row, column), moments);
 }
 
 __global__ void __launch_bounds__(kMaxBlockThreads) rms_norm(const __grid_constant__ RmsNormCall whole) {

@@ -1,7 +1,7 @@
 // The last pass of sampling. A block takes one row's border, and finds each filter's least logit by a radix select.
 #include "cuda/ops/sample/histogram.cuh"
 #include "cuda/ops/sample/kernels.h"
-#include "cuda/ops/sample/row.cuh"
+#include "cuda/ops/sample/race.cuh"
 #include "cuda/runtime/kernel.h"
 
 namespace tw::gpu {
@@ -28,17 +28,14 @@ class BorderTokens {
       for (int i = thread_index(); i < listed_; i += kSampleThreads) take(list_[i].token, list_[i].z);
       return;
     }
-    constexpr int kStep = kSampleThreads * kOctet;
-    int first = thread_index() * kOctet;
-    for (PendingTokens next = row_.fetch(first); first < row_.call.vocabulary; first += kStep) {
-      Octet z = row_.candidates(next, row_.seen_from(first));
-      next = row_.fetch(first + kStep);
+    TokenWalk(row_, 0, kMaxVocabulary).for_each([&](const Tokens& tokens) {
+      Octet z = row_.candidates(tokens);
 #pragma unroll 1
       for (int i = 0; i < kOctet; ++i) {
-        take(first + i, z.at[0]);
+        take(tokens.first + i, z.at[0]);
         shift_in(z, 0);
       }
-    }
+    });
   }
 
  private:
@@ -74,19 +71,21 @@ __device__ __forceinline__ Survey survey(const BorderTokens& tokens, uint32_t le
   __syncthreads();
   if (lane_index() == 0) warps[thread_index() / kWarpThreads] = own;
   __syncthreads();
-  return over_warp(lane_index() < kSampleWarps ? warps[lane_index()] : kNone);
+  own = kNone;
+  if (lane_index() < kSampleWarps) own = warps[lane_index()];
+  return over_warp(own);
 }
 
 // The highest rank at which the surveyed tokens from it up have `target` of a member's sum. They have that much in all.
 __device__ __forceinline__ uint32_t select(const BorderTokens& tokens, Survey range, bool by_weight, uint64_t target) {
-  __shared__ Histogram histogram;
+  __shared__ BlockHistogram histogram;
   while (range.low < range.high) {
     const int shift = max(32 - __clz(static_cast<int>(range.high - range.low)) - kBinBits, 0);
     clear(histogram);
     __syncthreads();
     tokens.for_each(range.low, [&](int /*token*/, uint32_t rank, float distance) {
       if (rank <= range.high)
-        add_weight(histogram, static_cast<int>((range.high - rank) >> shift), by_weight ? weight_at(distance) : 1);
+        histogram.add({static_cast<int>((range.high - rank) >> shift)}, {by_weight ? weight_at(distance) : 1});
     });
     __syncthreads();
     const FoundBin found = RunningSums(histogram).find(&Tally::weight, target);
@@ -116,19 +115,18 @@ __device__ __forceinline__ uint32_t least_kept(const BorderTokens& tokens, const
   return least;
 }
 
-__device__ __forceinline__ int draw(const SampleParams& params, const SampleRow& row, const Peak& peak, bool is_short) {
-  const Border border = is_short ? Border{0, kBins} : row.sums.border;
+__device__ __forceinline__ int draw(const SampleParams& params, const SampleRow& row, const Peak& peak) {
+  const Border border = params.is_short() ? Border{0, kBins} : row.sums.border;
   const uint32_t listed = row.sums.listed;
   if (border.first == kBins) return column_of(row.sums.winner);
   const Tempering tempering(row.rule, value_of(peak.best));
-  const Listed* list = is_short || listed > kListTokens ? nullptr : params.tables(row.index)->list;
+  const Listed* list = params.is_short() || listed > kListTokens ? nullptr : params.tables(row.index)->list;
   const BorderTokens tokens(row, tempering, border, list, static_cast<int>(listed));
   Race race(row.rule, peak);
-  race.winner = row.sums.winner;
   tokens.for_each(least_kept(tokens, row.rule, border), [&](int token, uint32_t /*rank*/, float distance) {
-    if (tempering.passes_min_p(distance)) race.enter(token, distance);
+    if (distance < tempering.reach) race.enter(token, distance);
   });
-  return column_of(block_largest(race.winner));
+  return column_of(max(block_largest(race.leader()), row.sums.winner));
 }
 
 __global__ void __launch_bounds__(kSampleThreads) sample_finish(const __grid_constant__ SampleParams params) {
@@ -140,12 +138,12 @@ __global__ void __launch_bounds__(kSampleThreads) sample_finish(const __grid_con
     if (thread_index() == 0) row.call.report(row.row);
     return;
   }
-  const bool is_short = SampleParams::slices(row.call.vocabulary) == 1;
-  const int token = row.rule.draws() ? draw(params, row, peak, is_short) : column_of(peak.best);
+  const int token = row.rule.draws() ? draw(params, row, peak) : column_of(peak.best);
   uint64_t plain_total = row.sums.plain_total;
-  if (is_short && row.call.wants_probabilities()) {
-#pragma unroll 1
-    for (int i = 0; i < kThreadOctets; ++i) plain_total += plain_total_of(row.fetch(SampleRow::token_of(0, i)), peak);
+  if (params.is_short() && row.call.wants_probabilities()) {
+    TokenWalk(row, 0, kShortVocabulary).for_each([&](const Tokens& tokens) {
+      plain_total += plain_total_of(tokens, peak);
+    });
     plain_total = block_total(plain_total);
   }
   if (thread_index() == 0) row.call.store(row.row, token, of_rank(peak.plain_rank), plain_total);

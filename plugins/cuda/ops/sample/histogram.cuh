@@ -12,18 +12,36 @@ __device__ __forceinline__ void add_atomically(uint64_t& sum, uint64_t value) {
   atomicAdd(reinterpret_cast<unsigned long long*>(&sum), value);
 }
 
-__device__ __forceinline__ void clear(Histogram& histogram) {
-  for (int bin = thread_index(); bin < kBins; bin += kSampleThreads) {
-    histogram.counts[bin] = 0;
-    histogram.weights[bin] = 0;
-  }
+// By a whole block.
+template <typename AnyHistogram>
+__device__ __forceinline__ void clear(AnyHistogram& histogram) {
+  auto* words = reinterpret_cast<Words4*>(&histogram);
+#pragma unroll
+  for (size_t i = 0; i < sizeof histogram / sizeof(Words4); i += kSampleThreads) words[i + thread_index()] = {};
 }
 
-// In shared memory, which has no instruction for a 64-bit addition.
-__device__ __forceinline__ void add_weight(Histogram& histogram, int bin, uint32_t weight) {
-  auto* halves = reinterpret_cast<uint32_t*>(&histogram.weights[bin]);
-  if (atomicAdd(halves, weight) > ~weight) atomicAdd(halves + 1, 1U);
-}
+// In shared memory, which has no 64-bit addition. A weight's halves lie apart, so that the low ones use every bank.
+struct alignas(16) BlockHistogram {
+  uint32_t counts[kBins];
+  uint32_t low[kBins];
+  uint32_t high[kBins];
+
+  // Adds the weights that are not 0. All the additions start before the first carry is known.
+  template <int kCount>
+  __device__ __forceinline__ void add(const int (&bins)[kCount], const uint32_t (&weights)[kCount]) {
+    uint32_t before[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) before[i] = weights[i] != 0 ? atomicAdd(&low[bins[i]], weights[i]) : 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (before[i] > ~weights[i]) atomicAdd(&high[bins[i]], 1U);
+    }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Tally at(int bin) const {
+    return {counts[bin], uint64_t{high[bin]} << 32 | low[bin]};
+  }
+};
 
 // `block_reduce`, any number of times in a kernel.
 template <typename Combine>
@@ -47,14 +65,14 @@ struct FoundBin {
 // Made and used by a whole block. Each thread holds a few neighbouring bins, and the sum of all before them.
 class RunningSums {
  public:
-  __device__ __forceinline__ explicit RunningSums(const Histogram& histogram) {
+  template <typename AnyHistogram>
+  __device__ __forceinline__ explicit RunningSums(const AnyHistogram& histogram) {
     __shared__ Tally warps[kSampleWarps];
     Tally own{};
 #pragma unroll
     for (int i = 0; i < kThreadBins; ++i) {
-      counts_[i] = histogram.counts[thread_index() * kThreadBins + i];
-      weights_[i] = histogram.weights[thread_index() * kThreadBins + i];
-      own = own + bin(i);
+      bins_[i] = histogram.at(thread_index() * kThreadBins + i);
+      own = own + bins_[i];
     }
     const Tally in_warp = scan<kWarpThreads>(own);
     __syncthreads();
@@ -75,7 +93,7 @@ class RunningSums {
     Tally before = before_;
 #pragma unroll
     for (int i = 0; i < kThreadBins; ++i) {
-      const Tally through = before + bin(i);
+      const Tally through = before + bins_[i];
       if (before.*member < target && through.*member >= target)
         found = {thread_index() * kThreadBins + i, before, through};
       before = through;
@@ -106,10 +124,7 @@ class RunningSums {
     return value;
   }
 
-  [[nodiscard]] __device__ __forceinline__ Tally bin(int i) const { return {counts_[i], weights_[i]}; }
-
-  uint32_t counts_[kThreadBins];
-  uint64_t weights_[kThreadBins];
+  Tally bins_[kThreadBins];
   Tally before_;
 };
 

@@ -1,4 +1,4 @@
-// Sampling takes up to four passes, none of which sorts. In the first three a block takes one slice of a row.
+// Sampling takes up to four passes, none of which sorts. In the first three a block takes one span of a row.
 #pragma once
 
 #include "cuda/ops/sample/params.h"

@@ -1,4 +1,4 @@
-// What the sampling kernels share: how a row is cut into slices, and its part of the workspace.
+// What the sampling kernels share: how a row is cut into spans, and its part of the workspace.
 #pragma once
 
 #include "common/ops/sample.h"
@@ -6,8 +6,8 @@
 namespace tw::gpu {
 
 inline constexpr int kSampleThreads = 512;
-inline constexpr int kThreadOctets = 2;
-inline constexpr int kSliceTokens = kSampleThreads * kThreadOctets * kOctet;
+inline constexpr int kSliceTokens = kSampleThreads * kOctet;  // What a block reads at a time.
+inline constexpr int kShortVocabulary = 2 * kSliceTokens;
 inline constexpr int kBinBits = 11;
 inline constexpr int kBins = 1 << kBinBits;
 inline constexpr int kListTokens = 4096;
@@ -20,9 +20,11 @@ struct Tally {
   TW_HOST_DEVICE Tally operator+(Tally other) const { return {count + other.count, weight + other.weight}; }
 };
 
-struct Histogram {
+struct alignas(16) Histogram {
   uint32_t counts[kBins];
   uint64_t weights[kBins];
+
+  [[nodiscard]] TW_HOST_DEVICE Tally at(int bin) const { return {counts[bin], weights[bin]}; }
 };
 
 // What the first pass finds in some tokens. All zeros stand for none.
@@ -54,7 +56,7 @@ struct RowSums {
   Border border;
 };
 
-// Only a row of several slices has these. A shorter one is all border.
+// A short row has none of these: it is all border.
 struct RowTables {
   Histogram histogram;
   Listed list[kListTokens];
@@ -63,11 +65,16 @@ struct RowTables {
 struct SampleParams {
   SampleCall call;
   int32_t first_row = 0;
+  int32_t spans = 1;  // Of a row, each of which a block takes. Their number changes no result.
+  int32_t span_tokens = 0;
+  int32_t stride = 0;  // The `row_bytes`.
+
+  [[nodiscard]] TW_HOST_DEVICE bool is_short() const { return call.vocabulary <= kShortVocabulary; }
 
   TW_HOST_DEVICE static int slices(int vocabulary) { return ceil_div(vocabulary, kSliceTokens); }
-  TW_HOST_DEVICE static int64_t row_bytes(int vocabulary) {
-    const int64_t tables = slices(vocabulary) > 1 ? sizeof(RowTables) : 0;
-    return round_up<int64_t>(seen_offset(vocabulary) + ceil_div(vocabulary, kMaskWordBits) * 4, 16) + tables;
+  TW_HOST_DEVICE static int row_bytes(int vocabulary) {
+    const int tables = vocabulary > kShortVocabulary ? sizeof(RowTables) : 0;
+    return round_up(seen_offset(vocabulary) + ceil_div(vocabulary, kMaskWordBits) * 4, 16) + tables;
   }
 
   // Each is of the `index`th row of this launch.
@@ -85,7 +92,7 @@ struct SampleParams {
   }
   template <typename T>
   [[nodiscard]] TW_HOST_DEVICE T* part(int index, int offset) const {
-    return reinterpret_cast<T*>(static_cast<uint8_t*>(call.workspace) + index * row_bytes(call.vocabulary) + offset);
+    return reinterpret_cast<T*>(static_cast<uint8_t*>(call.workspace) + (index * stride + offset));
   }
 };
 

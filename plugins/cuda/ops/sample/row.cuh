@@ -7,8 +7,10 @@
 
 namespace tw::gpu {
 
+inline constexpr float kBinWidth = kFarthest / kBins;
+
 // Bins go by distance, so the largest logits come first, and tokens without a weight have none.
-__device__ __forceinline__ int bin_at(float distance) { return static_cast<int>(distance * (kBins / kFarthest)); }
+__device__ __forceinline__ int bin_at(float distance) { return static_cast<int>(distance * (1 / kBinWidth)); }
 
 __device__ __forceinline__ Peak higher(const Peak& a, const Peak& b) {
   return {max(a.best, b.best), max(a.plain_rank, b.plain_rank), a.any_finite | b.any_finite};
@@ -20,15 +22,17 @@ __device__ __forceinline__ Peak highest_in_warp(Peak own) {
           in_any_lane(own.any_finite != 0) ? 1U : 0U};
 }
 
-// Eight tokens on their way from memory. Those past the row's end are not allowed.
-struct PendingTokens {
-  PendingOctet logits;
-  uint32_t exist = 0;
-  uint32_t allowed = 0;
+// Makes NaN of the values whose bits are clear. That is seldom any.
+__device__ __forceinline__ Octet only(uint32_t bits, Octet values) {
+  if ((~bits & 0xFF) == 0) return values;
+#pragma unroll
+  for (int i = 0; i < kOctet; ++i) values.at[i] = (bits >> i & 1) != 0 ? values.at[i] : NAN;
+  return values;
+}
 
-  [[nodiscard]] __device__ __forceinline__ bool has(uint32_t bits, int i) const {
-    return ((bits & exist) >> i & 1) != 0;
-  }
+struct Tokens {
+  int first;
+  Octet logits;  // NaN past the row's end.
 };
 
 // A block's row is its blockIdx.x within the launch.
@@ -37,44 +41,33 @@ struct SampleRow {
       : call(params.call),
         index(static_cast<int>(blockIdx.x)),
         row(params.first_row + index),
+        spans(params.spans),
         rule(call.rule(row)),
         sums(*params.sums(index)),
         peaks(params.peaks(index)),
         seen(params.seen(index)) {}
 
-  // The first token of this thread's `i`th octet in a slice.
-  __device__ __forceinline__ static int token_of(int slice, int i) {
-    return slice * kSliceTokens + (i * kSampleThreads + thread_index()) * kOctet;
-  }
-
-  [[nodiscard]] __device__ __forceinline__ PendingTokens fetch(int token) const {
-    const int count = min_of(kOctet, call.vocabulary - token);
-    if (count <= 0) return {};
-    return {PendingOctet(call.logits, row, token, count), (1U << count) - 1, call.allowed_from(row, token)};
-  }
-
-  // Bit i tells whether `token` + i is in the history. Not in the first pass, which makes these bits.
-  [[nodiscard]] __device__ __forceinline__ uint32_t seen_from(int token) const {
-    return call.history_length > 0 && token < call.vocabulary ? seen[token / kMaskWordBits] >> token % kMaskWordBits
-                                                              : 0;
+  [[nodiscard]] __device__ __forceinline__ Octet allowed(const Tokens& tokens) const {
+    return only(call.allowed_from(row, tokens.first), tokens.logits);
   }
 
   // After the mask and the penalty.
-  [[nodiscard]] __device__ __forceinline__ Octet candidates(const PendingTokens& tokens, uint32_t seen_bits) const {
-    Octet z = tokens.logits.get();
+  [[nodiscard]] __device__ __forceinline__ Octet candidates(const Tokens& tokens) const {
+    Octet z = allowed(tokens);
 #pragma unroll
-    for (int i = 0; i < kOctet; ++i) z.at[i] = tokens.has(tokens.allowed, i) ? candidate_of(z.at[i]) : kNoCandidate;
-    if ((seen_bits & 0xFF) == 0) return z;
+    for (float& each : z.at) each = candidate_of(each);
+    if (call.history_length == 0) return z;
+    const uint32_t repeats = seen[quotient(tokens.first, kMaskWordBits)] >> (tokens.first & (kMaskWordBits - 1));
+    if ((repeats & 0xFF) == 0) return z;
 #pragma unroll 1
-    for (int i = 0; i < kOctet; ++i) shift_in(z, (seen_bits >> i & 1) != 0 ? rule.penalized(z.at[0]) : z.at[0]);
+    for (int i = 0; i < kOctet; ++i) shift_in(z, (repeats >> i & 1) != 0 ? rule.penalized(z.at[0]) : z.at[0]);
     return z;
   }
 
   // By a whole warp, after the first pass.
   [[nodiscard]] __device__ __forceinline__ Peak peak() const {
     Peak own{};
-    for (int slice = lane_index(); slice < SampleParams::slices(call.vocabulary); slice += kWarpThreads)
-      own = higher(own, peaks[slice]);
+    for (int span = lane_index(); span < spans; span += kWarpThreads) own = higher(own, peaks[span]);
     return highest_in_warp(own);
   }
 
@@ -89,61 +82,52 @@ struct SampleRow {
   const SampleCall& call;
   int index;
   int row;
+  int spans;
   SampleRule rule;
   RowSums& sums;
   Peak* peaks;
   uint32_t* seen;
 };
 
-// The sum of these tokens' weights in the plain softmax.
-__device__ __forceinline__ uint64_t plain_total_of(const PendingTokens& tokens, const Peak& peak) {
-  const Octet logits = tokens.logits.get();
-  uint64_t total = 0;
-#pragma unroll
-  for (int i = 0; i < kOctet; ++i)
-    total += tokens.has(~0U, i) ? plain_weight(logits.at[i], of_rank(peak.plain_rank)) : 0;
-  return total;
-}
-
-// A thread's part in a row's race. The best token always stays, so its time bounds the winner's. Most other tokens fail
-// that bound by their random word alone, and need no logarithm.
-class Race {
+// A thread's share of some of a row's tokens: an octet of each slice. Making it starts the first load.
+class TokenWalk {
  public:
-  __device__ __forceinline__ Race(const SampleRule& rule, const Peak& peak) : rule_(rule) {
-    const int best = column_of(peak.best);
-    bound_ = arrival(word_of(best), 0) * 1.001F;  // With room for rounding.
+  __device__ __forceinline__ TokenWalk(const SampleRow& row, int first, int end)
+      : row_(row), first_(first + thread_index() * kOctet), end_(min_of(end, row.call.vocabulary)) {
+    fetch();
   }
 
-  __device__ __forceinline__ void enter(int token, float distance) { enter(token, distance, word_of(token)); }
-
-  // Eight tokens from a multiple of 8 on. Bit i of `entering` tells whether `token` + i takes part.
-  __device__ __forceinline__ void enter(int token, const Octet& distances, uint32_t entering) {
-#pragma unroll
-    for (int half = 0; half < kOctet; half += 4) {
-      if ((entering >> half & 15) == 0) continue;
-      const Words4 words = rule_.random(token + half);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if ((entering >> (half + i) & 1) != 0) enter(token + half + i, distances.at[half + i], words.at[i]);
-      }
+  // Only once. Each octet is loaded while `visit` has the one before.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each(const Visit& visit) {
+#pragma unroll 1
+    while (first_ < end_) {
+      const Tokens tokens{first_, only((1U << count()) - 1, logits_.get())};
+      first_ += kSliceTokens;
+      fetch();
+      visit(tokens);
     }
   }
 
-  uint64_t winner = 0;
-
  private:
-  [[nodiscard]] __device__ __forceinline__ uint32_t word_of(int token) const {
-    const Words4 words = rule_.random(token);
-    const bool odd = (token & 1) != 0;
-    return (token & 2) != 0 ? (odd ? words.at[3] : words.at[2]) : (odd ? words.at[1] : words.at[0]);
+  [[nodiscard]] __device__ __forceinline__ int count() const { return min_of(kOctet, end_ - first_); }
+
+  __device__ __forceinline__ void fetch() {
+    if (first_ < end_) logits_ = PendingOctet(row_.call.logits, row_.row, first_, count());
   }
 
-  __device__ __forceinline__ void enter(int token, float distance, uint32_t word) {
-    if (uniform_of(word) * exp2f(distance) <= bound_) winner = max(winner, race_entry(word, distance, token));
-  }
-
-  const SampleRule& rule_;
-  float bound_;
+  const SampleRow& row_;
+  int first_;
+  int end_;
+  PendingOctet logits_;
 };
+
+// The sum of these tokens' weights in the plain softmax.
+__device__ __forceinline__ uint64_t plain_total_of(const Tokens& tokens, const Peak& peak) {
+  uint64_t total = 0;
+#pragma unroll
+  for (const float logit : tokens.logits.at) total += plain_weight(logit, of_rank(peak.plain_rank));
+  return total;
+}
 
 }  // namespace tw::gpu
