@@ -1,4 +1,5 @@
-// What the CPU's decoders share. They take a few rows of a slab at a time, a panel after the other.
+// What the CPU's decoders share. A decoder first works out all of a slab's parameters, and then gives the weights of a
+// few rows at a time.
 #pragma once
 
 #include "common/util/range.h"
@@ -7,7 +8,7 @@
 
 namespace tw::cpu {
 
-inline constexpr int kPanelSteps = kPanelColumns / kStepColumns;
+inline constexpr int kMostSpans = kSlabColumns / kStepColumns;  // In a slab.
 
 // What decoders give and how it is multiplied: so many rows are decoded at once, and so many tokens take four of them.
 struct FloatKind {
@@ -25,54 +26,81 @@ struct ShortKind {
   static constexpr int kSlabVectors = kSlabColumns / (2 * kLanes);
 };
 
-// Lane i is row i of eight. A weight is (level - zero) x scale + addend.
-struct SpanVectors {
-  Floats scale;
-  Ints zero;
-  Floats addend;
+// A weight is (level - zero) x scale + addend.
+struct alignas(sizeof(Floats)) SlabParams {
+  float scales[kMostSpans][kSlabRows];
+  float addends[kMostSpans][kSlabRows];  // Only if the format has extras.
+  int32_t zeros[kMostSpans][kSlabRows];  // Only if it has zeros.
+  int32_t common_zero;
 };
 
-// At least of the `kRows` rows from `first_row` on, which is a multiple of that.
-template <PackedType Type, typename Isa, int kRows>
-void load_span(const ScaleFormat& format, const uint8_t* slab, int span, int first_row, SpanVectors& to) {
-  if constexpr (std::is_same_v<Type, Int4>) {
-    const int index = span * kSlabRows + (first_row & -kLanes);
-    to.scale = load_floats<Isa>(slab + Int4::kCodeBytes, index, format.type);
-    to.zero = splat<Ints>(int{format.common_zero});
-    if (format.has_zeros) {
-      const auto zeros = load_vector<int32_t>(slab + Int4::zeros_offset(format) + index / 2);
-      to.zero = splat<Ints>(zeros) >> Ints{0, 4, 8, 12, 16, 20, 24, 28} & 15;
-    }
-    to.addend = Floats{};
-    if (format.extra != Extra::kNone)
-      to.addend = load_floats<Isa>(slab + Int4::extras_offset(format), index, format.type);
-    if (format.extra == Extra::kFloatZero) to.addend *= -to.scale;
-  } else {
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      const int row = (first_row & -2) + i;
-      const SpanParams own = Type::params(format, slab, span, row);
-      to.scale[row % kLanes] = own.scale;
-      to.zero[row % kLanes] = own.zero;
-      to.addend[row % kLanes] = format.addend(own);
-    }
+// For scales that are plain floats, one for each row. They lie as [span][row], and extras and zeros follow likewise.
+template <PackedType Type, typename Isa>
+void load_float_params(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
+  const int count = format.spans() * kSlabRows;
+  const int plane_bytes = count * size_of_float(format.type);
+  const uint8_t* from = slab + Type::kCodeBytes;
+  load_floats<Isa>(from, 0, 1, format.type, count, to.scales[0]);
+  from += plane_bytes;
+  if (format.extra != Extra::kNone) {
+    load_floats<Isa>(from, 0, 1, format.type, count, to.addends[0]);
+    from += plane_bytes;
+  }
+  for (int span = 0; format.extra == Extra::kFloatZero && span < format.spans(); ++span) {
+    for (int row = 0; row < kSlabRows; ++row) to.addends[span][row] *= -to.scales[span][row];
+  }
+  to.common_zero = format.common_zero;
+  for (int i = 0; format.has_zeros && i < count; i += kLanes) {
+    const Ints zeros = std::is_same_v<Type, Int4>
+                           ? repeated<Isa>(load_vector<int32_t>(from + i / 2)) >> Ints{0, 4, 8, 12, 16, 20, 24, 28} & 15
+                           : load_lanes<uint8_t>(from + i);
+    std::memcpy(&to.zeros[i / kSlabRows][i % kSlabRows], &zeros, sizeof zeros);
   }
 }
 
-// Calls `load(span of the slab, place)` for each span of a panel. Its place is the first of the panel's steps that it
-// has. Returns the place of the span that has the panel's second half.
-template <typename Load>
-int for_each_span(const ScaleFormat& format, int panel, const Load& load) {
-  const int shift = __builtin_ctz(format.span);
-  for (int column = 0; column < kPanelColumns; column += format.span)
-    load((panel * kPanelColumns + column) >> shift, column / kStepColumns);
-  return format.span < kPanelColumns ? kPanelSteps / 2 : 0;
+// For any other encoding.
+template <PackedType Type>
+void load_pair_params(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
+  constexpr int kSpans = kSlabColumns / Type::kFinestSpan;
+  for (int row = 0; row < kSlabRows; row += 2) {
+    // All are read before any is stored, so that what the spans share is worked out once.
+    SpanParams own[kSpans][2];
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kSpans; ++i) {
+      if (HasFixedScales<Type> || i / 2 < format.spans())
+        own[i / 2][i % 2] = Type::params(format, slab, i / 2, (row & -2) + i % 2);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * kSpans; ++i) {
+      const SpanParams& params = own[i / 2][i % 2];
+      to.scales[i / 2][row + i % 2] = params.scale;
+      if (format.extra != Extra::kNone) to.addends[i / 2][row + i % 2] = format.addend(params);
+      if (format.has_zeros) to.zeros[i / 2][row + i % 2] = params.zero;
+    }
+    to.common_zero = own[0][0].zero;
+  }
 }
+
+template <PackedType Type, typename Isa>
+void load_params(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
+  if constexpr (HasFixedScales<Type>) {
+    ScaleFormat known = Type::kFormat;
+    known.pair_shift = format.pair_shift;
+    load_pair_params<Type>(known, slab, to);
+  } else if (std::is_same_v<Type, Int4> || (!format.by_rows && format.pair_shift == 0)) {
+    load_float_params<Type, Isa>(format, slab, to);
+  } else {
+    Baseline::run([&] { load_pair_params<Type>(format, slab, to); });
+  }
+}
+
+// The span that has one of a slab's eight steps.
+inline int span_of(const ScaleFormat& format, int step) { return step * kStepColumns >> __builtin_ctz(format.span); }
 
 // While some rows of a slab are decoded, as large a share of a later one is fetched.
 inline void prefetch_share(const uint8_t* slab, int slab_bytes, Range rows) {
-  const int end = (rows.first + rows.count) * slab_bytes / kSlabRows;
-  for (int offset = rows.first * slab_bytes / kSlabRows; offset < end; offset += kCacheLine)
+  const int row_bytes = quotient(slab_bytes, kSlabRows);
+  for (int offset = rows.first * row_bytes; offset < (rows.first + rows.count) * row_bytes; offset += kCacheLine)
     __builtin_prefetch(slab + offset);
 }
 

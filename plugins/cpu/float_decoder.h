@@ -9,7 +9,7 @@
 namespace tw::cpu {
 
 // Of both rows of a pair.
-template <PackedType Type>
+template <PackedType Type, typename Isa>
 std::array<Ints, 2> load_codes(const uint8_t* slab, int pair, int panel, int vector) {
   const int byte = vector * kLanes;
   if constexpr (Type::kCodeBits == 8) {
@@ -24,7 +24,8 @@ std::array<Ints, 2> load_codes(const uint8_t* slab, int pair, int panel, int vec
     const auto bit = [&](int lane) { return Type::high_bit(0, vector % 2 * 2 + lane / 4, lane % 4, 0); };
     const auto word =
         load_vector<int32_t>(slab + Type::high_offset(pair, vector / 2) + (panel * kHighBits + bit(0) / 32) * 4);
-    const Ints high = splat<Ints>(word) >> (Ints{bit(0), bit(1), bit(2), bit(3), bit(4), bit(5), bit(6), bit(7)} & 31);
+    const Ints high =
+        repeated<Isa>(word) >> (Ints{bit(0), bit(1), bit(2), bit(3), bit(4), bit(5), bit(6), bit(7)} & 31);
     const Ints low = load_lanes<uint8_t>(slab + Type::low_offset(pair, panel) + byte);
     constexpr int kMask = ((1 << kHighBits) - 1) << 4;
     return {(low & 15) | (high << 4 & kMask), low >> 4 | (high << (4 - kHighBits) & kMask)};
@@ -36,31 +37,40 @@ template <PackedType Type, typename Isa, bool kOnGrid = false>
 class FloatDecoder {
  public:
   using Kind = FloatKind;
+  using Params = SlabParams;
 
   // `sixteenths` are those of the grids of a slab's rows.
   FloatDecoder(const ScaleFormat& format, const float* sixteenths) : format_(format), sixteenths_(sixteenths) {
+    for (int step = 0; step < kMostSpans; ++step) spans_[step] = span_of(format, step);
     if constexpr (kHasTable) {
       for (int code = 0; code < 2 * kLanes; ++code) table_[code] = Type::level(code);
     }
   }
 
+  void prepare(const uint8_t* slab, Params& params) const {
+    load_params<Type, Isa>(format_, slab, params);
+    for (int i = 0; kOnGrid && i < format_.spans() * kSlabRows; i += kLanes) {
+      // As Int8Grid::byte_slope.
+      float* own = &params.scales[i / kSlabRows][i % kSlabRows];
+      Floats slopes = load_vector<Floats>(own) * load_vector<Floats>(sixteenths_ + i % kSlabRows) * 0.0625F;
+      Isa::round_to_f16(slopes);
+      std::memcpy(own, &slopes, sizeof slopes);
+    }
+  }
+
   // Calls `use(row of the four, vector of the slab, weights)`, for each row in the order of its vectors.
   template <typename Use>
-  void decode(const uint8_t* slab, int first_row, const Use& use) const {
+  void decode(const uint8_t* slab, const Params& params, int first_row, const Use& use) const {
     for (int panel = 0; panel < 2; ++panel) {
-      SpanVectors spans[kPanelSteps];
-      const int second =
-          for_each_span(format(), panel, [&](int span, int place) { load(slab, span, first_row, spans[place]); });
 #pragma GCC unroll 2
       for (int row = 0; row < kRows; row += 2) {
-        const int lane = first_row % kLanes + row;
-        const SpanVectors lanes[2] = {spread(spans, second, lane), spread(spans, second, lane + 1)};
-#pragma GCC unroll 2
-        for (int i = 0; i < kSlabVectors / 2; ++i) {
-          const auto [even, odd] = load_codes<Type>(slab, (first_row + row) >> 1, panel, i);
+        const Lanes lanes[2] = {spread(params, panel, first_row + row), spread(params, panel, first_row + row + 1)};
+        const auto take = [&](int i) {
+          const auto [even, odd] = load_codes<Type, Isa>(slab, quotient(first_row + row, 2), panel, i);
           use(row, panel * kSlabVectors / 2 + i, weights(even, lanes[0]));
           use(row + 1, panel * kSlabVectors / 2 + i, weights(odd, lanes[1]));
-        }
+        };
+        Isa::template times<kSlabVectors / 2>(take);
       }
     }
   }
@@ -70,38 +80,29 @@ class FloatDecoder {
   static constexpr int kSlabVectors = Kind::kSlabVectors;
   static constexpr bool kHasTable = Type::kMiddleLevel == 0 && Type::kCodeBits == 4;
 
-  // With a span that the compiler knows, where the type fixes it.
-  [[nodiscard]] ScaleFormat format() const {
-    ScaleFormat own = format_;
-    if constexpr (HasFixedScales<Type>) own.span = Type::kFormat.span;
-    return own;
-  }
-
-  void load(const uint8_t* slab, int span, int first_row, SpanVectors& to) const {
-    if constexpr (kOnGrid) to.scale = Floats{};
-    load_span<Type, Isa, kRows>(format(), slab, span, first_row, to);
-    if constexpr (kOnGrid) {
-      // As Int8Grid::byte_slope.
-      to.scale = to.scale * load_vector<Floats>(sixteenths_ + (first_row & -kLanes)) * 0.0625F;
-      Isa::round_to_f16(to.scale);
-    }
-  }
+  struct Lanes {
+    Floats scale;
+    Ints zero;
+    Floats addend;
+  };
 
   // One row's parameters, for each lane of its codes. Any eight aligned bytes have the steps 0, 1, 0, 1, 2, 3, 2, 3.
-  [[nodiscard]] SpanVectors spread(const SpanVectors (&spans)[kPanelSteps], int second, int row) const {
+  [[nodiscard]] Lanes spread(const Params& params, int panel, int row) const {
     static_assert(column_of_byte(5) / kStepColumns == 3 && column_of_byte(58) / kStepColumns == 0);
-    const auto of = [&]<typename V>(V SpanVectors::* field) {
-      const auto halves = [&](int low, int high) {
-        return __builtin_shufflevector(splat<V>((spans[low].*field)[row]), splat<V>((spans[high].*field)[row]), 0, 1, 2,
-                                       3, 12, 13, 14, 15);
+    const auto of = [&](const auto& field) {
+      const auto all = [&](int step) { return repeated<Isa>(field[spans_[4 * panel + step]][row]); };
+      const auto halves = [&](int step) {
+        return __builtin_shufflevector(all(step), all(step + 2), 0, 1, 2, 3, 12, 13, 14, 15);
       };
-      if (Type::kFinestSpan > kStepColumns || format().span > kStepColumns) return halves(0, second);
-      return __builtin_shufflevector(halves(0, 2), halves(1, 3), 0, 9, 2, 11, 4, 13, 6, 15);
+      if (Type::kFinestSpan > kStepColumns || format_.span > kStepColumns) return halves(0);
+      return __builtin_shufflevector(halves(0), halves(1), 0, 9, 2, 11, 4, 13, 6, 15);
     };
-    return {of(&SpanVectors::scale), of(&SpanVectors::zero), of(&SpanVectors::addend)};
+    return {bits_as<Floats>(of(params.scales)),
+            format_.has_zeros ? of(params.zeros) : repeated<Isa>(params.common_zero),
+            format_.extra != Extra::kNone ? bits_as<Floats>(of(params.addends)) : Floats{}};
   }
 
-  [[nodiscard]] Floats weights(Ints codes, const SpanVectors& lanes) const {
+  [[nodiscard]] Floats weights(Ints codes, const Lanes& lanes) const {
     if constexpr (kOnGrid) return to_whole(to_floats(codes - lanes.zero) * lanes.scale);
     if constexpr (Type::kMiddleLevel != 0) return to_floats(codes - lanes.zero) * lanes.scale + lanes.addend;
     if constexpr (kHasTable) return look_up(table_, codes) * lanes.scale;
@@ -111,6 +112,7 @@ class FloatDecoder {
 
   ScaleFormat format_;
   const float* sixteenths_;
+  int spans_[kMostSpans] = {};  // Of each step.
   float table_[2 * kLanes] = {};
 };
 

@@ -90,19 +90,27 @@ struct SlabRun {
   [[nodiscard]] const uint8_t* slab(int index) const { return first + index * slab_bytes; }
 };
 
+// Compiled once for both ways.
+template <typename Isa, typename Decoder>
+void prepare(const Decoder& decoder, const uint8_t* slab, typename Decoder::Params& params) {
+  Isa::run([&] { Decoder(decoder).prepare(slab, params); });  // A copy, which no store can change.
+}
+
 // It reads the slabs from front to back.
 template <typename Isa, typename Decoder>
-void multiply_token(const Decoder& decoder, const SlabRun& run, const Tile& tile, Sums& sums) {
+void multiply_token(const Decoder decoder, const SlabRun run, const Tile& tile, Sums& sums) {
   using Sum = Decoder::Kind::Sum;
   Sum all[kSlabRows] = {};
   for (int slab = 0; slab < run.slabs(); ++slab) {
     const auto* x = Strip<typename Decoder::Kind, Isa>::x_of(tile, 0, run.columns.first + slab * kSlabColumns);
+    typename Decoder::Params params;
+    prepare<Isa>(decoder, run.slab(slab), params);
     for (int first_row = 0; first_row < run.rows; first_row += Decoder::Kind::kRows) {
       prefetch_share(run.slab(slab + 1), run.slab_bytes, {first_row, Decoder::Kind::kRows});
       Sum partial[Decoder::Kind::kRows];
 #pragma GCC unroll 8
       for (int row = 0; row < Decoder::Kind::kRows; ++row) partial[row] = all[first_row + row];
-      decoder.decode(run.slab(slab), first_row, [&](int row, int vector, const auto& weights) {
+      decoder.decode(run.slab(slab), params, first_row, [&](int row, int vector, const auto& weights) {
         add_products<Isa>(weights, x[vector], partial[row]);
       });
 #pragma GCC unroll 8
@@ -113,13 +121,15 @@ void multiply_token(const Decoder& decoder, const SlabRun& run, const Tile& tile
 }
 
 template <typename Isa, typename Decoder>
-void multiply_tokens(const Decoder& decoder, const SlabRun& run, const Tile& tile, Sums& sums) {
+void multiply_tokens(const Decoder decoder, const SlabRun run, const Tile& tile, Sums& sums) {
   Strip<typename Decoder::Kind, Isa> strip;
+  typename Decoder::Params params[kStripColumns / kSlabColumns];
+  for (int slab = 0; slab < run.slabs(); ++slab) prepare<Isa>(decoder, run.slab(slab), params[slab]);
   for (int first_row = 0; first_row < run.rows; first_row += Decoder::Kind::kRows) {
     for (int slab = 0; slab < run.slabs(); ++slab) {
       prefetch_share(run.slab(slab + run.slabs()), run.slab_bytes, {first_row, Decoder::Kind::kRows});
       auto* to = strip.weights + slab * Decoder::Kind::kSlabVectors;
-      decoder.decode(run.slab(slab), first_row,
+      decoder.decode(run.slab(slab), params[slab], first_row,
                      [&](int row, int vector, const auto& weights) { to[vector][row] = weights; });
     }
     strip.multiply(tile, run.columns, first_row, sums);

@@ -33,11 +33,6 @@ Ints load_lanes(const void* address) {
   return Ints{e[0], e[1], e[2], e[3], e[4], e[5], e[6], e[7]};
 }
 
-template <typename Vector, typename T>
-Vector splat(T value) {
-  return Vector{value, value, value, value, value, value, value, value};
-}
-
 inline Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
 
 // To the nearest even, for magnitudes below 2^22: the last bit of the sum is worth 1.
@@ -71,6 +66,18 @@ struct Baseline {
   [[gnu::flatten, gnu::noinline]] static void run(const Body& body) {
     body();
   }
+  // Calls `body(i)` for each i below `kCount`. A set whose speed matters unrolls the loop.
+  template <int kCount, typename Body>
+  static void times(const Body& body) {
+#pragma GCC unroll 1
+    for (int i = 0; i < kCount; ++i) body(i);
+  }
+  // Fills a vector with copies of the 4 or 8 bytes at an address.
+  template <int kBytes>
+  static void repeat(const void* address, Ints& values) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      values[lane] = load_vector<int32_t>(static_cast<const uint8_t*>(address) + lane * 4 % kBytes);
+  }
   static void load_f16(const void* address, Floats& values) { values = from_f16_bits(load_lanes<uint16_t>(address)); }
   static void round_to_f16(Floats& values) {
     for (int lane = 0; lane < kLanes; ++lane) values[lane] = round_to(values[lane], ValueType::kF16);
@@ -94,6 +101,16 @@ struct Avx2 {
   [[gnu::flatten, gnu::noinline, TW_AVX2]] static void run(const Body& body) {
     body();
   }
+  template <int kCount, typename Body>
+  static void times(const Body& body) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; ++i) body(i);
+  }
+  template <int kBytes>
+  [[TW_AVX2]] static void repeat(const void* address, Ints& values) {
+    if constexpr (kBytes == 4) values = reinterpret_cast<Ints>(_mm256_set1_epi32(load_vector<int32_t>(address)));
+    if constexpr (kBytes == 8) values = reinterpret_cast<Ints>(_mm256_set1_epi64x(load_vector<int64_t>(address)));
+  }
   [[TW_AVX2]] static void load_f16(const void* address, Floats& values) {
     values = _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(address)));
   }
@@ -103,6 +120,13 @@ struct Avx2 {
   }
 };
 #endif
+
+template <typename Isa, typename Vector = Ints, typename T>
+Vector repeated(T value) {
+  Ints values;
+  Isa::template repeat<sizeof(T)>(&value, values);
+  return bits_as<Vector>(values);
+}
 
 // Eight neighbours of a float type.
 template <typename Isa>
