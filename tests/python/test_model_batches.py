@@ -143,7 +143,7 @@ def test_misuse_of_a_batch_is_named(model, monkeypatch):
 
     def fail():
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(twm._sampler.Sampler, "results", lambda *_: 1 / 0)
+            patch.setattr(twm._network.Network, "tokens", lambda *_: 1 / 0)
             batch.step()
 
     for interfere in (lambda: model.feed([1]), model.reset, lambda: twm.Batch(model), fail):

@@ -60,8 +60,24 @@ def test_quantized_matrices_in_every_block(tmp_path, case, wanted):
     exact, model = their_logits(transformers_model(dense), TOKENS), twm.Model(packed, "cpu", dtype="float32")
     assert error(decoded_logits(model, TOKENS, 30), exact[29:]) < 1e-4
     assert model.bits_per_weight < 0.75 * twm.Model(dense, "cpu").bits_per_weight == 24
-    if case != "gemma3":  # Its products have dense parts, which have no mode a8.
+    if case == "gemma3":  # Each of its products has a dense part, and so lacks mode a8.
+        with pytest.raises(ValueError, match=r"no product of .* has only INT4 or INT8 weights"):
+            twm.Model(packed, "cpu", compute="a8")
+    else:
         assert 1e-3 < np.median(list(map(error, logits_of(packed, TOKENS, dtype="float32", compute="a8"), exact))) < 0.1
+
+
+def test_mode_a8_leaves_other_types_in_a16(tmp_path):
+    """Q, K and V are of two types, and so are the first layer's experts, whose down projections are dense."""
+    packed, dense = quantized_twins(tmp_path, "qwen3_moe", r"[qo]_proj|0\.mlp.*(gate|up)_proj|layers\.1\.mlp\.experts")
+    model = twm.Model(packed, "cpu", dtype="float32", compute="a8")
+    assert 1e-3 < np.median(list(map(error, np.concatenate(list(model.score(TOKENS))), logits_of(dense, TOKENS)))) < 0.1
+    device, (steps, _) = model._network._device, model._network._passes.scoring(1)
+    attrs = {plan: key[1] for key, plan in device._plans.items()}
+    kinds = {"linear": tw.abi.LinearAttrs, "moe": tw.abi.ExpertAttrs}
+    modes = [kinds[p.operation].from_buffer_copy(attrs[p]).compute for p, _ in steps if p.operation in kinds]
+    # In each layer QKV, the output, the router and the experts; then the head.
+    assert [at for at, mode in enumerate(modes) if mode == tw.abi.COMPUTE_A8] == [1, 5, 7]
 
 
 def test_a_tied_head_shares_the_packed_embedding(tmp_path, monkeypatch):
@@ -115,20 +131,23 @@ def test_a_latent_cache_has_the_keys_scale_for_both(tmp_path):
 @pytest.mark.parametrize("case", ["gemma4-experts", "qwen3_5-experts"])
 def test_a_model_that_cannot_fit_is_refused_before_loading(tmp_path, monkeypatch, case):
     build(tmp_path, case, 1)
-    checkpoint, options = twm.Checkpoint(tmp_path), {"dtype": "float16", "max_sequences": 4, "chunk": 16}
+    checkpoint, options = twm.Checkpoint(tmp_path), {"dtype": "float16", "max_sequences": 4, "chunk": 256}
     with monkeypatch.context() as patch, pytest.raises(tw.Error, match=r"cpu has 1,000$") as caught:
         patch.setattr(twm._device.Device, "memory_size", lambda _: 1000)
         patch.delattr(twm.Checkpoint, "_read")
         twm.Model(checkpoint, "cpu", **options)
     assert caught.value.status == tw.abi.ERROR_OUT_OF_MEMORY
-    named = int(re.search(r"needs about ([\d,]+) bytes", str(caught.value))[1].replace(",", ""))
+    figures = re.search(r"needs about (\S+) bytes.* (\S+) for the kernels' workspace", str(caught.value)).groups()
+    named, workspace = (int(figure.replace(",", "")) for figure in figures)
 
     sizes, allocate, stack = [], tw.Context.allocate, tw.Stack.__init__
     monkeypatch.setattr(tw.Context, "allocate", lambda own, size: sizes.append(size) or allocate(own, size))
     monkeypatch.setattr(tw.Stack, "__init__", lambda own, *a, **k: stack(own, *a, **k) or sizes.append(own.memory_size))
     model = twm.Model(checkpoint, "cpu", **options)
-    workspaces = sum(tensor.shape[0] for tensor in model._network._device._workspaces)
-    assert named == pytest.approx(sum(sizes) - workspaces, rel=0.05)
+    list(model.score([1]))
+    list(twm.generate(model, [1], 2, temperature=1))
+    allocated = sum(tensor.shape[0] for tensor in model._network._device._workspaces)
+    assert named - workspace == pytest.approx(sum(sizes) - allocated, rel=0.05) and workspace > 4 * VOCABULARY * 64
 
     def exhausted(*_):
         raise tw.Error("out of memory", tw.abi.ERROR_OUT_OF_MEMORY)

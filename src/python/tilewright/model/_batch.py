@@ -7,6 +7,7 @@ from typing import Any
 from .._arguments import instance
 from ._generate import Continuation
 from ._model import Model, Tokens
+from ._network import Flight
 from ._sequences import Part, Sequence, pages_for
 
 
@@ -24,6 +25,7 @@ class Batch:
         self._states, self._pages = list(range(self._mode.sequences)), list(range(self._mode.pages))  # The free ones.
         self._waiting: collections.deque[Continuation] = collections.deque()
         self._running: dict[Continuation, Sequence] = {}
+        self._ahead: tuple[list[Continuation], Flight] | None = None  # The next step, if it is under way.
 
     def add(self, prompt: Tokens, max_new_tokens: int = 128, **options: Any) -> Continuation:
         """At any time. The options are those of `generate`."""
@@ -58,18 +60,31 @@ class Batch:
         self._admit()
         if not self._running:
             return []
-        parts = self._parts()
-        ready = [continuation for continuation, part in parts.items() if part.is_last]
         self._resets = -1  # Until the step is whole.
-        tokens = model._network.advance(list(parts.values()), [continuation._draw for continuation in ready])
-        new = [(own, token) for own, token in zip(ready, tokens, strict=True) if own._accept(token)]
-        for continuation, token in zip(ready, tokens, strict=True):
-            if continuation.finished:
-                self._release(continuation)
-            else:
-                self._running[continuation].extend([token])
+        ready, flight = self._take_step()
+        live = {row: own for row, own in enumerate(ready) if not own.finished}
+        # A step that starts before its tokens are read has the same sequences in the same rows.
+        is_steady = len(live) == len(ready) == len(self._running) and all(own._goes_on for own in ready)
+        ahead = model._network.ahead_of(flight) if is_steady else None
+        self._ahead = ahead and (ready, ahead)
+        new = []
+        for own, token in zip(live.values(), model._network.tokens(flight, live) if live else [], strict=True):
+            if own._accept(token):
+                new.append((own, token))
+            if own.finished:
+                self._release(own)
+            elif not ahead:
+                self._running[own].extend([token])
         self._resets = model._resets
         return new
+
+    def _take_step(self) -> tuple[list[Continuation], Flight]:
+        """With the continuations that get a token from it."""
+        if self._ahead and not all(own.finished for own in self._ahead[0]):
+            return self._ahead
+        parts = self._parts()
+        ready = [continuation for continuation, part in parts.items() if part.is_last]
+        return ready, self._model._network.advance(list(parts.values()), [own._draw for own in ready])
 
     def _admit(self) -> None:
         """In order. A sequence gets all the pages that it may need, so none ever has to give way."""
@@ -88,6 +103,7 @@ class Batch:
         return parts
 
     def _release(self, continuation: Continuation) -> None:
+        """A step that is under way may still write its pages, but their next owner's steps come after that."""
         sequence = self._running.pop(continuation)
         self._states.append(sequence.state)
         self._pages += sequence.pages

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .. import abi
 from .._context import devices, shared_context
+from .._event import Event
 from .._frameworks import Allocation, numpy_dtype
 from .._graph import Graph
 from .._library import info
@@ -92,8 +93,14 @@ class Device:
         self._stream = self._context.create_stream()
         weakref.finalize(self, self._context.destroy_stream, self._stream).atexit = False
         self._plans: dict[Hashable, Plan] = {}
+        self._most_workspace = 0
         # The last is in use. A graph may still point into an earlier, smaller one.
         self._workspaces = [self.empty((0,), "uint8")]
+
+    @property
+    def works_alone(self) -> bool:
+        """Whether the host is free while its stream works. The CPU's streams run each call at once."""
+        return self.name != "cpu"
 
     def memory_size(self) -> int:
         device = abi.Device(*device_fields(self.name))
@@ -139,51 +146,44 @@ class Device:
     def wait(self) -> None:
         self._context.synchronize(self._stream)
 
+    def event(self) -> Event:
+        return Event(self._context)
+
+    def mark(self, event: Event) -> None:
+        """Moves it to the end of the work so far."""
+        event.record(self._stream)
+
     def step(self, operation: str, attrs: abi.Sized | None, /, **tensors: Any) -> Step:
         """Steps with equal attrs and like tensors share a plan."""
         tensors = {name: operand for name, operand in tensors.items() if operand is not None}
         key = operation, attrs and bytes(attrs), *tensors, *map(_kind, tensors.values())
         if key not in self._plans:
-            plan = Plan(self._context, operation, attrs, **tensors)
-            if plan.workspace_size > self._workspaces[-1].shape[0]:
-                self._workspaces.append(self.empty((plan.workspace_size,), "uint8"))
-            self._plans[key] = plan
+            self._plans[key] = plan = Plan(self._context, operation, attrs, **tensors)
+            self._most_workspace = max(self._most_workspace, plan.workspace_size)
         return Step(self._plans[key], tensors)
+
+    def workspace(self) -> Tensor:
+        """One that serves all plans so far."""
+        if self._most_workspace > self._workspaces[-1].shape[0]:
+            self._workspaces.append(self.empty((self._most_workspace,), "uint8"))
+        return self._workspaces[-1]
 
     def run(self, steps: Sequence[Step]) -> None:
         """No step writes a weight, so each may overlap the one before."""
-        address, (size,) = self._workspaces[-1].address, self._workspaces[-1].shape
+        workspace = self.workspace()
+        address, (size,) = workspace.address, workspace.shape
         for plan, tensors in steps:
             plan.run(stream=self._stream, workspace=address, workspace_size=size, overlap=True, **tensors)
 
     def record(self, steps: Sequence[Step]) -> Callable[[], None]:
         """What launches the steps as one graph. The caller keeps their tensors alive."""
+        self.workspace()  # Nothing may be allocated during the capture.
         graph = Graph(self._context, self._stream, functools.partial(self.run, steps))
         return functools.partial(graph.launch, self._stream)
 
 
-class Tally(Device):
-    """Stands in for a device, and only adds up the `bytes` that it is asked for."""
-
-    def __init__(self) -> None:
-        self.bytes = 0
-
-    def empty(self, shape: Sequence[int], dtype: str) -> Tensor:
-        self.bytes += math.prod(shape) * element_bytes(dtype)
-        return Tensor(0, shape, dtype)
-
-    def pinned(self, shape: Sequence[int], dtype: str) -> NDArray[Any]:
-        return np.broadcast_to(np.zeros((), dtype), shape)
-
-    def computed(self, shape: Sequence[int], dtype: str, make: Callable[[], NDArray[Any]]) -> Tensor:
-        return self.empty(shape, dtype)
-
-    def step(self, operation: str, attrs: abi.Sized | None, /, **tensors: Any) -> Any:
-        return None
-
-
 class Staged:
-    """A tensor, and its twin in host memory. Wait for the device before touching what a copy may still be using."""
+    """A tensor, and its twin in host memory, which must not change until the last push has been copied."""
 
     def __init__(self, device: Device, shape: Sequence[int], dtype: str) -> None:
         self._device = device
@@ -194,9 +194,3 @@ class Staged:
         """Enqueues a copy of so many elements, by default all."""
         offset, size = first * self.host.itemsize, self.host.nbytes if count is None else count * self.host.itemsize
         self._device.copy(self.tensor.address + offset, self._address + offset, size)
-
-    def pull(self) -> NDArray[Any]:
-        """After all the work so far."""
-        self._device.copy(self._address, self.tensor.address, self.host.nbytes)
-        self._device.wait()
-        return self.host

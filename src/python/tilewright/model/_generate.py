@@ -39,10 +39,16 @@ class Continuation:
         ends = None if stop is None else {integer(token, "a token in stop") for token in stop}
         rules = Rules(model.checkpoint, len(self.prompt), ends)
         penalty = rules.penalty() if repetition_penalty is None else repetition_penalty
-        self._draw = Draw(**sampling, repetition_penalty=penalty, banned=rules.banned if rules.can_ban else None)
+        banned = rules.banned if rules.can_ban else None
+        self._draw = Draw(**sampling, repetition_penalty=penalty, banned=banned, reads_tokens=rules.reads_tokens)
         self._ends = rules.ends
         self.tokens: list[int] = []
         self.finished: str | None = None
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether there is room for another token after the next."""
+        return len(self.tokens) + 1 < self._most
 
     def _accept(self, token: int) -> bool:
         """Whether it is one of the text, and not its end."""
@@ -59,7 +65,7 @@ def follow(model: Model, continuation: Continuation, reuse: bool = False) -> Ite
     """In the model's own sequence. With `reuse`, the start that this shares with the prompt is not computed again."""
     prompt, held = continuation.prompt, model._sequence.tokens if reuse else []
     shared = min(len(held), len(prompt) - 1)
-    model.length = next((at for at in range(shared) if held[at] != prompt[at]), shared)
+    model._restart(next((at for at in range(shared) if held[at] != prompt[at]), shared))
     resets = model._resets
 
     def expect_sequence() -> None:
@@ -73,9 +79,9 @@ def follow(model: Model, continuation: Continuation, reuse: bool = False) -> Ite
             if continuation.finished:
                 return
             expect_sequence()
-            token = model._feed(model._fitting([token]), continuation._draw)
+            token = model._feed(model._fitting([token]), continuation._draw, continuation._goes_on)
 
-    return tokens(model._feed(prompt[model.length :], continuation._draw))
+    return tokens(model._feed(prompt[model.length :], continuation._draw, continuation._goes_on))
 
 
 def generate(

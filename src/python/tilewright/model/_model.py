@@ -13,7 +13,7 @@ from .._arguments import choice, integer, real
 from .._tensor import dtype_name
 from ._checkpoint import Checkpoint, opened
 from ._device import Device, Mode
-from ._network import Network
+from ._network import Flight, Network
 from ._sampler import Draw
 from ._sequences import Part, first_sequence, pages_for, ring_pages
 
@@ -43,7 +43,7 @@ class Model:
         checkpoint: A Checkpoint, a folder, a GGUF file or a Hugging Face name.
         device: "cpu" or one such as "cuda:0". By default the first GPU, or the CPU if there is none.
         dtype: Of activations and dense matrices: "float16", "bfloat16" or "float32". By default the checkpoint's.
-        compute: "a16", or "a8" to multiply the layers' quantized matrices in INT8.
+        compute: "a16", or "a8" to multiply the layers' INT4 and INT8 matrices in INT8. The others stay in a16.
         ortho_alpha: Scales the Ortho streams. At 0 they are not loaded.
         max_tokens: The longest sequence. By default the model's positions, up to 4096.
         chunk: The most tokens that go through the layers at once.
@@ -112,19 +112,19 @@ class Model:
         self._network = Network(checkpoint, own_device, mode, progress)
         self.bits_per_weight: float = 8 * self._network.layer_bytes / checkpoint._layer_weights
         self._likeliest = Draw()
-        self._resets = 0
+        self._resets = self._length = 0
+        # The step for the token that was chosen last. The sequence then has that token, but `length` does not count it.
+        self._ahead: Flight | None = None
         self.reset()
 
     @property
     def length(self) -> int:
         """The tokens of the sequence. Setting it lower forgets the later ones."""
-        return len(self._sequence.tokens)
+        return self._length
 
     @length.setter
     def length(self, length: int) -> None:
-        self._network.cut(self._sequence, integer(length, "length", 0, self.length))
-        self._has_logits = False
-        self._resets += 1
+        self._restart(integer(length, "length", 0, self.length))
 
     def reset(self) -> None:
         """Starts a new sequence."""
@@ -139,7 +139,7 @@ class Model:
         """[vocabulary], for the token after those of the last `feed`."""
         if not self._has_logits:
             raise ValueError("there are no logits yet; call feed first")
-        return self._network.logits()
+        return self._network.logits(kept=self._ahead is not None)
 
     def score(self, tokens: Tokens) -> Iterator[NDArray[np.float32]]:
         """Appends tokens a chunk at a time, and yields each chunk's logits, [its tokens, vocabulary]."""
@@ -151,18 +151,40 @@ class Model:
             raise ValueError(f"{len(tokens)} tokens do not fit after {self.length}: max_tokens is {self.max_tokens}")
         return tokens
 
-    def _feed(self, tokens: list[int], draw: Draw) -> int:
-        sequence, self._has_logits = self._sequence, False
-        sequence.extend(tokens)
-        self._cache_all_but((sequence.waiting - 1) % self.chunk + 1)
-        (token,) = self._network.advance([Part(sequence, sequence.waiting)], [draw])
+    def _restart(self, length: int) -> None:
+        self._length = length
+        self._take_back()
+        self._resets += 1
+
+    def _take_back(self) -> None:
+        """Whatever has been computed past `length`."""
+        self._ahead, self._has_logits = None, False
+        self._network.cut(self._sequence, self._length)
+
+    def _append(self, tokens: list[int], coming: int = 0) -> None:
+        self._take_back()
+        self._sequence.extend(tokens, coming)
+        self._length += len(tokens)
+
+    def _feed(self, tokens: list[int], draw: Draw, goes_on: bool = False) -> int:
+        """With `goes_on`, the result is likely to be fed next, with the same draw."""
+        network, sequence, flight = self._network, self._sequence, self._ahead
+        if flight and flight.draws[0] is draw and tokens == sequence.tokens[-1:]:
+            self._ahead, self._has_logits = None, False
+            self._length += 1
+        else:
+            self._append(tokens)
+            self._cache_all_but((sequence.waiting - 1) % self.chunk + 1)
+            flight = network.advance([Part(sequence, sequence.waiting)], [draw])
+        if goes_on and self._length < self.max_tokens:
+            self._ahead = network.ahead_of(flight, keep_logits=True)
+        (token,) = network.tokens(flight, [0])
         self._has_logits = True
         return token
 
     def _score(self, tokens: list[int], coming: int) -> NDArray[np.float32]:
         self._fitting(tokens)  # The caller may have fed others since the last chunk.
-        self._sequence.extend(tokens, min(coming, self.max_tokens - self.length - len(tokens)))
-        self._has_logits = False
+        self._append(tokens, min(coming, self.max_tokens - self.length - len(tokens)))
         self._cache_all_but(len(tokens))
         return self._network.score(Part(self._sequence, len(tokens)))
 

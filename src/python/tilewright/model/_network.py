@@ -1,72 +1,53 @@
-"""A whole model on one device, which takes parts of many sequences through its layers at once."""
+"""A whole model on one device, which takes parts of many sequences through its layers at once.
 
-import collections
+A pass is only enqueued. So the host can enqueue the next decode step, which finds its tokens on the device, before it
+reads them.
+"""
+
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import abi
+from .._event import Event
 from .._library import Error
-from ._blocks import Pass, Runtime
 from ._checkpoint import Checkpoint
-from ._config import Config
-from ._device import Device, Mode, Step, Tally, rows
+from ._device import Device, Mode, Step, rows
+from ._footprint import working_bytes
+from ._passes import Passes, Shape
 from ._progress import tracked
-from ._sampler import Draw, Sampler
-from ._sequences import PAGE, Part, Sequence
+from ._sampler import Draw
+from ._sequences import PAGE, UNREAD, Part, Sequence
 
 _KEPT_PREFILLS = 8
 
 
-class _Shape(NamedTuple):
-    """All that the steps of a pass depend on."""
+class Flight(NamedTuple):
+    """An enqueued pass, and the sequences that get a token from it. It can be read until two more are enqueued."""
 
-    tokens: int
-    sequences: int
-    predicted: int  # The sequences that get a token.
-    is_plain: bool  # Each gets its likeliest.
-
-
-def _through_layers(runtime: Runtime, config: Config, count: int, sequences: int) -> Pass:
-    run = Pass(runtime, count, sequences)
-    config.ends.embed(run)
-    for layer in config.stack:
-        layer(run)
-    return run
-
-
-def _steps(runtime: Runtime, config: Config, sampler: Sampler, shape: _Shape) -> list[Step]:
-    run = _through_layers(runtime, config, shape.tokens, shape.sequences)
-    if shape.predicted:
-        config.ends.predict(run, rows(sampler.logits, shape.predicted))
-        sampler(run, shape.predicted, shape.is_plain)
-    return run.steps
-
-
-def _working_bytes(config: Config, mode: Mode) -> int:
-    """Of the caches, states and buffers. The kernels' workspace is not known before the weights are loaded."""
-    tally = Tally()
-    runtime = Runtime(tally, mode, config.hidden)
-    runtime.loaded = collections.defaultdict(dict)
-    largest = _Shape(mode.rows, mode.sequences, mode.sequences, is_plain=False)
-    _steps(runtime, config, Sampler(tally, mode, config.vocabulary), largest)
-    return tally.bytes
+    sequences: list[Sequence]
+    draws: list[Draw]
+    done: Event
+    outcome: NDArray[Any]
 
 
 class Network:
     def __init__(self, checkpoint: Checkpoint, device: Device, mode: Mode, progress: bool) -> None:
         self._device, self._config, self._name, self.mode = device, checkpoint.config, checkpoint._origin.name, mode
-        self._graphs: dict[_Shape, Callable[[], None]] = {}
-        self._prefills: dict[_Shape, list[Step]] = {}  # The most recently used come last.
-        weights, working = checkpoint._device_bytes(mode.dtype), _working_bytes(self._config, mode)
+        self._graphs: dict[Shape, Callable[[], None]] = {}
+        self._prefills: dict[Shape, list[Step]] = {}  # The most recently used come last.
+        weights, (working, workspace) = checkpoint._device_bytes(mode.dtype), working_bytes(self._config, mode)
         need = (
-            f"{self._name} needs about {weights + working:,} bytes: {weights:,} for its weights, and {working:,} for "
-            f"caches and buffers, which grow with max_tokens, max_sequences and cache_tokens"
+            f"{self._name} needs about {(total := weights + working + workspace):,} bytes: {weights:,} for its "
+            f"weights, {workspace:,} for the kernels' workspace, and {working:,} for caches and buffers, which grow "
+            "with max_tokens, max_sequences, cache_tokens and chunk"
         )
-        if weights + working > (size := device.memory_size()):
+        if total > (size := device.memory_size()):
             raise Error(f"{need}; {device.name} has {size:,}", abi.ERROR_OUT_OF_MEMORY)
         try:
             self._load(checkpoint, progress)
@@ -76,31 +57,62 @@ class Network:
             raise Error(
                 f"{need}; {device.name} has too little of its {size:,} free: {problem}", problem.status
             ) from None
+        self._placed = device.event()  # The last pass's indices and settings have left the host's memory.
+        self._landings = [(device.event(), device.pinned((2, mode.sequences), "int32")) for _ in range(2)]
+        for done, _ in self._landings:  # A pass that nobody reads may outlive its model, but not the model's memory.
+            weakref.finalize(self, done.synchronize).atexit = False
 
-    def advance(self, parts: list[Part], draws: list[Draw]) -> list[int]:
-        """Returns a token for each part that ends its sequence. `draws` has one for each of those."""
+    def advance(self, parts: list[Part], draws: list[Draw]) -> Flight:
+        """`draws` has one for each part that ends its sequence."""
         is_plain = all(draw.is_plain for draw in draws)
-        work = self._work(_Shape(sum(part.size for part in parts), len(parts), len(draws), is_plain))
-        self._device.wait()
+        work = self._work(Shape(sum(part.size for part in parts), len(parts), len(draws), is_plain))
+        ended = [part.sequence for part in parts if part.is_last]
+        self._placed.synchronize()
         if not is_plain:
-            ended = [part.sequence for part in parts if part.is_last]
             self._sampler.settings.place(list(zip(ended, draws, strict=True)))
         self._launch(parts, work)
-        if not draws:
-            return []
-        tokens, are_finite = self._sampler.results(len(draws))
-        self._expect(are_finite)
-        if min(tokens) < 0:
-            raise Error("the repetition penalty and the model's rules for generating leave no token to choose")
+        self._landings.reverse()
+        done, outcome = self._landings[0]
+        if draws:
+            self._device.copy(outcome.ctypes.data, self._runtime.indices.outcome.address, outcome.nbytes)
+        self._device.mark(done)
+        return Flight(ended, draws, done, outcome)
+
+    def ahead_of(self, flight: Flight, keep_logits: bool = False) -> Flight | None:
+        """The decode step after the last pass, unless it needs the host or would only hold it up.
+
+        Each sequence gets the token UNREAD, which `tokens` replaces.
+        """
+        if (
+            not self._device.works_alone
+            or any(draw.reads_tokens for draw in flight.draws)
+            or any(sequence.restarts_with(1) for sequence in flight.sequences)
+        ):
+            return None
+        if keep_logits:
+            self._device.copy(self._sampler.kept.address, self._sampler.logits.address, 4 * self._config.vocabulary)
+        for sequence in flight.sequences:
+            sequence.extend([UNREAD])
+        return self.advance([Part(sequence, 1) for sequence in flight.sequences], flight.draws)
+
+    def tokens(self, flight: Flight, wanted: Iterable[int]) -> list[int]:
+        """Waits for those that were chosen for these rows. The others may hold anything."""
+        flight.done.synchronize()
+        firsts, chosen, tokens = flight.outcome[0].view(np.float32).tolist(), flight.outcome[1].tolist(), []
+        for row in wanted:
+            self._expect(math.isfinite(firsts[row]))
+            if chosen[row] < 0:
+                raise Error("the repetition penalty and the model's rules for generating leave no token to choose")
+            if flight.sequences[row].tokens[-1] == UNREAD:
+                flight.sequences[row].tokens[-1] = chosen[row]
+            tokens.append(chosen[row])
         return tokens
 
     def score(self, part: Part) -> NDArray[np.float32]:
         """The logits after each of its tokens."""
-        run = _through_layers(self._runtime, self._config, part.size, 1)
-        logits = run.buffer("logits", self._config.vocabulary, dtype="float32")
-        self._config.ends.predict(run, logits)
-        self._device.wait()
-        self._launch([part], functools.partial(self._device.run, run.steps))
+        steps, logits = self._passes.scoring(part.size)
+        self._placed.synchronize()
+        self._launch([part], functools.partial(self._device.run, steps))
         return self._finite(self._device.read(logits))
 
     def cut(self, sequence: Sequence, length: int) -> None:
@@ -111,38 +123,40 @@ class Network:
             is_lost = self._runtime.has_states or first_kept > max(length + 1 - max(self._config.windows), 0)
             sequence.cached = 0 if is_lost else length
 
-    def logits(self) -> NDArray[np.float32]:
-        """Those from which the last `advance` chose its first token."""
-        return self._finite(self._device.read(rows(self._sampler.logits, 1))).reshape(-1)
+    def logits(self, kept: bool) -> NDArray[np.float32]:
+        """Those from which the last pass chose its first token, or those that `ahead_of` has kept."""
+        tensor = self._sampler.kept if kept else rows(self._sampler.logits, 1)
+        return self._finite(self._device.read(tensor)).reshape(-1)
 
     def _load(self, checkpoint: Checkpoint, progress: bool) -> None:
         config, mode = self._config, self.mode
-        self._runtime = runtime = Runtime(self._device, mode, config.hidden)
-        self._sampler = Sampler(self._device, mode, config.vocabulary)
-        runtime.load(config.ends.contents, checkpoint._read(config.ends.contents))
+        self._passes = passes = Passes(self._device, mode, config)
+        self._runtime, self._sampler = passes.runtime, passes.sampler
+        self._runtime.load(config.ends.contents, checkpoint._read(config.ends.contents))
         self.layer_bytes = 0
         for layer in tracked(config.stack, "loading", "layer", progress):
             tensors = checkpoint._read(layer.contents)
-            runtime.load(layer.contents, tensors)
+            self._runtime.load(layer.contents, tensors)
             self.layer_bytes += checkpoint._matrix_bytes(layer.contents, tensors, mode.ortho_alpha != 0)
-        self._steps(_Shape(mode.rows, mode.sequences, mode.sequences, True))  # What the device refuses shows now.
+        passes.choosing(Shape(mode.rows, mode.sequences, mode.sequences, True))  # What the device refuses shows now.
+        if mode.a8 and not self._runtime.uses_a8:
+            raise ValueError(f"compute is 'a8', but no product of {self._name} has only INT4 or INT8 weights")
+        self._device.workspace()
 
-    def _work(self, shape: _Shape) -> Callable[[], None]:
+    def _work(self, shape: Shape) -> Callable[[], None]:
         """Passes with prompts have too many shapes, and take too long, for a graph to pay."""
         if shape.tokens > shape.predicted:
-            steps = self._prefills[shape] = self._prefills.pop(shape, []) or self._steps(shape)
+            steps = self._prefills[shape] = self._prefills.pop(shape, []) or self._passes.choosing(shape)
             if len(self._prefills) > _KEPT_PREFILLS:
                 del self._prefills[next(iter(self._prefills))]
             return functools.partial(self._device.run, steps)
         if shape not in self._graphs:
-            self._graphs[shape] = self._device.record(self._steps(shape))
+            self._graphs[shape] = self._device.record(self._passes.choosing(shape))
         return self._graphs[shape]
-
-    def _steps(self, shape: _Shape) -> list[Step]:
-        return _steps(self._runtime, self._config, self._sampler, shape)
 
     def _launch(self, parts: list[Part], work: Callable[[], None]) -> None:
         self._runtime.indices.place(parts)
+        self._device.mark(self._placed)
         ends = [part.sequence.cached + part.size for part in parts]
         for (sequence, _), end in zip(parts, ends, strict=True):
             sequence.reached = max(sequence.reached, end) if sequence.cached else end

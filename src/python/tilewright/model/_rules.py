@@ -43,6 +43,7 @@ class Rules:
         self._words = [word for word in words if word[1:] or word[0] not in self.ends]
         self._words += [[token] for token in settings.items("suppress_tokens", int)]
         self.can_ban = bool(self._ngram or self._shortest > prompt or self._not_first or self._words)
+        self.reads_tokens = bool(self._ngram or any(word[1:] for word in self._words))
 
     def penalty(self) -> float:
         return self._settings.positive("repetition_penalty", default=1)

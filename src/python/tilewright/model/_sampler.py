@@ -12,7 +12,7 @@ from .._arguments import integer, real
 from .._tensor import Tensor
 from ._blocks import Pass
 from ._device import Device, Mode, Staged, rows, view
-from ._sequences import Sequence
+from ._sequences import UNREAD, Sequence
 
 _REALS = "temperature", "top_p", "min_p", "repetition_penalty"
 _INTEGERS = "top_k", "seed", "offset"
@@ -22,7 +22,10 @@ _FP32 = np.finfo(np.float32)
 
 @dataclasses.dataclass(eq=False)
 class Draw:
-    """How one sequence's tokens are chosen. `banned` gives those that must not follow some tokens."""
+    """How one sequence's tokens are chosen.
+
+    `banned` gives those that must not follow some tokens. Unless it `reads_tokens`, only their number matters.
+    """
 
     temperature: float = 0.0
     top_k: int = 0
@@ -31,6 +34,7 @@ class Draw:
     seed: int | None = None
     repetition_penalty: float = 1.0
     banned: Callable[[list[int]], Collection[int]] | None = None
+    reads_tokens: bool = False
 
     def __post_init__(self) -> None:
         if not 0 <= real(self.temperature, "temperature") < math.inf:
@@ -58,7 +62,7 @@ class _Settings:
         self._vocabulary = vocabulary
         self._reals = Staged(device, (len(_REALS), mode.sequences), "float32")
         self._integers = Staged(device, (len(_INTEGERS), mode.sequences), "int64")
-        self._history = Staged(device, (mode.sequences, mode.max_tokens), "int32")
+        self._history = Staged(device, (mode.sequences, mode.max_tokens + 1), "int32")  # With a column for `latest`.
         self._allowed = Staged(device, (mode.sequences, -(-vocabulary // 32)), "uint32")
         self._draws: list[Draw | None] = [None] * mode.sequences
         self._known = [0] * mode.sequences  # The tokens in each row's history.
@@ -72,8 +76,14 @@ class _Settings:
         }
         return settings | {"history": rows(self._history.tensor, count), "allowed": rows(self._allowed.tensor, count)}
 
+    def latest(self, count: int) -> Tensor:
+        """Where the history takes a token that the host may not have read yet. A repeated one counts once."""
+        width = self._history.host.shape[1]
+        return view(self._history.tensor, width - 1, (count,), (width,))
+
     def place(self, chosen: list[tuple[Sequence, Draw]]) -> None:
         stale = []
+        has_new = any(old is not draw for old, (_, draw) in zip(self._draws, chosen, strict=False))
         for row, (sequence, draw) in enumerate(chosen):
             is_new, self._draws[row] = self._draws[row] is not draw, draw
             if is_new:
@@ -86,7 +96,8 @@ class _Settings:
                 self._ban(row, banned)
         # With the length as its offset, a draw depends neither on its row nor on the other sequences.
         self._integers.host[2, : len(chosen)] = [len(sequence.tokens) for sequence, _ in chosen]
-        self._reals.push()
+        if has_new:
+            self._reals.push()
         self._integers.push()
         # A call costs more than copying the histories between two changes, unless those are far apart.
         while stale:
@@ -97,7 +108,8 @@ class _Settings:
 
     def _remember(self, row: int, tokens: list[int], is_new: bool) -> tuple[int, int]:
         """It returns the range of the history's elements that the device lacks."""
-        first, self._known[row], width = self._known[row], len(tokens), self._history.host.shape[1]
+        first, width = self._known[row], self._history.host.shape[1]
+        self._known[row] = len(tokens) - (tokens[-1] == UNREAD)
         self._history.host[row, first : len(tokens)] = tokens[first:]
         return row * width + first, row * width + (width if is_new else len(tokens))
 
@@ -111,30 +123,31 @@ class _Settings:
 
 
 class Sampler:
-    """If all sequences just take their likeliest token, the cheaper `argmax` does it."""
+    """If all sequences just take their likeliest token, the cheaper `argmax` does it.
 
-    def __init__(self, device: Device, mode: Mode, vocabulary: int) -> None:
-        self._device, self._mode = device, mode
+    Attributes:
+        logits: A row for each sequence. `kept` can save one from the next pass.
+    """
+
+    def __init__(self, device: Device, mode: Mode, vocabulary: int, outcome: Tensor) -> None:
+        self._device, self._mode, self._outcome = device, mode, outcome
         self.logits = device.empty((mode.sequences, vocabulary), "float32")
-        self._results = Staged(device, (2, mode.sequences), "int32")
+        self.kept = device.empty((1, vocabulary), "float32")
 
     @functools.cached_property
     def settings(self) -> _Settings:
         return _Settings(self._device, self._mode, self.logits.shape[1])
 
     def __call__(self, run: Pass, count: int, is_plain: bool) -> None:
-        logits, results = rows(self.logits, count), self._results.tensor
-        tokens = view(results, 0, (count,))
+        """The outcome gets the bits of each row's first logit, and its token, or -1 if none could be drawn."""
+        logits, tokens = rows(self.logits, count), view(self._outcome, self._mode.sequences, (count,))
         if is_plain:
             run.add("argmax", None, x=logits, indices=tokens)
         else:
+            if count == run.count:
+                run.add("copy", None, x=run.indices.tokens, y=self.settings.latest(count))
             attrs = abi.SampleAttrs(max_m=self._mode.sequences)
             run.add("sample", attrs, logits=logits, tokens=tokens, **self.settings.operands(count))
         # An overflow in the layers spoils all logits of its row, so the first one comes back to show it.
         first = Tensor(logits.address, (count,), "int32", logits.device, logits.shape[1:], logits)
-        run.add("copy", None, x=first, y=view(results, self._mode.sequences, (count,)))
-
-    def results(self, count: int) -> tuple[list[int], bool]:
-        """The tokens, with -1 where none could be drawn, and whether the logits were finite."""
-        tokens, first = self._results.pull()[:, :count]
-        return tokens.tolist(), bool(np.isfinite(first.view(np.float32)).all())
+        run.add("copy", None, x=first, y=view(self._outcome, 0, (count,)))

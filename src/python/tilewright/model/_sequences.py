@@ -11,6 +11,7 @@ from .._tensor import Tensor
 from ._device import Device, Mode, Staged, columns, view
 
 PAGE = 64  # Tokens in a page of the cache.
+UNREAD = -1  # Stands for a token that the device has chosen, until the host has read it.
 
 
 def pages_for(tokens: int) -> int:
@@ -42,9 +43,12 @@ class Sequence:
     def extend(self, tokens: Iterable[int], coming: int = 0) -> None:
         """`coming` more are known to follow."""
         self.tokens += tokens
-        first_row = self.switch if len(self.tokens) + coming > self.switch else 0
-        if first_row != self.first_row:
-            self.first_row, self.cached = first_row, 0
+        if self.restarts_with(coming):
+            self.first_row, self.cached = self.switch - self.first_row, 0
+
+    def restarts_with(self, more: int) -> bool:
+        """Whether so many more tokens change the angles of all."""
+        return self.first_row != (self.switch if len(self.tokens) + more > self.switch else 0)
 
 
 def first_sequence(mode: Mode, switch: int) -> Sequence:
@@ -79,14 +83,21 @@ class Views(NamedTuple):
 
 
 class Indices:
-    """All that changes from one pass to the next, which goes to the device in one copy."""
+    """All that changes from one pass to the next, which goes to the device in one copy.
+
+    Attributes:
+        outcome: [2, sequences], which a pass writes. The second row has the tokens that it chose. It lies over the
+            pass's own tokens, so the next pass can take them without the host.
+    """
 
     def __init__(self, device: Device, mode: Mode) -> None:
         self._width, self._ring = pages_for(mode.max_tokens), mode.ring
         self._turns = np.arange(self._width if mode.ring else 0, dtype=np.int32) % max(mode.ring, 1)
         self._pitch = self._width + len(self._turns)  # A sequence's rows of the two tables lie side by side.
-        *self._offsets, self._tables = itertools.accumulate([mode.rows] * 4 + [mode.sequences + 1] * 4, initial=0)
+        sizes = [mode.sequences] + [mode.rows] * 4 + [mode.sequences + 1] * 4
+        *self._offsets, self._tables = itertools.accumulate(sizes)
         self._staged = Staged(device, (self._tables + mode.sequences * self._pitch,), "int32")
+        self.outcome = view(self._staged.tensor, 0, (2, mode.sequences))
         self._rows: list[Sequence | None] = [None] * mode.sequences  # Whose pages the tables list.
 
     def views(self, count: int, sequences: int) -> Views:
@@ -96,7 +107,7 @@ class Indices:
         return Views._make([*lists, columns(tables, 0, self._width), columns(tables, self._width, len(self._turns))])
 
     def place(self, parts: list[Part]) -> None:
-        """The device must have finished the last pass."""
+        """The last pass's must have been copied. If the tokens are UNREAD, those on the device stay."""
         lists: list[list[int]] = [[], [], [], [], [0], [], [], []]
         tokens, positions, slots, ring_slots, starts, lengths, states, picked = lists
         ring = self._ring * PAGE
@@ -116,7 +127,8 @@ class Indices:
                 picked.append(len(tokens) - 1)
         for at, values in zip(self._offsets, lists, strict=True):
             self._staged.host[at : at + len(values)] = values
-        self._staged.push(0, self._tables + len(parts) * self._pitch)
+        start = self._offsets[tokens[0] == UNREAD]
+        self._staged.push(start, self._tables + len(parts) * self._pitch - start)
 
     def _fill_tables(self, row: int, sequence: Sequence) -> None:
         tables = self._staged.host[self._tables + row * self._pitch :]

@@ -15,10 +15,18 @@ from .._device import Device, Mode
 Floats = NDArray[np.float32]
 
 
+def _is_finite(array: NDArray[Any]) -> bool:
+    """For 16-bit floats by their bits, where infinities and NaNs are the largest. NumPy's own test is far slower."""
+    if array.itemsize != 2:
+        return bool(np.isfinite(array).all())
+    infinity = int(np.array(np.inf, array.dtype).view(np.int16))
+    return bool(array.view(np.int16).max() < infinity and array.view(np.uint16).max() < 0x8000 | infinity)
+
+
 def converted(array: NDArray[Any], dtype: str, name: str) -> NDArray[Any]:
     with np.errstate(over="ignore"):
         result = array.astype(numpy_dtype(dtype), copy=False)
-    if not np.isfinite(result).all():
+    if not _is_finite(result):
         raise Error(f"{name} has values that are not finite in {dtype}")
     return result
 
@@ -67,6 +75,7 @@ class Contents:
     biases: dict[str, Bias] = dataclasses.field(default_factory=dict)  # By matrix.
     vectors: dict[str, tuple[int, ...]] = dataclasses.field(default_factory=dict)
     experts: dict[str, ExpertShape] = dataclasses.field(default_factory=dict)
+    precise: set[str] = dataclasses.field(default_factory=set)  # Small matrices that are sensitive to rounding.
     cached: list[str] = dataclasses.field(default_factory=list)  # Modules that may have scales for an FP8 cache.
     parameters: list[Parameter] = dataclasses.field(default_factory=list)
 

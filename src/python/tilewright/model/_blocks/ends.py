@@ -60,5 +60,10 @@ class Ends(Parameter):
             run.add("gather", None, x=run.hidden, indices=rows(run.indices.picked, count), y=hidden)
         normed, head = self._norm(run, hidden, rows(run.normed, count)), run.loaded[self].get("head", {})
         run.add(
-            "linear", linear_attrs(run, False, **self._cap), x=normed, y=logits, alpha=alpha(self._logit_scale), **head
+            "linear",
+            linear_attrs(run, abi.COMPUTE_DEFAULT, **self._cap),
+            x=normed,
+            y=logits,
+            alpha=alpha(self._logit_scale),
+            **head,
         )

@@ -90,7 +90,7 @@ class Mixture(Parameter):
             experts = Experts(stored.gate, stored.up, stored.down, loading.device.name, fused=stored.fused)
         except Error as problem:
             raise explained(problem, stored.origin) from None
-        return {"up": experts.up, "down": experts.down, "dense": stored.up[0].format == "dense"} | {
+        return {"up": experts.up, "down": experts.down} | {
             name: loading.device.upload(converted(bias, "float32", f"the {name} of {stored.origin}"))
             for name, bias in biases.items()
             if bias is not None
@@ -103,15 +103,17 @@ class Mixture(Parameter):
         if self._shared:
             self._shared(run, x, y, residual)
             residual = y
-        stacks = dict(run.loaded[self])
-        attrs = abi.ExpertAttrs(
-            flags=abi.EXPERT_BATCH_INVARIANT if run.mode.batch_invariant else 0,
-            max_m=run.mode.rows,
-            compute=abi.COMPUTE_A8 if not stacks.pop("dense", True) and run.mode.a8 else abi.COMPUTE_DEFAULT,
-            activation=self._activation,
-            limit=self._limit,
-        )
-        run.add("moe", attrs, x=x, ids=ids, weights=weights, y=y, residual=residual, **stacks)
+
+        def attrs(compute: int) -> abi.ExpertAttrs:
+            return abi.ExpertAttrs(
+                flags=abi.EXPERT_BATCH_INVARIANT if run.mode.batch_invariant else 0,
+                max_m=run.mode.rows,
+                compute=compute,
+                activation=self._activation,
+                limit=self._limit,
+            )
+
+        run.multiply("moe", attrs, x=x, ids=ids, weights=weights, y=y, residual=residual, **run.loaded[self])
 
     def _route(self, run: Pass, x: Tensor) -> tuple[Tensor, Tensor]:
         routing, chosen = self._routing, self._routing.chosen

@@ -79,11 +79,11 @@ def _epilogue(**fields: float) -> abi.EpilogueAttrs:
     return abi.EpilogueAttrs(**fields)
 
 
-def linear_attrs(run: Pass, a8: bool = False, **epilogue: float) -> abi.LinearAttrs:
+def linear_attrs(run: Pass, compute: int = abi.COMPUTE_DEFAULT, **epilogue: float) -> abi.LinearAttrs:
     return abi.LinearAttrs(
         flags=abi.LINEAR_BATCH_INVARIANT if run.mode.batch_invariant else 0,
         max_m=run.mode.rows,
-        compute=abi.COMPUTE_A8 if a8 else abi.COMPUTE_DEFAULT,
+        compute=compute,
         epilogue=ctypes.addressof(_epilogue(**epilogue)),
     )
 
@@ -104,6 +104,8 @@ class Product(Parameter):
         super().__init__(contents)
         for name, count in rows.items():
             contents.add_matrix(name, (count, columns), bias or Bias())
+        if precise:
+            contents.precise.update(rows)
         self._rows, self._activation, self._precise = rows, activation, precise
         self._title = contents.prefix + ", ".join(rows)
         self.outputs = sum(rows.values()) // (1 if activation is None else 2)
@@ -113,12 +115,14 @@ class Product(Parameter):
 
     def __call__(self, run: Pass, x: Tensor, y: Tensor, residual: Tensor | None = None, factor: float = 1) -> Tensor:
         """y = factor x the product + residual."""
-        weights = run.loaded[self]
-        a8 = run.mode.a8 and "weight" in weights and not self._precise
+        tensors = {"x": x, "y": y, "residual": residual, "alpha": alpha(factor), **run.loaded[self]}
         gate = {} if self._activation is None else {"flags": abi.EPILOGUE_GATED, "activation": self._activation}
-        attrs = linear_attrs(run, a8, **gate)
+        attrs = functools.partial(linear_attrs, run, **gate)
         try:
-            run.add("linear", attrs, x=x, y=y, residual=residual, alpha=alpha(factor), **weights)
+            if self._precise:
+                run.add("linear", attrs(), **tensors)
+            else:
+                run.multiply("linear", attrs, **tensors)
         except Error as problem:
             raise explained(problem, self._title) from None
         return y

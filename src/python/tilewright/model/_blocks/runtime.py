@@ -1,10 +1,11 @@
 """A model's memory on a device, and one pass of tokens through its blocks."""
 
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from ... import abi
+from ..._library import Error
 from ..._tensor import Tensor, host_scalar
 from .._device import Device, Mode, Step, rows
 from .._rope import Rope
@@ -23,7 +24,7 @@ class Runtime:
         self.device, self.mode, self.hidden = device, mode, hidden
         self.indices = Indices(device, mode)
         self.loaded: dict[Parameter, dict[str, Any]] = {}
-        self.has_states = False
+        self.has_states = self.uses_a8 = False
         self._memory: dict[Hashable, Tensor] = {}
 
     def load(self, contents: Contents, tensors: Mapping[str, Any]) -> None:
@@ -58,6 +59,19 @@ class Pass:
 
     def add(self, operation: str, attrs: abi.Sized | None, /, **tensors: Any) -> None:
         self.steps.append(self._runtime.device.step(operation, attrs, **tensors))
+
+    def multiply(self, operation: str, attrs: Callable[[int], abi.Sized], /, **tensors: Any) -> None:
+        """In mode a8, if the model asks for it and these weights have it. `attrs` takes a TW_COMPUTE_*."""
+        if self.mode.a8:
+            try:
+                self.add(operation, attrs(abi.COMPUTE_A8), **tensors)
+            except Error as problem:
+                if problem.status != abi.ERROR_UNSUPPORTED:
+                    raise
+            else:
+                self._runtime.uses_a8 = True
+                return
+        self.add(operation, attrs(abi.COMPUTE_DEFAULT), **tensors)
 
     def buffer(self, name: str, *shape: int, dtype: str | None = None) -> Tensor:
         """That shape for each token. All layers share it."""
