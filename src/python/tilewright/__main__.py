@@ -53,12 +53,18 @@ def _text_options(parser: argparse.ArgumentParser, tokens: str) -> None:
 def _answer_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--system", metavar="TEXT", help="the system message of a chat")
-    add("--max-new-tokens", type=_count, metavar="N", help="default: 256")
+    add("--reasoning", choices=("on", "off", "low", "medium", "high"), help="in a chat; default: the template's own")
+    add("--max-new-tokens", type=_count, metavar="N", help="default: 256, but in `chat` no limit if the model reasons")
+    _sampling_options(parser, "the model's own")
+
+
+def _sampling_options(parser: argparse.ArgumentParser, penalty: str) -> None:
+    add = parser.add_argument
     add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
     add("--top-k", type=_count, default=0, metavar="K", help="draw among so many of the likeliest tokens")
     add("--top-p", type=float, default=1.0, help="draw among the likeliest tokens that add up to this probability")
     add("--min-p", type=float, default=0.0, help="draw among tokens with this share of the best one's probability")
-    add("--repetition-penalty", type=float, metavar="P", help="1 is none; default: the model's own")
+    add("--repetition-penalty", type=float, metavar="P", help=f"1 is none; default: {penalty}")
     add("--seed", type=int, help="default: random")
 
 
@@ -92,8 +98,19 @@ def _eval_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _bench_options(parser: argparse.ArgumentParser) -> None:
-    for name, default in (("--prompt-tokens", 512), ("--new-tokens", 128), ("--repeats", 3)):
-        parser.add_argument(name, type=_count, default=default, metavar="N", help=f"default: {default}")
+    add = parser.add_argument
+    add("--prompt-tokens", "--context", type=_count, default=512, metavar="N", help="of each sequence; default: 512")
+    add("--new-tokens", type=_count, default=128, metavar="N", help="the decode steps after them; default: 128")
+    add("--batch-size", type=_count, default=1, metavar="N", help="the sequences that run at once; default: 1")
+    add("--repeats", type=_count, default=3, metavar="N", help="default: 3")
+    add(
+        "--random-weights",
+        choices=("int4", "int4-act-order", "mxfp4", "dense"),
+        help="read only the config; the model may then be a config.json too, or llama3_8b, qwen3_30b, qwen3_5_35b or "
+        "gpt_oss_20b",
+    )
+    _sampling_options(parser, "1")
+    parser.set_defaults(repetition_penalty=1.0)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -17,6 +17,7 @@ from ._generate import Continuation, generate
 from ._measure import Accuracy, Speed, bench, evaluate
 from ._model import Model
 from ._quantize import Recipe, quantize
+from ._reasoning import Piece
 from ._text import Tokenizer
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Checkpoint",
     "Continuation",
     "Model",
+    "Piece",
     "Recipe",
     "Speed",
     "Tokenizer",

@@ -96,8 +96,12 @@ class Batch:
 
     def _parts(self) -> dict[Continuation, Part]:
         """Sequences that decode come first, so that a long prompt never holds them up. Prompts fill the other rows."""
+        return self._parts_of(sorted(self._running, key=lambda own: self._running[own].waiting > 1))
+
+    def _parts_of(self, continuations: Iterable[Continuation]) -> dict[Continuation, Part]:
         parts, room = {}, self._mode.rows
-        for continuation, sequence in sorted(self._running.items(), key=lambda item: item[1].waiting > 1):
+        for continuation in continuations:
+            sequence = self._running[continuation]
             if size := min(sequence.waiting, room):
                 parts[continuation], room = Part(sequence, size), room - size
         return parts

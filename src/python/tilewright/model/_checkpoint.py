@@ -7,10 +7,13 @@ from typing import Any
 
 from .._library import Error
 from ._blocks import Contents
+from ._config import Config
 from ._device import element_bytes
 from ._families import read_config
 from ._matrix import Module, Packed, Stored
-from ._origin import open_origin
+from ._origin import Origin, open_origin
+from ._random import Described, RandomStore
+from ._store import Store
 from ._tensors import EMBEDDING, HEAD
 
 
@@ -25,19 +28,39 @@ class Checkpoint:
     def __init__(
         self, model: str | os.PathLike[str], *, revision: str | None = None, trust_zeros: bool = False
     ) -> None:
-        self._origin = origin = open_origin(model, revision)
-        self.folder = origin.folder
-        self.config = config = read_config(origin.settings)  # First, so that a refused model costs no long download.
-        self._store = store = origin.store(trust_zeros, config.note)
+        origin = open_origin(model, revision)
+        config = read_config(origin.settings)  # First, so that a refused model costs no long download.
+        store = origin.store(trust_zeros, config.note)
+        self._declare(origin, config, store)
+        for pattern in config.idle_tensors(store.has):
+            store.ignore(pattern)
+        store.expect_all_used(config.settings, config.layers)
+
+    @classmethod
+    def random(
+        cls, config: str | os.PathLike[str] | dict[str, Any], weights: str = "int4", *, revision: str | None = None
+    ) -> "Checkpoint":
+        """Random weights of a model's shapes, to time it without its files. They are the same each time.
+
+        Args:
+            config: A config.json, its contents, or a folder or a Hugging Face name that has one. Or one of
+                "llama3_8b", "qwen3_30b", "qwen3_5_35b" and "gpt_oss_20b".
+            weights: "int4" or "int4-act-order" for the layers' matrices, in groups of 128; "mxfp4" for the experts
+                alone; or "dense". The embedding, the head and the routers are always dense.
+        """
+        checkpoint, origin = cls.__new__(cls), Described(config, revision)
+        shapes = read_config(origin.settings)
+        checkpoint._declare(origin, shapes, RandomStore(shapes, weights))
+        return checkpoint
+
+    def _declare(self, origin: Origin | Described, config: Config, store: Store | RandomStore) -> None:
+        self._origin, self.folder, self.config, self._store = origin, origin.folder, config, store
         self._stored = {config.ends.contents: self._declared_ends() | self._declared(config.ends.contents)}
         self._stored |= {layer.contents: self._declared(layer.contents) for layer in config.stack}
         self._scales = {
             layer.contents: {name: store.cache_scales(layer.contents.prefix + name) for name in layer.contents.cached}
             for layer in config.stack
         }
-        for pattern in config.idle_tensors(store.has):
-            store.ignore(pattern)
-        store.expect_all_used(config.settings, config.layers)
         self.scheme, self.corrected = store.scheme, store.corrected
         layers = (layer.contents for layer in config.stack)
         self._layer_weights = sum(self._stored[own][name].weights for own in layers for name in own.multiplied)

@@ -20,6 +20,8 @@ from ._measure import bench, evaluate
 from ._model import Model
 from ._progress import tracked
 from ._quantize import Recipe, save
+from ._reasoning import Piece
+from ._sampler import Draw
 from ._terminal import escape_record, one_line, without_controls
 from ._text import Tokenizer
 from ._transformers import package
@@ -82,21 +84,37 @@ def _sampling(options: Namespace) -> dict[str, Any]:
 
 def _prompts(options: Namespace, texts: dict[str, str]) -> tuple[Checkpoint, Tokenizer, list[tuple[list[int], int]]]:
     """Each prompt's tokens, and the most that may follow. `texts` has them by their names in a message."""
-    if options.system is not None and not options.chat:
-        raise ValueError("--system needs --chat")
+    for name in ("system", "reasoning"):
+        if getattr(options, name) is not None and not options.chat:
+            raise ValueError(f"--{name} needs --chat")
     checkpoint = _open(options)
     tokenizer, prompts = Tokenizer(checkpoint), []
     for name, text in texts.items():
-        if not (tokens := tokenizer.chat(text, options.system) if options.chat else tokenizer.encode(text)):
+        if options.chat:
+            tokens = tokenizer.chat(text, options.system, reasoning=options.reasoning)
+        else:
+            tokens = tokenizer.encode(text)
+        if not tokens:
             raise ValueError(f"{name} is empty")
         room = checkpoint.config.rope.positions + 1 - len(tokens)
         prompts.append((tokens, options.max_new_tokens or max(min(MAX_ANSWER, room), 1)))
     return checkpoint, tokenizer, prompts
 
 
-def _print(pieces: Iterable[str]) -> None:
-    for piece in pieces:
-        print(without_controls(piece) if sys.stdout.isatty() else piece, end="", flush=True)
+def _pieces(options: Namespace, tokenizer: Tokenizer, tokens: Iterable[int], prompt: list[int]) -> Iterator[Piece]:
+    if options.chat:
+        return tokenizer.reply(tokens, prompt)
+    return (Piece(text, False) for text in tokenizer.stream(tokens, prompt))
+
+
+def _print(pieces: Iterable[Piece]) -> None:
+    """Every model's reasoning goes between the lines that Qwen's does."""
+    was_reasoning, ends_line = False, True
+    for text, is_reasoning in pieces:
+        if is_reasoning != was_reasoning:
+            print("" if ends_line else "\n", "<think>\n" if is_reasoning else "</think>\n\n", sep="", end="")
+        print(without_controls(text) if sys.stdout.isatty() else text, end="", flush=True)
+        was_reasoning, ends_line = is_reasoning, text.endswith("\n")
     print(flush=True)
 
 
@@ -104,7 +122,7 @@ def _generate(options: Namespace) -> None:
     prompt = read_input() if options.prompt == "-" else options.prompt
     checkpoint, tokenizer, ((tokens, count),) = _prompts(options, {"the prompt": prompt})
     model = _load(options, checkpoint, len(tokens) + count - 1)
-    _print(tokenizer.stream(generate(model, tokens, count, **_sampling(options)), tokens))
+    _print(_pieces(options, tokenizer, generate(model, tokens, count, **_sampling(options)), tokens))
 
 
 def _json_string(line: str, name: str) -> str:
@@ -132,8 +150,11 @@ def _batch(options: Namespace) -> None:
     for own, text in zip(tracked(added, "generating", "prompt", options.progress), texts.values(), strict=True):
         while not own.finished:
             batch.step()
-        answer = "".join(tokenizer.stream(own.tokens, own.prompt))
-        print(json.dumps({"prompt": text, "text": answer, "finished": own.finished}), flush=True)
+        result = {"prompt": text, "text": "", "finished": own.finished}
+        for piece in _pieces(options, tokenizer, own.tokens, own.prompt):
+            key = "reasoning" if piece.is_reasoning else "text"
+            result[key] = result.get(key, "") + piece.text
+        print(json.dumps(result), flush=True)
 
 
 def _messages() -> Iterator[str]:
@@ -155,10 +176,11 @@ def _messages() -> Iterator[str]:
 
 def _chat(options: Namespace) -> None:
     checkpoint = _open(options)
-    Tokenizer(checkpoint).chat("Hello", options.system)  # A template that is missing or fails shows before the loading.
-    chat = Chat(_load(options, checkpoint, options.max_tokens), options.system)
+    # A template that is missing or fails shows before the loading.
+    Tokenizer(checkpoint).chat("Hello", options.system, reasoning=options.reasoning)
+    chat = Chat(_load(options, checkpoint, options.max_tokens), options.system, reasoning=options.reasoning)
     for message in _messages():
-        _print(chat.say(message, options.max_new_tokens, **_sampling(options)))
+        _print(chat.reply(message, options.max_new_tokens, **_sampling(options)))
 
 
 def _eval(options: Namespace) -> None:
@@ -182,10 +204,18 @@ def _eval(options: Namespace) -> None:
 
 
 def _bench(options: Namespace) -> None:
-    model = _load(options, _open(options), options.prompt_tokens + options.new_tokens)
-    speed = bench(model, options.prompt_tokens, options.new_tokens, options.repeats, progress=options.progress)
+    if not options.random_weights:
+        checkpoint = _open(options)
+    elif options.trust_zeros:
+        raise ValueError("--trust-zeros is for a model's own weights, and not for --random-weights")
+    else:
+        checkpoint = Checkpoint.random(options.model, options.random_weights, revision=options.revision)
+    Draw(**_sampling(options))  # A wrong one shows before the loading.
+    sizes, count = (options.prompt_tokens, options.new_tokens), options.batch_size
+    model = _load(options, checkpoint, sum(sizes), max_sequences=count)
+    speed = bench(model, *sizes, options.repeats, batch_size=count, progress=options.progress, **_sampling(options))
     rates = {f"{name}_tokens_per_second": rate for name, rate in dataclasses.asdict(speed).items()}
-    _report(options, _described(model) | rates)
+    _report(options, _described(model) | rates | {"decode_step_microseconds": 1e6 * count / speed.decode})
 
 
 def run(options: Namespace) -> None:

@@ -28,8 +28,6 @@ _TOWERS = re.compile(
 class Folder:
     """The settings come first, so that a model that is refused costs no long download."""
 
-    is_gguf = False
-
     def __init__(self, files: Files) -> None:
         self.files = files
         self.folder = folder = files.folder

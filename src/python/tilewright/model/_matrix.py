@@ -27,7 +27,7 @@ class Stored(Generic[_T_co]):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Packed:
-    """A quantized matrix. `base` may be some rows of a fused one."""
+    """A quantized matrix."""
 
     base: Source
     ortho: Csr | None = None
@@ -35,12 +35,11 @@ class Packed:
 
     @property
     def shape(self) -> tuple[int, int]:
-        first, end = self.base.rows or (0, self.base.shape[0])
-        return end - first, self.base.shape[1]
+        return self.base.shape
 
     def stored_bytes(self, with_ortho: bool) -> int:
         arrays = [getattr(self.base, name) for name in ARRAYS] + [*(self.ortho if self.ortho and with_ortho else ())]
-        return int(sum(array.nbytes for array in arrays if array is not None)) * self.shape[0] // self.base.shape[0]
+        return int(sum(array.nbytes for array in arrays if array is not None))
 
 
 Matrix = NDArray[Any] | Packed

@@ -5,13 +5,17 @@ import math
 import statistics
 import time
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import integer
+from ._batch import Batch
+from ._generate import Continuation
 from ._model import Model, Tokens, checked_tokens
 from ._progress import tracked
+from ._sequences import Part, pages_for
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Accuracy:
 
 @dataclasses.dataclass(frozen=True)
 class Speed:
-    """In tokens a second."""
+    """In tokens a second, of all sequences together."""
 
     prefill: float
     decode: float
@@ -67,19 +71,47 @@ def evaluate(
     return Accuracy(count, perplexities[0], perplexities[1], float(divergence / count))
 
 
+class _PromptsFirst(Batch):
+    """No sequence decodes until all can, so that prefill and decode are timed apart."""
+
+    def _parts(self) -> dict[Continuation, Part]:
+        return self._parts_of([own for own in self._running if not own.tokens] or self._running)
+
+
 def bench(
-    model: Model, prompt_tokens: int = 512, new_tokens: int = 128, repeats: int = 3, *, progress: bool = False
+    model: Model,
+    prompt_tokens: int = 512,
+    new_tokens: int = 128,
+    repeats: int = 3,
+    *,
+    batch_size: int = 1,
+    progress: bool = False,
+    **sampling: Any,
 ) -> Speed:
-    """The medians of some runs on a random prompt, by the host's clock. A run before them plans and warms up."""
-    prompt = np.random.default_rng(0).integers(model.config.vocabulary, size=integer(prompt_tokens, "prompt_tokens", 1))
-    integer(new_tokens, "new_tokens", 1)
+    """The medians of some runs of a Batch on random prompts, by the host's clock. A run before them warms up.
+
+    Args:
+        new_tokens: The decode steps.
+        sampling: Options of `generate`. By default it takes the likeliest tokens, with no penalty.
+    """
+    count = integer(batch_size, "batch_size", 1)
+    length = integer(prompt_tokens, "prompt_tokens", 1) + integer(new_tokens, "new_tokens", 1)
+    fits_cache = count * pages_for(length) <= model._network.mode.pages
+    if count > model.max_sequences or length > model.max_tokens or not fits_cache:
+        raise ValueError(
+            f"{count} sequences of {length} tokens do not fit at once; raise the model's max_sequences "
+            f"({model.max_sequences}), max_tokens ({model.max_tokens}) or cache_tokens"
+        )
+    prompts = np.random.default_rng(0).integers(model.config.vocabulary, size=(count, prompt_tokens))
     speeds = []
     for run in tracked(range(1 + integer(repeats, "repeats", 1)), "timing", "run", progress):
-        model.reset()
+        batch, steps = _PromptsFirst(model), new_tokens if run else 1
+        added = [batch.add(prompt, 1 + steps, stop=(), **{"repetition_penalty": 1} | sampling) for prompt in prompts]
         start = time.perf_counter()
-        token = model.feed(prompt)
+        while not added[-1].tokens:
+            batch.step()
         middle = time.perf_counter()
-        for _ in range(new_tokens if run else 1):
-            token = model.feed([token])
-        speeds.append((prompt_tokens / (middle - start), new_tokens / (time.perf_counter() - middle)))
+        while batch:
+            batch.step()
+        speeds.append((prompts.size / (middle - start), count * steps / (time.perf_counter() - middle)))
     return Speed(*map(statistics.median, zip(*speeds[1:], strict=True)))

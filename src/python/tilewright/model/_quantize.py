@@ -18,7 +18,10 @@ from ._checkpoint import Checkpoint, opened
 from ._companions import companions
 from ._config import Config
 from ._device import Device
+from ._folder import Folder
+from ._gguf import GgufFile
 from ._gptq import Gptq
+from ._hub import Files
 from ._matrix import Matrix, Module
 from ._model import Tokens, checked_tokens
 from ._progress import tracked
@@ -64,10 +67,11 @@ class Saved:
     left_out: list[str]  # Files that look like licences, but may be private.
 
 
-def _expect_quantizable(source: Checkpoint) -> None:
-    name = source._origin.name
-    if source._origin.is_gguf:
-        raise unsupported(f"{name} is a GGUF file, which cannot be quantized; start from the model's safetensors")
+def _quantizable_files(source: Checkpoint) -> Files:
+    origin, name = source._origin, source._origin.name
+    if not isinstance(origin, Folder):
+        kind = "is a GGUF file, which" if isinstance(origin, GgufFile) else "has no files, and"
+        raise unsupported(f"{name} {kind} cannot be quantized; start from the model's safetensors")
     if source.scheme is not None:
         raise unsupported(f"{name} is quantized already; start from its 16-bit original")
     if source.config.family not in _FAMILIES:
@@ -75,6 +79,7 @@ def _expect_quantizable(source: Checkpoint) -> None:
             f"{name} is a {source.config.family} model, which runs but cannot be quantized yet; expected "
             f"{' or '.join(_FAMILIES)}"
         )
+    return origin.files
 
 
 def _group_sizes(size: int | None, config: Config) -> dict[str, int]:
@@ -177,7 +182,7 @@ def save(
     with new_folder(Path(output)) as draft:
         source = opened(checkpoint)
         config = source.config
-        _expect_quantizable(source)
+        files = _quantizable_files(source)
         group_sizes = _group_sizes(recipe.group_size, config)
         recipe = _settled(recipe, group_sizes, calibration is not None)
         sequences = [
@@ -187,7 +192,7 @@ def save(
             raise ValueError("the calibration text is empty")
         if (longest := max(map(len, sequences), default=0)) > config.rope.positions:
             raise ValueError(f"{longest} tokens are more than the {config.rope.positions} positions of {source.folder}")
-        copies, left_out = companions(source._origin.files)
+        copies, left_out = companions(files)
 
         writer, ends = Writer(draft), source._module(config.ends.contents)
         embedding = np.asarray(ends.matrices[EMBEDDING])

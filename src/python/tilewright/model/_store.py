@@ -5,8 +5,6 @@ over, and knows the model's size, before any weight is read.
 """
 
 import dataclasses
-import functools
-import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -29,7 +27,14 @@ _T = TypeVar("_T")
 _BUFFERS = r".*\.rotary_emb\.(inv_freq|original_inv_freq|cos_cached|sin_cached)"
 _DTYPES = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 # From a quantized tensor's bytes in a file to those on a device. See the table of weight types in docs/formats.md.
-_GROWTH, _USUAL_GROWTH = {"Q2_K": 1.81, "Q3_K": 1.35}, 1.04
+_GROWTH, USUAL_GROWTH = {"Q2_K": 1.81, "Q3_K": 1.35}, 1.04
+
+
+def named_dtype(config: Settings) -> str:
+    """FP16 if it names none."""
+    parts = config.section("text_config").values, config.values
+    named = (part.get(key) for part in parts for key in ("dtype", "torch_dtype"))
+    return next((str(name) for name in named if name in _DTYPES.values()), "float16")
 
 
 class Store:
@@ -38,7 +43,6 @@ class Store:
     Attributes:
         corrected: The modules that have an Ortho stream.
         cache_dtype: That of the cache, if the settings of quantization name one.
-        declared_bytes: What all that has been declared takes in the files.
     """
 
     def __init__(
@@ -48,7 +52,6 @@ class Store:
         self.quantized = scheme is not None and scheme.has_weights
         self.corrected = streams.modules if streams else set()
         self.cache_dtype = "float8_e4m3fn" if scheme and scheme.cache else None
-        self.declared_bytes = 0
         self._tensors, self._config, self._streams, self._trust_zeros = tensors, config, streams, trust_zeros
         self._modules = {name.rpartition(".")[0] for name in tensors}
         self._used: set[str] = set()
@@ -61,9 +64,7 @@ class Store:
         embedding = Parts(self._tensors, EMBEDDING if self.has(EMBEDDING) else HEAD)
         if not self._is_packed(embedding):
             return _DTYPES[self._tensors.entry(embedding.name("weight"), FLOATS).kind]
-        configs = self._config.section("text_config").values, self._config.values
-        named = (config.get(key) for config in configs for key in ("dtype", "torch_dtype"))
-        return next((str(name) for name in named if name in _DTYPES.values()), "float16")
+        return named_dtype(self._config)
 
     def has(self, name: str) -> bool:
         """A tensor or a module."""
@@ -85,24 +86,6 @@ class Store:
             self._packed.add(module)
         return self._stored(lambda: self._matrix(parts, shape), math.prod(shape), *self._names(parts, shape))
 
-    def fused(self, module: str, rows: Sequence[int], k: int) -> list[Stored[Matrix]]:
-        """Matrices of so many rows each, which are stored as one."""
-        whole = self.matrix(module, (sum(rows), k))
-        self._packed.discard(module)  # Ortho streams are not cut, so one for this module is refused.
-
-        def cut(chosen: slice) -> Matrix:
-            matrix = whole.read()
-            if isinstance(matrix, Packed):
-                return dataclasses.replace(matrix, base=matrix.base.shard(chosen))
-            return matrix[chosen]
-
-        def piece(count: int, end: int) -> Stored[Matrix]:
-            nbytes, device_bytes = (size * count // sum(rows) for size in (whole.nbytes, whole.device_bytes))
-            read = functools.partial(cut, slice(end - count, end))
-            return Stored(read, count * k, nbytes, device_bytes, whole.quantized)
-
-        return list(map(piece, rows, itertools.accumulate(rows)))
-
     def ends(self, vocabulary: int, hidden: int, tied: bool) -> tuple[Stored[Matrix], Stored[Matrix] | None]:
         """The embedding, and the head unless it is the same. A tied matrix may have either name, or both."""
         shape, head = (vocabulary, hidden), Parts(self._tensors, HEAD)
@@ -112,7 +95,6 @@ class Store:
         embedding, second = self.matrix(EMBEDDING, shape), self.matrix(HEAD, shape)
         if not tied or embedding.quantized or second.quantized:
             return embedding, second
-        self.declared_bytes -= second.nbytes
 
         def compared() -> Matrix:
             if not np.array_equal(np.asarray(matrix := embedding.read()), np.asarray(second.read())):
@@ -197,8 +179,7 @@ class Store:
         plain, coded = ([self._tensors.entry(name) for name in names] for names in (dense, packed))
         self._used.update(entry.name for entry in plain + coded)
         nbytes = sum(entry.nbytes for entry in plain + coded)
-        self.declared_bytes += nbytes
-        more = sum(entry.nbytes * (_GROWTH.get(entry.kind, _USUAL_GROWTH) - 1) for entry in coded)
+        more = sum(entry.nbytes * (_GROWTH.get(entry.kind, USUAL_GROWTH) - 1) for entry in coded)
         return Stored(read, weights, nbytes, nbytes + math.ceil(more), bool(coded))
 
     def _matrix(self, parts: Parts, shape: tuple[int, int]) -> Matrix:

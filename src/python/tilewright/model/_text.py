@@ -1,15 +1,23 @@
 """Text to tokens and back."""
 
 import copy
+import functools
 import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._arguments import instance, integer
+from .._arguments import choice, instance, integer
 from .._library import Error
 from ._checkpoint import Checkpoint, opened
+from ._reasoning import Markers, Piece
 from ._transformers import package
+
+# The variables that templates read, for each way to reason.
+_REASONING: dict[str, dict[str, bool | str]] = {
+    **{name: dict.fromkeys(("enable_thinking", "thinking"), name == "on") for name in ("on", "off")},
+    **{name: {"reasoning_effort": name} for name in ("low", "medium", "high")},
+}
 
 
 def _checked(text: str, name: str) -> str:
@@ -45,10 +53,20 @@ class Tokenizer:
         step = size - len(start)
         return [start + tokens[first : first + step] for first in range(0, len(tokens), step)]
 
-    def chat(self, prompt: str, system: str | None = None, *, history: Iterable[tuple[str, str]] = ()) -> list[int]:
+    def chat(
+        self,
+        prompt: str,
+        system: str | None = None,
+        *,
+        history: Iterable[tuple[str, str]] = (),
+        reasoning: str | None = None,
+    ) -> list[int]:
         """A user's message in the model's chat template, up to the start of the answer.
 
-        `history` has the earlier turns, each as the user's message and its answer.
+        Args:
+            history: The earlier turns, each as the user's message and its answer.
+            reasoning: "on" or "off", as for Qwen; or "low", "medium" or "high", as for gpt-oss. By default the
+                template decides.
         """
         messages = [] if system is None else [("system", _checked(system, "system"))]
         for turn in history:
@@ -56,9 +74,16 @@ class Tokenizer:
                 raise TypeError(f"history has {turn!r}; expected pairs of a message and its answer")
             messages += zip(("user", "assistant"), (_checked(text, "a text in history") for text in turn), strict=True)
         messages.append(("user", _checked(prompt, "prompt")))
+        if reasoning is not None:
+            choice(reasoning, "reasoning", _REASONING)
+            other = {"on": "off", "off": "on", "low": "high"}.get(reasoning, "low")
+            if self._render(messages, reasoning) == self._render(messages, other):
+                raise ValueError(
+                    f"reasoning is {reasoning!r}, but the chat template of {self._name} has no such choice"
+                )
         if all(self._encode(text) == self._encode(text, specials=True) for _, text in messages):
-            return self._encode(self._render(messages), specials=True)
-        return self._chat_with_spelled_specials(messages)
+            return self._encode(self._render(messages, reasoning), specials=True)
+        return self._chat_with_spelled_specials(messages, reasoning)
 
     def decode(self, tokens: Iterable[int]) -> str:
         return str(self._inner.backend_tokenizer.decode(list(tokens)))
@@ -75,6 +100,14 @@ class Tokenizer:
         if piece := self._continuation(shown, held):
             yield piece
 
+    def reply(self, tokens: Iterable[int], prompt: Sequence[int]) -> Iterator[Piece]:
+        """As `stream`, for the tokens after those of `chat`. It tells a model's reasoning from its answer."""
+        return self._markers.pieces(tokens, prompt, self.stream)
+
+    @functools.cached_property
+    def _markers(self) -> Markers:
+        return Markers(self._inner)
+
     def _continuation(self, shown: list[int], new: list[int]) -> str:
         before, text = self.decode(shown), self.decode(shown + new)
         return text[len(before) :] if text.startswith(before) else self.decode(new)
@@ -83,16 +116,17 @@ class Tokenizer:
         options = {"add_special_tokens": framed, "split_special_tokens": not specials, "verbose": False}
         return list(self._inner.encode(_checked(text, "text"), **options))
 
-    def _render(self, messages: list[tuple[str, str]]) -> str:
+    def _render(self, messages: list[tuple[str, str]], reasoning: str | None) -> str:
         if not self._inner.chat_template:
             raise Error(f"{self._name} has no chat template")
         conversation = [{"role": role, "content": text} for role, text in messages]
+        options = {"add_generation_prompt": True, "tokenize": False, **(_REASONING[reasoning] if reasoning else {})}
         try:
-            return str(self._inner.apply_chat_template(conversation, add_generation_prompt=True, tokenize=False))
+            return str(self._inner.apply_chat_template(conversation, **options))
         except Exception as problem:  # A template is a program, and can fail in any way.
             raise Error(f"the chat template of {self._name} failed: {problem}") from None
 
-    def _chat_with_spelled_specials(self, messages: list[tuple[str, str]]) -> list[int]:
+    def _chat_with_spelled_specials(self, messages: list[tuple[str, str]], reasoning: str | None) -> list[int]:
         """Only the template's own special tokens count, so they get secret names, and the usual names become text.
 
         Encoding the text in pieces instead would move the spaces that some tokenizers add at the start of each.
@@ -102,7 +136,7 @@ class Tokenizer:
         fence, secret = secrets.token_hex(16), secrets.token_hex(16)
         names = {content: f"{secret}{index}x" for index, content in enumerate(specials)}
         fenced = [(role, spelling.sub(lambda found: fence + found[0] + fence, text)) for role, text in messages]
-        pieces = self._render(fenced).split(fence)
+        pieces = self._render(fenced, reasoning).split(fence)
         pieces[::2] = [spelling.sub(lambda found: names[found[0]], piece) for piece in pieces[::2]]
 
         renamed = copy.deepcopy(self._inner.backend_tokenizer)

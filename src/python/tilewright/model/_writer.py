@@ -131,6 +131,7 @@ class Writer:
         if self._ortho:
             self._write_tensors(ORTHO, self._ortho)
         self._write_json(MANIFEST, written_manifest(self._digests, recipe))
+        assert source.folder
         for path in companions:
             copied = self._folder / path.relative_to(source.folder)
             copied.parent.mkdir(exist_ok=True)

@@ -31,8 +31,6 @@ class _Blocks(Scheme):
 class GgufFile:
     """It offers what a Folder does. The files beside it play no part."""
 
-    is_gguf = True
-
     def __init__(self, files: Files, path: Path) -> None:
         self.files, self.folder = files, path.parent
         self._contents = contents = read_gguf(path)
