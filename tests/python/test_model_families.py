@@ -106,6 +106,7 @@ def test_configs_as_publishers_write_them(tmp_path, case, older):
             "gemma4",
             [
                 ({"hidden_size_per_layer_input": ...}, "hidden_size_per_layer_input is 256"),
+                ({"attn_logit_softcapping": 50}, "attn_logit_softcapping is 50"),
                 ({"num_kv_shared_layers": 1}, "num_kv_shared_layers is 1"),
                 ({"use_bidirectional_attention": "all"}, 'use_bidirectional_attention is "all"'),
                 ({"per_layer_config": {"1": {"head_dim": 64, "rms_norm_eps": 0.1}}}, "1.rms_norm_eps is 0.1"),
@@ -145,6 +146,7 @@ def test_configs_as_publishers_write_them(tmp_path, case, older):
                 ({"num_hidden_layers": 1, "num_nextn_predict_layers": 1}, "nothing uses model.layers.1."),
             ],
         ),
+        ("mixtral", [({"layer_types": ["sliding_attention", "full_attention"]}, "every layer of a mixtral model")]),
         (
             "phi3-longrope",
             [

@@ -32,6 +32,10 @@ CASES = {
     "qwen2": ("qwen2", {"sliding_window": 9, "max_window_layers": 0, "rope_scaling": YARN}),
     "qwen2-sliding": ("qwen2", {**SLIDING, "max_window_layers": 1}),
     "qwen3": ("qwen3", {"head_dim": 64, "rope_parameters": {"rope_type": "default", "rope_theta": 1e6}}),
+    "mistral-layers": (
+        "mistral",
+        {"head_dim": 32, "sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]},
+    ),
     "qwen3-layers": ("qwen3", {"head_dim": 48, **SLIDING, "layer_types": ["sliding_attention", "full_attention"]}),
     "yarn": ("qwen3", {"head_dim": 32, "rope_parameters": {**YARN, "rope_theta": 1e3, "truncate": False}}),
     "trained": ("llama", {"rope_scaling": YARN, "original_max_position_embeddings": 64}),

@@ -56,6 +56,7 @@ class Config(abc.ABC):
     activation_key: ClassVar[str] = "hidden_act"
     norm_offset: ClassVar[float] = 0  # Is added to the norms' weights.
     local_kind: ClassVar[str] = SLIDING  # Of the layers without full attention.
+    mixes_kinds: ClassVar[bool] = False  # It takes `layer_types`, though its config in transformers has no such key.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -122,21 +123,27 @@ class Config(abc.ABC):
         return Heads(heads, kv_heads, size)
 
     def read_kinds(self) -> list[str]:
-        values, defaults, window, layers = self.values, self.defaults, self._window, range(self.layers)
-        kinds = values.items("layer_types", str)
-        if not kinds and (period := self.period()):
-            kinds = [self.local_kind if (index + 1) % period else FULL for index in layers]
-        elif not kinds:
-            key = "max_window_layers"
-            first = values.integer(key, default=defaults[key], low=0) if window and key in defaults else 0
-            kinds = [SLIDING if window and index >= first else FULL for index in layers]
+        values, window = self.values, self._window
+        kinds = values.items("layer_types", str) or self._usual_kinds()
         if len(kinds) != self.layers or not set(kinds) <= {FULL, self.local_kind}:
             raise unsupported(
                 f"{values.describe('layer_types')}; expected {self.layers} of {FULL} or {self.local_kind}"
             )
         if SLIDING in kinds and not window:
             raise Error(f"{values.describe('layer_types')}, but the model has no sliding window in use")
+        if not (self.mixes_kinds or "layer_types" in self.defaults or kinds == self._usual_kinds()):
+            raise unsupported(
+                f"{values.describe('layer_types')}, but transformers gives every layer of a {self.family} model the "
+                "sliding window; remove one of the two keys"
+            )
         return kinds
+
+    def _usual_kinds(self) -> list[str]:
+        layers, key, window = range(self.layers), "max_window_layers", self._window
+        if period := self.period():
+            return [self.local_kind if (index + 1) % period else FULL for index in layers]
+        first = self.values.integer(key, default=self.defaults[key], low=0) if window and key in self.defaults else 0
+        return [SLIDING if window and index >= first else FULL for index in layers]
 
     def read_rope(self, **options: Any) -> Rope:
         """The options are those of `read_rope`."""

@@ -16,6 +16,7 @@ _FULL_ROPE = {"rope_type": "proportional", "partial_rotary_factor": 0.25}
 class Gemma4(Gemma3):
     family, wrapper = "gemma4_text", "gemma4"
     fixed: ClassVar[Harmless] = {
+        "attn_logit_softcapping": (),
         "hidden_size_per_layer_input": (0,),  # Embeddings for each layer, as E2B and E4B have.
         "num_kv_shared_layers": (0,),
         "per_layer_config": ANY_VALUE,  # It is read below.

@@ -59,6 +59,7 @@ class Llama(Config):
 
 class Mistral(Llama):
     family = "mistral"
+    mixes_kinds = True  # transformers then runs it as Ministral.
 
 
 class Qwen2(Llama):
