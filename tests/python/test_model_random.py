@@ -87,6 +87,7 @@ def test_a_config_comes_from_a_file_or_a_folder(tmp_path):
     assert 1e-3 < error(logits(checkpoint, compute="a8"), wanted) < 0.05
     for kind, words, action in [
         (tw.Error, "nor one of llama3_8b", lambda: twm.Checkpoint.random("llama3_9b")),
+        (tw.Error, "is no .json file", lambda: twm.Checkpoint.random(__file__)),
         (ValueError, "weights is 'int3'", lambda: twm.Checkpoint.random(LLAMA, "int3")),
         (ValueError, "is for experts", lambda: twm.Checkpoint.random(LLAMA, "mxfp4")),
         (tw.Error, "multiples of 32", lambda: twm.Checkpoint.random(config_of("mixtral", hidden_size=72), "mxfp4")),

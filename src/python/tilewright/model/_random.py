@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ from .._library import Error
 from .._source import Source
 from ._config import Config
 from ._device import element_bytes
-from ._hub import Files
+from ._hub import HUB_NAME, Files
 from ._matrix import ExpertMatrices, Matrix, Packed, Stored
 from ._pools import GROUP, Pools
 from ._settings import Settings, unsupported
@@ -45,13 +46,13 @@ class Described:
             settings, name = Settings(config, "config: "), "the config"
         elif (name := os.fspath(config)) in SHAPES and not Path(name).exists():
             settings = Settings(SHAPES[name], f"{name}: ")
-        elif Path(name).is_file():
+        elif name.endswith(".json"):
             settings = Settings.read(Path(name))
-        elif Path(name).is_dir() or "/" in name:
+        elif Path(name).is_dir() or (re.fullmatch(HUB_NAME, name) and not Path(name).exists()):
             settings = Settings.read(Files(config, revision, ["config.json"]).folder / "config.json")
             revision = None
         else:
-            raise Error(f"{name!r} is no config file, folder or Hugging Face name, nor one of {', '.join(SHAPES)}")
+            raise Error(f"{name!r} is no .json file, folder or Hugging Face name, nor one of {', '.join(SHAPES)}")
         if revision is not None:
             raise ValueError(f"revision is {revision!r}, but {name} is no Hugging Face name")
         self.name, self.settings, self.generation = f"the random model of {name}", settings, Settings({}, "")
