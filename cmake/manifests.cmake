@@ -12,6 +12,9 @@
 #   tw_block_kernels(<as tw_kernels, but WEIGHTS <weight types> COMPUTE <compute types> in place of TYPES>)
 #
 # grouped_hopper and grouped_portable, in place of hopper and portable, are the experts' kernels.
+#
+#   tw_borrow_manifest(<an older plugin whose machine code runs here too> EXCEPT <weight types to compile anew>...)
+#
 # Types are enumerators in snake case: q4_k:bf16 stands for WeightType::kQ4K and ComputeType::kBf16.
 
 macro(tw_architecture)
@@ -76,6 +79,15 @@ function(tw_kernels kernel)
       if(TW_WEIGHT_TYPES AND NOT weight IN_LIST TW_WEIGHT_TYPES)
         continue()
       endif()
+      set(owner ${plugin})
+      if(lender AND NOT weight IN_LIST borrow_EXCEPT)
+        set(owner ${lender})
+      endif()
+      string(APPEND declarations "namespace ${owner} { const void* kernel_${name}(); }\n")
+      string(APPEND ${kernel}_entries "    {${row}, ${owner}::kernel_${name}()},\n")
+      if(NOT owner STREQUAL plugin)
+        continue()
+      endif()
       set(decoder ${weight})
       if(weight IN_LIST tw_block_types)
         set(decoder block)
@@ -85,8 +97,6 @@ function(tw_kernels kernel)
       endif()
       string(APPEND body "struct ${name} {\n  static constexpr ${tile_type} kTile${row};\n};\n"
              "const void* kernel_${name}() { return gpu::${kernel}_kernel_of<${name}>(); }\n")
-      string(APPEND declarations "const void* kernel_${name}();\n")
-      string(APPEND ${kernel}_entries "    {${row}, ${plugin}::kernel_${name}()},\n")
       set(source ${name}.cu)
     endforeach()
     if(body)
@@ -111,8 +121,16 @@ function(tw_block_kernels kernel)
   return(PROPAGATE ${kernel}_tiles ${kernel}_entries declarations manifest_sources)
 endfunction()
 
+macro(tw_borrow_manifest from)
+  cmake_parse_arguments(borrow "" "" EXCEPT ${ARGN})
+  set(lender ${from})
+  include(${from}/manifest.cmake)
+  unset(lender)
+  set(manifest_lender ${from})
+endmacro()
+
 # Writes sm_NN/architecture.h, and sm_NN/tiles.h for the host's tests. Sets `manifest_sources` to the kernels and their
-# list, and `architecture_*` to tw_architecture's arguments.
+# list, `manifest_lender` to any plugin whose kernels it borrows, and `architecture_*` to tw_architecture's arguments.
 function(tw_read_manifest capability)
   set(plugin sm_${capability})
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/manifests/${plugin})
@@ -141,6 +159,6 @@ inline constexpr Architecture kArchitecture{\"${plugin}\", ${architecture_SERVES
   static const std::vector<ManifestEntry<${tile_type}>> entries{\n${${kernel}_entries}  };\n  return entries;\n}\n")
   endforeach()
   tw_write(tiles.h "#pragma once\n#include <vector>\n${tile_headers}\nnamespace tw::${plugin} {\n${tile_lists}}\n")
-  tw_write(manifest.cpp "${gemm_headers}\nnamespace tw {\nnamespace ${plugin} {\n${declarations}}\n${manifests}}\n")
-  return(PROPAGATE manifest_sources architecture_CODE architecture_WITH_PTX architecture_FEATURES)
+  tw_write(manifest.cpp "${gemm_headers}\nnamespace tw {\n${declarations}${manifests}}\n")
+  return(PROPAGATE manifest_sources manifest_lender architecture_CODE architecture_WITH_PTX architecture_FEATURES)
 endfunction()

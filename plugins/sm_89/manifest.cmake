@@ -1,4 +1,5 @@
-# Ada's SMs have the registers and the shared memory of sm_86's, and so take the same kernels.
-include(${CMAKE_CURRENT_LIST_DIR}/../sm_86/manifest.cmake)
+# Ada's SMs have the registers and the shared memory of sm_86's, and run its machine code. Only the types that have FP8
+# values gain from Ada's own instructions.
+tw_borrow_manifest(sm_86 EXCEPT fp8 nvfp4)
 
 tw_block_kernels(portable FAMILY TUNED WEIGHTS fp8 COMPUTE fp8 TILES ${wide_tiles})
