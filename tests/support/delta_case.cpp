@@ -104,7 +104,8 @@ void Delta::check() {
     CAPTURE(sequence.tokens);
     const bool rounds =
         on_gpu() && problem.attrs.flags == 0 && problem.type != Type::kF32 && sequence.tokens >= 32 && size <= 128;
-    const double tolerance = rounds ? 3e-3 : 2e-5;
+    // With tiny keys each token overwrites the whole state, so a chunk's terms nearly cancel.
+    const double tolerance = (rounds ? 3e-3 : 2e-5) * (size < 8 ? 6 : 1);
     const int64_t top = sequence.slot * problem.heads * size;
     if (sequence.fresh) std::fill_n(&states.values(top, 0), problem.heads * size * problem.value_size, 0);
     for (int64_t i = 0; i < sequence.tokens * problem.heads; ++i)
