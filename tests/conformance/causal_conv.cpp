@@ -38,26 +38,27 @@ struct Conv {
 
   [[nodiscard]] Type any_type() const { return problem.odd ? kTypes[random()() % 3] : problem.type; }
 
+  void convolve(const SequenceCase& sequence, int64_t first, int64_t c, Dense& wanted) {
+    const int64_t past = problem.taps - 1;
+    std::vector<double> inputs(past + sequence.tokens);
+    for (int64_t i = 0; !sequence.fresh && i < past; ++i) inputs[i] = states.values(sequence.slot * past + i, c);
+    for (int64_t t = 0; t < sequence.tokens; ++t) {
+      inputs[past + t] = x.values(first + t, c);
+      double sum = problem.odd ? bias.values(0, c) : 0;
+      for (int64_t j = 0; j < problem.taps; ++j) sum += weight.values(c, j) * inputs[t + j];
+      wanted(first + t, c) = activate(sum, {.activation = problem.activation});
+    }
+    for (int64_t i = 0; i < past; ++i) states.values(sequence.slot * past + i, c) = inputs[sequence.tokens + i];
+  }
+
   // After a run. The states go on.
   void check() {
     Dense wanted(batch.tokens, problem.channels);
     std::ranges::fill(wanted.values, NAN);
-    const int64_t past = problem.taps - 1;
     batch.for_each([&](const SequenceCase& sequence, int64_t first) {
-      for (int64_t c = 0; c < problem.channels; ++c) {
-        std::vector<double> inputs;
-        for (int64_t i = 0; i < past; ++i)
-          inputs.push_back(sequence.fresh ? 0 : states.values(sequence.slot * past + i, c));
-        for (int64_t t = 0; t < sequence.tokens; ++t) {
-          inputs.push_back(x.values(first + t, c));
-          double sum = problem.odd ? bias.values(0, c) : 0;
-          for (int64_t j = 0; j < problem.taps; ++j) sum += weight.values(c, j) * inputs[t + j];
-          wanted(first + t, c) = activate(sum, {.activation = problem.activation});
-        }
-        for (int64_t i = 0; i < past; ++i) states.values(sequence.slot * past + i, c) = inputs[sequence.tokens + i];
-      }
+      for (int64_t c = 0; c < problem.channels; ++c) convolve(sequence, first, c, wanted);
     });
-    check_written(y.read(), wanted, y.type == Type::kF32 ? 1e-5 : y.type == Type::kF16 ? 5e-4 : 4e-3);
+    check_written(y.read(), wanted, 1e-5 + rounding_of(y.type));
     CHECK((states.read() == states.values));
     batch.check_skipped();
     y.poison();

@@ -70,7 +70,7 @@ TEST_SUITE("delta_rule") {
         delta.query.values(token, i) = rounded(keys(0, i) + delta.query.values(token, i), delta.query.type);
       }
       delta.b.values(token, 0) = 1;
-      if (token % 23 == 0) delta.a.values(token, 1) = token % 2 == 0 ? -INFINITY : -4096;
+      if (token % 23 == 0) delta.a.values(token, 1) = token % 2 == 0 ? -HUGE_VAL : -4096;
     }
     delta.upload();
     delta.run_and_check();

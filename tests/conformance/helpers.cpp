@@ -135,7 +135,8 @@ TEST_SUITE("helpers") {
     const tilewright::Context plain = tilewright::create_context(sized<tw_context_attrs>({.device = tilewright::kCpu}));
     CHECK(tilewright::create_stream(plain.get()) == nullptr);
     check_refused(TW_ERROR_UNSUPPORTED, "TW_CONTEXT_CPU_STREAMS", [&] { call(tw_graph_begin, plain.get(), nullptr); });
-    void* ended = tilewright::create_stream(context()).get();
+    void* ended = tilewright::create_stream(context()).release();
+    call(tw_stream_destroy, context(), ended);
     check_refused(TW_ERROR_INVALID, "a live stream", [&] { call(tw_stream_synchronize, plain.get(), ended); });
   }
 }

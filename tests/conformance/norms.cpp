@@ -1,4 +1,6 @@
 // The variants of RMSNorm, and the elementwise gate, against FP64.
+#include <algorithm>
+
 #include "support/operand.h"
 #include "support/reference.h"
 
@@ -14,6 +16,17 @@ void gate(int64_t activation, const tw_gate_tensors& tensors) {
 
 Operand any_operand(const Extents& shape, bool odd) { return {kTypes[random()() % 3], shape, any_placement(odd)}; }
 
+void standardize(Dense& v, bool subtracts_mean, double epsilon) {
+  const auto n = static_cast<double>(v.columns);
+  for (int64_t row = 0; row < v.rows; ++row) {
+    double mean = 0;
+    double squares = 0;
+    for (int64_t i = 0; subtracts_mean && i < v.columns; ++i) mean += v(row, i) / n;
+    for (int64_t i = 0; i < v.columns; ++i) squares += std::pow(v(row, i) - mean, 2);
+    for (int64_t i = 0; i < v.columns; ++i) v(row, i) = (v(row, i) - mean) / std::sqrt(squares / n + epsilon);
+  }
+}
+
 struct Norm {
   Norm(const Extents& shape, bool odd)
       : x(any_operand(shape, odd)),
@@ -25,25 +38,22 @@ struct Norm {
 
   [[nodiscard]] Dense expected(const tw_rms_norm_attrs& attrs, const tw_rms_norm_tensors& given) const {
     const auto has = [&](uint32_t flag) { return (attrs.flags & flag) != 0; };
-    const double early = given.residual != nullptr && !has(TW_NORM_BEFORE_RESIDUAL) ? 1 : 0;
+    const bool late = has(TW_NORM_BEFORE_RESIDUAL);
     const tw_epilogue_attrs opening{.activation =
                                         has(TW_NORM_SIGMOID_GATE) ? TW_ACTIVATION_SIGMOID : TW_ACTIVATION_SILU};
+    const double weight_offset = has(TW_NORM_ONE_PLUS_WEIGHT) ? 1 : 0;
+    const double scale = attrs.scale != 0 ? attrs.scale : 1;
     Dense v = x.values;
-    const auto n = static_cast<double>(v.columns);
-    for (int64_t row = 0; row < v.rows; ++row) {
-      double mean = 0;
-      double squares = 0;
-      for (int64_t i = 0; i < v.columns; ++i) v(row, i) += early * residual.values(row, i);
-      for (int64_t i = 0; has(TW_NORM_SUBTRACT_MEAN) && i < v.columns; ++i) mean += v(row, i) / n;
-      for (int64_t i = 0; i < v.columns; ++i) squares += std::pow(v(row, i) - mean, 2);
-      for (int64_t i = 0; i < v.columns; ++i) {
-        double value = (v(row, i) - mean) / std::sqrt(squares / n + attrs.epsilon);
-        if (given.weight != nullptr) value *= weight.values(0, i) + (has(TW_NORM_ONE_PLUS_WEIGHT) ? 1 : 0);
-        if (given.bias != nullptr) value += bias.values(0, i);
-        if (given.gate != nullptr) value *= activate(gates.values(row, i), opening);
-        if (has(TW_NORM_BEFORE_RESIDUAL)) value += residual.values(row, i);
-        v(row, i) = value * (attrs.scale != 0 ? attrs.scale : 1);
-      }
+    if (given.residual != nullptr && !late)
+      std::ranges::transform(v.values, residual.values.values, v.values.begin(), std::plus());
+    standardize(v, has(TW_NORM_SUBTRACT_MEAN), attrs.epsilon);
+    for (int64_t i = 0; i < std::ssize(v.values); ++i) {
+      double& value = v.values[i];
+      if (given.weight != nullptr) value *= weight.values(0, i % v.columns) + weight_offset;
+      if (given.bias != nullptr) value += bias.values(0, i % v.columns);
+      if (given.gate != nullptr) value *= activate(gates.values.values[i], opening);
+      if (late) value += residual.values.values[i];
+      value *= scale;
     }
     return v;
   }
@@ -72,6 +82,29 @@ struct Norm {
   Operand residual;
   Operand gates;
 };
+
+// The bits of `round` choose odd strides, a residual, a gate for each row, and working in place.
+void check_gate(int32_t activation, int round) {
+  const bool odd = (round & 1) != 0;
+  const bool adds = (round & 2) != 0;
+  const Extents shape = odd ? Extents{5, 203} : Extents{3, 4, 256};
+  Extents of_gate = shape;
+  if ((round & 4) != 0) of_gate.back() = 1;
+  Norm p(shape, odd);
+  const Operand gates = any_operand(of_gate, odd);
+  p.y.poison();
+  const Operand& y = (round & 8) != 0 ? p.x : p.y;
+  gate(activation,
+       {.x = p.x.tensor(), .gate = gates.tensor(), .y = y.tensor(), .residual = adds ? p.residual.tensor() : nullptr});
+  Dense wanted = p.x.values;
+  for (int64_t row = 0; row < wanted.rows; ++row) {
+    for (int64_t i = 0; i < wanted.columns; ++i) {
+      wanted(row, i) *= activate(gates.values(row, i % of_gate.back()), {.activation = activation});
+      wanted(row, i) += adds ? p.residual.values(row, i) : 0;
+    }
+  }
+  y.check_close(wanted, 1e-5);
+}
 
 constexpr uint32_t kAllFlags = 15;
 
@@ -127,29 +160,7 @@ TEST_SUITE("norms") {
     for (const int32_t activation :
          {TW_ACTIVATION_NONE, TW_ACTIVATION_RELU, TW_ACTIVATION_GELU, TW_ACTIVATION_GELU_TANH, TW_ACTIVATION_SILU,
           TW_ACTIVATION_SIGMOID, TW_ACTIVATION_RELU_SQUARED}) {
-      for (int round = 0; round < 16; ++round) {
-        const bool odd = (round & 1) != 0;
-        const bool adds = (round & 2) != 0;
-        const Extents shape = odd ? Extents{5, 203} : Extents{3, 4, 256};
-        Extents of_gate = shape;
-        if ((round & 4) != 0) of_gate.back() = 1;
-        Norm p(shape, odd);
-        const Operand gates = any_operand(of_gate, odd);
-        p.y.poison();
-        const Operand& y = (round & 8) != 0 ? p.x : p.y;
-        gate(activation, {.x = p.x.tensor(),
-                          .gate = gates.tensor(),
-                          .y = y.tensor(),
-                          .residual = adds ? p.residual.tensor() : nullptr});
-        Dense wanted = p.x.values;
-        for (int64_t row = 0; row < wanted.rows; ++row) {
-          for (int64_t i = 0; i < wanted.columns; ++i) {
-            wanted(row, i) *= activate(gates.values(row, i % of_gate.back()), {.activation = activation});
-            wanted(row, i) += adds ? p.residual.values(row, i) : 0;
-          }
-        }
-        y.check_close(wanted, 1e-5);
-      }
+      for (int round = 0; round < 16; ++round) check_gate(activation, round);
     }
   }
 

@@ -34,12 +34,13 @@ T any_of(std::initializer_list<T> values) {
 }
 
 SampleRow any_row(int64_t vocabulary) {
-  SampleRow row = row_with({.temperature = any_of({0.0F, 0.2F, 0.7F, 1.0F, 3.0F, 1000.0F}),
-                            .top_k = any_of<int64_t>({-1, 0, 0, 1, 5, 40, vocabulary / 2, vocabulary}),
-                            .top_p = any_of({0.0F, 0.1F, 0.5F, 0.9F, 0.9F, 1.0F, 1.0F}),
-                            .min_p = any_of({0.0F, 0.0F, 0.0F, 0.02F, 1.0F}),
-                            .penalty = any_of({0.5F, 1.0F, 1.3F})},
-                           vocabulary, any_of({0.1, 1.0, 4.0}));
+  SampleRow row =
+      row_with({.temperature = any_of({0.0F, 0.2F, 0.7F, 1.0F, 3.0F, 1000.0F}),
+                .top_k = static_cast<int32_t>(any_of<int64_t>({-1, 0, 0, 1, 5, 40, vocabulary / 2, vocabulary})),
+                .top_p = any_of({0.0F, 0.1F, 0.5F, 0.9F, 0.9F, 1.0F, 1.0F}),
+                .min_p = any_of({0.0F, 0.0F, 0.0F, 0.02F, 1.0F}),
+                .penalty = any_of({0.5F, 1.0F, 1.3F})},
+               vocabulary, any_of({0.1, 1.0, 4.0}));
   // The best tokens, since nothing that happens to the others would show.
   Extents order(vocabulary);
   std::iota(order.begin(), order.end(), 0);
@@ -50,7 +51,7 @@ SampleRow any_row(int64_t vocabulary) {
     row.history.push_back(random_between(-9 * vocabulary, vocabulary));
   row.history.push_back(good());
   row.forbidden = {good(), good()};
-  row.logits[good()] = any_of<double>({NAN, -INFINITY, 0});
+  row.logits[good()] = any_of<double>({NAN, -HUGE_VAL, 0});
   return row;
 }
 
@@ -169,7 +170,7 @@ TEST_SUITE("sample") {
                                        {.temperature = 3e38F, .top_k = 2}})
         rows.push_back(row_with(settings, vocabulary));
       for (const float temperature : {0.0F, 1.0F}) {
-        for (const double filling : std::initializer_list<double>{NAN, -INFINITY, INFINITY}) {
+        for (const double filling : std::initializer_list<double>{NAN, -HUGE_VAL, HUGE_VAL}) {
           SampleRow row{.logits = std::vector<double>(vocabulary, filling), .settings = {temperature, 0, 0.9F}};
           rows.push_back(row);
           row.logits.back() = -3e38;

@@ -111,13 +111,11 @@ void Delta::check() {
     for (int64_t i = 0; i < sequence.tokens * problem.heads; ++i)
       take_token(first + i / problem.heads, i % problem.heads, &states.values(top + i % problem.heads * size, 0),
                  wanted);
-    const auto compare = [&](const Dense& got, const Dense& reference, int64_t row, int64_t rows, double more) {
-      check_close(got.slice(row, rows, 0, got.columns), reference.slice(row, rows, 0, got.columns), tolerance + more);
+    const auto compare = [&](const Dense& got, const Dense& reference, int64_t first_row, int64_t count, double more) {
+      check_close(got.slice(first_row, count, 0, got.columns), reference.slice(first_row, count, 0, got.columns),
+                  tolerance + more);
     };
-    compare(got_y, wanted, first * problem.heads, sequence.tokens * problem.heads,
-            y.type == Type::kF32   ? 0
-            : y.type == Type::kF16 ? 5e-4
-                                   : 4e-3);
+    compare(got_y, wanted, first * problem.heads, sequence.tokens * problem.heads, rounding_of(y.type));
     compare(got_states, states.values, top, problem.heads * size, 0);
     std::copy_n(&got_states.values[top * problem.value_size], problem.heads * size * problem.value_size,
                 &states.values(top, 0));

@@ -10,7 +10,7 @@ namespace test {
 
 struct Settings {
   float temperature = 1;
-  int64_t top_k = 0;
+  int32_t top_k = 0;
   float top_p = 1;
   float min_p = 0;
   float penalty = 1;

@@ -20,6 +20,12 @@ inline Dense row_of(const Extents& values) {
   return row;
 }
 
+// The relative error that rounding an output may add.
+inline double rounding_of(Type type) {
+  if (type == Type::kF32) return 0;
+  return type == Type::kF16 ? 5e-4 : 4e-3;
+}
+
 // Like `check_close`, but where NaN is wanted, the poison must still be there.
 inline void check_written(Dense got, Dense wanted, double tolerance) {
   int64_t wrongly_written = 0;

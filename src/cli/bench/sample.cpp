@@ -55,9 +55,11 @@ class Sampling : Harness {
     std::ranges::sort(order, std::greater(), [&](int64_t token) { return logits_[row * vocabulary_ + token]; });
     double left = top_p * std::transform_reduce(order.begin(), order.end(), 0.0, std::plus(), weight);
     std::pair<double, int64_t> winner{INFINITY, -1};
-    for (auto token = order.begin(); left > 0; left -= weight(*token++)) {
-      const double uniform = (random_block(seeds_[row], 0, *token / 4)[*token % 4] + 0.5) / 0x1p32;
-      winner = std::min(winner, {-std::log1p(-uniform) / weight(*token), *token});
+    for (const int64_t token : order) {
+      if (left <= 0) break;
+      left -= weight(token);
+      const double uniform = (random_block(seeds_[row], 0, token / 4)[token % 4] + 0.5) / 0x1p32;
+      winner = std::min(winner, {-std::log1p(-uniform) / weight(token), token});
     }
     return winner.second;
   }

@@ -34,7 +34,9 @@ class Race {
   [[nodiscard]] __device__ __forceinline__ uint32_t word_of(int token) const {
     const Words4 words = rule_.random(token);
     const bool odd = (token & 1) != 0;
-    return (token & 2) != 0 ? (odd ? words.at[3] : words.at[2]) : (odd ? words.at[1] : words.at[0]);
+    const uint32_t early = odd ? words.at[1] : words.at[0];
+    const uint32_t late = odd ? words.at[3] : words.at[2];
+    return (token & 2) != 0 ? late : early;
   }
 
   __device__ __forceinline__ void enter(int token, float distance, uint32_t word) {
