@@ -83,8 +83,8 @@ TEST_SUITE("grouped") {
   TEST_CASE("every activation, gated or not, and any strides") {
     for (const Form form : {Form::kUngated, Form::kInterleaved}) {
       const Experts experts({.outputs = 37, .k = 130, .form = form});
-      const int32_t last = experts.gated() ? TW_ACTIVATION_CLAMPED_SWIGLU : TW_ACTIVATION_SILU;
-      for (int32_t activation = 0; activation <= last; ++activation) {
+      for (int32_t activation = 0; activation <= TW_ACTIVATION_RELU_SQUARED; ++activation) {
+        if (activation == TW_ACTIVATION_CLAMPED_SWIGLU && !experts.gated()) continue;
         CAPTURE(activation);
         const tw_expert_attrs attrs{.activation = activation,
                                     .leaky_slope = activation == TW_ACTIVATION_LEAKY_RELU ? 0.2F : 0};

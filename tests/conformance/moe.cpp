@@ -59,8 +59,8 @@ TEST_SUITE("moe") {
   TEST_CASE("every activation, gated or not, and any strides") {
     for (const Form form : {Form::kUngated, Form::kHalved}) {
       const Mlps mlps("int4", 4, 130, 75, form);
-      const int32_t last = mlps.up.gated() ? TW_ACTIVATION_CLAMPED_SWIGLU : TW_ACTIVATION_SILU;
-      for (int32_t activation = 0; activation <= last; ++activation) {
+      for (int32_t activation = 0; activation <= TW_ACTIVATION_RELU_SQUARED; ++activation) {
+        if (activation == TW_ACTIVATION_CLAMPED_SWIGLU && !mlps.up.gated()) continue;
         CAPTURE(activation);
         mlps.layer({.top_k = 3,
                     .attrs = {.activation = activation,
