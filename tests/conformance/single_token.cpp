@@ -6,7 +6,7 @@ namespace {
 
 // Every kernel meets FP64, and with batch invariance gives the token the bits that it has among others.
 void check_alone(const Layer& layer, int32_t compute) {
-  Problem problem{.m = 1, .attrs = {.compute = compute}, .y_type = Type::kF32};
+  Problem problem{.m = 1, .y_type = Type::kF32, .attrs = {.compute = compute}};
   check_kernels(layer, problem, 23);
   problem.attrs.flags = TW_LINEAR_BATCH_INVARIANT;
   Linear alone(layer, problem);

@@ -1,6 +1,7 @@
 // The tile lists of grouped products, and the choice of their kernels.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <random>
 #include <set>
 
@@ -49,7 +50,7 @@ void check_schedule(const GroupedSchedule& choice, bool batch_invariant) {
   const WgmmaSchedule& s = choice.schedule;
   CHECK((s.stages >= 2 && s.shared_bytes <= kH100.shared_per_block(1) && s.weights_offset % 1024 == 0));
   CHECK((!batch_invariant || s.k_shift == 0));
-  CHECK(choice.cut.tokens * choice.tile.x_columns() * 2 << s.k_shift == s.x_stage_bytes);
+  CHECK(choice.cut.tokens * choice.tile.x_columns() * 2 * s.k_groups() == s.x_stage_bytes);
   for (const int count : {1, choice.cut.tokens, choice.cut.tokens + 1, 3000}) check_cover(choice.cut, count);
 }
 
