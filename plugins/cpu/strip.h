@@ -96,7 +96,8 @@ void prepare(const Decoder& decoder, const uint8_t* slab, typename Decoder::Para
   Isa::run([&] { Decoder(decoder).prepare(slab, params); });  // A copy, which no store can change.
 }
 
-// It reads the slabs from front to back.
+// It reads the slabs from front to back, and fetches two ahead: the next one's parameters lie at its end, and are
+// needed first.
 template <typename Isa, typename Decoder>
 void multiply_token(const Decoder decoder, const SlabRun run, const Tile& tile, Sums& sums) {
   using Sum = Decoder::Kind::Sum;
@@ -106,7 +107,7 @@ void multiply_token(const Decoder decoder, const SlabRun run, const Tile& tile, 
     typename Decoder::Params params;
     prepare<Isa>(decoder, run.slab(slab), params);
     for (int first_row = 0; first_row < run.rows; first_row += Decoder::Kind::kRows) {
-      prefetch_share(run.slab(slab + 1), run.slab_bytes, {first_row, Decoder::Kind::kRows});
+      prefetch_share(run.slab(slab + 2), run.slab_bytes, {first_row, Decoder::Kind::kRows});
       Sum partial[Decoder::Kind::kRows];
 #pragma GCC unroll 8
       for (int row = 0; row < Decoder::Kind::kRows; ++row) partial[row] = all[first_row + row];

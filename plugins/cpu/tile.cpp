@@ -30,6 +30,25 @@ void accumulate(const LinearCall& call, const Tile& tile, const Grids* grids, Su
   });
 }
 
+void make_grids(const OrthoStream& stream, const float* bounds, int first_row, Grids& grids) {
+  if (stream.cells != nullptr) {
+    for (int row = 0; row < kSlabRows; ++row) grids[row] = stream.grid(bounds, first_row + row);
+    return;
+  }
+  // The same in vectors, since with one token and short rows this is a twentieth of the work.
+  for (int row = 0; row < kSlabRows; row += kLanes) {
+    __builtin_prefetch(bounds + first_row + row + kSlabRows);
+    const auto bound = load_vector<Floats>(bounds + first_row + row);
+    const Floats range = bound > 0x1p-100F ? bound : Floats{} + 0x1p-100F;
+    const Floats steps = bound == 0 ? Floats{} : range * (1 / Int8Grid::kSteps);
+    const Floats sixteenths = 16 * Int8Grid::kSteps / range;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      grids[row + lane].step = steps[lane];
+      grids[row + lane].sixteenths = sixteenths[lane];
+    }
+  }
+}
+
 template <typename Factor>
 void scale(const Tile& tile, Sums& sums, const Factor& factor) {
   for (int token = 0; token < tile.tokens; ++token) {
@@ -58,7 +77,7 @@ void run_tile(const LinearCall& call, const Tile& tile, Sums& sums) {
   const int first_row = tile.row_block * kSlabRows;
   const bool by_rows = call.weight.scales.by_rows;
   const bool on_grid = tile.int8 && !by_rows;
-  for (int row = 0; on_grid && row < kSlabRows; ++row) grids[row] = call.ortho.grid(bounds, first_row + row);
+  if (on_grid) Isa::run([&] { make_grids(call.ortho, bounds, first_row, grids); });
   accumulate<Isa>(call, tile, on_grid ? &grids : nullptr, sums);
   if (by_rows) scale(tile, sums, [&](int /*token*/, int row) { return bounds[first_row + row]; });
   if (on_grid) scale(tile, sums, [&](int /*token*/, int row) { return grids[row].step; });

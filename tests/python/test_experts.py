@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from conftest import Backend
 from reference import ACTIVATIONS, TOLERANCES, Layer, error
 
 E, H, WIDTH = 4, 128, 96
