@@ -6,9 +6,6 @@
 namespace test {
 namespace {
 
-// Each main loop's width is met exactly or missed by one, and the last expert has more tiles than share their weights.
-const std::vector<int64_t> kEveryWidth{1, 8, 0, 9, 16, 31, 33, 48, 64, 65, 128, 129, 161, 224, 256, 257, 300, 2100};
-
 void check_kernels(const Experts& experts, const std::vector<int64_t>& counts, ExpertProblem problem) {
   std::vector<int64_t> offsets(counts.size() + 1);
   std::partial_sum(counts.begin(), counts.end(), offsets.begin() + 1);
@@ -25,14 +22,17 @@ void check_kernels(const Experts& experts, const std::vector<int64_t>& counts, E
 
 TEST_SUITE("grouped") {
   TEST_CASE("every kernel, at every width of tile") {
-    const int64_t count = std::ssize(kEveryWidth);
+    // Each main loop's width is met exactly or missed by one, and the last expert has more tiles than share their
+    // weights.
+    const std::vector<int64_t> sizes{1, 8, 0, 9, 16, 31, 33, 48, 64, 65, 128, 129, 161, 224, 256, 257, 300, 2100};
+    const int64_t count = std::ssize(sizes);
     const Experts int4(std::vector(count, QuantizedSpec{264, 640, 128}), true);
-    check_kernels(int4, kEveryWidth, {.bias = Type::kF16});
-    check_kernels(int4, kEveryWidth, {.attrs = {.compute = TW_COMPUTE_A8}, .x_type = Type::kBf16});
+    check_kernels(int4, sizes, {.bias = Type::kF16});
+    check_kernels(int4, sizes, {.attrs = {.compute = TW_COMPUTE_A8}, .x_type = Type::kBf16});
     for (const char* kind : {"mxfp4", "bf16"}) {
       INFO(std::string(kind));
       const Experts experts({.kind = kind, .experts = count, .outputs = 70, .k = 288});
-      check_kernels(experts, kEveryWidth, {.attrs = {}, .x_type = Type::kBf16, .bias = Type::kF32});
+      check_kernels(experts, sizes, {.attrs = {}, .x_type = Type::kBf16, .bias = Type::kF32});
     }
   }
 

@@ -143,6 +143,10 @@ TEST_SUITE("moe") {
     for (const int64_t m : {3, 700}) {
       Moe before = mlps.layer({.m = m, .residual = Type::kF16});
       Moe moe = mlps.layer({.m = m, .top_k = 4, .bias = Type::kF32, .index_type = tilewright::kInt64});
+      // Each layer squares its rows' sizes. Unchecked, a few rows would dwarf the RMS that an element's bound goes by.
+      Dense small(m, 2);
+      std::ranges::fill(small.values, 0x1p-4);
+      before.set_weights(small);
       moe.tensors.x = before.y.tensor();
       before.launch.flags = moe.launch.flags = TW_LAUNCH_OVERLAP;
       const auto replay = recorded([&] { before.enqueue(), moe.enqueue(); });

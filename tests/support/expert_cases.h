@@ -86,9 +86,10 @@ class Moe : public ExpertCase {
   Array skipped;
   tw_moe_tensors tensors{};
 
- private:
+ protected:
   [[nodiscard]] tilewright::Plan make_plan(const tw_expert_attrs& with) const override;
 
+ private:
   const Experts& up_;
   const Experts& down_;
   Bias up_bias_;
@@ -111,9 +112,10 @@ class Grouped : public ExpertCase {
   Array offsets;
   tw_grouped_linear_tensors tensors{};
 
- private:
+ protected:
   [[nodiscard]] tilewright::Plan make_plan(const tw_expert_attrs& with) const override;
 
+ private:
   const Experts& experts_;
   Bias bias_;
   std::vector<int64_t> offset_values_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <tuple>
 
 #include "common/util/error.h"
 #include "cuda/copy/ring.h"
@@ -117,7 +118,10 @@ std::vector<GroupedSchedule> GroupedSelector::ranked(const WeightLayout& weight,
   for (const WgmmaChoice& choice : choices_) {
     if (const std::optional<GroupedSchedule> own = evaluate(choice, weight, load, limits_)) all.push_back(*own);
   }
-  std::ranges::stable_sort(all, {}, &GroupedSchedule::microseconds);
+  // Ties fall as they do in `best`.
+  std::ranges::sort(all, {}, [](const GroupedSchedule& own) {
+    return std::tuple(own.microseconds, own.tile_index, own.schedule.k_shift);
+  });
   return all;
 }
 
