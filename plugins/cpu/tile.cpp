@@ -62,9 +62,8 @@ void add_ortho(const OrthoStream& stream, const Tile& tile, const Grids& grids, 
     const int place = column / kPanelColumns * kPanelColumns + byte_of_column(column % kPanelColumns);
     for (int token = 0; token < tile.tokens; ++token) {
       const float* x = tile.x + token * tile.pitch;
-      sums[token][row] +=
-          weight *
-          (tile.int8 ? load_vector<int16_t>(reinterpret_cast<const int16_t*>(x) + short_of_byte(place)) : x[place]);
+      const auto* whole = reinterpret_cast<const int16_t*>(x) + short_of_byte(place);
+      sums[token][row] += weight * (tile.int8 ? static_cast<float>(load_vector<int16_t>(whole)) : x[place]);
     }
   });
 }
