@@ -545,6 +545,7 @@ typedef struct tw_linear_attrs {
   int32_t family;                    /* TW_FAMILY_* */
   const tw_epilogue_attrs* epilogue; /* Default: no activation and no dropout. */
   const char* kernel;                /* A name from tw_plan_get_kernel, to use for every M. Default: the best. */
+  double norm_epsilon;               /* For `norm_weight`, as in tw_rms_norm_attrs. */
 } tw_linear_attrs;
 
 /* Tensors are on the context's device. `alpha`, `beta`, `rng`, `ortho_alpha` and `x_scales` of one element may be in
@@ -578,12 +579,15 @@ typedef struct tw_linear_tensors {
                                        TW_COMPUTE_FP8_BLOCKS takes them only for an E4M3 x: [M, K/128 rounded up] on
                                        the device. That and [M, 1] have B if x has. */
   const tw_tensor* smoothing;   /* [K] of a float type, by which a float x is divided first, in any mode. Optional. */
+  const tw_tensor* norm_weight; /* [K] of a float type. Before all else, each row of a float x becomes its RMSNorm with
+                                   this weight, in FP32. That takes no launch of its own where a GPU copies x anyway:
+                                   to quantize it, to smooth it, or for act-order. Optional. */
 } tw_linear_tensors;
 
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.
  *
  * A run may bring any M and B up to their bounds, any addresses and strides, other optional tensors, and another weight
- * of the same shape and parts. The types of x, y and a dense weight stay as planned.
+ * of the same shape and parts. The types of x, y and a dense weight stay as planned, as does having a `norm_weight`.
  *
  * A packed weight always fits if it has the planned weight's groups, or if its groups have one size that is a power of
  * two, and only the last is short. Any other may need more room than the plan has, and is then refused. */
@@ -591,6 +595,37 @@ tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs
                          tw_plan** plan, tw_error* error);
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
+
+/* ---- The gradient of x: x_gradient = y_gradient . weight ---------------------------------------------------------
+ *
+ * It is the gradient of the product alone; tw_epilogue_backward_run gives the one that comes in. The weight is decoded
+ * into the workspace, and rounded there to the type of y_gradient. For FP16 it is scaled first, so that only weights
+ * below 2^-24 of the largest lose precision. Sums are FP32. */
+
+typedef struct tw_linear_backward_attrs {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  int64_t max_m;  /* The largest M that a run may have, with M x K at most 2^38. Default: that of y_gradient. */
+} tw_linear_backward_attrs;
+
+/* Tensors are on the context's device, and x_gradient overlaps nothing. */
+typedef struct tw_linear_backward_tensors {
+  uint32_t struct_size;
+  uint32_t flags;              /* None is defined. */
+  const tw_tensor* y_gradient; /* [M, N] of a float type, with N up to 2^20. M may be 0. For a gated weight it has the
+                                  gate's columns, then the up projection's. Required. */
+  const tw_weight* weight;     /* [N, K]. Required. */
+  const tw_tensor* x_gradient; /* Output: [M, K] of a float type. Required. */
+  const tw_ortho* ortho;       /* This and the next are as in tw_linear_tensors. */
+  const tw_tensor* ortho_alpha;
+} tw_linear_backward_tensors;
+
+/* A run may bring any M up to its bound, and any weight of the planned shape, but one with a dense part only if the
+ * planned weight has one. The type of y_gradient stays as planned. `attrs` may be NULL for the defaults. */
+tw_status tw_linear_backward_plan(const tw_context* context, const tw_linear_backward_attrs* attrs,
+                                  const tw_linear_backward_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_linear_backward_run(const tw_plan* plan, const tw_linear_backward_tensors* tensors,
+                                 const tw_launch* launch, tw_error* error);
 
 /* ---- Activations to INT8 or FP8, for one or several layers ------------------------------------------------------
  *
@@ -890,6 +925,42 @@ tw_status tw_rotary_plan(const tw_context* context, const tw_rotary_attrs* attrs
 tw_status tw_rotary_run(const tw_plan* plan, const tw_rotary_tensors* tensors, const tw_launch* launch,
                         tw_error* error);
 
+typedef struct tw_rotary_write_attrs {
+  uint32_t struct_size;
+  uint32_t flags;      /* TW_ROTARY_* */
+  int64_t layout;      /* TW_KV_* */
+  double norm_epsilon; /* For the norms, as in tw_rms_norm_attrs. */
+} tw_rotary_write_attrs;
+
+/* All that lies between the projections and attention, in one launch. Each head of the query and the key takes its
+ * RMSNorm, is turned as by tw_rotary_run, and is rounded once to its own type. The query is updated in place. The key
+ * stays as it is, and its result goes into the cache with the value, as by tw_kv_write_run.
+ *
+ * Fields are as in those two operations. The query has the key's D, and no head has more than 576 elements. */
+typedef struct tw_rotary_write_tensors {
+  uint32_t struct_size;
+  uint32_t flags; /* None is defined. */
+  const tw_tensor* query;
+  const tw_tensor* key; /* [T, H, D]. Required. */
+  const tw_tensor* value;
+  const tw_tensor* positions;
+  const tw_tensor* cosines;
+  const tw_tensor* sines;
+  const tw_tensor* key_cache;
+  const tw_tensor* value_cache;
+  const tw_tensor* slots;
+  const tw_tensor* key_scale;
+  const tw_tensor* value_scale;
+  const tw_tensor* query_norm_weight; /* [D] of a float type. Default: the query takes no norm. */
+  const tw_tensor* key_norm_weight;   /* The same for the key. */
+  const tw_tensor* skipped;           /* Counts both the positions and the slots that are too large. */
+} tw_rotary_write_tensors;
+
+tw_status tw_rotary_write_plan(const tw_context* context, const tw_rotary_write_attrs* attrs,
+                               const tw_rotary_write_tensors* tensors, tw_plan** plan, tw_error* error);
+tw_status tw_rotary_write_run(const tw_plan* plan, const tw_rotary_write_tensors* tensors, const tw_launch* launch,
+                              tw_error* error);
+
 typedef struct tw_argmax_attrs {
   uint32_t struct_size;
   uint32_t flags; /* None is defined. */
@@ -1071,8 +1142,9 @@ tw_status tw_delta_rule_run(const tw_plan* plan, const tw_delta_rule_tensors* te
 enum { TW_SCORING_SOFTMAX = 0, TW_SCORING_SIGMOID = 1 };
 
 enum {
-  TW_ROUTE_UNNORMALIZED = 1,  /* weight = scale x score. */
-  TW_ROUTE_GROUPS_BY_BEST = 2 /* A group ranks by its largest key. Default: by the sum of its two largest. */
+  TW_ROUTE_UNNORMALIZED = 1,   /* weight = scale x score. */
+  TW_ROUTE_GROUPS_BY_BEST = 2, /* A group ranks by its largest key. Default: by the sum of its two largest. */
+  TW_ROUTE_BATCH_INVARIANT = 4 /* As TW_LINEAR_BATCH_INVARIANT, for the product with `router`. */
 };
 
 typedef struct tw_route_attrs {
@@ -1083,20 +1155,28 @@ typedef struct tw_route_attrs {
   int64_t kept_groups; /* Only experts of the best so many groups are chosen; ties go to the lower group. From 1 to
                           `groups`, and they hold k experts at least. Required with `groups`. */
   double scale;        /* Above 0, and finite in FP32. Default: 1. */
+  int64_t max_m;       /* The largest T that a run may have. Default: that of x, or without a `router` any. */
 } tw_route_attrs;
 
-/* Tensors are on the context's device, and outputs overlap nothing. */
+/* Tensors are on the context's device, and outputs overlap nothing.
+ *
+ * With a `router`, the run first writes logits = x . router^T + router_bias, as tw_linear_run would. They are FP32
+ * then. For a few tokens, a GPU does both steps in one launch. TW_LAUNCH_OVERLAP's promise covers the router. */
 typedef struct tw_route_tensors {
   uint32_t struct_size;
-  uint32_t flags;           /* None is defined. */
-  const tw_tensor* logits;  /* [T, E] of a float type, with T from 0 to 2^30 and E from 1 to 1024. Required. */
-  const tw_tensor* ids;     /* Output: int32 or int64 [T, k], with k from 1 to 16 and at most E. Required. */
-  const tw_tensor* weights; /* Output: [T, k] of a float type. Required. */
-  const tw_tensor* bias;    /* [E] of a float type. It sways the choice, and not the weights. Optional. */
+  uint32_t flags;               /* None is defined. */
+  const tw_tensor* logits;      /* [T, E] of a float type, with T from 0 to 2^30 and E from 1 to 1024. Required. */
+  const tw_tensor* ids;         /* Output: int32 or int64 [T, k], with k from 1 to 16 and at most E. Required. */
+  const tw_tensor* weights;     /* Output: [T, k] of a float type. Required. */
+  const tw_tensor* bias;        /* [E] of a float type. It sways the choice, and not the weights. Optional. */
+  const tw_tensor* x;           /* [T, K] of a float type, with K from 1 to 2^20. Given if and only if the next is. */
+  const tw_tensor* router;      /* [E, K] of a float type. Optional. */
+  const tw_tensor* router_bias; /* [E] of a float type. Optional. */
 } tw_route_tensors;
 
-/* Plans for tensors like these, whose `data` is not looked at. A run may bring any T, types, addresses and strides, and
- * a bias or none. E and k stay as planned. `attrs` may be NULL for the defaults. */
+/* Plans for tensors like these, whose `data` is not looked at. A run may bring any T up to its bound, any addresses and
+ * strides, and biases or none. E, k, K and the types of x and the router stay as planned. `attrs` may be NULL for the
+ * defaults. */
 tw_status tw_route_plan(const tw_context* context, const tw_route_attrs* attrs, const tw_route_tensors* tensors,
                         tw_plan** plan, tw_error* error);
 tw_status tw_route_run(const tw_plan* plan, const tw_route_tensors* tensors, const tw_launch* launch, tw_error* error);

@@ -8,7 +8,7 @@ namespace {
 
 void run_gather(const GatherCall& call, ThreadPool& pool) {
   pool.for_each(call.count, [&](int64_t token) {
-    for (int column = 0; column < call.weight.packed_k; column += kOctet) call.write_octet(token, column);
+    for (int column = 0; column < call.view.layout.packed_k; column += kOctet) call.write_octet(token, column);
   });
 }
 

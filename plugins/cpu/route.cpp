@@ -1,9 +1,8 @@
 // Routing. A task takes a few tokens.
-#include "common/ops/route.h"
-
 #include <algorithm>
 #include <span>
 
+#include "common/ops/router.h"
 #include "cpu/planners.h"
 
 namespace tw::cpu {
@@ -70,6 +69,10 @@ void run_route(const RouteCall& call, ThreadPool& pool) {
 
 std::unique_ptr<PlanOf<RouteCall>> make_plan(const RouteSpec& /*spec*/, ThreadPool& pool) {
   return plan_function("route", run_route, pool);
+}
+
+std::unique_ptr<PlanOf<RouterCall>> make_plan(const RouterSpec& spec, ThreadPool& pool) {
+  return std::make_unique<RouterPlan>(make_plan(spec.product, pool), make_plan(spec.rule, pool));
 }
 
 }  // namespace tw::cpu

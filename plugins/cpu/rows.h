@@ -14,21 +14,31 @@ struct InputRow {
   Matrix x;
   int64_t row;
   Matrix smoothing;
+  Matrix gains{};  // Of a norm, if it has data.
+  float factor = 1;
+
+  [[nodiscard]] InputRow normalized(const RowNorm& norm, int columns) const {
+    if (!norm.exists()) return *this;
+    const InputRow plain{x, row, {}};
+    double squares = 0;
+    for (int column = 0; column < columns; ++column) squares += double{plain[column]} * plain[column];
+    return {x, row, smoothing, norm.weight, inverse_rms(static_cast<float>(squares), columns, norm.epsilon)};
+  }
 
   [[nodiscard]] float operator[](int column) const {
     const int64_t index = row * x.row_stride + column * x.column_stride;
-    const float value = x.type == ValueType::kFp8
-                            ? from_float8(static_cast<const uint8_t*>(x.data)[index], Float8::kE4m3)
-                            : load_value(x.data, index, x.type);
+    float value = x.type == ValueType::kFp8 ? from_float8(static_cast<const uint8_t*>(x.data)[index], Float8::kE4m3)
+                                            : load_value(x.data, index, x.type);
+    if (gains.data != nullptr)
+      value = value * factor * load_float(gains.data, column * gains.column_stride, gains.type);
     return smoothing.data == nullptr
                ? value
                : value / load_float(smoothing.data, column * smoothing.column_stride, smoothing.type);
   }
 
+  [[nodiscard]] bool is_scaled() const { return gains.data != nullptr || smoothing.data != nullptr; }
   // Whether vectors can load it.
-  [[nodiscard]] bool is_plain() const {
-    return x.column_stride == 1 && !is_quantized(x.type) && smoothing.data == nullptr;
-  }
+  [[nodiscard]] bool is_plain() const { return x.column_stride == 1 && !is_quantized(x.type) && !is_scaled(); }
 
   // As `row_scale` takes it.
   template <typename Isa>

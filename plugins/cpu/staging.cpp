@@ -93,7 +93,7 @@ float stage_int8(const LinearCall& call, int batch, const InputRow& input, Eleme
 
 template <typename Isa>
 void stage_in_mode(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
-  const InputRow input{call.x.of_batch(batch), row, call.smoothing};
+  const InputRow input = InputRow{call.x.of_batch(batch), row, call.smoothing}.normalized(call.norm, call.weight.k);
   const ValueType type = element_of(spec.compute);
   const Range all{0, call.weight.packed_k};
   if (type == ValueType::kFp8) {
@@ -102,7 +102,7 @@ void stage_in_mode(const LinearCall& call, const LinearSpec& spec, int batch, in
     staged[all.count] = call.weight.type == WeightType::kInt4
                             ? stage_int8<Isa>(call, batch, input, reinterpret_cast<int16_t*>(staged))
                             : stage_int8<Isa>(call, batch, input, staged);
-  } else if (type == input.x.type && call.smoothing.data == nullptr) {
+  } else if (type == input.x.type && !input.is_scaled()) {
     stage_columns<Isa>(call, input, all, staged, [](float value) { return value; });
   } else {
     stage_columns<Isa>(call, input, all, staged, [&](float value) { return round_to(value, type); });

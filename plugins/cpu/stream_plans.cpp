@@ -11,9 +11,11 @@
 #include "common/ops/moe.h"
 #include "common/ops/rms_norm.h"
 #include "common/ops/rotary.h"
-#include "common/ops/route.h"
+#include "common/ops/rotary_write.h"
+#include "common/ops/router.h"
 #include "common/ops/sample.h"
 #include "common/ops/strided_copy.h"
+#include "common/ops/transpose_weight.h"
 #include "cpu/planners.h"
 #include "cpu/streams.h"
 

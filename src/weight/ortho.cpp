@@ -86,6 +86,13 @@ Scalar<float> bind_ortho_alpha(const std::optional<Tensor>& alpha) {
   return bound;
 }
 
+OrthoStream bind_ortho(const tw_ortho* ortho, const std::optional<Tensor>& alpha) {
+  if (ortho == nullptr) return {};
+  const Scalar<float> bound = bind_ortho_alpha(alpha);
+  if (bound.is_constant(0) || ortho->layout.largest == 0) return {};
+  return ortho->layout.stream(ortho->memory.data(), bound);
+}
+
 }  // namespace tw
 
 tw_status tw_ortho_memory_size(const tw_weight* weight, const tw_ortho_attrs* attrs, uint64_t* size, tw_error* error) {

@@ -13,6 +13,9 @@ struct tw_ortho {
   tw::PackedMemory memory;
   uint64_t order = 0;  // That of its weight.
   int64_t entries = 0;
+
+  // Its memory, for `expect_apart`.
+  [[nodiscard]] tw::Tensor bytes() const { return tw::byte_range(memory.data(), layout.bytes(), "ortho"); }
 };
 
 namespace tw {
@@ -22,5 +25,7 @@ const tw_ortho& read_ortho(const tw_ortho* given, const tw_weight& weight);
 // Checks all but its address and value, which the next does.
 std::optional<Tensor> read_ortho_alpha(const tw_tensor* given, const tw_ortho* ortho, tw_device device);
 Scalar<float> bind_ortho_alpha(const std::optional<Tensor>& alpha);
+// No stream, if there is none or it would add nothing.
+OrthoStream bind_ortho(const tw_ortho* ortho, const std::optional<Tensor>& alpha);
 
 }  // namespace tw

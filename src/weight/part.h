@@ -4,8 +4,7 @@
 #include <span>
 #include <string>
 
-#include "common/util/matrix.h"
-#include "common/weight_types/weight_layout.h"
+#include "common/weight_types/weight_view.h"
 #include "core/compute_mode.h"
 
 namespace tw {
@@ -27,6 +26,10 @@ struct WeightPart {
   // Null, if it is dense.
   [[nodiscard]] const uint8_t* packed(const uint8_t* memory) const {
     return layout.dense() ? nullptr : memory + offset;
+  }
+  [[nodiscard]] WeightView view(uint8_t* memory) const {
+    const uint8_t* own = packed(memory);
+    return {layout, own, layout.block_bytes(), layout.row_bounds(own), layout.column_map(own), dense(memory)};
   }
   [[nodiscard]] int64_t bytes() const { return layout.dense() ? layout.n * dense_row_bytes() : layout.bytes(); }
 };

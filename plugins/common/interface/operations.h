@@ -8,6 +8,7 @@
 // clang-format off
 #define TW_OPERATIONS(X)                        \
   X(LinearSpec, LinearCall)                     \
+  X(TransposeWeightSpec, TransposeWeightCall)   \
   X(QuantizeRowsSpec, QuantizeRowsCall)         \
   X(EpilogueSpec, EpilogueCall)                 \
   X(EpilogueBackwardSpec, EpilogueBackwardCall) \
@@ -17,12 +18,14 @@
   X(AttentionSpec, AttentionCall)               \
   X(RmsNormSpec, RmsNormCall)                   \
   X(RotarySpec, RotaryCall)                     \
+  X(RotaryWriteSpec, RotaryWriteCall)           \
   X(ArgmaxSpec, ArgmaxCall)                     \
   X(GateSpec, GateCall)                         \
   X(SampleSpec, SampleCall)                     \
   X(CausalConvSpec, CausalConvCall)             \
   X(DeltaRuleSpec, DeltaRuleCall)               \
   X(RouteSpec, RouteCall)                       \
+  X(RouterSpec, RouterCall)                     \
   X(MoeSpec, MoeCall)                           \
   X(GroupedLinearSpec, GroupedLinearCall)
 // clang-format on

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/ops/epilogue.h"
+#include "common/ops/row_norm.h"
 #include "common/ops/row_scales.h"
 #include "common/weight_types/ortho_layout.h"
 
@@ -16,12 +17,14 @@ struct LinearSpec {
   bool batch_invariant = false;
   const char* kernel = nullptr;  // Valid while planning.
   int32_t batches = 1;           // What runs are expected to bring. Any other number is served too.
+  bool normalizes = false;       // Whether runs have a `norm`.
 };
 
 // One run, of at least one row. The weight has the planned shape and at most its `planned_k` packed columns.
 struct LinearCall {
   Matrix x;
   RowScales x_scales;
+  RowNorm norm;
   Matrix smoothing;  // One row, if it has data.
   WeightLayout weight;
   const uint8_t* packed = nullptr;

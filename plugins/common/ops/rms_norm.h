@@ -1,9 +1,8 @@
 // RMSNorm and its variants: the call, and the arithmetic that every plugin shares.
 #pragma once
 
-#include <cmath>
-
 #include "common/ops/activations.h"
+#include "common/ops/row_norm.h"
 #include "common/util/divisor.h"
 #include "common/util/pending_octet.h"
 
@@ -107,7 +106,7 @@ struct RmsNormCall {
   }
 
   [[nodiscard]] TW_HOST_DEVICE float factor(float row_squares) const {
-    return 1 / sqrtf(row_squares / static_cast<float>(columns) + epsilon);
+    return inverse_rms(row_squares, columns, epsilon);
   }
 
   // Only once the whole row has been read, since either output may be an input. Without `kWhole` and its `early`

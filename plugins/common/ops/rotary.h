@@ -9,6 +9,12 @@ namespace tw {
 
 struct RotarySpec {};
 
+TW_HOST_DEVICE void turn_pair(float (&pair)[2], float cosine, float sine) {
+  const float a = pair[0];
+  pair[0] = multiply_add(a, cosine, -pair[1] * sine);
+  pair[1] = multiply_add(pair[1], cosine, a * sine);
+}
+
 // Of at least one token. An absent matrix has no data.
 struct RotaryCall {
   Matrix query;  // A row for each token and a batch for each head, as has the key.
@@ -26,6 +32,10 @@ struct RotaryCall {
   void* stream = nullptr;
   bool overlap = false;
 
+  TW_HOST_DEVICE static PendingFloat entry(const Matrix& table, int64_t position, int pair) {
+    return {table, position * table.row_stride + pair * table.column_stride};
+  }
+
   [[nodiscard]] TW_HOST_DEVICE int token_pairs() const { return (query_heads + key_heads) * pairs; }
 
   // One of those.
@@ -40,10 +50,10 @@ struct RotaryCall {
     const PendingFloat b(x, second);
     if (position >= position_count && index == 0) skipped.increment();
     if (position < 0 || position >= position_count) return;
-    const PendingFloat cosine(cosines, position * cosines.row_stride + pair * cosines.column_stride);
-    const PendingFloat sine(sines, position * sines.row_stride + pair * sines.column_stride);
-    const float turned[2] = {multiply_add(a.get(), cosine.get(), -b.get() * sine.get()),
-                             multiply_add(b.get(), cosine.get(), a.get() * sine.get())};
+    const PendingFloat cosine = entry(cosines, position, pair);
+    const PendingFloat sine = entry(sines, position, pair);
+    float turned[2] = {a.get(), b.get()};
+    turn_pair(turned, cosine.get(), sine.get());
     store_float(x.data, first, x.type, turned[0]);
     store_float(x.data, second, x.type, turned[1]);
   }

@@ -27,6 +27,10 @@ struct Matrix {
     return reinterpret_cast<uintptr_t>(data) + (row * row_stride + column * column_stride) * size_of(type);
   }
 
+  [[nodiscard]] TW_HOST_DEVICE const void* pointer(int64_t row, int column) const {
+    return static_cast<const uint8_t*>(data) + (row * row_stride + column * column_stride) * size_of(type);
+  }
+
   // For the octets at one column, which need be no multiple of 8, in this row and every eighth.
   [[nodiscard]] TW_HOST_DEVICE Matrix at_octet(int64_t row, int column) const {
     Matrix own = *this;

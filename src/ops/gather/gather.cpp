@@ -54,13 +54,7 @@ struct Operands {
   }
 
   [[nodiscard]] GatherCall decode(const WeightPart& part) const {
-    const uint8_t* packed = part.packed(x.data);
-    return {.weight = part.layout,
-            .packed = packed,
-            .block_bytes = part.layout.block_bytes(),
-            .row_bounds = part.layout.row_bounds(packed),
-            .column_map = part.layout.column_map(packed),
-            .dense = part.dense(x.data),
+    return {.view = part.view(x.data),
             .first_row = part.first_row,
             .all_rows = weight->n(),
             .indices = sources,

@@ -7,6 +7,7 @@
 #include "ops/epilogue/batches.h"
 #include "ops/linear/parts_plan.h"
 #include "ops/linear/product.h"
+#include "ops/rms_norm/row_norm.h"
 
 namespace tw {
 namespace {
@@ -75,6 +76,9 @@ class Linear {
     x_type_ = product.input.x.dtype;
     mode_ = read_compute(options.compute, product.input.own_mode());
     product.expect_mode(mode_);
+    normalizes_ = product.norm_weight.has_value();
+    epsilon_ = read_epsilon(options.norm_epsilon, "attrs.norm_epsilon");
+    if (options.norm_epsilon != 0 && !normalizes_) invalid("attrs.norm_epsilon is set, but norm_weight is NULL");
     const EpilogueOperands operands(epilogue_, epilogue_tensors(product.tensors), shape, plan.context->device);
     y_type_ = operands.y().dtype;
 
@@ -90,7 +94,8 @@ class Linear {
                           .scales_blocks = mode_.scales_blocks,
                           .batch_invariant = (options.flags & TW_LINEAR_BATCH_INVARIANT) != 0,
                           .kernel = options.kernel,
-                          .batches = batches / plan.merged_batches};
+                          .batches = batches / plan.merged_batches,
+                          .normalizes = normalizes_};
     plan.backend =
         product.parts().size() == 1 ? plan.ask_plugin(spec) : plan_parts(plan, product.parts(), spec, epilogue_);
     log_choices(plan, shape.n, product.input.x.columns());
@@ -102,6 +107,8 @@ class Linear {
     weight_.expect_fit(product);
     plan.expect_bounds(product.input.count());
     expect_planned_type(product.input.x, x_type_);
+    if (product.norm_weight.has_value() != normalizes_)
+      invalid("norm_weight is ", normalizes_ ? "NULL, but the plan is for one" : "set, but the plan is for none");
     product.expect_mode(mode_);
     const EpilogueOperands operands(epilogue_, epilogue_tensors(product.tensors), product.shape(),
                                     plan.context->device);
@@ -117,6 +124,7 @@ class Linear {
     });
     operands.expect_all_apart(workspace);
     product.bind(call, mode_);
+    call.norm = bind_norm(product.norm_weight, epsilon_);
     if (product.input.x.elements == 0) return;
 
     merge_batches(call);
@@ -134,6 +142,8 @@ class Linear {
   ComputeMode mode_;
   tw_dtype x_type_{};
   tw_dtype y_type_{};
+  bool normalizes_ = false;
+  float epsilon_ = 0;
 };
 
 }  // namespace

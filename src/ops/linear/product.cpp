@@ -1,6 +1,7 @@
 #include "ops/linear/product.h"
 
 #include "core/size_limits.h"
+#include "ops/rms_norm/row_norm.h"
 #include "weight/ortho.h"
 
 namespace tw {
@@ -8,6 +9,7 @@ namespace tw {
 Product::Product(const tw_linear_tensors& given, tw_device device)
     : tensors(given),
       input(tensors.x, tensors.x_scales, tensors.smoothing, device),
+      norm_weight(read_norm_weight(tensors.norm_weight, "norm_weight", input.x, device)),
       ortho_alpha_(read_ortho_alpha(tensors.ortho_alpha, tensors.ortho, device)) {
   expect_flags(tensors.flags, 0, "tensors.flags");
   if ((tensors.weight == nullptr) == (tensors.dense_weight == nullptr)) {
@@ -24,9 +26,7 @@ Product::Product(const tw_linear_tensors& given, tw_device device)
 void Product::read_packed(tw_device device) {
   const tw_weight& packed = read_weight(tensors.weight, device);
   weight = packed.bytes();
-  if (tensors.ortho == nullptr) return;
-  const tw_ortho& ortho = read_ortho(tensors.ortho, packed);
-  ortho_ = byte_range(ortho.memory.data(), ortho.layout.bytes(), "ortho");
+  if (tensors.ortho != nullptr) ortho_ = read_ortho(tensors.ortho, packed).bytes();
 }
 
 void Product::read_dense(tw_device device) {
@@ -87,10 +87,7 @@ LinearCall Product::call(ComputeMode mode, const Epilogue& epilogue) const {
 
 void Product::bind(LinearCall& call, ComputeMode mode) const {
   call.x_scales = input.scales(mode, true);
-  if (!ortho_) return;
-  const Scalar<float> alpha = bind_ortho_alpha(ortho_alpha_);
-  const OrthoLayout& stream = tensors.ortho->layout;
-  if (!alpha.is_constant(0) && stream.largest != 0) call.ortho = stream.stream(ortho_->data, alpha);
+  call.ortho = bind_ortho(tensors.ortho, ortho_alpha_);
 }
 
 }  // namespace tw

@@ -26,12 +26,14 @@ class Product {
   void for_each_tensor(const Visit& visit) const {
     input.for_each_tensor(visit);
     visit(weight);
+    if (norm_weight) visit(*norm_weight);
     if (ortho_) visit(*ortho_);
     if (ortho_alpha_) visit(*ortho_alpha_);
   }
 
   tw_linear_tensors tensors;
   InputRows input;
+  std::optional<Tensor> norm_weight;
   Tensor weight;  // The dense one, or the bytes of the tw_weight.
 
  private:

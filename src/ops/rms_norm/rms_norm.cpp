@@ -5,19 +5,17 @@
 
 #include "core/operation.h"
 #include "ops/epilogue/shape.h"
+#include "ops/rms_norm/row_norm.h"
 
 namespace tw {
 namespace {
 
 struct Rule {
-  explicit Rule(const tw_rms_norm_attrs& attrs) : flags(attrs.flags) {
+  explicit Rule(const tw_rms_norm_attrs& attrs)
+      : flags(attrs.flags), epsilon(read_epsilon(attrs.epsilon, "attrs.epsilon")) {
     expect_flags(flags,
                  TW_NORM_ONE_PLUS_WEIGHT | TW_NORM_BEFORE_RESIDUAL | TW_NORM_SUBTRACT_MEAN | TW_NORM_SIGMOID_GATE,
                  "attrs.flags");
-    const bool in_range = attrs.epsilon >= 0x1p-126 && attrs.epsilon <= 1;
-    if (attrs.epsilon != 0 && !in_range)
-      invalid("attrs.epsilon is ", attrs.epsilon, "; expected 2^-126 to 1, or 0 for the default");
-    if (in_range) epsilon = static_cast<float>(attrs.epsilon);
     if (attrs.scale == 0) return;
     if (std::isnan(attrs.scale) || std::abs(attrs.scale) < FLT_MIN || std::abs(attrs.scale) > FLT_MAX)
       invalid("attrs.scale is ", attrs.scale, "; expected a normal FP32 number, or 0 for the default");
@@ -27,7 +25,7 @@ struct Rule {
   [[nodiscard]] bool has(uint32_t flag) const { return (flags & flag) != 0; }
 
   uint32_t flags;
-  float epsilon = 1e-6F;
+  float epsilon;
   float scale = 1;
 };
 

@@ -11,10 +11,11 @@ from ._copies import copy, kv_copy, kv_write
 from ._epilogue import epilogue, epilogue_backward
 from ._event import Event
 from ._experts import Experts, Stack
-from ._glue import argmax, gather, rotary
+from ._glue import argmax, gather, rotary, rotary_write
 from ._graph import Graph
 from ._library import Error, include_dir, library_path, version
 from ._linear import linear, quantize_rows
+from ._linear_backward import linear_backward
 from ._moe import grouped_linear, moe, route
 from ._norms import gate, layer_norm, rms_norm
 from ._plan import Plan
@@ -58,6 +59,7 @@ __all__ = [
     "layer_norm",
     "library_path",
     "linear",
+    "linear_backward",
     "moe",
     "paged_attention",
     "quantize",
@@ -65,6 +67,7 @@ __all__ = [
     "quantize_rows",
     "rms_norm",
     "rotary",
+    "rotary_write",
     "route",
     "sample",
 ]

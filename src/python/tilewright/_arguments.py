@@ -39,3 +39,10 @@ def instance(value: Any, name: str, kind: type[_T]) -> _T:
     if not isinstance(value, kind):
         raise TypeError(f"{name} is a {type(value).__name__}; expected a {kind.__name__}")
     return value
+
+
+def not_zero(value: float, name: str) -> float:
+    """To the library, 0 means the default."""
+    if real(value, name) == 0:
+        raise ValueError(f"{name} is 0; expected more")
+    return float(value)

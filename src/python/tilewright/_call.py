@@ -23,6 +23,8 @@ _ARGUMENTS = {
     "query": "q",
     "key_scale": "k_scale",
     "value_scale": "v_scale",
+    "query_norm_weight": "q_norm_weight",
+    "key_norm_weight": "k_norm_weight",
 }
 _MOST_KEPT = 1024
 # Plans hold no memory on a device and belong to no stream, so all threads and graphs share these.

@@ -3,7 +3,9 @@
 from typing import Any
 
 from . import abi
+from ._arguments import choice, not_zero
 from ._call import Array, Call
+from ._copies import LAYOUTS, cache_operands
 from ._stages import output
 from ._tensor import merged
 from ._weight import Weight, still_followed
@@ -77,6 +79,58 @@ def rotary(
     }
     flags = abi.ROTARY_INTERLEAVED if interleaved else 0
     call.run("rotary", flags, lambda: abi.RotaryAttrs(flags=flags), operands, overlap)
+
+
+def rotary_write(
+    q: Array,
+    key: Array,
+    value: Array,
+    positions: Array,
+    cosines: Array,
+    sines: Array,
+    key_cache: Array,
+    value_cache: Array,
+    slots: Array,
+    *,
+    q_norm_weight: Array = None,
+    k_norm_weight: Array = None,
+    norm_epsilon: float = 1e-6,
+    interleaved: bool = False,
+    layout: str = "nhd",
+    k_scale: float | Array = None,
+    v_scale: float | Array = None,
+    fp8: str | None = None,
+    skipped: Array = None,
+    overlap: bool = False,
+) -> None:
+    """The heads' norms, `rotary` and `kv_write` in one launch. Those two describe the arguments.
+
+    q is updated in place. `key` stays as it is: only the cache gets its result. Heads have at most 576 elements.
+
+    Args:
+        q_norm_weight: [D]. Each head of q first takes an RMSNorm with it and `norm_epsilon`. So for `k_norm_weight`.
+        skipped: Counts both the positions and the slots that are too large.
+    """
+    call = Call(q, "q")
+    operands = cache_operands(call, call.write, (key_cache, value_cache), (k_scale, v_scale), fp8) | {
+        "key": call.read(key, "key"),
+        "value": call.optional(value, "value"),
+        "positions": call.read(positions, "positions"),
+        "cosines": call.read(cosines, "cosines"),
+        "sines": call.read(sines, "sines"),
+        "slots": call.read(slots, "slots"),
+        "query_norm_weight": call.optional(q_norm_weight, "q_norm_weight"),
+        "key_norm_weight": call.optional(k_norm_weight, "k_norm_weight"),
+        "query": call.write(q, "q"),
+        "skipped": None if skipped is None else call.write(skipped, "skipped"),
+    }
+    has_norm = q_norm_weight is not None or k_norm_weight is not None
+    fields = {
+        "flags": abi.ROTARY_INTERLEAVED if interleaved else 0,
+        "layout": choice(layout, "layout", LAYOUTS),
+        "norm_epsilon": not_zero(norm_epsilon, "norm_epsilon") if has_norm else 0,
+    }
+    call.run("rotary_write", tuple(fields.values()), lambda: abi.RotaryWriteAttrs(**fields), operands, overlap)
 
 
 def argmax(x: Array, *, dtype: Any = None, out: Array = None, overlap: bool = False) -> Array:

@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any
 
 from . import abi
-from ._arguments import choice
+from ._arguments import choice, not_zero
 from ._call import Array, Call, as_rows, bound
 from ._library import Handle
 from ._repeat import find, record
@@ -37,6 +37,8 @@ def linear(
     dtype: Any = None,
     x_scales: float | Array = None,
     smoothing: Array = None,
+    norm_weight: Array = None,
+    norm_epsilon: float = 1e-6,
     gated: bool | None = None,
     alpha: float | Array = 1.0,
     beta: float | Array = 0.0,
@@ -67,6 +69,8 @@ def linear(
         x_scales: For "a8" and "fp8": one scale, or one for each row. A float x finds its own by default. For
             "fp8_blocks" and a quantized x: [..., K/128], with any strides.
         smoothing: [K], by which x is divided first.
+        norm_weight: [K]. Before all else x takes an RMSNorm with this weight and `norm_epsilon`. On a GPU that saves a
+            launch where x is copied anyway: to quantize it, to smooth it, or for act-order.
         gated: By default the Weight's own setting.
         family: "tuned", "wmma" or "standard". By default the fastest.
         overlap: As in `epilogue`, and a promise that the preceding kernel does not write w.
@@ -78,6 +82,8 @@ def linear(
         arrays["residual"] = residual
     if smoothing is not None:
         arrays["smoothing"] = smoothing
+    if norm_weight is not None:
+        arrays["norm_weight"] = norm_weight
     if out is not None:
         arrays["y"] = out
     handles: dict[str, Handle] = {}
@@ -98,7 +104,8 @@ def linear(
     elif x_scales is not None:
         arrays["x_scales"] = x_scales
     chosen = (activation, slope, bool(gated), bias_per, head_size, dropout, bit_mask, cap)
-    options = (kind, chosen, compute, family, batch_invariant)
+    epsilon = 0 if norm_weight is None else not_zero(norm_epsilon, "norm_epsilon")
+    options = (kind, chosen, compute, family, batch_invariant, epsilon)
 
     key = None
     if (
@@ -130,6 +137,7 @@ def linear(
         "bias": call.optional(bias, "bias"),
         "residual": call.optional(residual, "residual"),
         "smoothing": call.optional(smoothing, "smoothing"),
+        "norm_weight": call.optional(norm_weight, "norm_weight"),
         "x_scales": call.scalar(x_scales, "x_scales"),
         "alpha": call.scalar(alpha, "alpha", 1),
         "beta": call.scalar(beta, "beta", 0),
@@ -154,6 +162,7 @@ def linear(
             compute=compute_mode(compute, given.dtype),
             family=choice(family, "family", _FAMILIES),
             epilogue=ctypes.addressof(kept[0]),
+            norm_epsilon=epsilon,
         )
 
     kept: list[abi.EpilogueAttrs] = []

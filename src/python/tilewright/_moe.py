@@ -1,9 +1,10 @@
 """Mixture of experts: routing, the whole layer, and the grouped product alone."""
 
+import math
 from typing import Any, NamedTuple
 
 from . import abi
-from ._arguments import choice, instance, integer, real
+from ._arguments import choice, instance, integer, not_zero
 from ._call import Array, Call, bound
 from ._experts import Experts, Stack
 from ._library import Handle
@@ -16,13 +17,6 @@ from ._weight import compute_mode, still_followed
 _SCORINGS = {"softmax": abi.SCORING_SOFTMAX, "sigmoid": abi.SCORING_SIGMOID}
 _GROUP_RANKS = {"top2": 0, "best": abi.ROUTE_GROUPS_BY_BEST}
 _EXPERT_ACTIVATIONS = _ACTIVATIONS | {"clamped_swiglu": abi.ACTIVATION_CLAMPED_SWIGLU}
-
-
-def _not_zero(value: float, name: str) -> float:
-    """To the library, 0 means the default."""
-    if real(value, name) == 0:
-        raise ValueError(f"{name} is 0; expected more")
-    return float(value)
 
 
 def _as_tokens(tensors: dict[str, Tensor | None], first: str, shape: tuple[int, ...]) -> dict[str, Tensor]:
@@ -62,7 +56,7 @@ class _Options(NamedTuple):
             family=choice(self.family, "family", _FAMILIES),
             activation=choice(self.activation, "activation", _EXPERT_ACTIVATIONS),
             leaky_slope=leaky_slope(self.slope),
-            limit=0 if self.limit is None else _not_zero(self.limit, "limit"),
+            limit=0 if self.limit is None else not_zero(self.limit, "limit"),
         )
 
 
@@ -77,6 +71,9 @@ def route(
     kept_groups: int | None = None,
     group_rank: str = "top2",
     scale: float = 1.0,
+    router: Array = None,
+    router_bias: Array = None,
+    batch_invariant: bool = False,
     dtype: Any = "float32",
     overlap: bool = False,
 ) -> tuple[Array, Array]:
@@ -92,6 +89,8 @@ def route(
         groups: Cuts the experts into so many equal runs, of which only the best `kept_groups` are chosen from.
         group_rank: A group ranks by the sum of its "top2" experts, or by its "best".
         scale: Multiplies the weights.
+        router: [E, K]. The first argument is then x [..., K], and the logits are x @ router.T + router_bias. For a few
+            tokens a GPU does both in one launch, unless `batch_invariant` is set.
         dtype: Of the weights.
     """
     call = Call(logits, "logits")
@@ -99,19 +98,30 @@ def route(
     shape = (*given.shape[:-1], integer(top_k, "top_k", 1, 16))
     ids, id_view = call.result(shape, "int32")
     weights, weight_view = output(call, shape, "float32", dtype, None)
-    rows = _as_tokens({"logits": given, "ids": id_view, "weights": weight_view}, "logits", given.shape)
+    inputs: dict[str, Tensor | None] = {"logits": given}
+    matrix, product, max_m = call.optional(router, "router"), None, 0
+    if matrix is not None:
+        if len(matrix.shape) != 2:
+            raise ValueError(f"router has shape {matrix.shape}; expected [E, K]")
+        inputs = {"x": given, "logits": call.result((*shape[:-1], matrix.shape[0]), "float32")[1]}
+        product, max_m = (matrix.shape, matrix.dtype, given.dtype), bound(math.prod(shape[:-1]))
+    rows = _as_tokens(inputs | {"ids": id_view, "weights": weight_view}, "logits", given.shape)
 
     def attrs() -> abi.RouteAttrs:
         return abi.RouteAttrs(
-            flags=(0 if normalize else abi.ROUTE_UNNORMALIZED) | choice(group_rank, "group_rank", _GROUP_RANKS),
+            flags=(0 if normalize else abi.ROUTE_UNNORMALIZED)
+            | choice(group_rank, "group_rank", _GROUP_RANKS)
+            | (abi.ROUTE_BATCH_INVARIANT if batch_invariant else 0),
             scoring=choice(scoring, "scoring", _SCORINGS),
             groups=0 if groups is None else integer(groups, "groups", 1),
             kept_groups=0 if kept_groups is None else integer(kept_groups, "kept_groups", 1),
-            scale=_not_zero(scale, "scale"),
+            scale=not_zero(scale, "scale"),
+            max_m=max_m,
         )
 
     key = (given.shape[-1], shape[-1], scoring, normalize, groups, kept_groups, group_rank, scale)
-    call.run("route", key, attrs, {**rows, "bias": call.optional(bias, "bias")}, overlap)
+    biases = {"bias": call.optional(bias, "bias"), "router_bias": call.optional(router_bias, "router_bias")}
+    call.run("route", (key, product, max_m, batch_invariant), attrs, {**rows, **biases, "router": matrix}, overlap)
     return ids, weights
 
 

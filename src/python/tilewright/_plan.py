@@ -14,6 +14,7 @@ Operands = Mapping[str, Tensor | Handle | None]
 
 _OPERATIONS: dict[str, tuple[type[abi.Sized], type[abi.Sized]]] = {
     "linear": (abi.LinearAttrs, abi.LinearTensors),
+    "linear_backward": (abi.LinearBackwardAttrs, abi.LinearBackwardTensors),
     "quantize_rows": (abi.QuantizeRowsAttrs, abi.QuantizeRowsTensors),
     "epilogue": (abi.EpilogueAttrs, abi.EpilogueTensors),
     "epilogue_backward": (abi.EpilogueAttrs, abi.EpilogueBackwardTensors),
@@ -24,6 +25,7 @@ _OPERATIONS: dict[str, tuple[type[abi.Sized], type[abi.Sized]]] = {
     "gather": (abi.GatherAttrs, abi.GatherTensors),
     "rms_norm": (abi.RmsNormAttrs, abi.RmsNormTensors),
     "rotary": (abi.RotaryAttrs, abi.RotaryTensors),
+    "rotary_write": (abi.RotaryWriteAttrs, abi.RotaryWriteTensors),
     "argmax": (abi.ArgmaxAttrs, abi.ArgmaxTensors),
     "gate": (abi.GateAttrs, abi.GateTensors),
     "sample": (abi.SampleAttrs, abi.SampleTensors),
@@ -50,7 +52,7 @@ class Plan(Closable):
     """`tw_<operation>_plan`, for threads and streams to share.
 
     The keywords, here and in `run`, are the fields of the operation's tensors struct: a Tensor, Weight, Ortho or
-    Stack each. A Weight brings its own Ortho stream to `linear`, unless `ortho` is given.
+    Stack each. A Weight brings its own Ortho stream to `linear` and `linear_backward`, unless `ortho` is given.
     """
 
     def __init__(self, context: Context, operation: str, attrs: abi.Sized | None = None, **tensors: Any) -> None:
@@ -92,7 +94,7 @@ class Plan(Closable):
         known = [field[0] for field in self._struct._fields_[2:]]
         objects = {} if self.operation in ("rms_norm", "causal_conv") else _OBJECTS  # Their weight is a tensor.
         operands: dict[str, Tensor | Handle] = {}
-        if self.operation == "linear" and "ortho" not in tensors:
+        if self.operation in ("linear", "linear_backward") and "ortho" not in tensors:
             tensors = {**tensors, "ortho": getattr(tensors.get("weight"), "ortho", None)}
         for name, value in tensors.items():
             if name not in known:

@@ -52,7 +52,7 @@ NORM_ONE_PLUS_WEIGHT, NORM_BEFORE_RESIDUAL, NORM_SUBTRACT_MEAN, NORM_SIGMOID_GAT
 ROTARY_INTERLEAVED = 1
 DELTA_RULE_BATCH_INVARIANT = 1
 SCORING_SOFTMAX, SCORING_SIGMOID = range(2)
-ROUTE_UNNORMALIZED, ROUTE_GROUPS_BY_BEST = 1, 2
+ROUTE_UNNORMALIZED, ROUTE_GROUPS_BY_BEST, ROUTE_BATCH_INVARIANT = 1, 2, 4
 STACK_GATED, STACK_INTERLEAVED, STACK_ONE_SOURCE = 1, 2, 4
 EXPERT_BATCH_INVARIANT = 1
 SELECT_RESIDUALS, SELECT_OUTLIERS = range(2)
@@ -211,7 +211,14 @@ class EpilogueBackwardTensors(Sized):
 
 class LinearAttrs(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _BOUNDS + _of(c_int32, "compute family") + _of(c_void_p, "epilogue") + _of(c_char_p, "kernel")
+    _fields_ = (
+        _HEAD
+        + _BOUNDS
+        + _of(c_int32, "compute family")
+        + _of(c_void_p, "epilogue")
+        + _of(c_char_p, "kernel")
+        + _of(c_double, "norm_epsilon")
+    )
 
 
 class LinearTensors(Sized):
@@ -219,8 +226,18 @@ class LinearTensors(Sized):
     _fields_ = (
         _HEAD
         + _of(c_void_p, "x weight dense_weight y bias residual alpha beta rng mask")
-        + _of(c_void_p, "ortho ortho_alpha x_scales smoothing")
+        + _of(c_void_p, "ortho ortho_alpha x_scales smoothing norm_weight")
     )
+
+
+class LinearBackwardAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "max_m")
+
+
+class LinearBackwardTensors(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_void_p, "y_gradient weight x_gradient ortho ortho_alpha")
 
 
 class QuantizeRowsAttrs(Sized):
@@ -317,6 +334,20 @@ class RotaryTensors(Sized):
     _fields_ = _HEAD + _of(c_void_p, "query key positions cosines sines skipped")
 
 
+class RotaryWriteAttrs(Sized):
+    __slots__ = ()
+    _fields_ = _HEAD + _of(c_int64, "layout") + _of(c_double, "norm_epsilon")
+
+
+class RotaryWriteTensors(Sized):
+    __slots__ = ()
+    _fields_ = (
+        _HEAD
+        + _of(c_void_p, "query key value positions cosines sines key_cache value_cache slots key_scale value_scale")
+        + _of(c_void_p, "query_norm_weight key_norm_weight skipped")
+    )
+
+
 class ArgmaxAttrs(Sized):
     __slots__ = ()
     _fields_ = _HEAD
@@ -363,12 +394,12 @@ class DeltaRuleTensors(Sized):
 
 class RouteAttrs(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_int64, "scoring groups kept_groups") + _of(c_double, "scale")
+    _fields_ = _HEAD + _of(c_int64, "scoring groups kept_groups") + _of(c_double, "scale") + _of(c_int64, "max_m")
 
 
 class RouteTensors(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_void_p, "logits ids weights bias")
+    _fields_ = _HEAD + _of(c_void_p, "logits ids weights bias x router router_bias")
 
 
 class StackAttrs(Sized):

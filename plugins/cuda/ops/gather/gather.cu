@@ -14,13 +14,13 @@ __global__ void __launch_bounds__(kThreads) gather_rows(const __grid_constant__ 
   const int column = (static_cast<int>(blockIdx.y) * kThreads + thread_index()) * kOctet;
   wait_for_predecessor();
   admit_successor();
-  if (column >= call.weight.packed_k) return;
+  if (column >= call.view.layout.packed_k) return;
 #pragma unroll 1
   for (int64_t token = blockIdx.x; token < call.count; token += gridDim.x) call.write_octet(token, column);
 }
 
 void launch(const KernelSet& kernels, const GatherCall& call) {
-  const int octets = call.weight.packed_k / kOctet;
+  const int octets = call.view.layout.packed_k / kOctet;
   kernels.launch(entry_of(gather_rows),
                  {.grid_x = static_cast<int>(min_of(call.count, kMostBlocks)),
                   .grid_y = ceil_div(octets, kThreads),

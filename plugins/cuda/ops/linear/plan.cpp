@@ -29,7 +29,9 @@ std::unique_ptr<Gemm> make_gemm(const GpuDevice& device, const LinearSpec& spec)
 struct Source {
   Operand whole;
   const StagingArea* area;
+  const Stager* stager;
   Matrix smoothing;
+  RowNorm norm;
 
   [[nodiscard]] bool differs_by_batch() const {
     return whole.matrix.batch_bytes != 0 || whole.scales.column.batch_bytes != 0;
@@ -46,7 +48,8 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
       : device_(device),
         gemm_(make_gemm(device, as_read(device, spec))),
         x_area_(x_area_for(device, *gemm_, spec.compute)),
-        stager_(device, spec.compute) {
+        x_stager_(device, spec.compute, spec.normalizes),
+        dense_stager_(device, spec.compute) {
     x_area_.scales_blocks = spec.scales_blocks;
     if (spec.scales_blocks) x_area_.scales_each = spec.weight.slabs();
     x_area_.reserve(spec.max_m, spec.weight.planned_k());
@@ -73,11 +76,14 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
                 .lead = weight.lead,
                 .scales = call.x_scales},
                &x_area_,
-               call.smoothing};
+               &x_stager_,
+               call.smoothing,
+               call.norm};
       Source dense{{.matrix = call.dense, .rows = weight.n, .columns = weight.k, .in_halves = weight.gated},
-                   &dense_area_};
-      if (!weight.gathered && call.smoothing.data == nullptr && call.x.type == x_area_.rounding && is_ready(x))
-        x.area = nullptr;
+                   &dense_area_,
+                   &dense_stager_};
+      const bool changes = weight.gathered || call.smoothing.data != nullptr || call.norm.exists();
+      if (!changes && call.x.type == x_area_.rounding && is_ready(x)) x.area = nullptr;
       if (!weight.dense() || is_ready(dense)) dense.area = nullptr;
       for_each_range(call.batches, std::min({x.batches_at_once(), dense.batches_at_once(), kMaxGridZ}),
                      [&](Range batches) { run_batches(call, x, dense, batches); });
@@ -117,17 +123,19 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
     if (source.area == nullptr) return from;
 
     const RowSource rows_from{
-        from.matrix, rows.first, from.in_halves, call.weight, call.weight.column_map(call.packed), source.smoothing};
-    return stager_.stage(*source.area,
-                         {rows_from, from.scales, rows.count, source.differs_by_batch() ? batches.count : 1,
-                          call.workspace, call.stream, call.overlap && gemm_->can_overlap()});
+        from.matrix,      rows.first, from.in_halves, call.weight, call.weight.column_map(call.packed),
+        source.smoothing, {},         source.norm};
+    return source.stager->stage(*source.area,
+                                {rows_from, from.scales, rows.count, source.differs_by_batch() ? batches.count : 1,
+                                 call.workspace, call.stream, call.overlap && gemm_->can_overlap()});
   }
 
   const GpuDevice& device_;
   std::unique_ptr<Gemm> gemm_;
   StagingArea x_area_;
   StagingArea dense_area_;
-  Stager stager_;
+  Stager x_stager_;
+  Stager dense_stager_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 // Quantizes rows of x to INT8 or FP8. A thread block takes one row: it finds the largest magnitude of the row, or of
 // each 128 columns, and then rounds them.
+#include <type_traits>
+
 #include "cuda/ops/linear/row_reader.cuh"
 
 namespace tw::gpu {
@@ -20,7 +22,7 @@ __device__ uint32_t largest_of(const Words4 (&octets)[kHeldOctets], ValueType ty
 }
 
 // One row, by one block.
-template <ValueType kType>
+template <ValueType kType, typename Reader>
 class Quantizer {
  public:
   __device__ explicit Quantizer(const QuantizeParams& p)
@@ -109,29 +111,36 @@ class Quantizer {
   }
 
   const QuantizeParams& p_;
-  RowReader reader_;
+  Reader reader_;
   Matrix to_;
 };
 
-template <ValueType kType>
-__global__ void __launch_bounds__(kMaxQuantizeThreads) quantize_rows(const __grid_constant__ QuantizeParams p) {
+template <ValueType kType, typename Reader>
+__global__ void __launch_bounds__(kMaxBlockThreads) quantize_rows(const __grid_constant__ QuantizeParams p) {
+  RowReader::prefetch(p.source, thread_index() * kOctet);
   wait_for_predecessor();
   admit_successor();
   if (p.source.sorted.skips(blockIdx.x)) return;
-  if (is_quantized(p.source.from.type)) {
-    Quantizer<kType>(p).reorder();
+  const Quantizer<kType, Reader> quantizer(p);
+  if (std::is_same_v<Reader, RowReader> && is_quantized(p.source.from.type)) {
+    quantizer.reorder();
   } else if (kType == ValueType::kFp8 && p.scales.by_blocks) {
-    Quantizer<kType>(p).quantize_blocks();
+    quantizer.quantize_blocks();
   } else {
-    Quantizer<kType>(p).quantize();
+    quantizer.quantize();
   }
+}
+
+template <typename Reader>
+const void* kernel_for(ValueType type) {
+  return entry_of(type == ValueType::kFp8 ? quantize_rows<ValueType::kFp8, Reader>
+                                          : quantize_rows<ValueType::kInt8, Reader>);
 }
 
 }  // namespace
 
-const void* quantize_kernel(ValueType type) {
-  return reinterpret_cast<const void*>(type == ValueType::kFp8 ? quantize_rows<ValueType::kFp8>
-                                                               : quantize_rows<ValueType::kInt8>);
+const void* quantize_kernel(ValueType type, bool normalizes) {
+  return normalizes ? kernel_for<NormedRowReader>(type) : kernel_for<RowReader>(type);
 }
 
 }  // namespace tw::gpu

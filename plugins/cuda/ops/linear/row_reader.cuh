@@ -1,4 +1,5 @@
-// Reads one row of an operand for staging or quantizing: in the weight's packed order of columns, and after smoothing.
+// Reads one row of an operand for staging or quantizing: in the weight's packed order of columns, after its norm and
+// its smoothing.
 #pragma once
 
 #include "cuda/ops/linear/staging.h"
@@ -8,6 +9,14 @@ namespace tw::gpu {
 
 class RowReader {
  public:
+  // A model reads these once in a step, so they are in no cache. The predecessor need not have ended.
+  __device__ __forceinline__ static void prefetch(const RowSource& source, int packed_column) {
+    if (source.weight.gathered && source.sorted.rows == nullptr && packed_column < source.weight.packed_k)
+      prefetch_to_l2(source.column_map + packed_column);
+    if (source.norm.exists() && packed_column < source.weight.k)
+      prefetch_to_l2(source.norm.weight.pointer(0, packed_column));
+  }
+
   __device__ __forceinline__ explicit RowReader(const RowSource& source)
       : source_(source),
         from_(source.from.of_batch(batch_index())),
@@ -35,12 +44,23 @@ class RowReader {
 
   // Zeros in the padding.
   [[nodiscard]] __device__ __forceinline__ Octet octet(int packed_column) const {
-    Octet values = load(from_, row_, packed_column, 0);
+    return smoothed(unsmoothed(packed_column), packed_column);
+  }
+
+  // Its two steps.
+  [[nodiscard]] __device__ __forceinline__ Octet unsmoothed(int packed_column) const {
+    return load(from_, row_, packed_column, 0);
+  }
+  [[nodiscard]] __device__ __forceinline__ Octet smoothed(Octet values, int packed_column) const {
     if (source_.smoothing.data == nullptr) return values;
     const Octet divisors = load(source_.smoothing, 0, packed_column, 1);
 #pragma unroll
     for (int i = 0; i < kOctet; ++i) values.at[i] /= divisors.at[i];
     return values;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Octet norm_weights(int packed_column) const {
+    return load(source_.norm.weight, 0, packed_column, 0);
   }
 
  private:
@@ -79,6 +99,49 @@ class RowReader {
   Matrix from_;
   const int32_t* column_map_;
   int row_;
+};
+
+// The same after the row's norm. The whole block makes one, and each thread keeps its first octet in registers.
+class NormedRowReader {
+ public:
+  __device__ __forceinline__ explicit NormedRowReader(const RowSource& source) : reader_(source) {
+    const int columns = source.weight.packed_k;
+    Octet gains{};
+    float squares = 0;
+    for (int column = own_column(); column < columns; column += static_cast<int>(blockDim.x) * kOctet) {
+      const Octet values = reader_.unsmoothed(column);
+      if (column == own_column()) {
+        gains = reader_.norm_weights(column);
+        first_ = values;
+      }
+#pragma unroll
+      for (const float value : values.at) squares = fmaf(value, value, squares);
+    }
+    factor_ = inverse_rms(block_sum(squares), source.weight.k, source.norm.epsilon);
+    if (own_column() < columns) first_ = finished(first_, gains, own_column());
+  }
+
+  [[nodiscard]] __device__ __forceinline__ int row() const { return reader_.row(); }
+  __device__ __forceinline__ static bool is_plain() { return false; }
+  __device__ __forceinline__ static Words4 words(int /*packed_column*/) { return {}; }
+
+  [[nodiscard]] __device__ __forceinline__ Octet octet(int packed_column) const {
+    if (packed_column == own_column()) return first_;
+    return finished(reader_.unsmoothed(packed_column), reader_.norm_weights(packed_column), packed_column);
+  }
+
+ private:
+  __device__ __forceinline__ static int own_column() { return thread_index() * kOctet; }
+
+  [[nodiscard]] __device__ __forceinline__ Octet finished(Octet values, const Octet& gains, int packed_column) const {
+#pragma unroll
+    for (int i = 0; i < kOctet; ++i) values.at[i] = values.at[i] * factor_ * gains.at[i];
+    return reader_.smoothed(values, packed_column);
+  }
+
+  RowReader reader_;
+  Octet first_{};
+  float factor_ = 0;
 };
 
 }  // namespace tw::gpu

@@ -8,8 +8,10 @@ StagingArea x_area_for(const GpuDevice& device, const GemmFamily& kernels, Compu
   return {.type = kernels.x_type(), .rounding = element_of(compute), .scales_rows = narrows || is_quantized(compute)};
 }
 
-Stager::Stager(const GpuDevice& device, ComputeType compute)
-    : kernel_(device, is_quantized(compute) ? quantize_kernel(element_of(compute)) : staging_kernel(), 0) {}
+Stager::Stager(const GpuDevice& device, ComputeType compute, bool normalizes)
+    : kernel_(device,
+              is_quantized(compute) ? quantize_kernel(element_of(compute), normalizes) : staging_kernel(normalizes),
+              0) {}
 
 Operand Stager::place(const StagingArea& area, const StagingJob& job) {
   uint8_t* memory = static_cast<uint8_t*>(job.workspace) + area.offset;
@@ -34,17 +36,22 @@ Operand Stager::place(const StagingArea& area, const StagingJob& job) {
 
 Operand Stager::stage(const StagingArea& area, const StagingJob& job) const {
   Operand staged = place(area, job);
+  // A norm's sum must not depend on the number of rows, so neither do its threads.
+  const bool normalizes = job.source.norm.exists();
+  const int norm_threads = threads_for(staged.columns / kOctet);
   if (is_quantized(area.type)) {
     const QuantizeParams params{job.source, job.given, staged.matrix, staged.scales};
-    kernel_.launch(quantize_launch(job.rows, staged.columns, job.batches, job.overlap, job.stream), &params);
+    Launch launch = quantize_launch(job.rows, staged.columns, job.batches, job.overlap, job.stream);
+    if (normalizes) launch.threads = norm_threads;
+    kernel_.launch(launch, &params);
     if (is_quantized(job.source.from.type)) staged.scales = job.given.from(0, staged.first);
     return staged;
   }
   const StageParams params{job.source, area.rounding, staged.matrix, staged.factors};
   kernel_.launch({.grid_x = job.rows,
-                  .grid_y = area.scales_rows ? 1 : ceil_div(staged.columns, kStagingThreads * kOctet),
+                  .grid_y = area.scales_rows || normalizes ? 1 : ceil_div(staged.columns, kStagingThreads * kOctet),
                   .grid_z = job.batches,
-                  .threads = kStagingThreads,
+                  .threads = normalizes ? norm_threads : kStagingThreads,
                   .overlap = job.overlap,
                   .stream = job.stream},
                  &params);

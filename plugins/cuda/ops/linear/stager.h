@@ -23,7 +23,8 @@ StagingArea x_area_for(const GpuDevice& device, const GemmFamily& kernels, Compu
 // All calls are made inside the device's context.
 class Stager {
  public:
-  Stager(const GpuDevice& device, ComputeType compute);
+  // With `normalizes`, every job has a norm. Else none has.
+  Stager(const GpuDevice& device, ComputeType compute, bool normalizes = false);
 
   // Where the job's rows will be.
   static Operand place(const StagingArea& area, const StagingJob& job);

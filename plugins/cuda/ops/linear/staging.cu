@@ -5,16 +5,17 @@
 namespace tw::gpu {
 namespace {
 
-constexpr int kPieceColumns = kStagingThreads * kOctet;
+__device__ int piece_columns() { return static_cast<int>(blockDim.x) * kOctet; }
 
 // Of the row's largest finite value, or as near as leaves a factor and its inverse normal.
-__device__ int largest_exponent(const RowReader& reader, int columns) {
+template <typename Reader>
+__device__ int largest_exponent(const Reader& reader, int columns) {
   constexpr int kLeast = -100;
   __shared__ int largest;
   if (thread_index() == 0) largest = kLeast;
   __syncthreads();
   float own = 0;
-  for (int column = thread_index() * kOctet; column < columns; column += kPieceColumns) {
+  for (int column = thread_index() * kOctet; column < columns; column += piece_columns()) {
     const Octet values = reader.octet(column);
 #pragma unroll
     for (const float value : values.at) own = isfinite(value) ? fmaxf(own, fabsf(value)) : own;
@@ -24,11 +25,14 @@ __device__ int largest_exponent(const RowReader& reader, int columns) {
   return largest;
 }
 
-__global__ void __launch_bounds__(kStagingThreads) stage_rows(const __grid_constant__ StageParams p) {
+template <typename Reader>
+__global__ void __launch_bounds__(kMaxBlockThreads) stage_rows(const __grid_constant__ StageParams p) {
+  const int first = static_cast<int>(blockIdx.y) * piece_columns() + thread_index() * kOctet;
+  RowReader::prefetch(p.source, first);
   wait_for_predecessor();
   admit_successor();
   if (p.source.sorted.skips(blockIdx.x)) return;
-  const RowReader reader(p.source);
+  const Reader reader(p.source);
   const int columns = p.source.weight.packed_k;
   const auto staged_row = static_cast<int>(blockIdx.x);
   float scale = 1;
@@ -37,8 +41,7 @@ __global__ void __launch_bounds__(kStagingThreads) stage_rows(const __grid_const
     scale = ldexpf(1, -shift);
     if (thread_index() == 0) p.factors.at(batch_index(), staged_row) = ldexpf(1, shift);
   }
-  const int first = static_cast<int>(blockIdx.y) * kPieceColumns + thread_index() * kOctet;
-  for (int column = first; column < columns; column += static_cast<int>(gridDim.y) * kPieceColumns) {
+  for (int column = first; column < columns; column += static_cast<int>(gridDim.y) * piece_columns()) {
     Octet values = reader.octet(column);
 #pragma unroll
     for (float& value : values.at) value = round_to(value, p.rounding) * scale;
@@ -48,6 +51,8 @@ __global__ void __launch_bounds__(kStagingThreads) stage_rows(const __grid_const
 
 }  // namespace
 
-const void* staging_kernel() { return reinterpret_cast<const void*>(stage_rows); }
+const void* staging_kernel(bool normalizes) {
+  return entry_of(normalizes ? stage_rows<NormedRowReader> : stage_rows<RowReader>);
+}
 
 }  // namespace tw::gpu

@@ -1,6 +1,7 @@
 // Kernels that bring an x or a dense weight into the type and the packed order in which a product reads it.
 #pragma once
 
+#include "common/ops/row_norm.h"
 #include "common/ops/row_scales.h"
 #include "common/weight_types/weight_layout.h"
 #include "cuda/gemm/shared/row_factors.h"
@@ -31,6 +32,7 @@ struct RowSource {
   const int32_t* column_map = nullptr;
   Matrix smoothing;
   SortedRows sorted;
+  RowNorm norm;
 };
 
 inline constexpr int kStagingThreads = 128;
@@ -40,10 +42,9 @@ struct StageParams {
   RowSource source;
   ValueType rounding;
   Matrix staged;       // [rows, packed_k]
-  RowFactors factors;  // They need the whole row, so a row then has one block.
+  RowFactors factors;  // They need the whole row, as a norm does, so a row then has one block.
 };
 
-inline constexpr int kMaxQuantizeThreads = 1024;
 inline constexpr int kHeldOctets = 4;  // By each thread. It reads any further ones twice.
 
 // The grid is (rows, 1, batches). A quantized source is only reordered.
@@ -54,15 +55,16 @@ struct QuantizeParams {
   RowScales scales;
 };
 
-const void* staging_kernel();
-const void* quantize_kernel(ValueType type);
+// With `normalizes`, it serves only a source that has a norm.
+const void* staging_kernel(bool normalizes);
+const void* quantize_kernel(ValueType type, bool normalizes = false);
 
 // Few rows are all latency, so they get a thread for each octet.
 inline Launch quantize_launch(int rows, int columns, int batches, bool overlap, void* stream) {
   const int octets_each = int64_t{rows} * batches <= 128 ? 1 : kHeldOctets;
   return {.grid_x = rows,
           .grid_z = batches,
-          .threads = min_of(round_up(ceil_div(columns, kOctet * octets_each), 32), kMaxQuantizeThreads),
+          .threads = min_of(round_up(ceil_div(columns, kOctet * octets_each), 32), kMaxBlockThreads),
           .overlap = overlap,
           .stream = stream};
 }
