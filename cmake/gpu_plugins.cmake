@@ -17,6 +17,10 @@ function(tw_add_gpu_plugin capability)
     list(APPEND targets sm_${TW_TEST_ON})
   endif()
   list(TRANSFORM targets PREPEND --generate-code=arch=compute_${architecture_CODE},code=)
+  # PTX makes a plugin the largest. Drivers from before CUDA 12.4 cannot read this compression.
+  if(architecture_WITH_PTX AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+    list(APPEND targets --compress-mode=size)
+  endif()
   # Whatever links this is compiled for the architecture.
   add_library(tw_${plugin} INTERFACE)
   target_link_libraries(tw_${plugin} INTERFACE tw_gpu)

@@ -599,8 +599,8 @@ tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, c
 /* ---- The gradient of x: x_gradient = y_gradient . weight ---------------------------------------------------------
  *
  * It is the gradient of the product alone; tw_epilogue_backward_run gives the one that comes in. The weight is decoded
- * into the workspace, and rounded there to the type of y_gradient. For FP16 it is scaled first, so that only weights
- * below 2^-24 of the largest lose precision. Sums are FP32. */
+ * into the workspace, and rounded there to the type of y_gradient. Weights that may lie outside FP16's range are scaled
+ * into it first, so that only those below 2^-24 of the largest lose precision. Sums are FP32. */
 
 typedef struct tw_linear_backward_attrs {
   uint32_t struct_size;

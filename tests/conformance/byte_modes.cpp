@@ -75,6 +75,7 @@ void check_random(const Mode& mode) {
                     .scalars_on_host = coin()};
     if (mode.quantizes() && mode.compute != TW_COMPUTE_FP8_BLOCKS) problem.x_scales = Scales(random_between(0, 4));
     if (round % 3 == 1) problem.smoothing = kTypes[random_between(0, 2)];
+    if (!comes_quantized && coin()) problem.norm = kTypes[random_between(0, 2)];
     check_linear(layer, mode(problem, comes_quantized));
   }
 }

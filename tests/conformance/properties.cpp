@@ -109,6 +109,7 @@ void check_any_layer() {
   const int64_t k = any_extent(11);
   Problem problem = any_problem(m, n, gated);
   const Layer layer = one_in(4) ? any_dense_layer(n, k, problem) : any_packed_layer(n, k, gated, problem);
+  if (problem.attrs.compute == TW_COMPUTE_A8 && problem.quantized_x == 0) problem.norm = maybe(any_type());
   Linear linear(layer, problem);
   if (one_in(2)) {
     const int64_t rank =

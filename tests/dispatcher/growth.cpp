@@ -161,6 +161,11 @@ void survey_objects(Survey& survey) {
       sized<tw_gather_tensors>(
           {.indices = survey.samples.ints({3}), .y = survey.samples.floats({3, 16}), .weight = weight.get()}));
 
+  survey.operation(tw_linear_backward_plan, tw_linear_backward_run,
+                   sized<tw_linear_backward_tensors>({.y_gradient = survey.samples.floats({3, 2}),
+                                                      .weight = weight.get(),
+                                                      .x_gradient = survey.samples.floats({3, 16})}));
+
   const tw_ortho_attrs csr = survey.samples.ortho(2, 0);
   survey.read(csr, [&](const tw_ortho_attrs* given) { tilewright::create_ortho(weight.get(), *given); });
   const tilewright::Ortho ortho = tilewright::create_ortho(weight.get(), csr);
@@ -192,6 +197,7 @@ void survey_operations(Survey& survey) {
   survey.operation(tw_gather_plan, tw_gather_run, samples.gather(2, 3));
   survey.operation(tw_rms_norm_plan, tw_rms_norm_run, samples.rms_norm({2, 3}));
   survey.operation(tw_rotary_plan, tw_rotary_run, samples.rotary(1, 2, 4));
+  survey.operation(tw_rotary_write_plan, tw_rotary_write_run, samples.rotary_write({}));
   survey.operation(tw_argmax_plan, tw_argmax_run, samples.argmax(2, 3));
   survey.operation(tw_gate_plan, tw_gate_run, samples.gate({2, 3}));
   survey.operation(tw_sample_plan, tw_sample_run, samples.sample(2, 3));

@@ -112,6 +112,19 @@ class Samples {
                                      .cosines = floats({1, 1}),
                                      .sines = floats({1, 1})});
   }
+  tw_rotary_write_tensors rotary_write(const Paging& p) {
+    const tw_kv_write_tensors write = kv_write(p);
+    const tw_rotary_tensors turn = rotary(p.tokens, p.query_heads, p.head_size);
+    return sized<tw_rotary_write_tensors>({.query = turn.query,
+                                           .key = write.key,
+                                           .value = write.value,
+                                           .positions = turn.positions,
+                                           .cosines = turn.cosines,
+                                           .sines = turn.sines,
+                                           .key_cache = write.key_cache,
+                                           .value_cache = write.value_cache,
+                                           .slots = write.slots});
+  }
   tw_argmax_tensors argmax(int64_t m, int64_t n) {
     return sized<tw_argmax_tensors>({.x = floats({m, n}), .indices = ints({m})});
   }

@@ -67,6 +67,7 @@ void plan_and_run(Scene& s) {
 
 // Those that have an epilogue or quantized rows.
 void run_linear(Scene& s);
+void run_linear_backward(Scene& s);
 void run_epilogue(Scene& s);
 void run_epilogue_backward(Scene& s);
 void run_quantize_rows(Scene& s);

@@ -68,15 +68,23 @@ auto route(Scene& s) {
   const Extents logits{s.extent(0, 20), times(groups, size)};
   const Extents chosen{logits[0], s.extent(1, std::clamp<int64_t>(times(kept, size), 1, 16))};
   const bool is_grouped = s.one_in(2);
-  return Call<tw_route_attrs, tw_route_tensors>{{.flags = static_cast<uint32_t>(s.below(is_grouped ? 4 : 2)),
-                                                 .scoring = s.field(s.below(2)),
-                                                 .groups = s.field(is_grouped ? groups : 0),
-                                                 .kept_groups = s.field(is_grouped ? kept : 0),
-                                                 .scale = s.field(s.pick({0.0, 2.5}))},
-                                                {.logits = activations(s, logits),
-                                                 .ids = s.output(s.index_type(), chosen),
-                                                 .weights = s.float_output(chosen),
-                                                 .bias = s.one_in(2) ? activations(s, {logits[1]}) : nullptr}};
+  const bool has_router = s.one_in(2);
+  Call<tw_route_attrs, tw_route_tensors> call{
+      {.flags = static_cast<uint32_t>(s.below(is_grouped ? 4 : 2) + TW_ROUTE_BATCH_INVARIANT * s.below(2)),
+       .scoring = s.field(s.below(2)),
+       .groups = s.field(is_grouped ? groups : 0),
+       .kept_groups = s.field(is_grouped ? kept : 0),
+       .scale = s.field(s.pick({0.0, 2.5})),
+       .max_m = s.field(s.one_in(2) ? plus(logits[0], s.below(3)) : 0)},
+      {.logits = has_router ? s.output(kFloat32, logits) : activations(s, logits),
+       .ids = s.output(s.index_type(), chosen),
+       .weights = s.float_output(chosen),
+       .bias = s.one_in(2) ? activations(s, {logits[1]}) : nullptr}};
+  const int64_t k = s.extent(1, 70);
+  if (has_router || s.fault()) call.tensors.x = activations(s, {logits[0], k});
+  if (has_router || s.fault()) call.tensors.router = activations(s, {logits[1], k});
+  if ((has_router && s.one_in(2)) || s.fault()) call.tensors.router_bias = activations(s, {logits[1]});
+  return call;
 }
 
 // With valid stacks. They are null if the scene's strides have made a source invalid.

@@ -104,6 +104,32 @@ auto kv_write(Scene& s) {
        .skipped = counter(s)}};
 }
 
+auto rotary_write(Scene& s) {
+  const Caches caches(s);
+  if (caches.size == 1) s.spoil();  // It has no pair to turn.
+  const tw_dtype dtype = s.float_type();
+  const int64_t tokens = s.extent(0, 20);
+  const Extents source{tokens, caches.heads, caches.size};
+  const Extents table{s.extent(0, 9), s.extent(1, std::clamp<int64_t>(caches.size / 2, 1, 40))};
+  const auto norm_weight = [&] { return s.one_in(2) ? activations(s, {caches.size}) : nullptr; };
+  return Call<tw_rotary_write_attrs, tw_rotary_write_tensors>{
+      {.flags = static_cast<uint32_t>(s.below(2)), .layout = s.field(caches.layout), .norm_epsilon = s.field(0.0)},
+      {.query = s.float_output({tokens, s.extent(1, 3), caches.size}),
+       .key = s.input(dtype, source, s.any_bits()),
+       .value = s.input(dtype, source, s.any_bits()),
+       .positions = indices(s, s.index_type(), {tokens}, table[0]),
+       .cosines = activations(s, table),
+       .sines = activations(s, table),
+       .key_cache = s.output(caches.dtype, caches.shape(true)),
+       .value_cache = s.output(caches.dtype, caches.shape(false)),
+       .slots = indices(s, s.index_type(), {tokens}, times(caches.blocks, caches.block_size)),
+       .key_scale = caches.scale(s),
+       .value_scale = caches.scale(s),
+       .query_norm_weight = norm_weight(),
+       .key_norm_weight = norm_weight(),
+       .skipped = counter(s)}};
+}
+
 auto kv_copy(Scene& s) {
   const int64_t blocks = s.extent(1, 9);
   const auto cache = [&] {
@@ -250,6 +276,7 @@ void quantize_weight(Scene& s) {
 void exercise(Scene& scene) {
   scene.pick<void (*)(Scene&)>({
       run_linear,
+      run_linear_backward,
       run_epilogue,
       run_epilogue_backward,
       run_quantize_rows,
@@ -260,6 +287,7 @@ void exercise(Scene& scene) {
       plan_and_run<attention, tw_attention_plan, tw_attention_run>,
       plan_and_run<rms_norm, tw_rms_norm_plan, tw_rms_norm_run>,
       plan_and_run<rotary, tw_rotary_plan, tw_rotary_run>,
+      plan_and_run<rotary_write, tw_rotary_write_plan, tw_rotary_write_run>,
       plan_and_run<argmax, tw_argmax_plan, tw_argmax_run>,
       run_gate,
       run_sample,

@@ -67,7 +67,8 @@ tilewright::Ortho some_ortho(Scene& s, const tw_weight* weight) {
   });
 }
 
-void describe_ortho(Scene& s, Call<tw_linear_attrs, tw_linear_tensors>& call, bool takes_ortho) {
+template <typename Attrs, typename Tensors>
+void describe_ortho(Scene& s, Call<Attrs, Tensors>& call, bool takes_ortho) {
   if (takes_ortho && s.one_in(3)) call.ortho = some_ortho(s, call.weight.get());
   if (s.fault()) call.ortho = some_ortho(s, some_weight(s, false).get());
   call.tensors.ortho = call.ortho.get();
@@ -85,6 +86,7 @@ bool describe_x(Scene& s, tw_linear_tensors& t, const Stages& stages, int64_t k,
     t.x_scales = row_scales(s, stages.batch, stages.m);
   }
   if ((!quantized && s.one_in(4)) || s.fault()) t.smoothing = s.float_input({k});
+  if ((!quantized && s.one_in(4)) || s.fault()) t.norm_weight = s.float_input({k});
   return quantized;
 }
 
@@ -114,7 +116,24 @@ auto linear(Scene& s) {
                 .compute = s.field(compute),
                 .family = s.field<int32_t>(s.pick({TW_FAMILY_DEFAULT, TW_FAMILY_STANDARD})),
                 .epilogue = s.give(stages.attrs),
-                .kernel = s.fault() ? "" : nullptr};
+                .kernel = s.fault() ? "" : nullptr,
+                .norm_epsilon = s.field(t.norm_weight != nullptr ? s.pick({0.0, 1e-5}) : 0)};
+  return call;
+}
+
+auto linear_backward(Scene& s) {
+  const bool is_int4 = s.one_in(2);
+  const bool gated = s.one_in(4);
+  Call<tw_linear_backward_attrs, tw_linear_backward_tensors> call{
+      .weight = is_int4 ? some_weight(s, gated) : any_weight(s, gated, TW_COMPUTE_DEFAULT)};
+  if (!call.weight) return call;
+  const tw_weight_info info = tilewright::info(call.weight.get());
+  const int64_t m = s.extent(0, 40);
+  call.attrs.max_m = s.field(s.one_in(2) ? plus(m, s.below(300)) : 0);
+  call.tensors = {.y_gradient = activations(s, {m, info.n}),
+                  .weight = call.weight.get(),
+                  .x_gradient = s.float_output({m, info.k})};
+  describe_ortho(s, call, is_int4);
   return call;
 }
 
@@ -162,6 +181,9 @@ auto quantize_rows(Scene& s) {
 }  // namespace
 
 void run_linear(Scene& s) { plan_and_run<linear, tw_linear_plan, tw_linear_run>(s); }
+void run_linear_backward(Scene& s) {
+  plan_and_run<linear_backward, tw_linear_backward_plan, tw_linear_backward_run>(s);
+}
 void run_epilogue(Scene& s) { plan_and_run<epilogue, tw_epilogue_plan, tw_epilogue_run>(s); }
 void run_epilogue_backward(Scene& s) {
   plan_and_run<epilogue_backward, tw_epilogue_backward_plan, tw_epilogue_backward_run>(s);

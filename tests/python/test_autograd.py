@@ -87,6 +87,8 @@ CALLS = {
         "alpha ortho_alpha",
     ),
     "linear-a8": (lambda a: tw.linear(a.x, a.packed, compute="a8", x_scales=a.x_scales), "x x_scales"),
+    "linear-norm": (lambda a: tw.linear(a.x, a.packed, norm_weight=a.weight), "x weight"),
+    "linear_backward": (lambda a: tw.linear_backward(a.y_gradient, a.packed, a.ortho_alpha), "y_gradient ortho_alpha"),
     "linear-dense": (lambda a: tw.linear(a.x, a.w, dropout=0.5, seed=1, return_mask=True)[0], "x w"),
     "linear-out": (lambda a: written(a.zeros(4, 64), lambda y: tw.linear(a.x, a.w, out=y)), "x w"),
     "linear-beta": (

@@ -1,10 +1,16 @@
 """The fused steps of a decoder, and the gradient of x, from Python."""
 
+import functools
+from collections import Counter
+
 import numpy as np
 import pytest
 
 import tilewright as tw
+from families import CASES, SIZES
+from models import twm
 from reference import TOLERANCES, Layer, error, sparse
+from tilewright.model._device import Mode
 
 
 def normalised(x, weight, epsilon):
@@ -77,3 +83,32 @@ def test_mistakes_are_named(rng):
     ):
         with pytest.raises(kind, match=words):
             call()
+
+
+@pytest.mark.parametrize(
+    ("case", "weights", "compute", "norms"),
+    [
+        ("qwen3", "int4", None, 2),
+        ("qwen3", "int4-act-order", None, 0),
+        ("qwen3", "int4", "a8", 0),
+        ("gpt_oss", "mxfp4", None, 2),
+    ],
+)
+def test_the_runner_fuses_where_that_saves_a_launch(device, monkeypatch, case, weights, compute, norms):
+    family, settings = CASES[case]
+    wide = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "dtype": "float16"}
+    checkpoint = twm.Checkpoint.random({"model_type": family, **SIZES, **settings, **wide}, weights)
+
+    def run():
+        model = twm.Model(checkpoint, device, compute=compute)
+        steps, _ = model._network._passes.scoring(1)
+        return np.concatenate(list(model.score(range(40)))), Counter(step.plan.operation for step in steps)
+
+    logits, steps = run()
+    layers, routers = checkpoint.config.layers, steps["route"]
+    assert (steps["rotary_write"], steps["rotary"], steps["kv_write"]) == (layers, 0, 0)
+    assert steps["rms_norm"] == norms * layers + 1
+    monkeypatch.setattr("tilewright.model._model.Mode", functools.partial(Mode, fuses=False))
+    apart, other_steps = run()
+    assert (other_steps["rms_norm"], other_steps["linear"]) == (2 * layers + 1, steps["linear"] + routers)
+    assert np.median(list(map(error, logits, apart))) < (0.05 if compute else 0.005)

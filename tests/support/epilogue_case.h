@@ -46,6 +46,7 @@ struct Problem {
   Scales x_scales = usual_scales(quantized_x);
   std::optional<Type> smoothing;
   std::optional<float> ortho_alpha;
+  std::optional<Type> norm;  // Of its weight.
 };
 
 double tolerance_of(Type type);

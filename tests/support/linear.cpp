@@ -30,6 +30,14 @@ double draw_code(int32_t compute) {
   return decode_float8(random_between(0, 126) + 128 * random_between(0, 1), tilewright::kFloat8E4m3);
 }
 
+// Rows of different sizes, whose squares add up exactly in any order. A norm's last bit could else change a code.
+void make_sums_exact(Dense& x) {
+  for (int64_t row = 0; row < x.rows; ++row) {
+    const double unit = std::exp2(static_cast<double>(random_between(-8, 0)));
+    for (int64_t column = 0; column < x.columns; ++column) x(row, column) = std::round(16 * x(row, column)) * unit;
+  }
+}
+
 std::vector<std::string> kernel_names(const Linear& linear) {
   const int64_t m = linear.problem.m;
   std::vector<std::string> names(tilewright::kernel_info(linear.plan.get(), m).candidates);
@@ -56,6 +64,7 @@ Linear::Linear(const Layer& layer, const Problem& given)
   if (problem.ortho_alpha) set_ortho_alpha(*problem.ortho_alpha);
   Dense values = random_dense(rows, layer.values.columns, problem.x_type, problem.x_deviation);
   if (problem.quantized_x != 0) std::ranges::generate(values.values, [&] { return draw_code(problem.quantized_x); });
+  if (problem.norm && compute_of(problem) >= TW_COMPUTE_A8) make_sums_exact(values);
   set_x(values);
   make_plan();
 }
@@ -84,6 +93,11 @@ void Linear::add_scales() {
         .write(smoothing_values_);
     tensors.smoothing = smoothing_.value().tensor();
   }
+  if (problem.norm) {
+    norm_values_ = draw(1, layer_.values.columns, *problem.norm, 1);
+    norm_.emplace(dtype_of(*problem.norm), std::vector{layer_.values.columns}, problem.others_at).write(norm_values_);
+    tensors.norm_weight = norm_.value().tensor();
+  }
   const double typical =
       problem.x_deviation / (compute_of(problem) > TW_COMPUTE_A8 ? 200 : 64);  // Some static scales then clamp.
   if (problem.x_scales == Scales::kOne) {
@@ -106,7 +120,7 @@ void Linear::add_scales() {
 void Linear::update_products() {
   if (problem.quantized_x != 0 && problem.x_scales == Scales::kAbsent) return;  // The plan is refused.
   const int32_t compute = compute_of(problem);
-  Dense rows = smoothed(x_values, smoothing_values_);
+  Dense rows = smoothed(normalized(x_values, norm_values_, problem.attrs.norm_epsilon), smoothing_values_);
   if (compute >= TW_COMPUTE_A8) {
     rows = (problem.quantized_x != 0 ? ScaledRows{compute, rows, x_scale_values_}
                                      : quantize_rows(compute, rows, x_scale_values_))

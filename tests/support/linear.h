@@ -35,8 +35,10 @@ class Linear : public EpilogueCase {
   float ortho_alpha_ = 1;
   Dense x_scale_values_;
   Dense smoothing_values_;
+  Dense norm_values_;
   std::optional<Array> x_scales_;
   std::optional<Array> smoothing_;
+  std::optional<Array> norm_;
   Dense products_;
   std::optional<Array> workspace_;
 };

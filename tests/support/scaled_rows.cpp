@@ -25,6 +25,18 @@ Dense ScaledRows::dequantized() const {
   return x;
 }
 
+Dense normalized(Dense x, const Dense& weight, double epsilon) {
+  for (int64_t row = 0; !weight.values.empty() && row < x.rows; ++row) {
+    double squares = 0;
+    for (int64_t column = 0; column < x.columns; ++column) squares += x(row, column) * x(row, column);
+    const float factor =
+        1 / std::sqrt(f32(squares) / static_cast<float>(x.columns) + f32(epsilon != 0 ? epsilon : 1e-6));
+    for (int64_t column = 0; column < x.columns; ++column)
+      x(row, column) = f32(x(row, column)) * factor * f32(weight(0, column));
+  }
+  return x;
+}
+
 Dense smoothed(Dense x, const Dense& smoothing) {
   for (int64_t i = 0; !smoothing.values.empty() && i < std::ssize(x.values); ++i)
     x.values[i] = f32(x.values[i] / smoothing.values[i % x.columns]);

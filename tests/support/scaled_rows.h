@@ -21,6 +21,8 @@ struct ScaledRows {
   [[nodiscard]] Dense dequantized() const;
 };
 
+// RMSNorm, if there is a weight. Only the sum of squares is FP64.
+Dense normalized(Dense x, const Dense& weight, double epsilon);
 // Each column divided by its factor, if there are any.
 Dense smoothed(Dense x, const Dense& smoothing);
 // `given` has no scale, one, or one for each row of a batch or of all batches.

@@ -46,6 +46,14 @@ struct BackwardCall {
   bool overlap = false;
 };
 
+// As in the forward product, weights with FP16 scales stay as they are. The GEMM then needs no alpha, and is quicker.
+bool may_leave_f16(const BackwardCall& call) {
+  const auto is_scaled = [](const WeightPart& part) {
+    return part.layout.scales_rows(ComputeType::kF16) || part.layout.scales.by_rows;
+  };
+  return call.ortho.cells != nullptr || std::ranges::any_of(call.operands.weight->parts, is_scaled);
+}
+
 // The workspace holds the product's own, the factor that undoes the scaling, and the transpose.
 class BackwardPlan final : public PlanOf<BackwardCall> {
  public:
@@ -67,7 +75,8 @@ class BackwardPlan final : public PlanOf<BackwardCall> {
       auto* memory = static_cast<uint8_t*>(call.workspace);
       const Matrix dense = place().dense(memory);
       TransposeWeightCall decoding{.ortho = call.ortho, .stream = call.stream, .overlap = call.overlap};
-      if (dense.type == ValueType::kF16) decoding.inverse_factor = reinterpret_cast<float*>(memory + factor_offset_);
+      if (dense.type == ValueType::kF16 && may_leave_f16(call))
+        decoding.inverse_factor = reinterpret_cast<float*>(memory + factor_offset_);
       for (const WeightPart& part : o.weight->parts) decoding.bound = std::max(decoding.bound, part.layout.bound);
       for (const WeightPart& part : o.weight->parts) {
         decoding.view = part.view(o.weight->memory.data());

@@ -9,7 +9,7 @@
 namespace tw {
 
 struct RotaryOperands {
-  RotaryOperands(const tw_rotary_tensors& t, tw_device device)
+  RotaryOperands(const tw_rotary_tensors& t, tw_device device, bool updates_key = true)
       : query(read_tensor(t.query, "query")),
         key(read_optional_tensor(t.key, "key")),
         positions(read_tensor(t.positions, "positions")),
@@ -27,6 +27,8 @@ struct RotaryOperands {
       invalid("cosines has shape ", cosines.shape_text(), "; expected [P, R], with R at least 1");
     sines.expect_shape_of(cosines);
     for_each_operand({query, key}, [&](const Tensor& heads) { check_heads(heads); });
+    query.expect_distinct_elements();
+    if (key && updates_key) key->expect_distinct_elements();
     expect_on_device({query, key, positions, cosines, sines, skipped}, device);
   }
 
@@ -38,7 +40,6 @@ struct RotaryOperands {
     }
     if (heads.shape[1] > kMaxN / heads.shape[2])
       unsupported(heads.name, " has shape ", heads.shape_text(), "; the limit is 2^24 for heads x D");
-    heads.expect_distinct_elements();
   }
 
   [[nodiscard]] std::optional<RotaryCall> bind(bool interleaved) const {

@@ -27,7 +27,7 @@ struct Operands {
                 .cosines = t.cosines,
                 .sines = t.sines,
                 .skipped = t.skipped},
-               device),
+               device, false),
         query_gains(read_norm_weight(t.query_norm_weight, "query_norm_weight", rotary.query, device)),
         key_gains(read_norm_weight(t.key_norm_weight, "key_norm_weight", write.key, device)) {
     write.slots.expect_shape_of(rotary.positions);

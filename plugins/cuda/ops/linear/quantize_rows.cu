@@ -116,7 +116,7 @@ class Quantizer {
 };
 
 template <ValueType kType, typename Reader>
-__global__ void __launch_bounds__(kMaxBlockThreads) quantize_rows(const __grid_constant__ QuantizeParams p) {
+__global__ void __launch_bounds__(Reader::kMostThreads) quantize_rows(const __grid_constant__ QuantizeParams p) {
   RowReader::prefetch(p.source, thread_index() * kOctet);
   wait_for_predecessor();
   admit_successor();

@@ -9,6 +9,8 @@ namespace tw::gpu {
 
 class RowReader {
  public:
+  static constexpr int kMostThreads = kMaxBlockThreads;
+
   // A model reads these once in a step, so they are in no cache. The predecessor need not have ended.
   __device__ __forceinline__ static void prefetch(const RowSource& source, int packed_column) {
     if (source.weight.gathered && source.sorted.rows == nullptr && packed_column < source.weight.packed_k)
@@ -104,6 +106,8 @@ class RowReader {
 // The same after the row's norm. The whole block makes one, and each thread keeps its first octet in registers.
 class NormedRowReader {
  public:
+  static constexpr int kMostThreads = kMostNormThreads;
+
   __device__ __forceinline__ explicit NormedRowReader(const RowSource& source) : reader_(source) {
     const int columns = source.weight.packed_k;
     Octet gains{};

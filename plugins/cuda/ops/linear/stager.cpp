@@ -38,7 +38,7 @@ Operand Stager::stage(const StagingArea& area, const StagingJob& job) const {
   Operand staged = place(area, job);
   // A norm's sum must not depend on the number of rows, so neither do its threads.
   const bool normalizes = job.source.norm.exists();
-  const int norm_threads = threads_for(staged.columns / kOctet);
+  const int norm_threads = threads_for(staged.columns / kOctet, kMostNormThreads);
   if (is_quantized(area.type)) {
     const QuantizeParams params{job.source, job.given, staged.matrix, staged.scales};
     Launch launch = quantize_launch(job.rows, staged.columns, job.batches, job.overlap, job.stream);

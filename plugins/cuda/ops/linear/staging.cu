@@ -26,7 +26,7 @@ __device__ int largest_exponent(const Reader& reader, int columns) {
 }
 
 template <typename Reader>
-__global__ void __launch_bounds__(kMaxBlockThreads) stage_rows(const __grid_constant__ StageParams p) {
+__global__ void __launch_bounds__(Reader::kMostThreads) stage_rows(const __grid_constant__ StageParams p) {
   const int first = static_cast<int>(blockIdx.y) * piece_columns() + thread_index() * kOctet;
   RowReader::prefetch(p.source, first);
   wait_for_predecessor();

@@ -36,6 +36,7 @@ struct RowSource {
 };
 
 inline constexpr int kStagingThreads = 128;
+inline constexpr int kMostNormThreads = 512;  // More would leave each too few registers.
 
 // The grid is (rows, blocks that take turns at pieces of an octet for each thread, batches).
 struct StageParams {

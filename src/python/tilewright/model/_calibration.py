@@ -50,7 +50,7 @@ class Calibration:
         self._device = device
         self._config = config
         longest, dtype = max(map(len, sequences)), embedding.dtype.name
-        self._mode = Mode(dtype, dtype, CHUNK, longest, pages_for(longest))
+        self._mode = Mode(dtype, dtype, CHUNK, longest, pages_for(longest), fuses=False)
         self._sequences = [(tokens.tolist(), embedding[tokens].astype(np.float32)) for tokens in sequences]
 
     def observe(self, layer: Layer, module: Module, with_moments: bool) -> dict[str, Inputs]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ... import abi
 from ..._tensor import Tensor
 from ..._weight import Weight
 from .._device import columns, heads_first, heads_of
@@ -86,7 +87,10 @@ class LatentAttention:
             q = self._queries(run, normed, run.buffer("queries", self._queries.outputs))
         q = heads_of(q, 0, heads, plain + rotated)
         self._latent_norm(run, columns(k, 0, latent), columns(k, 0, latent))
-        run.rotate(self._rope, columns(q, plain, rotated), columns(k, latent, rotated))
+        attrs = abi.RotaryAttrs(flags=abi.ROTARY_INTERLEAVED if self._rope.interleaved else 0)
+        run.add(
+            "rotary", attrs, query=columns(q, plain, rotated), key=columns(k, latent, rotated), **run.angles(self._rope)
+        )
 
         absorbed, mixed = run.buffer("absorbed", heads, width), run.buffer("mixed", heads, latent)
         self._expansion(run, "keys", columns(q, 0, plain), columns(absorbed, 0, latent))

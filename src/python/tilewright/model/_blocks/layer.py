@@ -4,12 +4,22 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from ..._tensor import Tensor
+from .attention import Attention
 from .contents import Contents, Scalar
-from .norm import Norm
+from .mlp import Mlp
+from .norm import Norm, Unnormed
 from .runtime import Pass
 
 # (run, x, y, residual) adds the steps of y = block(x) + residual. y is FP32, and may be the residual.
 Block = Callable[[Pass, Tensor, Tensor, Tensor | None], object]
+
+
+def _feed(run: Pass, norm: Norm, block: Block, y: Tensor, residual: Tensor | None) -> None:
+    """y = block(norm(hidden)) + residual. Where one product alone reads the norm, that product may take it in."""
+    if isinstance(block, (Attention, Mlp)):
+        block(run, Unnormed(run.hidden, norm), y, residual)
+    else:
+        block(run, norm(run, run.hidden, run.normed), y, residual)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +30,7 @@ class Sublayer:
     block: Block
 
     def __call__(self, run: Pass) -> None:
-        self.block(run, self.norm(run, run.hidden, run.normed), run.hidden, run.hidden)
+        _feed(run, self.norm, self.block, run.hidden, run.hidden)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +44,7 @@ class Sandwiched:
 
     def __call__(self, run: Pass) -> None:
         result = run.buffer("result", run.hidden.shape[1], dtype="float32")
-        self.block(run, self.before(run, run.hidden, run.normed), result, None)
+        _feed(run, self.before, self.block, result, None)
         self.after.add_to(run, result, run.hidden, run.loaded[self.scale].get("value", 1) if self.scale else 1)
 
 

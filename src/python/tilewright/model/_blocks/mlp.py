@@ -8,6 +8,7 @@ from ..._library import Error
 from ..._tensor import Tensor
 from .._device import view
 from .contents import Bias, Contents, ExpertShape, Loading, Parameter, Vector, converted
+from .norm import Unnormed
 from .product import Product, explained
 from .runtime import Pass
 
@@ -33,7 +34,7 @@ class Mlp:
         self._down = Product(contents, {f"{module}.down_proj": hidden}, inner, bias)
         self._switch = Product(contents, {switch: 1}, hidden, precise=True) if switch else None
 
-    def __call__(self, run: Pass, x: Tensor, y: Tensor, residual: Tensor | None) -> None:
+    def __call__(self, run: Pass, x: Tensor | Unnormed, y: Tensor, residual: Tensor | None) -> None:
         inner = self._up(run, x, run.buffer("inner", self._up.outputs))
         if self._switch is None:
             self._down(run, inner, y, residual)
@@ -117,17 +118,24 @@ class Mixture(Parameter):
 
     def _route(self, run: Pass, x: Tensor) -> tuple[Tensor, Tensor]:
         routing, chosen = self._routing, self._routing.chosen
-        logits = self._router(run, x, run.buffer("router", routing.experts, dtype="float32"))
+        logits, router = run.buffer("router", routing.experts, dtype="float32"), self._router.fields(run)
+        if run.mode.fuses and "dense_weight" in router:
+            product = {"x": x, "router": router["dense_weight"], "router_bias": router.get("bias")}
+        else:
+            self._router(run, x, logits)
+            product = {}
         ids, weights = run.buffer("ids", chosen, dtype="int32"), run.buffer("weights", chosen, dtype="float32")
         attrs = abi.RouteAttrs(
-            flags=0 if routing.normalize else abi.ROUTE_UNNORMALIZED,
+            flags=(0 if routing.normalize else abi.ROUTE_UNNORMALIZED)
+            | (abi.ROUTE_BATCH_INVARIANT if run.mode.batch_invariant else 0),
             scoring=routing.scoring,
             groups=routing.groups,
             kept_groups=routing.kept_groups,
             scale=routing.scale,
+            max_m=run.mode.rows,
         )
         bias = run.loaded[self._choice_bias] if self._choice_bias else {}
-        run.add("route", attrs, logits=logits, ids=ids, weights=weights, **bias)
+        run.add("route", attrs, logits=logits, ids=ids, weights=weights, **bias, **product)
         if self._scales:
             scales, routes = run.buffer("expert scales", chosen, dtype="float32"), (run.count * chosen,)
             run.add("gather", None, indices=view(ids, 0, routes), y=view(scales, 0, routes), **run.loaded[self._scales])

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..._tensor import Tensor, host_scalar
 from ..._weight import Csr, Weight
 from .._matrix import Matrix, Packed
 from .contents import Bias, Contents, Loading, Parameter, converted
+from .norm import Unnormed
 from .runtime import Pass, alpha
 
 # The library's advice names its own fields. These say where a model's user sets them.
@@ -23,6 +24,8 @@ _HINTS = {
     "tw_format_gptq": "in the config: checkpoint_format",
     "trust_zeros": "to take the zero points as they are: --trust-zeros, or Checkpoint(..., trust_zeros=True)",
 }
+
+_COMPUTE = {"float16": abi.COMPUTE_A16_F16, "bfloat16": abi.COMPUTE_A16_BF16, "float32": abi.COMPUTE_F32}
 
 
 def explained(problem: Error, title: str, message: str | None = None) -> Error:
@@ -79,13 +82,21 @@ def _epilogue(**fields: float) -> abi.EpilogueAttrs:
     return abi.EpilogueAttrs(**fields)
 
 
-def linear_attrs(run: Pass, compute: int = abi.COMPUTE_DEFAULT, **epilogue: float) -> abi.LinearAttrs:
+def linear_attrs(
+    run: Pass, compute: int = abi.COMPUTE_DEFAULT, norm_epsilon: float = 0, **epilogue: float
+) -> abi.LinearAttrs:
     return abi.LinearAttrs(
         flags=abi.LINEAR_BATCH_INVARIANT if run.mode.batch_invariant else 0,
         max_m=run.mode.rows,
         compute=compute,
         epilogue=ctypes.addressof(_epilogue(**epilogue)),
+        norm_epsilon=norm_epsilon,
     )
+
+
+def _has_act_order(matrix: Matrix) -> bool:
+    groups = matrix.base.group_index if isinstance(matrix, Packed) else None
+    return groups is not None and bool((np.diff(groups) < 0).any())
 
 
 class Product(Parameter):
@@ -111,18 +122,41 @@ class Product(Parameter):
         self.outputs = sum(rows.values()) // (1 if activation is None else 2)
 
     def load(self, loading: Loading) -> dict[str, Any]:
-        return load_matrices(loading, list(self._rows), self._activation is not None) | load_bias(loading, self._rows)
+        fields = load_matrices(loading, list(self._rows), self._activation is not None) | load_bias(loading, self._rows)
+        return {"fields": fields, "permutes": all(_has_act_order(loading.tensors[name]) for name in self._rows)}
 
-    def __call__(self, run: Pass, x: Tensor, y: Tensor, residual: Tensor | None = None, factor: float = 1) -> Tensor:
+    def fields(self, run: Pass) -> dict[str, Any]:
+        """Its weights and bias, as fields of tw_linear_tensors."""
+        return dict(run.loaded[self].get("fields", {}))
+
+    def __call__(
+        self, run: Pass, x: Tensor | Unnormed, y: Tensor, residual: Tensor | None = None, factor: float = 1
+    ) -> Tensor:
         """y = factor x the product + residual."""
-        tensors = {"x": x, "y": y, "residual": residual, "alpha": alpha(factor), **run.loaded[self]}
+        tensors = {"y": y, "residual": residual, "alpha": alpha(factor), **self.fields(run)}
         gate = {} if self._activation is None else {"flags": abi.EPILOGUE_GATED, "activation": self._activation}
         attrs = functools.partial(linear_attrs, run, **gate)
         try:
+            if isinstance(x, Unnormed):
+                if self._take_norm(run, x, attrs, tensors):
+                    return y
+                x = x.norm(run, x.x, run.normed)
             if self._precise:
-                run.add("linear", attrs(), **tensors)
+                run.add("linear", attrs(), x=x, **tensors)
             else:
-                run.multiply("linear", attrs, **tensors)
+                run.multiply("linear", attrs, x=x, **tensors)
         except Error as problem:
             raise explained(problem, self._title) from None
         return y
+
+    def _take_norm(self, run: Pass, x: Unnormed, attrs: Callable[..., abi.Sized], tensors: dict[str, Any]) -> bool:
+        """Adds both as one step if that saves a launch, which it does where a GPU has to quantize or permute x."""
+        if not run.mode.fuses or self._precise or (weight := x.norm.weight(run)) is None:
+            return False
+        attrs = functools.partial(attrs, norm_epsilon=x.norm.epsilon)
+        tensors = tensors | {"x": x.x, "norm_weight": weight}
+        if run.add_in_a8("linear", attrs, **tensors):
+            return True
+        if permutes := run.loaded[self].get("permutes", False):
+            run.add("linear", attrs(_COMPUTE[run.mode.dtype]), **tensors)
+        return bool(permutes)

@@ -62,16 +62,21 @@ class Pass:
 
     def multiply(self, operation: str, attrs: Callable[[int], abi.Sized], /, **tensors: Any) -> None:
         """In mode a8, if the model asks for it and these weights have it. `attrs` takes a TW_COMPUTE_*."""
-        if self.mode.a8:
-            try:
-                self.add(operation, attrs(abi.COMPUTE_A8), **tensors)
-            except Error as problem:
-                if problem.status != abi.ERROR_UNSUPPORTED:
-                    raise
-            else:
-                self._runtime.uses_a8 = True
-                return
-        self.add(operation, attrs(abi.COMPUTE_DEFAULT), **tensors)
+        if not self.add_in_a8(operation, attrs, **tensors):
+            self.add(operation, attrs(abi.COMPUTE_DEFAULT), **tensors)
+
+    def add_in_a8(self, operation: str, attrs: Callable[[int], abi.Sized], /, **tensors: Any) -> bool:
+        """The same, or else it adds nothing."""
+        if not self.mode.a8:
+            return False
+        try:
+            self.add(operation, attrs(abi.COMPUTE_A8), **tensors)
+        except Error as problem:
+            if problem.status != abi.ERROR_UNSUPPORTED:
+                raise
+            return False
+        self._runtime.uses_a8 = True
+        return True
 
     def buffer(self, name: str, *shape: int, dtype: str | None = None) -> Tensor:
         """That shape for each token. All layers share it."""
@@ -87,10 +92,10 @@ class Pass:
         self._runtime.has_states = True
         return self._runtime.memory(owner, (self.mode.sequences, *shape), dtype)
 
-    def rotate(self, rope: Rope, q: Tensor, k: Tensor) -> None:
+    def angles(self, rope: Rope) -> dict[str, Tensor]:
+        """As fields of tw_rotary_tensors."""
         tables = {name: self._runtime.table(rope, name) for name in ("cosines", "sines")}
-        attrs = abi.RotaryAttrs(flags=abi.ROTARY_INTERLEAVED if rope.interleaved else 0)
-        self.add("rotary", attrs, query=q, key=k, positions=self.indices.positions, **tables)
+        return tables | {"positions": self.indices.positions}
 
     def gate(
         self, x: Tensor, gate: Tensor, y: Tensor, residual: Tensor | None = None, activation: int | None = None
