@@ -10,11 +10,14 @@ namespace {
 class PortableGemm final : public Gemm {
  public:
   PortableGemm(const GpuDevice& device, const LinearSpec& spec, int family)
-      : family_(family), rounding_(spec.compute), kernels_(device, spec, family, portable_manifest()) {}
+      : family_(family),
+        rounding_(spec.compute),
+        can_overlap_(device.architecture().has(Feature::kDependentLaunch)),
+        kernels_(device, spec, family, portable_manifest()) {}
 
   [[nodiscard]] int32_t family() const override { return family_; }
   [[nodiscard]] ValueType x_type() const override { return element_of(multiplied_in(family_, rounding_)); }
-  [[nodiscard]] bool can_overlap() const override { return false; }
+  [[nodiscard]] bool can_overlap() const override { return can_overlap_; }
 
   [[nodiscard]] bool reads_in_place(const Operand& x) const override { return suits_async_copies(x); }
 
@@ -31,11 +34,13 @@ class PortableGemm final : public Gemm {
     const Tile& tile = choice.tile;
     PortableParams params = product_params(piece, tile, rounding_);
     params.plain = has_all(kPlainPath, features_of(piece.epilogue, tile.compute));
+    params.overlaps = piece.overlap;
     // The limit on M x N keeps the grid below 2^31.
     kernels_.by_index[choice.index].launch({.grid_x = params.token_tiles * ceil_div(weight.n, tile.rows()),
                                             .grid_z = piece.batches,
                                             .threads = tile.threads(),
                                             .shared_bytes = tile.shared_bytes(weight.slab_bytes()),
+                                            .overlap = piece.overlap,
                                             .stream = piece.stream},
                                            &params);
   }
@@ -43,6 +48,7 @@ class PortableGemm final : public Gemm {
  private:
   int family_;
   ComputeType rounding_;
+  bool can_overlap_;
   PortableKernels kernels_;
 };
 

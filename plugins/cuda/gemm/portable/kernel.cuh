@@ -80,12 +80,31 @@ __device__ __forceinline__ void run_tile(const PortableParams& p, WarpPlace<kTil
   write_sums<kTile>(p, place, sums, reinterpret_cast<float*>(ring));
 }
 
+// Under programmatic dependent launch, a packed weight's first stages go to L2 while the preceding kernel ends.
+template <Tile kTile>
+__device__ __forceinline__ void prefetch_weights(const PortableParams& p, TileIndex tile) {
+  constexpr int kLineBytes = 128;
+  const int first_row = tile.rows * kTile.rows();
+  const int end_block = min_of(quotient(first_row + kTile.rows() - 1, kSlabRows) + 1, p.row_blocks);
+  const int bytes = min_of(p.slabs, kTile.k_warps * kTile.stages) * p.slab_bytes;
+  for (int block = quotient(first_row, kSlabRows); block < end_block; ++block) {
+#pragma unroll 1
+    for (int offset = thread_index() * kLineBytes; offset < bytes; offset += kTile.threads() * kLineBytes)
+      prefetch_to_l2(p.packed + block * p.block_bytes + offset);
+  }
+}
+
 // The tile comes inside a type, since nvcc's host stubs cannot spell a struct as a template argument.
 template <typename Config, WorkSource<PortableParams> Work>
 __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.resident)
     portable_kernel(const __grid_constant__ PortableParams p) {
   extern __shared__ __align__(128) uint8_t portable_memory[];
   Work work(p);
+  if constexpr (kHas<Feature::kDependentLaunch> && !Config::kTile.is_dense()) {
+    if (p.overlaps) prefetch_weights<Config::kTile>(p, work.tile());
+  }
+  wait_for_predecessor();
+  admit_successor();
   while (true) {
     run_tile(p, WarpPlace<Config::kTile>(work.tile()), portable_memory);
     work.advance();

@@ -45,6 +45,7 @@ struct PortableParams {
   Epilogue epilogue;
   float weight_factor = 1;   // Stands in for `decode.inverse_range_factor` if x has factors, to be applied with them.
   int64_t expert_bytes = 0;  // From one expert's `packed` and `row_bounds` to the next's.
+  bool overlaps = false;
 };
 
 struct GroupedPortableParams {
