@@ -1,10 +1,12 @@
 #!/bin/sh
-# rust.sh LIBRARY_DIR: the Rust example.
+# rust.sh LIBRARY_DIR: the crate follows the header, and its example runs.
 set -eu
+crate=$(dirname "$0")/../../src/rust
 . "$(dirname "$0")/expect.sh"
-if ! rustc --version > /dev/null 2>&1; then
-  echo "skipped: there is no rustc"
+expect 0 "" "$crate/generate.sh" --check
+if ! cargo --version > /dev/null 2>&1; then
+  echo "skipped in part: there is no cargo"
   exit 77
 fi
-expect 0 "" rustc --edition 2021 -D warnings -L "$1" "$(dirname "$0")/../../examples/layer.rs" -o "$scratch/layer"
-expect 0 "[64.0, -64.0]" env LD_LIBRARY_PATH="$1" "$scratch/layer"
+export TW_LIBRARY_DIR="$1" LD_LIBRARY_PATH="$1" RUSTFLAGS="-D warnings" CARGO_TARGET_DIR="$scratch"
+expect 0 "[64.0, -64.0]" cargo run --frozen --manifest-path "$crate/Cargo.toml" --example layer
