@@ -1,4 +1,4 @@
-# Ampere: A100, A30. Its PTX also serves every GPU that is newer than the other plugins.
+# Ampere: A100, A30. Its PTX also serves Orin, and every GPU that is newer than the other plugins.
 tw_architecture(
   CODE 80
   WITH_PTX

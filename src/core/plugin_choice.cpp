@@ -10,6 +10,11 @@ namespace {
 
 constexpr int kNotAPlugin = -1;
 constexpr int kOldestCapability = 75;
+constexpr int kEveryCapability = 999;  // The max_capability of a plugin with PTX.
+constexpr int kOrin = 87;              // Before CUDA 13.2, it loads no other architecture's machine code.
+
+// The first driver for each CUDA.
+constexpr std::pair<int, int> kDrivers[] = {{12000, 525}, {12080, 570}, {12090, 575}, {13000, 580}, {13010, 590}};
 
 // The compute capability in a plugin's name; 0 for "cpu". It spares loading plugins that cannot serve.
 int architecture_of(std::string_view name) {
@@ -22,6 +27,16 @@ int architecture_of(std::string_view name) {
 
 std::string capability_text(int capability) { return text(capability / 10, ".", capability % 10); }
 std::string cuda_text(int version) { return text("CUDA ", version / 1000, ".", version % 1000 / 10); }
+
+// Machine code runs on every driver of its Toolkit's major version. PTX needs one that is as new as the Toolkit.
+void expect_driver(int toolkit, bool by_ptx, const tw_device_info& info) {
+  const int needed = by_ptx ? toolkit : toolkit / 1000 * 1000;
+  if (info.driver_version >= needed) return;
+  const auto* first = std::ranges::find(kDrivers, needed, &std::pair<int, int>::first);
+  fail(TW_ERROR_NO_PLUGIN, by_ptx ? "serves this GPU through PTX, and so " : "", "needs a driver for ",
+       cuda_text(needed), first != std::end(kDrivers) ? text(" (driver ", first->second, " or newer)") : "",
+       ", but this one supports ", cuda_text(info.driver_version));
+}
 
 const Plugin& try_plugin(const std::string& dir, const std::string& name, const tw_device_info& info) {
   const int capability = info.compute_capability;
@@ -36,10 +51,11 @@ const Plugin& try_plugin(const std::string& dir, const std::string& name, const 
     fail(TW_ERROR_NO_PLUGIN, "has no code for compute capability ", capability_text(capability), ", only up to ",
          capability_text(plugin.max_capability));
   }
-  if (info.driver_version < plugin.min_driver_version) {
-    fail(TW_ERROR_NO_PLUGIN, "needs a driver for ", cuda_text(plugin.min_driver_version),
-         " (CUDA 13 takes driver 580 or newer), but this one supports ", cuda_text(info.driver_version));
-  }
+  const bool has_ptx = plugin.max_capability == kEveryCapability;
+  const bool is_foreign_to_orin = capability == kOrin && architecture != kOrin;
+  if (is_foreign_to_orin && !has_ptx) fail(TW_ERROR_NO_PLUGIN, "has no PTX, which compute capability 8.7 (Orin) needs");
+  const bool by_ptx = has_ptx && (is_foreign_to_orin || capability / 10 != architecture / 10);
+  expect_driver(plugin.min_driver_version, by_ptx, info);
   return plugin;
 }
 
@@ -49,7 +65,7 @@ const Plugin& choose_plugin(const std::string& dir, const std::string& forced, t
                             const tw_device_info& info, const Log& log) {
   if (device.type == TW_DEVICE_CUDA && info.compute_capability < kOldestCapability) {
     fail(TW_ERROR_NO_PLUGIN, device_text(device), " (", info.name, ") has compute capability ",
-         capability_text(info.compute_capability), ", but CUDA 13 needs ", capability_text(kOldestCapability),
+         capability_text(info.compute_capability), ", but Tilewright needs ", capability_text(kOldestCapability),
          " or newer");
   }
   std::vector<std::string> names = forced.empty() ? list_plugins(dir) : std::vector{forced};

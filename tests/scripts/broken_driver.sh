@@ -24,7 +24,7 @@ expect 1 "the NVIDIA driver cannot be loaded" on_default_device LD_LIBRARY_PATH=
 
 # A driver that is too old for the GPU plugins matters only if there are any.
 if ls "$2"/lib/tilewright/sm_*.so > /dev/null 2>&1; then
-  expect 1 "To run on the CPU" on_default_device MOCK_CUDA=12080
+  expect 1 "To run on the CPU" on_default_device MOCK_CUDA=11080
 else
-  expect 0 "plugin cpu" on_default_device MOCK_CUDA=12080
+  expect 0 "plugin cpu" on_default_device MOCK_CUDA=11080
 fi

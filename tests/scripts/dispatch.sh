@@ -1,6 +1,6 @@
 #!/bin/sh
-# dispatch.sh MOCK_DIR BUILD_DIR ARCHITECTURE...: which of those plugins each GPU gets, under a mock driver and on a copy
-# of the build. The mock opens no device, so `tw info` tells its choice and then exits with 1.
+# dispatch.sh MOCK_DIR BUILD_DIR CUDA_MAJOR CUDA_MINOR ARCHITECTURE...: which of those plugins each GPU gets, under a
+# mock driver and on a copy of the build. The mock opens no device, so `tw info` tells its choice and then exits with 1.
 set -eu
 . "$(dirname "$0")/expect.sh"
 plugins=$scratch/lib/tilewright
@@ -9,9 +9,10 @@ cp "$2/bin/tw" "$scratch/bin"
 cp -P "$2"/lib/libtilewright.* "$scratch/lib"
 cp "$2/lib/tilewright/cpu.so" "$plugins"
 unset TW_PLUGIN
-export LD_LIBRARY_PATH="$1" MOCK_CUDA=13000
-build=$2
-shift 2
+build=$2 major=$3 minor=$4
+toolkit=$((1000 * major + 10 * minor))
+export LD_LIBRARY_PATH="$1" MOCK_CUDA=$toolkit
+shift 4
 for architecture; do cp "$build/lib/tilewright/sm_$architecture.so" "$plugins"; done
 
 info() { MOCK_GPUS="$*" "$scratch/bin/tw" info; }
@@ -19,7 +20,7 @@ chosen() { info "$@" | sed -n 's/.*using the plugin .*\/\(.*\)\.so/\1/p' | xargs
 has() { [ -e "$plugins/sm_$1.so" ]; }
 
 # Each GPU, and the plugins that serve it, the best first.
-for row in 75:75 80:80 86:86,80 87:86,80 89:89,86,80 90:90,80 100:80 103:80 110:80 120:80; do
+for row in 75:75 80:80 86:86,80 87:80 89:89,86,80 90:90,80 100:80 103:80 110:80 120:80; do
   for architecture in $(echo "${row#*:}" | tr , ' '); do
     has "$architecture" || continue
     # A build for tests lets the older plugins serve Hopper too.
@@ -36,9 +37,24 @@ for architecture; do
 done
 
 expect 0 "[$(printf 'sm_%s ' "$@")cpu]" chosen 70 "$@"
-expect 1 "(Mock GPU) has compute capability 7.0, but CUDA 13 needs 7.5" info 70
+expect 1 "(Mock GPU) has compute capability 7.0, but Tilewright needs 7.5" info 70
 expect 1 "compute capability 7.2, but" info 72
-expect 1 "driver 580 or newer), but this one supports CUDA 12.8" env MOCK_CUDA=12080 MOCK_GPUS="$1" "$scratch/bin/tw" info
+if has 86; then expect 1 "refused sm_86, which has no PTX" info 87; fi
+
+# Machine code takes any driver of the Toolkit's major version, and PTX none that is older than the Toolkit.
+MOCK_CUDA=$((1000 * major))
+expect 0 "[$(printf 'sm_%s ' "$@")cpu]" chosen "$@"
+MOCK_CUDA=11080
+expect 1 "which needs a driver for CUDA $major.0 (driver 5" info "$1"
+expect 1 "or newer), but this one supports CUDA 11.8" info "$1"
+if has 80; then
+  MOCK_CUDA=$((toolkit - 10))
+  for gpu in 87 120; do
+    expect 0 "[cpu]" chosen $gpu
+    expect 1 "sm_80, which serves this GPU through PTX, and so needs a driver for CUDA $major.$minor" info $gpu
+  done
+fi
+MOCK_CUDA=$toolkit
 
 if has 80; then
   export TW_PLUGIN=sm_80

@@ -1,22 +1,27 @@
 #include "cuda/runtime/driver.h"
 
-#include <cuda_runtime_api.h>
+#include <algorithm>
+#include <string_view>
 
 #include "common/util/error.h"
+#include "cuda/runtime/driver_version.h"
 
 namespace tw::gpu {
 namespace {
 
-// The version whose signatures these functions still have in the header.
-constexpr unsigned kInterfaceVersion = 12040;
+// The functions have the header's signatures from CUDA 12.0 up to this. A driver refuses a version above its own.
+constexpr int kInterfaceVersion = 12040;
+// Null before CUDA 12.4, which brought green contexts.
+constexpr std::string_view kOptionalFunction = "cuStreamGetGreenCtx";
 
 template <typename Function>
 void fetch(Function& function, const char* name) {
   void* address = nullptr;
-  const cudaError_t result =
-      cudaGetDriverEntryPointByVersion(name, &address, kInterfaceVersion, cudaEnableLegacyStream);
+  const int version = std::min(kInterfaceVersion, driver_version());
+  const cudaError_t result = cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableLegacyStream);
   if (result != cudaSuccess) fail(TW_ERROR_NO_DEVICE, "cannot use the NVIDIA driver: ", cudaGetErrorString(result));
-  if (address == nullptr) fail(TW_ERROR_NO_DEVICE, "the NVIDIA driver lacks ", name, "; install a newer one");
+  if (address == nullptr && name != kOptionalFunction)
+    fail(TW_ERROR_NO_DEVICE, "the NVIDIA driver lacks ", name, "; install a newer one");
   function = reinterpret_cast<Function>(address);
 }
 

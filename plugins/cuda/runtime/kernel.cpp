@@ -1,11 +1,14 @@
 #include "cuda/runtime/kernel.h"
 
-#include <cuda_runtime_api.h>
+#include "cuda/runtime/driver_version.h"
 
 namespace tw::gpu {
 namespace {
 
 constexpr int kMostAttributes = 3;
+// The first drivers that take a carve-out with a launch, and a CUkernel in a query of occupancy.
+constexpr int kLaunchCarveoutSince = 12050;
+constexpr int kKernelOccupancySince = 12050;
 
 CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribute (&attributes)[kMostAttributes]) {
   unsigned count = 0;
@@ -17,6 +20,8 @@ CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribut
   if (launch.overlap) {
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (launch.overlap && driver_version() >= kLaunchCarveoutSince) {
     // An SM divides its memory between L1 and shared only when it is empty, which would keep a larger successor out.
     attributes[count].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
     attributes[count++].value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED;
@@ -36,6 +41,7 @@ CUlaunchConfig configure(const Launch& launch, bool as_cluster, CUlaunchAttribut
 }  // namespace
 
 bool is_of_green_context(void* stream) {
+  if (driver().cuStreamGetGreenCtx == nullptr) return false;
   CUgreenCtx context = nullptr;
   check(driver().cuStreamGetGreenCtx(static_cast<CUstream>(stream), &context), "query the stream");
   return context != nullptr;
@@ -71,8 +77,9 @@ int Kernel::largest_cluster(const Launch& launch) const {
   CUlaunchAttribute attributes[kMostAttributes];
   const CUlaunchConfig config = configure(launch, true, attributes);
   int blocks = 0;
-  check(driver().cuOccupancyMaxPotentialClusterSize(&blocks, reinterpret_cast<CUfunction>(kernel_), &config),
-        "query the largest cluster");
+  // Only by its CUkernel is the answer that of the stream's own context.
+  CUfunction asked = driver_version() >= kKernelOccupancySince ? reinterpret_cast<CUfunction>(kernel_) : function_;
+  check(driver().cuOccupancyMaxPotentialClusterSize(&blocks, asked, &config), "query the largest cluster");
   return blocks;
 }
 
