@@ -56,7 +56,18 @@ add_test(NAME broken_driver COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/broken_d
 
 if(TW_HAS_CUDA)
   add_test(NAME dispatch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/dispatch.sh $<TARGET_FILE_DIR:mock_driver>
-                                 ${PROJECT_BINARY_DIR} ${TW_ARCHITECTURES})
+                                 ${PROJECT_BINARY_DIR} ${CUDAToolkit_VERSION_MAJOR} ${CUDAToolkit_VERSION_MINOR}
+                                 ${TW_ARCHITECTURES})
+
+  tw_add_test_program(driver old_drivers.cpp)
+  # It defines the CUDA runtime's functions itself, so the linker takes none from the real one.
+  target_link_libraries(test_driver PRIVATE tw_gpu)
+  find_file(TW_CUDA_TYPEDEFS cudaTypedefs.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+  target_compile_definitions(test_driver PRIVATE TW_CUDA_TYPEDEFS="${TW_CUDA_TYPEDEFS}")
+  foreach(cuda 12000 12040 12050)
+    tw_add_suites(cuda_${cuda} driver cpu old_drivers)
+    set_tests_properties(cuda_${cuda}.old_drivers PROPERTIES ENVIRONMENT MOCK_CUDA=${cuda})
+  endforeach()
 
   add_library(mock_profiler MODULE dispatcher/mock_profiler.cpp)
   set_target_properties(mock_profiler PROPERTIES LIBRARY_OUTPUT_DIRECTORY mock)
@@ -100,6 +111,14 @@ add_subdirectory(fuzz)
 add_test(NAME exports COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/exports.sh
                               ${PROJECT_SOURCE_DIR}/include/tilewright/tilewright.h $<TARGET_FILE:tilewright> ${plugin_files})
 add_test(NAME cli COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/cli.sh $<TARGET_FILE:tw>)
+add_library(mock_fault MODULE dispatcher/mock_fault.cpp)
+target_include_directories(mock_fault PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(mock_fault PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(mock_fault PROPERTIES LIBRARY_OUTPUT_DIRECTORY mock)
+add_test(NAME check.cpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check.sh $<TARGET_FILE:tw> $<TARGET_FILE:mock_fault>
+                                int4 ${tw_block_types})
+add_test(NAME check.gpu COMMAND tw check)
+set_tests_properties(check.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "no GPU is in use")
 add_test(NAME demo COMMAND demo $<TARGET_FILE:tilewright>)
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/install.sh ${PROJECT_BINARY_DIR})
 add_test(NAME subproject COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/subproject.sh ${PROJECT_BINARY_DIR})

@@ -20,16 +20,8 @@ void print_log(void* prefix, int32_t /*level*/, const char* message) {
 }
 
 bool describe(tw_device device) {
-  const tw_device_info info = tilewright::info(device);
-  const bool gpu = device.type == TW_DEVICE_CUDA;
-  std::string prefix = gpu ? text("cuda:", device.id, ": ") : "cpu: ";
-  std::cout << prefix << info.name << ", " << info.processors << (gpu ? " SMs, " : " threads, ")
-            << (info.memory_size >> 20) << " MiB";
-  if (gpu) {
-    std::cout << ", compute capability " << info.compute_capability / 10 << '.' << info.compute_capability % 10
-              << ", driver for CUDA " << info.driver_version / 1000 << '.' << info.driver_version % 1000 / 10;
-  }
-  std::cout << '\n';
+  std::string prefix = device_name(device) + ": ";
+  std::cout << prefix << device_text(device) << '\n';
   try {
     tilewright::create_context(sized<tw_context_attrs>(
         {.device = device, .log_level = TW_LOG_INFO, .log_callback = print_log, .log_user_data = &prefix}));
@@ -45,6 +37,17 @@ bool describe(tw_device device) {
 std::string version_text() {
   const uint32_t version = tw_version();
   return text("Tilewright ", version / 1000000, ".", version / 1000 % 1000, ".", version % 1000);
+}
+
+std::string device_name(tw_device device) { return device.type == TW_DEVICE_CUDA ? text("cuda:", device.id) : "cpu"; }
+
+std::string device_text(tw_device device) {
+  const tw_device_info info = tilewright::info(device);
+  if (device.type != TW_DEVICE_CUDA)
+    return text(info.name, ", ", info.processors, " threads, ", info.memory_size >> 20, " MiB");
+  return text(info.name, ", ", info.processors, " SMs, ", info.memory_size >> 20, " MiB, compute capability ",
+              info.compute_capability / 10, ".", info.compute_capability % 10, ", driver for CUDA ",
+              info.driver_version / 1000, ".", info.driver_version % 1000 / 10);
 }
 
 bool run_info() {

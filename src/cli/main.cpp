@@ -14,13 +14,16 @@ int run(const std::vector<std::string>& arguments) {
   const auto given = [&](const char* word) { return std::ranges::find(arguments, word) != arguments.end(); };
   if (given("--help") || given("-h")) {
     std::cout << "Usage: tw info       lists the devices, their plugins, and why others were refused\n"
+                 "       tw check      compares every operation on the GPU with the CPU, and prints a report\n"
+                 "                     [--device cuda:N | cpu] [OPERATION...]\n"
                  "       tw bench      times the linear layer\n"
                  "       tw --version\n\n"
               << bench_usage();
     return 0;
   }
-  if (arguments.empty()) throw UsageError("a command is needed: info or bench");
+  if (arguments.empty()) throw UsageError("a command is needed: info, check or bench");
   const std::string& command = arguments.front();
+  if (command == "check") return run_check(std::span(arguments).subspan(1)) ? 0 : kFailed;
   if (command == "bench") {
     run_bench(std::span(arguments).subspan(1));
     return 0;
