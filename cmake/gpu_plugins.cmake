@@ -44,8 +44,10 @@ function(tw_add_gpu_plugin capability)
     list(FILTER kernels EXCLUDE REGEX "/wgmma_[^/]*$")
   endif()
   tw_add_plugin(${plugin} cuda/plugin/entry.cpp ${kernels} ${manifest})
-  target_link_libraries(tw_plugin_${plugin} PRIVATE $<TARGET_NAME_IF_EXISTS:tw_gemm_${plugin}>
-                        $<TARGET_NAME_IF_EXISTS:tw_gemm_${manifest_lender}> tw_${plugin})
+  foreach(owner ${plugin} ${manifest_lenders})
+    target_link_libraries(tw_plugin_${plugin} PRIVATE $<TARGET_NAME_IF_EXISTS:tw_gemm_${owner}>)
+  endforeach()
+  target_link_libraries(tw_plugin_${plugin} PRIVATE tw_${plugin})
   # The names of the kernels' host stubs take most of a megabyte.
   target_link_options(tw_plugin_${plugin} PRIVATE $<$<CONFIG:Release>:-s>)
 endfunction()

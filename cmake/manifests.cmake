@@ -13,7 +13,8 @@
 #
 # grouped_hopper and grouped_portable, in place of hopper and portable, are the experts' kernels.
 #
-#   tw_borrow_manifest(<an older plugin whose machine code runs here too> EXCEPT <weight types to compile anew>...)
+#   tw_borrow(<an older plugin whose machine code runs here too> FILES <of its rows, without .cmake>...
+#             [EXCEPT <weight types to compile anew>...])
 #
 # Types are enumerators in snake case: q4_k:bf16 stands for WeightType::kQ4K and ComputeType::kBf16.
 
@@ -121,16 +122,21 @@ function(tw_block_kernels kernel)
   return(PROPAGATE ${kernel}_tiles ${kernel}_entries declarations manifest_sources)
 endfunction()
 
-macro(tw_borrow_manifest from)
-  cmake_parse_arguments(borrow "" "" EXCEPT ${ARGN})
-  set(lender ${from})
-  include(${from}/manifest.cmake)
-  unset(lender)
-  set(manifest_lender ${from})
-endmacro()
+# The borrowed rows may borrow in turn, and keep the exceptions.
+function(tw_borrow lender)
+  cmake_parse_arguments(PARSE_ARGV 1 "" "" "" "FILES;EXCEPT")
+  list(APPEND borrow_EXCEPT ${_EXCEPT})
+  list(APPEND manifest_lenders ${lender})
+  foreach(file IN LISTS _FILES)
+    include(${lender}/${file}.cmake)
+  endforeach()
+  list(TRANSFORM tw_kernel_kinds APPEND _tiles OUTPUT_VARIABLE tiles)
+  list(TRANSFORM tw_kernel_kinds APPEND _entries OUTPUT_VARIABLE entries)
+  return(PROPAGATE ${tiles} ${entries} declarations manifest_sources manifest_lenders narrow_tiles wide_tiles)
+endfunction()
 
 # Writes sm_NN/architecture.h, and sm_NN/tiles.h for the host's tests. Sets `manifest_sources` to the kernels and their
-# list, `manifest_lender` to any plugin whose kernels it borrows, and `architecture_*` to tw_architecture's arguments.
+# list, `manifest_lenders` to the plugins whose kernels it borrows, and `architecture_*` to tw_architecture's arguments.
 function(tw_read_manifest capability)
   set(plugin sm_${capability})
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/manifests/${plugin})
@@ -160,5 +166,5 @@ inline constexpr Architecture kArchitecture{\"${plugin}\", ${architecture_SERVES
   endforeach()
   tw_write(tiles.h "#pragma once\n#include <vector>\n${tile_headers}\nnamespace tw::${plugin} {\n${tile_lists}}\n")
   tw_write(manifest.cpp "${gemm_headers}\nnamespace tw {\n${declarations}${manifests}}\n")
-  return(PROPAGATE manifest_sources manifest_lender architecture_CODE architecture_WITH_PTX architecture_FEATURES)
+  return(PROPAGATE manifest_sources manifest_lenders architecture_CODE architecture_WITH_PTX architecture_FEATURES)
 endfunction()

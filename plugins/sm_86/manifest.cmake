@@ -19,22 +19,5 @@ tw_kernels(
         ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3"
         ".tokens = 128, .bands = 2, .row_warps = 4")
 
-tw_kernels(
-  portable
-  FAMILY TUNED
-  TYPES int4:int8
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
-        ".tokens = 32, .bands = 2, .row_warps = 2, .k_warps = 2, .stages = 3, .resident = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 96, .bands = 2, .row_warps = 8, .stages = 3")
-
-tw_kernels(
-  portable
-  FAMILY WMMA
-  TYPES int4:int8
-  TILES ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2")
-
-include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/block_types.cmake)
-include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)
-include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/experts.cmake)
+# These tiles fit in its shared memory too, and its SMs run sm_80's machine code.
+tw_borrow(sm_80 FILES a8 block_types fallbacks experts)

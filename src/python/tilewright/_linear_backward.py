@@ -37,7 +37,7 @@ def linear_backward(
         raise ValueError("y_gradient has no dimensions; expected at least one")
     result, view = output(call, (*given.shape[:-1], w.shape[1]), given.dtype, dtype, out)
     rows = merged(given, 2, "y_gradient")
-    operands = {
+    operands: dict[str, Any] = {
         "y_gradient": rows,
         "weight": base,
         "x_gradient": merged(view, 2, "out"),
