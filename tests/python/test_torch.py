@@ -43,8 +43,6 @@ def test_it_replaces_linear_layers(device):
     assert distance(quantized(x), model(x)) < 2e-3
     assert quantized(x[:0]).shape == (0, 2, 5, 64)
     assert [type(layer) for layer in twt.quantize_model(model, skip=["2"])[::2]] == [twt.Linear, nn.Linear]
-    with pytest.raises(RuntimeError, match="autograd"):
-        quantized(x.requires_grad_()).sum().backward()
 
 
 def test_it_moves_and_is_saved(device, rng):
@@ -229,18 +227,8 @@ def test_it_compiles_behind_layers_that_train(device, dynamic):
     x = torch.randn(2, 3, 256, device=device)
     y = torch.compile(model, fullgraph=True, dynamic=dynamic)(x)
     assert distance(y, model(x)) < 1e-5
-    with pytest.raises(RuntimeError, match="gradient of x, but a Tilewright Linear has none"):
-        y.sum().backward()
-
-
-def test_only_the_residual_has_a_gradient(device, rng):
-    module = twt.Linear(Layer(rng).source(), torch.zeros(72), device=device, activation="relu")
-    x, outer = torch.randn(4, 256).to(device, torch.half), torch.randn(4, 72).to(device, torch.half)
-    residual = torch.zeros(4, 72, device=device, requires_grad=True)
-    module(x, residual).backward(outer)
-    assert torch.equal(residual.grad, outer.float())
-    with pytest.raises(RuntimeError, match="gradient of the bias"):
-        module.requires_grad_()(x).backward(outer)
+    got, wanted = (torch.autograd.grad(own[..., 0].sum(), model[0].weight)[0] for own in (y, model(x)))
+    assert distance(got, wanted) < 1e-4
 
 
 def test_forward_derivatives_are_refused(rng):

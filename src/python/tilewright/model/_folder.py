@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +46,17 @@ class Folder:
     def tokenizer(self, model_type: str) -> Any:
         return load_tokenizer(self.folder, self.settings, model_type, self.files.hub_name)
 
-    def store(self, trust_zeros: bool, note: str = "") -> Store:
+    def store(
+        self, trust_zeros: bool, note: str = "", select: Callable[[list[Entry]], list[Entry]] | None = None
+    ) -> Store:
+        """`select` chooses and names the tensors. By default they are those of the text model."""
         scheme = read_scheme(self.settings, self.folder)
         if trust_zeros and not (scheme and scheme.has_gptq_zeros):
             raise ValueError(f"trust_zeros is set, but {self.folder} has no GPTQ zero points")
         entries, metadata = read_headers(weight_files(self.files, self.settings))
-        if self.settings.has("text_config") or any(_TEXT_PREFIX.match(entry.name) for entry in entries):
+        if select:
+            entries = select(entries)
+        elif self.settings.has("text_config") or any(_TEXT_PREFIX.match(entry.name) for entry in entries):
             entries = [_in_text_model(entry) for entry in entries if not _TOWERS.match(entry.name)]
         tensors = Tensors(entries, self.folder, note)
         expect_format(tensors, scheme)

@@ -1,4 +1,4 @@
-"""A 4-bit replacement for nn.Linear, and the epilogue with autograd. Both work under torch.compile and CUDA graphs."""
+"""A 4-bit replacement for nn.Linear, and the epilogue. Both work under autograd, torch.compile and CUDA graphs."""
 
 from ._epilogue import epilogue
 from ._linear import Linear

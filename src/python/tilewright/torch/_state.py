@@ -1,7 +1,7 @@
 """A 4-bit layer's checkpoint tensors, in the form that a state_dict stores. The packed weight itself is private."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._source import ARRAYS, Source
 from .._weight import Csr, Weight
 
 VERSION = 1
+Keep = Callable[[Array, str], torch.Tensor | None]
 
 
 def host_tensor(array: Array, name: str) -> torch.Tensor | None:
@@ -46,25 +47,31 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, (np.generic, np.ndarray)) else value
 
 
-def make_state(sources: Sequence[Source], ortho: Csr | None, gated: bool, smoothing: Array) -> dict[str, Any]:
-    def stored(source: Source) -> dict[str, Any]:
-        fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
-        return {name: host_tensor(value, name) if name in ARRAYS else _plain(value) for name, value in fields.items()}
+def source_state(source: Source, keep: Keep = host_tensor) -> dict[str, Any]:
+    fields = {field.name: getattr(source, field.name) for field in dataclasses.fields(source)}
+    return {name: keep(value, name) if name in ARRAYS else _plain(value) for name, value in fields.items()}
 
+
+def make_state(
+    sources: Sequence[Source], ortho: Csr | None, gated: bool, smoothing: Array, keep: Keep = host_tensor
+) -> dict[str, Any]:
     return {
         "version": VERSION,
-        "sources": [stored(source) for source in sources],
+        "sources": [source_state(source, keep) for source in sources],
         "ortho": host_csr(ortho),
         "gated": bool(gated),
         "smoothing": host_tensor(smoothing, "smoothing"),
     }
 
 
-def checked_state(state: Any) -> dict[str, Any]:
-    """In host memory again, wherever torch.load has put it."""
+def check_version(state: Any) -> None:
     version = state.get("version") if isinstance(state, dict) else None
     if version != VERSION:
         raise ValueError(f"the state of a Tilewright layer has version {version!r}, but this release reads {VERSION}")
+
+
+def checked_state(state: Any) -> dict[str, Any]:
+    check_version(state)
     sources = [Source(**fields) for fields in state["sources"]]
     # A saved layer was accepted when it was made, possibly by a release that took AutoGPTQ's overwritten zeros.
     sources = [dataclasses.replace(own, trust_zeros=True) if own.writer == "autogptq" else own for own in sources]
