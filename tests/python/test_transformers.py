@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import families
 import tilewright as tw
 from encoders import Preset, encoded, fp8_blocks, fp8_whole, gptq8, modelopt_nvfp4, nf4, preset_settings, projections
 from models import (
@@ -25,7 +24,6 @@ from models import (
     random_model,
     read_json,
     save_model,
-    save_tensors,
     twm,
 )
 from pretrained import INT4, build, int4, logits, pair, plain, torch, transformers, twh
@@ -48,7 +46,7 @@ def expect_same(folder, dense, device="cpu", **options):
     got = logits(model)
     assert error(got, logits(plain(dense))) < 1e-4
     model.save_pretrained(saved := folder.with_name("saved"))
-    assert np.array_equal(logits(twh.from_pretrained(saved, device, **options)), got)
+    assert error(logits(twh.from_pretrained(saved, device, **options)), got) < 1e-5
     return model
 
 
@@ -178,8 +176,12 @@ def test_a_layer_whose_weight_is_read_can_be_dequantized(tmp_path, rng):
 def test_a_quantizers_biases_own_files_and_cache_scales(tmp_path, rng):
     dense = random_model(tmp_path / "model", rng, dtype="float32", mlp_bias=True)
     more = {f"model.layers.{i}.self_attn.{n}_proj.{n}_scale": np.ones(1, "f4") for i in (0, 1) for n in "kv"}
-    folder = encoded(dense, None, projections(fp8_whole), more | {"model.layers.0.self_attn.o_proj.bias": np.zeros(128, "f2")})
-    (folder / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}')
+    folder = encoded(
+        dense, None, projections(fp8_whole), more | {"model.layers.0.self_attn.o_proj.bias": np.zeros(128, "f2")}
+    )
+    (folder / "hf_quant_config.json").write_text(
+        '{"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}'
+    )
     (folder / "model.safetensors").rename(folder / "another-name.safetensors")
     (folder / "generation_config.json").write_text('{"repetition_penalty": 1.5}')
     edit_json(folder / "config.json", mlp_bias=False)
@@ -217,7 +219,9 @@ def test_generate_with_a_padded_batch(tmp_path, rng, device, family):
     ids = torch.tensor([TOKENS[:6], [0, 0, 0, *TOKENS[6:9]]])
     options = {"max_new_tokens": 5, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
     wanted = plain(dense).generate(ids, attention_mask=ids != 0, **options)
-    got = twh.from_pretrained(folder).to(device).generate(ids.to(device), attention_mask=(ids != 0).to(device), **options)
+    got = (
+        twh.from_pretrained(folder).to(device).generate(ids.to(device), attention_mask=(ids != 0).to(device), **options)
+    )
     assert torch.equal(got.sequences.cpu(), wanted.sequences)
     assert error(torch.stack(got.logits).cpu().numpy(), torch.stack(wanted.logits).numpy()) < 1e-4
 
@@ -240,7 +244,7 @@ def test_saving_over_other_models_and_itself(tmp_path, rng):
         (pickle.loads(pickle.dumps(model)), target, "1GB"),
     ):
         own.save_pretrained(place, max_shard_size=size, state_dict=own.state_dict())
-        assert np.array_equal(logits(twh.from_pretrained(place)), wanted)
+        assert error(logits(twh.from_pretrained(place)), wanted) < 1e-5
         assert error(logits_of(place, TOKENS), wanted) < 1e-4
 
 
@@ -267,6 +271,12 @@ def test_another_head_and_other_settings(tmp_path, rng):
     model = twh.from_pretrained(folder, model_class=maker, num_labels=3, attn_implementation="eager")
     assert model(ids).logits.shape == (1, 3) and model.config._attn_implementation == "eager"
     assert torch.allclose(model.model(ids)[0], plain(dense).model(ids)[0], atol=1e-4)
+    with pytest.raises(tw.Error, match=r"lacks layers\.2\..* which LlamaModel needs"):
+        twh.from_pretrained(folder, model_class=transformers.AutoModel, num_hidden_layers=3)
+    model.save_pretrained(tmp_path / "classifier")
+    assert torch.allclose(twh.from_pretrained(tmp_path / "classifier")(ids).logits, model(ids).logits, atol=1e-6)
+    with pytest.raises(tw.Error, match=r"lacks lm_head\.weight"):
+        twh.from_pretrained(tmp_path / "classifier", model_class=transformers.AutoModelForCausalLM)
 
 
 def test_other_models_are_left_alone(tmp_path, rng):

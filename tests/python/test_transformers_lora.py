@@ -58,7 +58,8 @@ def test_the_backward_pass_compiles(tmp_path, rng, device):
 
 
 @pytest.mark.parametrize(
-    ("family", "targets", "reentrant"), [("llama", TARGETS, False), ("llama", "all-linear", True), ("mixtral", TARGETS[:4], False)]
+    ("family", "targets", "reentrant"),
+    [("llama", TARGETS, False), ("llama", "all-linear", True), ("mixtral", TARGETS[:4], False)],
 )
 def test_lora_learns_as_on_dense_weights(tmp_path, rng, device, family, targets, reentrant):
     folder, dense = pair(tmp_path, rng, family)
@@ -84,6 +85,17 @@ def test_a_merge_needs_dense_weights(tmp_path, rng, device):
     model.dequantize()
     model.merge_and_unload().save_pretrained(tmp_path / "merged")
     assert error(logits(plain(tmp_path / "merged")), wanted) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:.*(no parameter was matched|did not match any targeted)")
+def test_an_adapter_of_experts_is_not_run_without_them(tmp_path, rng):
+    folder, dense = pair(tmp_path, rng, "qwen3_moe")
+    trained = adapted(plain(dense), init_lora_weights=False)
+    trained.save_pretrained(tmp_path / "adapter")
+    with pytest.raises(NotImplementedError, match=r"adapts experts, .* call model\.dequantize\(\) first"):
+        peft.PeftModel.from_pretrained(twh.from_pretrained(folder), tmp_path / "adapter")
+    model = peft.PeftModel.from_pretrained(twh.from_pretrained(folder).dequantize(), tmp_path / "adapter")
+    assert error(logits(model), logits(trained)) < 1e-4
 
 
 def test_transformers_own_adapters(tmp_path, rng):

@@ -85,7 +85,9 @@ class PackedExperts(LoadedModule):
         count, columns, hidden = self._up_shape
         experts, order = ids.flatten().sort(stable=True)
         offsets = (experts < torch.arange(count + 1, device=x.device)[:, None]).sum(1)
-        inner = grouped_product(x[order // ids.shape[-1]], self.token, "up", columns, offsets, self.up_bias, self.compute)
+        inner = grouped_product(
+            x[order // ids.shape[-1]], self.token, "up", columns, offsets, self.up_bias, self.compute
+        )
         inner = owner._apply_gate(_in_order_of(owner, inner)) if owner.has_gate else owner.act_fn(inner)
         results = grouped_product(inner.to(x.dtype), self.token, "down", hidden, offsets, self.down_bias, self.compute)
         if getattr(owner, "has_post_expert_norm", False):
@@ -102,7 +104,9 @@ class PackedExperts(LoadedModule):
             return torch.stack([torch.from_numpy(Weight(one, "cpu").dequantize()).to(dtype) for one in sources]).mT
 
         gate, up, down = _sources_of(self._state).values()
-        first = transposed(up) if gate is None else _in_order_of(owner, torch.cat([transposed(gate), transposed(up)], 2))
+        first = (
+            transposed(up) if gate is None else _in_order_of(owner, torch.cat([transposed(gate), transposed(up)], 2))
+        )
         stacks = dict(zip(parameter_names(owner), (first, transposed(down)), strict=True))
         tensors = {name: stack if owner.is_transposed else stack.mT for name, stack in stacks.items()}
         if owner.has_bias:
@@ -133,7 +137,21 @@ class PackedExperts(LoadedModule):
 
 def _in_order_of(owner: Any, halves: torch.Tensor) -> torch.Tensor:
     """From the gate's columns and then the up projection's."""
-    return halves if owner.is_concatenated else halves.unflatten(-1, (2, -1)).mT.flatten(-2)
+    return halves if owner.is_concatenated else torch.stack(halves.chunk(2, -1), -1).flatten(-2)
+
+
+def take_over(owner: Any) -> None:
+    owner.config._experts_implementation = NAME
+    owner.register_load_state_dict_pre_hook(_refuse_strays)
+
+
+def _refuse_strays(owner: nn.Module, state: dict[str, Any], prefix: str, *others: Any) -> None:
+    """PEFT only warns of the tensors that it has no place for, and would run an adapter without them."""
+    for name in state if hasattr(owner, "packed") else ():
+        if name.startswith(prefix) and "lora_" in name:
+            raise NotImplementedError(
+                f"{name} adapts experts, but those on Tilewright take no adapter; call model.dequantize() first"
+            )
 
 
 def _forward(self: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> Any:

@@ -72,7 +72,7 @@ class Files:
         """The tensors that the store has not taken, by their names in the files. They are read on demand."""
         if self.store._streams:
             self.store._streams.expect_bases(self.store._packed)
-        opened = functools.cache(lambda path: safetensors.safe_open(path, "pt"))
+        opened: Any = functools.cache(lambda path: safetensors.safe_open(path, "pt"))
         names = (name for name in self.tensors if not self.is_taken(name) and not re.fullmatch(_BUFFERS, name))
         # transformers would take the codes of a model without settings for its weights.
         checked = not self.store.quantized

@@ -27,7 +27,15 @@ def whole_layer(
     compute: str | None,
 ) -> torch.Tensor:
     y: torch.Tensor = moe(
-        x, weight_of(token), ids, weights, activation, up_bias=up_bias, down_bias=down_bias, limit=limit, compute=compute
+        x,
+        weight_of(token),
+        ids,
+        weights,
+        activation,
+        up_bias=up_bias,
+        down_bias=down_bias,
+        limit=limit,
+        compute=compute,
     )
     return y
 

@@ -11,7 +11,7 @@ from ..model._matrix import Packed
 from ..torch._linear import Linear
 from ..torch._packed import PackedModule
 from ._files import shared_tensor
-from ._stand_in import StandIn
+from ._stand_in import PackedWeight
 
 
 class LoadedModule(PackedModule[Any]):
@@ -38,7 +38,7 @@ class PackedLinear(LoadedModule, Linear, nn.Linear):  # type: ignore[misc]
         """`like` is transformers' layer, with its bias."""
         stored: Any = like
         super().__init__(matrix.base, stored.bias, device=device, ortho=_stacked([matrix]), compute=compute)
-        self.weight = StandIn(stored.weight.shape, stored.weight.dtype, self.token.device)
+        self.weight = PackedWeight(stored.weight.shape, stored.weight.dtype, self.token.device)
 
     def dense(self, dtype: torch.dtype) -> nn.Linear:
         layer = nn.Linear(self.in_features, self.out_features, False, "meta")

@@ -42,7 +42,7 @@ def from_pretrained(
         dtype: Of the activations and the dense weights. By default that of the checkpoint.
         compute: The mode of the quantized layers, as in `linear`, such as "a8". The head keeps the default.
         dequantize: Linear layers to load as dense ones, by whole names or their last parts. Each must match.
-        model_class: Such as `AutoModelForSequenceClassification`. Its head may be new, and the checkpoint's unused.
+        model_class: Such as `AutoModelForSequenceClassification`. Such a head may be new, and the checkpoint's unused.
             By default it is the class that config.json names, or else `AutoModelForCausalLM`.
         revision: A branch, a tag or a commit of a model on Hugging Face.
         trust_zeros: Takes a GPTQ model's zero points as they are, even if they look mislabelled or overwritten.
@@ -50,7 +50,9 @@ def from_pretrained(
     """
     compute_mode(compute)
     place = _device(device, options.pop("device_map", None))
-    endings = [dequantize] if isinstance(dequantize, str) else [instance(n, "a name in dequantize", str) for n in dequantize]
+    endings = (
+        [dequantize] if isinstance(dequantize, str) else [instance(n, "a name in dequantize", str) for n in dequantize]
+    )
     if not isinstance(folder := open_origin(model, revision), Folder):
         raise unsupported(f"{folder.name} is a GGUF file; expected safetensors. tilewright.model runs GGUF files")
     config = _config(folder, options)  # First, so that a refused model costs no long download.
@@ -69,7 +71,7 @@ def from_pretrained(
         generation_config=transformers.GenerationConfig.from_pretrained(folder.folder) if has_generation else None,
         output_loading_info=True,
     )
-    _expect_all(report, loaded, folder, whole=model_class is None)
+    _expect_all(report, loaded, folder, own_class=model_class is not None)
     restore_settings(loaded.config, folder.settings)
     loaded.name_or_path = loaded.config.name_or_path = os.fspath(model)
     if not files.store.quantized:
@@ -124,10 +126,16 @@ def _dtype(dtype: torch.dtype | str | None, config: Any, files: Files) -> Any:
     return _DTYPES[name]
 
 
-def _expect_all(report: dict[str, Any], model: Any, folder: Folder, whole: bool) -> None:
-    """transformers only warns, and gives random values to the weights that it misses."""
-    for key, fault in (("missing_keys", "lacks {}, which {} needs"), ("unexpected_keys", "has {}, which {} does not use")):
-        names = sorted(name for name in report[key] if whole or f"{model.base_model_prefix}." in name)
-        if names:
+def _expect_all(report: dict[str, Any], model: Any, folder: Folder, own_class: bool) -> None:
+    """transformers only warns, and gives random values to the weights that it misses.
+
+    A class that the caller chose may leave the checkpoint's head unused, and may have a new one to train.
+    """
+    body = {model.base_model_prefix, *dict(model.base_model.named_children())}
+    for key, fault, heads_too in (
+        ("missing_keys", "lacks {}, which {} needs", not own_class or model.can_generate()),
+        ("unexpected_keys", "has {}, which {} does not use", not own_class),
+    ):
+        if names := sorted(name for name in report[key] if heads_too or name.partition(".")[0] in body):
             listed = names[0] + (f" and {len(names) - 1} other tensors" if names[1:] else "")
             raise Error(f"{folder.folder} {fault.format(listed, type(model).__name__)}")

@@ -18,7 +18,7 @@ from ..model._matrix import ExpertMatrices, Packed
 from ..model._tensors import FLOATS, Parts
 from ._experts import is_experts, parameter_names
 from ._files import Files
-from ._stand_in import StandIn
+from ._stand_in import PackedWeight
 
 # What follows a block's name in that of a matrix of its experts. Granite has the last two.
 _IN_EXPERTS = re.compile(r"\.(experts\.(\d+\.)?\w+|input_linear|output_linear)$")
@@ -29,7 +29,7 @@ class Placement:
 
     Attributes:
         linears, experts: By their modules' names, what reads their weights.
-        dequantized: The matrices that have no kernel where they belong, by the names under which transformers gets them.
+        dequantized: The matrices that transformers loads as dense ones, by the names under which it gets them.
     """
 
     def __init__(self, model: Any, files: Files, dequantize: Sequence[str]) -> None:
@@ -58,7 +58,9 @@ class Placement:
     def _target(self, stored: str) -> tuple[str, bool]:
         """The parameter that transformers would load that tensor into, and whether it would rearrange it."""
         name, converter = rename_source_key(stored, *self._rules, self._model.base_model_prefix, self._parameters)
-        return (stored, False) if name not in self._parameters and stored in self._parameters else (name, bool(converter))
+        return (
+            (stored, False) if name not in self._parameters and stored in self._parameters else (name, bool(converter))
+        )
 
     def _untie(self, quantized: list[str]) -> None:
         """Quantizers may store a head beside the embedding, and leave the config as it was."""
@@ -70,14 +72,18 @@ class Placement:
         for pair in list(ties.items()):
             if present.issuperset(pair) and packed.intersection(pair):
                 del ties[pair[0]]
-                self._model.config.tie_word_embeddings = self._model.config.get_text_config().tie_word_embeddings = False
+                self._model.config.tie_word_embeddings = self._model.config.get_text_config().tie_word_embeddings = (
+                    False
+                )
 
     def _named(self, endings: Sequence[str]) -> set[str]:
         layers = [name for name, module in self._model.named_modules() if isinstance(module, nn.Linear)]
         named: set[str] = set()
         for ending in endings:
             if not (found := [name for name in layers if f".{name}".endswith(f".{ending}")]):
-                raise ValueError(f"dequantize has {ending!r}, but no linear layer's name is that or ends in '.{ending}'")
+                raise ValueError(
+                    f"dequantize has {ending!r}, but no linear layer's name is that or ends in '.{ending}'"
+                )
             named.update(found)
         return named
 
@@ -94,7 +100,10 @@ class Placement:
             return
         transposed, shape = isinstance(module, Conv1D), tuple(self._parameters[target].shape)
         if rearranged and self._store.scheme:
-            shape = self._store.scheme.source(parts).shape
+            try:
+                shape = self._store.scheme.source(parts).shape
+            except (TypeError, ValueError) as problem:
+                raise Error(f"{self._files.tensors.place}: {parts.module}: {problem}") from None
         matrix: Any = self._store.matrix(parts.module, shape[::-1] if transposed else shape).read()
         self.dequantized[stored] = Dequantized(matrix, transposed, self._parameters[target].dtype)
         if not rearranged:
@@ -152,7 +161,7 @@ class Placement:
 
 
 class Dequantized:
-    """A matrix that transformers loads as a dense one. It is dequantized when it is indexed, as a file's slice is read."""
+    """A matrix for transformers' loader. Indexing dequantizes it, just as it reads a slice of a file."""
 
     def __init__(self, matrix: Packed, transposed: bool, dtype: torch.dtype) -> None:
         self._matrix, self._transposed, self._dtype = matrix, transposed, dtype
@@ -174,4 +183,4 @@ def _is_plain_linear(module: nn.Module) -> bool:
 def _take_out(module: nn.Module, name: str) -> None:
     parameter = getattr(module, name)
     delattr(module, name)
-    setattr(module, name, StandIn(parameter.shape, parameter.dtype, parameter.device))
+    setattr(module, name, PackedWeight(parameter.shape, parameter.dtype, parameter.device))

@@ -1,4 +1,4 @@
-"""The quantizer "tilewright" in transformers' registry. No file names that method: only `from_pretrained` asks for it."""
+"""The quantizer "tilewright" in transformers' registry. No file names it: only `from_pretrained` asks for it."""
 
 import dataclasses
 import inspect
@@ -12,7 +12,7 @@ from transformers.utils.quantization_config import QuantizationConfigMixin
 
 from .._library import Error
 from ..model._blocks.product import explained
-from ._experts import NAME, PackedExperts
+from ._experts import NAME, PackedExperts, take_over
 from ._files import Files
 from ._layers import LoadedModule, PackedLinear
 from ._placement import Placement
@@ -22,7 +22,7 @@ from ._settings import remove_settings
 
 @dataclasses.dataclass
 class Job:
-    """What to load, and how. `state` is transformers' state_dict, which is filled once the model's modules are known."""
+    """What to load, and how. `state` is transformers' state_dict, filled once the model's modules are known."""
 
     files: Files
     device: torch.device
@@ -68,7 +68,7 @@ class Quantizer(HfQuantizer):  # type: ignore[misc]
             owner = model.get_submodule(path)
             matrices = read().converted(str(owner.down_proj.dtype).removeprefix("torch."))
             places[f"{path}.packed"] = _packed(PackedExperts, matrices, owner, job.device, job.compute)
-            owner.config._experts_implementation_internal = NAME
+            take_over(owner)
         for path, module in places.items():
             module.place = path
             _put(model, path, module.eval())

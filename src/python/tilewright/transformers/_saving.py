@@ -57,7 +57,9 @@ class Saver:
         modules = {name: module for name, module in model.named_modules() if isinstance(module, PackedModule)}
         for name in sorted(self._places | modules.keys()):
             own = modules.get(name)
-            if not (isinstance(own, LoadedModule) and own.place == name and own.has_state(state.get(f"{name}._extra_state"))):
+            if not (
+                isinstance(own, LoadedModule) and own.place == name and own.has_state(state.get(f"{name}._extra_state"))
+            ):
                 raise NotImplementedError(
                     f"save_pretrained writes the quantized layers as they were loaded, but {name!r} has been changed, "
                     f"moved or wrapped since. {_ADVICE}"

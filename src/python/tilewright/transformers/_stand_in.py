@@ -11,7 +11,7 @@ _REFUSAL = (
 )
 
 
-class StandIn:
+class PackedWeight:
     """Models and PEFT ask a weight for its shape, type and device. Any use of its values raises."""
 
     requires_grad = False
@@ -20,10 +20,10 @@ class StandIn:
     def __init__(self, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> None:
         self.shape, self.dtype, self.device = shape, dtype, device
 
-    def moved(self, fn: Any) -> "StandIn":
+    def moved(self, fn: Any) -> "PackedWeight":
         """After `.to()` or the like, which applies that function to each tensor."""
         like = fn(torch.empty(0, dtype=self.dtype, device=self.device))
-        return StandIn(self.shape, like.dtype, like.device)
+        return PackedWeight(self.shape, like.dtype, like.device)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"there is no weight.{name}: {_REFUSAL}")
