@@ -24,6 +24,7 @@ from models import (
     random_model,
     read_json,
     save_model,
+    save_tensors,
     twm,
 )
 from pretrained import INT4, build, int4, logits, pair, plain, torch, transformers, twh
@@ -150,6 +151,22 @@ def test_stacks_of_fp8_beside_dense_ones(tmp_path, rng):
     assert [hasattr(layer.mlp.experts, "packed") for layer in model.model.layers] == [False, True]
 
 
+def test_granites_experts_one_by_one(tmp_path, rng):
+    """transformers knows only its stacks, under other names."""
+    build(dense := tmp_path / "model", rng, "granitemoe")
+    exact, packed = load_tensors(dense), load_tensors(dense)
+    for name in [name for name in exact if name.endswith("put_linear.weight")]:
+        block, kinds = name.rsplit(".", 2)[0], ("gate", "up") if "input" in name else ("down",)
+        del packed[name]
+        for index, expert in enumerate(exact[name]):
+            for kind, matrix in zip(kinds, np.split(expert, len(kinds)), strict=True):
+                parts, matrix[...] = int4(rng)(matrix)
+                packed |= {f"{block}.experts.{index}.{kind}_proj.{part}": tensor for part, tensor in parts.items()}
+    save_tensors(dense / "model.safetensors", exact)
+    config = read_json(dense / "config.json") | {"quantization_config": INT4}
+    expect_same(save_model(tmp_path / "packed", config, packed), dense)
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "layers"),
     [("gpt_neox", {}, 9), ("opt", {"ffn_dim": 96}, 12), ("falcon", {}, 8), ("gemma3", {"wrapped": True}, 20)],
@@ -238,6 +255,8 @@ def test_saving_over_other_models_and_itself(tmp_path, rng):
     model.model.norm.weight.data *= 2
     model.load_state_dict(copy.deepcopy(model.state_dict()))
     wanted = logits(model)
+    model.save_pretrained(target, is_main_process=False)
+    assert twm.Checkpoint(target).corrected
     for own, place, size in (
         (model, folder, "1GB"),
         (copy.deepcopy(model), target, "40KB"),

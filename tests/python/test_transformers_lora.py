@@ -6,7 +6,7 @@ import pytest
 import tilewright as tw
 from models import TOKENS
 from pretrained import logits, pair, plain, torch, twh
-from reference import error
+from reference import TOLERANCES, error
 
 peft = pytest.importorskip("peft")
 twt = pytest.importorskip("tilewright.torch")
@@ -46,7 +46,19 @@ def test_gradients_match_fp64(tmp_path, rng, device, monkeypatch, family):
     names = [name for name, parameter in model.named_parameters() if parameter.requires_grad and "k_proj" not in name]
     wanted = gradients(plain(dense, torch.float64), names)
     assert max(map(error, gradients(model, names), wanted)) < 1e-4
-    assert error(gradients(twh.from_pretrained(folder, device, dtype="float16"), names)[0], wanted[0]) < 0.3
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_experts_in_16_bits(tmp_path, rng, device, dtype):
+    """With fixed routes, since rounding would change a router's choices."""
+    folder, dense = pair(tmp_path, rng, "mixtral", num_hidden_layers=1)
+    ids, results = torch.tensor(rng.integers(0, 4, (9, 2))), []
+    x, weights = (torch.tensor(rng.normal(size=(9, n))).to(getattr(torch, dtype)) for n in (64, 2))
+    for model in (twh.from_pretrained(folder, device, dtype=dtype), plain(dense, torch.float64)):
+        inputs = [tensor.to(model.device, model.dtype, copy=True).requires_grad_() for tensor in (x, weights)]
+        y = model.model.layers[0].mlp.experts(inputs[0], ids.to(model.device), inputs[1])
+        results.append([t.detach().double().cpu().numpy() for t in (y, *torch.autograd.grad(y, inputs, y.detach()))])
+    assert max(map(error, *results)) < 4 * TOLERANCES[dtype]
 
 
 def test_the_backward_pass_compiles(tmp_path, rng, device):

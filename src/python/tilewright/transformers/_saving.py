@@ -42,14 +42,15 @@ class Saver:
         tensors = self._tensors(model, given.get("state_dict") or model.state_dict())
         self.prepared = tensors, dict(self._verbatim.metadata)
         given["save_original_format"] = False  # They have their names in the files already.
-        before = _stamp(folder / SINGLE)
+        before = {name: _stamp(folder / name) for name in (SINGLE, INDEX)}
         try:
             result = save(*call.args, **call.kwargs)
         finally:
             self.prepared = None
-        if given.get("is_main_process", True):
-            # transformers leaves an earlier model's single file beside new shards, or its index beside a single file.
-            (folder / (SINGLE if _stamp(folder / SINGLE) == before else INDEX)).unlink(missing_ok=True)
+        untouched = [name for name, stamp in before.items() if _stamp(folder / name) == stamp]
+        if len(untouched) == 1:  # Both are, in a process that leaves the writing to another.
+            # transformers keeps an earlier model's single file beside new shards, or its index beside a single file.
+            (folder / untouched[0]).unlink(missing_ok=True)
             self._write_files(folder)
         return result
 
