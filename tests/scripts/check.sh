@@ -16,7 +16,7 @@ modes=$(sed -n '/DEFAULT/!s/^  TW_COMPUTE_\([A-Z0-9_]*\) = .*/\1/p' "$header" | 
 for operation in ${operations:?}; do has_sample "^$operation " "tw_${operation}_run"; done
 for mode in ${modes:?}; do has_sample "^linear +[a-z0-9_]+ $mode " "the compute mode $mode"; done
 for type in "${@:?}"; do
-  for operation in linear grouped_linear gather; do has_sample "^$operation +$type " "$operation with $type"; done
+  for operation in linear linear_backward grouped_linear gather; do has_sample "^$operation +$type " "$operation with $type"; done
 done
 
 spoilt() { MOCK_FAULT=$1 LD_PRELOAD=$mock "$tw" check --device=cpu gate argmax; }

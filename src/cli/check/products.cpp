@@ -87,6 +87,26 @@ void add_linear_variants(Samples& samples, int64_t m) {
   });
 }
 
+void add_normalized(Samples& samples, const Mode& mode, int64_t m) {
+  samples.add(TW_OPERATION(linear), text("int4 norm ", mode.name, " M=", m), {.compute = mode.compute}, [=](Trial& t) {
+    return tw_linear_tensors{.x = t.normal(kFloat32, {m, kK}, 5),
+                             .weight = random_weight(t, {"int4"}, kN, kK),
+                             .y = t.output(mode.type, {m, kN}),
+                             .norm_weight = t.normal(kFloat16, {kK})};
+  });
+}
+
+void add_backward(Samples& samples, std::string_view kind, tw_dtype type, const char* name, bool has_ortho = false) {
+  samples.add(TW_OPERATION(linear_backward), text(kind, " ", name), {}, [=](Trial& t) {
+    const tw_tensor* y_gradient = t.normal(type, {19, kN});
+    const tw_weight* weight = random_weight(t, {kind}, kN, kK);
+    return tw_linear_backward_tensors{.y_gradient = y_gradient,
+                                      .weight = weight,
+                                      .x_gradient = t.output(type, {19, kK}),
+                                      .ortho = has_ortho ? random_ortho(t, weight) : nullptr};
+  });
+}
+
 void add_grouped(Samples& samples, std::string_view kind, const Mode& mode, int64_t m) {
   samples.add(TW_OPERATION(grouped_linear), text(kind, " ", mode.name, " M=", m), {.compute = mode.compute},
               [=](Trial& t) {
@@ -132,14 +152,18 @@ void add_products(Samples& samples) {
     for (const Mode& mode : {kF16, kBf16, kF32}) {
       for (const int64_t m : {7, 150}) add_grouped(samples, kind, mode, m);
     }
+    add_backward(samples, kind, kFloat16, "f16");
     add_gather(samples, kind);
   }
   for (const int64_t m : {1, 150}) {
     add_linear_variants(samples, m);
+    for (const Mode& mode : {kF16, kA8}) add_normalized(samples, mode, m);
     for (const Mode& mode : {kF16, kBf16, kF32, kA8}) add_moe(samples, "int4", mode, m);
     add_moe(samples, "mxfp4", kBf16, m);
   }
   add_grouped(samples, "int4", kA8, 150);
+  add_backward(samples, "int4", kBfloat16, "bf16 ortho", true);
+  add_backward(samples, "int4", kFloat32, "f32");
 }
 
 }  // namespace tw::cli

@@ -1,5 +1,6 @@
 // The samples that work on each row or element by itself.
 #include "check/samples.h"
+#include "text.h"
 
 namespace tw::cli {
 namespace {
@@ -102,6 +103,16 @@ void add_choices(Samples& samples) {
   };
   add_route("softmax", {});
   add_route("sigmoid groups", {.scoring = TW_SCORING_SIGMOID, .groups = 8, .kept_groups = 4});
+  for (const int64_t m : {int64_t{2}, kM}) {
+    samples.add(TW_OPERATION(route), text("router M=", m), {}, [=](Trial& t) {
+      return tw_route_tensors{.logits = t.output(kFloat32, {m, 64}),
+                              .ids = t.output(kInt32, {m, 4}),
+                              .weights = t.output(kFloat32, {m, 4}),
+                              .x = t.normal(kFloat16, {m, kN}),
+                              .router = t.normal(kFloat16, {64, kN}, 0.03),
+                              .router_bias = t.normal(kFloat32, {64})};
+    });
+  }
 }
 
 }  // namespace

@@ -109,6 +109,19 @@ void add_sequence_layers(Samples& samples) {
   add_kv_write(samples, "nhd", TW_KV_NHD, kFloat16, {4, kBlock, 2, 64}, {4, kBlock, 2, 64});
   add_kv_write(samples, "hnd fp8", TW_KV_HND, kFloat8E4m3, {4, 2, kBlock, 64}, {4, 2, kBlock, 64});
   add_kv_write(samples, "split", TW_KV_SPLIT, kFloat16, {4, 2, 8, kBlock, 8}, {4, 2, 64, kBlock});
+  samples.add(TW_OPERATION(rotary_write), "norms", {}, [](Trial& t) {
+    return tw_rotary_write_tensors{.query = t.updated(t.normal(kFloat16, {37, 8, 128})),
+                                   .key = t.normal(kFloat16, {37, 2, 128}),
+                                   .value = t.normal(kFloat16, {37, 2, 128}),
+                                   .positions = t.uniform(kInt32, {37}, 0, 100),
+                                   .cosines = t.uniform(kFloat32, {100, 64}, -1, 1),
+                                   .sines = t.uniform(kFloat32, {100, 64}, -1, 1),
+                                   .key_cache = t.updated(t.normal(kFloat16, {4, kBlock, 2, 128})),
+                                   .value_cache = t.updated(t.normal(kFloat16, {4, kBlock, 2, 128})),
+                                   .slots = t.scattered({37}, 5),
+                                   .query_norm_weight = t.normal(kFloat16, {128}),
+                                   .key_norm_weight = t.normal(kFloat16, {128})};
+  });
   samples.add(TW_OPERATION(kv_copy), "f16", {}, [](Trial& t) {
     t.scale_limit(0);
     return tw_kv_copy_tensors{.key_cache = t.updated(t.normal(kFloat16, {9, kBlock, 2, 64})),
