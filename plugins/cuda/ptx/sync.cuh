@@ -69,7 +69,9 @@ struct Mbarrier {
   }
   __device__ __forceinline__ void arrive() { cuda::ptx::mbarrier_arrive(&state); }
   // Counts once this thread's `cp.async` copies have landed.
-  __device__ __forceinline__ void arrive_after_copies() { cuda::ptx::cp_async_mbarrier_arrive_noinc(&state); }
+  __device__ __forceinline__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&state)) : "memory");
+  }
   __device__ __forceinline__ void wait(uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(&state, parity)) {
     }
