@@ -8,7 +8,7 @@ file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
 tw_add_plugin(cpu ${cpu_sources})
 target_compile_options(tw_plugin_cpu PRIVATE -Wno-psabi) # Its vectors never pass through a call.
 # Fused multiply-adds in the kernels.
-set_source_files_properties(cpu/attention.cpp cpu/tile.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+set_source_files_properties(cpu/accumulate_baseline.cpp cpu/attention.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 # None in the epilogue, which must give the same bits after a product as alone, nor where x is rounded.
 set_source_files_properties(cpu/epilogue.cpp cpu/staging.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 

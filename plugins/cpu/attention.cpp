@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "common/ops/attention_variant.h"
+#include "cpu/instruction_sets.h"
 #include "cpu/planners.h"
-#include "cpu/vectors.h"
 
 namespace tw::cpu {
 namespace {
@@ -18,6 +18,9 @@ constexpr int kMostBands = 8;
 constexpr int kTileVectors = 2 * kMaxHeadSize;
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
+constexpr int kLanes = 8;
+using Floats = cpu::Floats<Baseline>;
+using Ints = cpu::Ints<Baseline>;
 using Variant = AttentionVariant<false>;
 using Tokens = float[kKeysAtOnce][kMaxHeadSize];
 
@@ -75,7 +78,6 @@ struct Band {
 
   // Of what is not above 0, by a series about the nearest power of two.
   static Floats exponential(Floats x) {
-    constexpr float kRounder = 0x1.8p23F;
     const Floats shifted = x * std::numbers::log2e_v<float> + kRounder;
     const Floats rest = x - (shifted - kRounder) * std::numbers::ln2_v<float>;
     Floats series = Floats{} + 1;
@@ -210,7 +212,7 @@ RowTile find_tile(const AttentionCall& call, int tile, int rows) {
 void run_attention(const AttentionCall& call, ThreadPool& pool) {
   auto* run = run_task<Baseline>;
 #ifdef __x86_64__
-  if (has_avx2()) run = run_task<Avx2>;
+  if (Avx2::is_present()) run = run_task<Avx2>;
 #endif
   const int rows = kLanes * std::min(kTileVectors / std::max(call.spec.head_size, call.spec.value_size), kMostBands);
   const int tiles = call.tokens * call.group / rows + call.sequences;

@@ -1,107 +1,123 @@
-// What the CPU's decoders share. A decoder first works out all of a slab's parameters, and then gives the weights of a
-// few rows at a time.
+// What the CPU's decoders share. A decoder first works out all of a slab's parameters, and then gives the weights of
+// four rows in one panel at a time.
 #pragma once
 
-#include "common/util/range.h"
-#include "common/weight_types/weight_type.h"
-#include "cpu/vectors.h"
+#include <array>
+
+#include "cpu/slab_params.h"
+#include "cpu/tile.h"
 
 namespace tw::cpu {
 
-inline constexpr int kMostSpans = kSlabColumns / kStepColumns;  // In a slab.
+inline constexpr int kDecodedRows = 4;
+// The vectors that a panel of bytes fills.
+template <typename Isa>
+inline constexpr int kPieces = kPanelColumns / 4 / Isa::kLanes;
 
-// What decoders give and how it is multiplied: so many rows are decoded at once, and so many tokens take four of them.
+// A kind says what a decoder gives, and how that is multiplied. The sums of `kTokens` tokens and four rows fit in the
+// registers, beside a vector for each token and one of weights.
+template <typename Isa>
 struct FloatKind {
-  using Vector = Floats;
-  using Sum = Floats;
-  static constexpr int kRows = 4;
-  static constexpr int kTokens = 3;  // 4 x 3 sums, 3 tokens' values and 1 of weights fill AVX2's 16 registers.
-  static constexpr int kSlabVectors = kSlabColumns / kLanes;
+  using Weights = Floats<Isa>;
+  using Sum = Floats<Isa>;
+  static constexpr int kTokens = (Isa::kRegisters - 1) / (kDecodedRows + 1);
+
+  static const float* x(const Tile& tile, int token) { return tile.floats(token); }
+  static Vector<float, 16> totals(const Sum* rows, const Tile& /*tile*/, int /*token*/, Range /*columns*/) {
+    return lane_sums(rows);
+  }
 };
+
+// Mode a8 with VNNI. That multiplies unsigned bytes by signed ones, so each weight is 128 too large.
+template <typename Isa>
+struct ByteKind {
+  using Weights = ByteLanes<Isa>;
+  using Sum = Ints<Isa>;
+  static constexpr int kTokens = FloatKind<Isa>::kTokens;
+
+  static const int8_t* x(const Tile& tile, int token) { return tile.whole(token).bytes(); }
+  static Vector<float, 16> totals(const Sum* rows, const Tile& tile, int token, Range columns) {
+    return to_floats(lane_sums(rows) - 128 * tile.whole(token).strip_sums()[quotient(columns.first, kStripColumns)]);
+  }
+  // Hands on the weights of a piece's even and odd bytes.
+  template <typename Use>
+  static void give(const Use& use, int row, int piece, const Shorts<Isa>& even, const Shorts<Isa>& odd) {
+    use(row, piece, bits_as<Weights>((even & 0xFF) | odd << 8) ^ 0x80);
+  }
+};
+
+// Mode a8 without it. AVX2's sums of two products of bytes would overflow.
+template <typename Isa>
 struct ShortKind {
-  using Vector = Shorts;
-  using Sum = Ints;
-  static constexpr int kRows = kLanes;
-  static constexpr int kTokens = 2;  // A product needs a register too.
-  static constexpr int kSlabVectors = kSlabColumns / (2 * kLanes);
+  using Weights = Shorts<Isa>;
+  using Sum = Ints<Isa>;
+  static constexpr int kTokens = FloatKind<Isa>::kTokens - 1;  // A product needs a register too.
+
+  static const int16_t* x(const Tile& tile, int token) { return tile.whole(token).shorts(); }
+  static Vector<float, 16> totals(const Sum* rows, const Tile& /*tile*/, int /*token*/, Range /*columns*/) {
+    return to_floats(lane_sums(rows));
+  }
+  template <typename Use>
+  static void give(const Use& use, int row, int piece, const Shorts<Isa>& even, const Shorts<Isa>& odd) {
+    use(row, 2 * piece, even);
+    use(row, 2 * piece + 1, odd);
+  }
 };
 
-// A weight is (level - zero) x scale + addend.
-struct alignas(sizeof(Floats)) SlabParams {
-  float scales[kMostSpans][kSlabRows];
-  float addends[kMostSpans][kSlabRows];  // Only if the format has extras.
-  int32_t zeros[kMostSpans][kSlabRows];  // Only if it has zeros.
-  int32_t common_zero;
+template <typename Isa>
+using WholeKind = std::conditional_t<Isa::kAddsByteProducts, ByteKind<Isa>, ShortKind<Isa>>;
+
+template <typename Kind>
+inline constexpr int kPanelVectors = kPanelColumns / kLanesOf<typename Kind::Weights>;
+
+// Four neighbouring rows of one panel.
+struct RowsOfPanel {
+  int first_pair;
+  int panel;
 };
 
-// For scales that are plain floats, one for each row. They lie as [span][row], and extras and zeros follow likewise.
-template <PackedType Type, typename Isa>
-void load_float_params(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
-  const int count = format.spans() * kSlabRows;
-  const int plane_bytes = count * size_of_float(format.type);
-  const uint8_t* from = slab + Type::kCodeBytes;
-  load_floats<Isa>(from, 0, 1, format.type, count, to.scales[0]);
-  from += plane_bytes;
-  if (format.extra != Extra::kNone) {
-    load_floats<Isa>(from, 0, 1, format.type, count, to.addends[0]);
-    from += plane_bytes;
-  }
-  for (int span = 0; format.extra == Extra::kFloatZero && span < format.spans(); ++span) {
-    for (int row = 0; row < kSlabRows; ++row) to.addends[span][row] *= -to.scales[span][row];
-  }
-  to.common_zero = format.common_zero;
-  for (int i = 0; format.has_zeros && i < count; i += kLanes) {
-    const Ints zeros = std::is_same_v<Type, Int4>
-                           ? repeated<Isa>(load_vector<int32_t>(from + i / 2)) >> Ints{0, 4, 8, 12, 16, 20, 24, 28} & 15
-                           : load_lanes<uint8_t>(from + i);
-    std::memcpy(&to.zeros[i / kSlabRows][i % kSlabRows], &zeros, sizeof zeros);
-  }
-}
+// `decode` calls `use(row of the four, vector of the panel, weights)`, for each row in the order of its vectors.
+template <typename T>
+concept SlabDecoder = requires(const T decoder, const uint8_t* slab, T::Params params, RowsOfPanel rows,
+                               void (*use)(int, int, const typename T::Kind::Weights&)) {
+  decoder.prepare(slab, params);
+  decoder.decode(slab, params, rows, use);
+};
 
-// For any other encoding.
-template <PackedType Type>
-void load_pair_params(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
-  constexpr int kSpans = kSlabColumns / Type::kFinestSpan;
-  for (int row = 0; row < kSlabRows; row += 2) {
-    // All are read before any is stored, so that what the spans share is worked out once.
-    SpanParams own[kSpans][2];
-#pragma GCC unroll 16
-    for (int i = 0; i < 2 * kSpans; ++i) {
-      if (HasFixedScales<Type> || i / 2 < format.spans())
-        own[i / 2][i % 2] = Type::params(format, slab, i / 2, (row & -2) + i % 2);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < 2 * kSpans; ++i) {
-      const SpanParams& params = own[i / 2][i % 2];
-      to.scales[i / 2][row + i % 2] = params.scale;
-      if (format.extra != Extra::kNone) to.addends[i / 2][row + i % 2] = format.addend(params);
-      if (format.has_zeros) to.zeros[i / 2][row + i % 2] = params.zero;
-    }
-    to.common_zero = own[0][0].zero;
-  }
-}
-
+// A piece of both rows of a pair, with a byte for each code, in the order of `byte_place`.
 template <PackedType Type, typename Isa>
-void load_params(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
-  if constexpr (HasFixedScales<Type>) {
-    ScaleFormat known = Type::kFormat;
-    known.pair_shift = format.pair_shift;
-    load_pair_params<Type>(known, slab, to);
-  } else if (std::is_same_v<Type, Int4> || (!format.by_rows && format.pair_shift == 0)) {
-    load_float_params<Type, Isa>(format, slab, to);
+std::array<UnsignedInts<Isa>, 2> load_codes(const uint8_t* slab, int pair, int panel, int piece) {
+  using Words = UnsignedInts<Isa>;
+  constexpr uint32_t kNibbles = 0x0F0F0F0F;
+  const auto load = [&](int offset) { return load_vector<Words>(slab + offset + piece * sizeof(Words)); };
+  if constexpr (Type::kCodeBits == 8) {
+    return {swap_codes<Isa>(load(Type::offset(pair, panel, 0))), swap_codes<Isa>(load(Type::offset(pair, panel, 1)))};
+  } else if constexpr (Type::kCodeBits == 4) {
+    const Words both = swap_codes<Isa>(load(pair_offset(pair, panel)));
+    return {both & kNibbles, both >> 4 & kNibbles};
   } else {
-    Baseline::run([&] { load_pair_params<Type>(format, slab, to); });
+    // Each lane gets the word with its bytes' high bits, and shifts them to where those of a thread's first lane are.
+    constexpr int kBits = Type::kCodeBits - 4;
+    const auto words = load_vector<Words>(slab + Type::high_offset(pair, piece * Isa::kLanes / 4) + panel * kBits * 4);
+    const Words high =
+        shuffle(words, words, [](int i) { return i / 4 * Type::kLaneBytes / 4 + Type::high_bit(0, i % 4, 0, 0) / 32; }) >>
+        make_vector<Words>([](int i) -> uint32_t { return Type::high_bit(0, i % 4, 0, 0) % 32; });
+    const Words low = load(Type::low_offset(pair, panel));
+    const auto of_row = [&](int row) {
+      constexpr uint32_t kEvenBytes = ((1 << kBits) - 1) * 0x00100010;
+      return swap_codes<Isa>((low >> 4 * row & kNibbles) | (high << (4 - Type::high_bit(0, 0, 0, row)) & kEvenBytes) |
+                             (high << (12 - Type::high_bit(0, 0, 1, row)) & kEvenBytes << 8));
+    };
+    return {of_row(0), of_row(1)};
   }
 }
 
-// The span that has one of a slab's eight steps.
-inline int span_of(const ScaleFormat& format, int step) { return step * kStepColumns >> __builtin_ctz(format.span); }
-
-// While some rows of a slab are decoded, as large a share of a later one is fetched.
-inline void prefetch_share(const uint8_t* slab, int slab_bytes, Range rows) {
-  const int row_bytes = quotient(slab_bytes, kSlabRows);
-  for (int offset = rows.first * row_bytes; offset < (rows.first + rows.count) * row_bytes; offset += kCacheLine)
-    __builtin_prefetch(slab + offset);
+// The codes of one step, a lane each.
+template <typename Isa>
+Ints<Isa> codes_of_step(const UnsignedInts<Isa>& codes, int step) {
+  auto own = bits_as<Ints<Isa>>(codes);
+  Isa::keep_byte(step, own);
+  return own;
 }
 
 }  // namespace tw::cpu

@@ -1,6 +1,4 @@
-// Decodes eight rows of an INT4 slab to the steps of mode a8's grids. They are 16-bit integers, since AVX2 multiplies
-// those in fewer instructions than signed bytes. Of each 32 bytes of codes, one vector has the even ones and the next
-// the odd ones.
+// Decodes INT4 and INT8 weights to the steps of their rows' grids, for mode a8.
 #pragma once
 
 #include "common/weight_types/int8_grid.h"
@@ -8,111 +6,156 @@
 
 namespace tw::cpu {
 
-template <typename Isa>
-class GridDecoder {
- public:
-  using Kind = ShortKind;
+// The Int8Grid of each of a tile's rows.
+struct alignas(kCacheLine) Grids {
+  float steps[kSlabRows];
+  float sixteenths[kSlabRows];
+};
 
-  // Each row's Int8Span. The lanes of a vector come from a panel's two halves in turn, two at a time, so four shorts
-  // repeat. Spans of one step also differ between even and odd bytes.
-  struct Params {
-    struct alignas(sizeof(Ints)) Lines {
-      int64_t slopes[kSlabRows];
-      int64_t intercepts[kSlabRows];
-    } lines[2][2];  // [panel][parity of the byte]
+// The Int8Span of a vector of rows. A lane has two shorts, for the two halves of a panel, as a lane of codes has.
+template <typename Isa>
+struct GridLines {
+  UnsignedShorts<Isa> slopes;
+  UnsignedShorts<Isa> intercepts;
+
+  // As Int8Grid::span, for a step of a panel's first half and the step two further.
+  GridLines(const ScaleFormat& format, const SlabParams& given, const Grids& grids, int step, int row) {
+    using Pairs = UnsignedShorts<Isa>;
+    const auto paired = [&](const auto& of_index) {
+      const auto of_step = [&](int own) { return bits_as<UnsignedInts<Isa>>(of_index(span_of(format, own) * kSlabRows + row)); };
+      return bits_as<Pairs>((of_step(step) & 0xFFFF) | of_step(step + 2) << 16);
+    };
+    const auto in_sixteenths = [&](const Floats<Isa>& values) {
+      Ints<Isa> whole;
+      Isa::floor(values * load_vector<Floats<Isa>>(grids.sixteenths + row), whole);
+      return whole;
+    };
+    slopes = paired([&](int i) { return in_sixteenths(load_vector<Floats<Isa>>(given.scales + i)); }) | 1;
+    const Pairs zeros = format.has_zeros ? paired([&](int i) { return load_vector<Ints<Isa>>(given.zeros + i); })
+                                         : repeated<Isa, Pairs>(given.common_zero * 0x10001);
+    intercepts = 7 + (slopes >> 1 & 1) - zeros * slopes;
+    if (format.extra == Extra::kNone) return;
+
+    const Pairs middles = paired([&](int i) {
+      const Floats<Isa> levels = to_floats(8 - load_zeros<Isa>(format, given, i));
+      Floats<Isa> weights;
+      for (int lane = 0; lane < Isa::kLanes; ++lane)
+        weights[lane] = fmaf(levels[lane], given.scales[i + lane], given.addends[i + lane]);
+      return in_sixteenths(weights);
+    });
+    const Pairs has_addend = paired([&](int i) { return -(load_vector<Ints<Isa>>(given.addends + i) & INT32_MAX) >> 31; });
+    intercepts = ((8 + middles - 8 * slopes) & has_addend) | (intercepts & ~has_addend);
+  }
+};
+
+template <PackedType Type, typename Isa>
+class GridDecoder;
+
+template <typename Isa>
+class GridDecoder<Int4, Isa> {
+ public:
+  using Kind = WholeKind<Isa>;
+
+  // [panel][parity of the step][row]. Only spans of one step need the second parity.
+  struct alignas(kCacheLine) Params {
+    uint32_t slopes[2][2][kSlabRows];
+    uint32_t intercepts[2][2][kSlabRows];
   };
 
-  GridDecoder(const ScaleFormat& format, const float* sixteenths) : format_(format), sixteenths_(sixteenths) {}
+  GridDecoder(const ScaleFormat& format, const Grids& grids) : format_(format), grids_(&grids) {}
 
   void prepare(const uint8_t* slab, Params& params) const {
     SlabParams given;
     load_params<Int4, Isa>(format_, slab, given);
     for (int panel = 0; panel < 2; ++panel) {
       for (int parity = 0; parity <= odd_parity(); ++parity) {
-        const int spans[2] = {span_of(format_, 4 * panel + parity), span_of(format_, 4 * panel + parity + 2)};
-        auto& lines = params.lines[panel][parity];
-        for (int row = 0; row < kSlabRows; row += kLanes) {
-          const SpanLines halves[2] = {lines_of(given, spans[0], row), lines_of(given, spans[1], row)};
-          interleave(halves[0].slope, halves[1].slope, lines.slopes + row);
-          interleave(halves[0].intercept, halves[1].intercept, lines.intercepts + row);
+        for (int row = 0; row < kSlabRows; row += Isa::kLanes) {
+          const GridLines<Isa> lines(format_, given, *grids_, panel * kPanelSteps + parity, row);
+          store_vector(&params.slopes[panel][parity][row], lines.slopes);
+          store_vector(&params.intercepts[panel][parity][row], lines.intercepts);
         }
       }
     }
   }
 
-  // As FloatDecoder's.
   template <typename Use>
-  void decode(const uint8_t* slab, const Params& params, int first_row, const Use& use) const {
-    // A pair of rows is finished before the next, so that its sums stay in registers.
-    const uint8_t* bytes = slab + pair_offset(quotient(first_row, 2), 0);
-    Isa::template times<kRows>([&](int i) {
-      const int row = i & -2;
-      const int panel = i & 1;
-      const auto steps = [&](int parity, int own_row, UnsignedShorts codes) {
-        const auto& lines = params.lines[panel][parity];
-        const int place = first_row + ((own_row & 1) | (own_row & 2) << 1 | (own_row & 4) >> 1);
-        return bits_as<Shorts>(codes * repeated<Isa, UnsignedShorts>(lines.slopes[place]) +
-                               repeated<Isa, UnsignedShorts>(lines.intercepts[place])) >>
-               4;
+  void decode(const uint8_t* slab, const Params& params, RowsOfPanel rows, const Use& use) const {
+    using Pairs = UnsignedShorts<Isa>;
+    Isa::template times<kDecodedRows * kPieces<Isa>>([&](int i) {
+      const int piece = i / 2 % kPieces<Isa>;
+      const int pair = i / 2 / kPieces<Isa>;
+      const int row = 2 * pair + i % 2;
+      const auto steps = [&](int parity, const Pairs& codes) {
+        const auto of = [&](const auto& field) {
+          return repeated<Isa, Pairs>(field[rows.panel][parity][2 * rows.first_pair + row]);
+        };
+        return bits_as<Shorts<Isa>>(codes * of(params.slopes) + of(params.intercepts)) >> 4;
       };
-      Isa::template times<2>([&](int half) {
-        const int vector = (panel * 2 + half) * 2;
-        const auto codes = load_vector<UnsignedShorts>(bytes + panel * kPanelBytes + (row + half) * sizeof(Shorts));
-        use(row, vector, steps(0, row, codes & 15));
-        use(row + 1, vector, steps(0, row + 1, codes >> 4 & 15));
-        use(row, vector + 1, steps(odd_parity(), row, codes >> 8 & 15));
-        use(row + 1, vector + 1, steps(odd_parity(), row + 1, codes >> 12));
-      });
+      const auto codes = bits_as<Pairs>(load_codes<Int4, Isa>(slab, rows.first_pair + pair, rows.panel, piece)[i % 2]);
+      Kind::give(use, row, piece, steps(0, codes & 0xFF), steps(odd_parity(), codes >> 8));
     });
   }
 
  private:
-  static constexpr int kRows = Kind::kRows;
-
-  // Of eight rows.
-  struct SpanLines {
-    Ints slope;
-    Ints intercept;
-  };
-
   [[nodiscard]] int odd_parity() const { return format_.span == kStepColumns ? 1 : 0; }
 
-  // In the order that is quickest to make: rows 0, 1, 4, 5, 2, 3, 6, 7.
-  static void interleave(Ints first, Ints second, int64_t* to) {
-    const auto twice = [](Ints values) {
-      const auto halves = bits_as<Shorts>(values);
-      return bits_as<Ints>(
-          __builtin_shufflevector(halves, halves, 0, 0, 2, 2, 4, 4, 6, 6, 8, 8, 10, 10, 12, 12, 14, 14));
-    };
-    const Ints low = __builtin_shufflevector(twice(first), twice(second), 0, 8, 1, 9, 4, 12, 5, 13);
-    const Ints high = __builtin_shufflevector(twice(first), twice(second), 2, 10, 3, 11, 6, 14, 7, 15);
-    std::memcpy(to, &low, sizeof low);
-    std::memcpy(to + kLanes / 2, &high, sizeof high);
-  }
-
-  // A true comparison is -1, which turns the truncation into a floor.
-  static Ints floor_of(Floats values) {
-    const Ints truncated = __builtin_convertvector(values, Ints);
-    return truncated + (to_floats(truncated) > values);
-  }
-
-  // As Int8Grid::span.
-  [[nodiscard]] SpanLines lines_of(const SlabParams& given, int span, int row) const {
-    const auto sixteenths = load_vector<Floats>(sixteenths_ + row);
-    const Ints slope = floor_of(load_vector<Floats>(&given.scales[span][row]) * sixteenths) | 1;
-    const Ints zero = format_.has_zeros ? load_vector<Ints>(&given.zeros[span][row]) : repeated<Isa>(given.common_zero);
-    const Ints intercept = 7 + (slope >> 1 & 1) - zero * slope;
-    if (format_.extra == Extra::kNone) return {slope, intercept};
-    Floats middle;
-    for (int lane = 0; lane < kLanes; ++lane)
-      middle[lane] =
-          fmaf(static_cast<float>(8 - zero[lane]), given.scales[span][row + lane], given.addends[span][row + lane]);
-    return {slope, load_vector<Floats>(&given.addends[span][row]) == 0 ? intercept
-                                                                       : 8 + floor_of(middle * sixteenths) - 8 * slope};
-  }
-
   ScaleFormat format_;
-  const float* sixteenths_;
+  const Grids* grids_;
+};
+
+template <typename Isa>
+class GridDecoder<Int8, Isa> {
+ public:
+  using Kind = WholeKind<Isa>;
+  using Params = SlabParams;
+
+  // With scales by rows, the codes are the steps, and the grids are not read.
+  GridDecoder(const ScaleFormat& format, const Grids& grids) : format_(format), grids_(&grids) {}
+
+  void prepare(const uint8_t* slab, Params& params) const {
+    if (format_.by_rows) return;
+    load_params<Int8, Isa>(format_, slab, params);
+    for (int i = 0; i < format_.spans() * kSlabRows; i += Isa::kLanes) {
+      // As Int8Grid::byte_slope.
+      Floats<Isa> slopes = load_vector<Floats<Isa>>(params.scales + i) *
+                           load_vector<Floats<Isa>>(grids_->sixteenths + i % kSlabRows) * 0.0625F;
+      Isa::round_to_f16(slopes);
+      store_vector(params.scales + i, slopes);
+      store_vector(params.zeros + i, load_zeros<Isa>(format_, params, i));
+    }
+  }
+
+  template <typename Use>
+  void decode(const uint8_t* slab, const Params& params, RowsOfPanel rows, const Use& use) const {
+    const auto for_each_piece = [&](const auto& steps) {
+      Isa::template times<kDecodedRows * kPieces<Isa>>([&](int i) {
+        const int piece = i % kPieces<Isa>;
+        const int row = i / kPieces<Isa>;
+        const auto codes = load_codes<Int8, Isa>(slab, rows.first_pair + row / 2, rows.panel, piece)[row % 2];
+        Kind::give(use, row, piece, steps(codes, row, 0), steps(codes, row, 1));
+      });
+    };
+    if (format_.by_rows) {
+      for_each_piece([](const UnsignedInts<Isa>& codes, int /*row*/, int parity) {
+        return bits_as<Shorts<Isa>>(bits_as<UnsignedShorts<Isa>>(codes) >> 8 * parity & 0xFF) - 128;
+      });
+      return;
+    }
+    for_each_piece([&](const UnsignedInts<Isa>& codes, int row, int parity) {
+      const auto of_half = [&](int half) {
+        const int index = span_of(format_, rows.panel * kPanelSteps + 2 * half) * kSlabRows + 2 * rows.first_pair + row;
+        const Ints<Isa> levels = codes_of_step<Isa>(codes, 2 * half + parity) - repeated<Isa, Ints<Isa>>(params.zeros[index]);
+        auto rounded = repeated<Isa, Floats<Isa>>(kRounder);
+        Isa::add_products(to_floats(levels), repeated<Isa, Floats<Isa>>(params.scales[index]), rounded);
+        return bits_as<UnsignedInts<Isa>>(rounded);
+      };
+      return bits_as<Shorts<Isa>>((of_half(0) & 0xFFFF) | of_half(1) << 16);
+    });
+  }
+
+ private:
+  ScaleFormat format_;
+  const Grids* grids_;
 };
 
 }  // namespace tw::cpu

@@ -89,7 +89,7 @@ void GroupedProduct::run_rows(const ExpertProduct& product, const SortedRows& ro
     const int tokens = ceil_div(own.count, tile_starts[expert + 1] - tile_starts[expert]);
     const int done = (token_tile - tile_starts[expert]) * tokens;
     const Tile tile{.x = staged + (own.first + done - window.first) * pitch,
-                    .pitch = pitch,
+                    .columns = stack.layout.packed_k,
                     .batch = 0,
                     .first_token = own.first + done,
                     .tokens = std::min(tokens, own.count - done),

@@ -53,7 +53,7 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
       const auto batch = static_cast<int>(index / blocks / token_tiles);
       const int token = static_cast<int>(index / blocks % token_tiles) * tokens;
       const Tile tile{.x = staged + (batch * rows.count + token) * pitch,
-                      .pitch = pitch,
+                      .columns = call.weight.packed_k,
                       .batch = batches.first + batch,
                       .first_token = rows.first + token,
                       .tokens = std::min(tokens, rows.count - token),

@@ -6,7 +6,7 @@
 #include "common/ops/linear.h"
 #include "common/util/range.h"
 #include "common/util/thread_pool.h"
-#include "cpu/vectors.h"
+#include "cpu/instruction_sets.h"
 
 namespace tw::cpu {
 
@@ -33,15 +33,15 @@ struct InputRow {
   // As `row_scale` takes it.
   template <typename Isa>
   [[nodiscard]] uint32_t largest(Range columns) const {
-    Ints lanes{};
+    Ints<Isa> lanes{};
     int i = 0;
-    for (; is_plain() && i + kLanes <= columns.count; i += kLanes) {
-      const Ints own =
-          bits_as<Ints>(load_floats<Isa>(x.data, row * x.row_stride + columns.first + i, x.type)) & 0x7FFFFFFF;
-      lanes = own > lanes ? own : lanes;
+    for (; is_plain() && i + Isa::kLanes <= columns.count; i += Isa::kLanes) {
+      const auto own =
+          bits_as<Ints<Isa>>(load_floats<Isa>(x.data, row * x.row_stride + columns.first + i, x.type)) & 0x7FFFFFFF;
+      lanes = where_negative(lanes - own, own, lanes);
     }
     uint32_t found = 0;
-    for (int lane = 0; lane < kLanes; ++lane) found = std::max<uint32_t>(found, lanes[lane]);
+    for (int lane = 0; lane < Isa::kLanes; ++lane) found = std::max<uint32_t>(found, lanes[lane]);
     for (; i < columns.count; ++i) found = std::max(found, magnitude_bits((*this)[columns.first + i]));
     return found;
   }

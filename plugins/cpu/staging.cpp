@@ -1,9 +1,9 @@
 #include "cpu/staging.h"
 
 #include <bit>
+#include <numeric>
 
 #include "cpu/rows.h"
-#include "cpu/vectors.h"
 
 namespace tw::cpu {
 namespace {
@@ -32,23 +32,47 @@ uint64_t load_panel(const LinearCall& call, const InputRow& input, int first, Pa
   return 0;
 }
 
-// `columns` are packed ones, in whole panels.
-template <typename Isa, typename Element, typename Round>
-void stage_columns(const LinearCall& call, const InputRow& input, Range columns, Element* staged, const Round& round) {
+// Calls `store(first column, values)` with the rounded values of each panel of some packed columns.
+template <typename Isa, typename Round, typename Store>
+void for_each_panel(const LinearCall& call, const InputRow& input, Range columns, const Round& round,
+                    const Store& store) {
   for (int first = columns.first; first < columns.first + columns.count; first += kPanelColumns) {
     Panel values;
     uint64_t padding = load_panel<Isa>(call, input, first, values);
-    Element rounded[kPanelColumns];
-    for (int i = 0; i < kPanelColumns; ++i) rounded[i] = static_cast<Element>(round(values[i]));
+    decltype(round(0.0F)) rounded[kPanelColumns];
+    for (int i = 0; i < kPanelColumns; ++i) rounded[i] = round(values[i]);
     for (; padding != 0; padding &= padding - 1) rounded[std::countr_zero(padding)] = 0;
+    store(first, rounded);
+  }
+}
+
+template <typename Isa, typename Round>
+void stage_floats(const LinearCall& call, const InputRow& input, Range columns, float* staged, const Round& round) {
+  for_each_panel<Isa>(call, input, columns, round, [&](int first, const Panel& values) {
     if (call.weight.dense()) {
-      std::memcpy(staged + first, rounded, sizeof rounded);
-      continue;
+      std::memcpy(staged + first, values, sizeof values);
+      return;
     }
 #pragma GCC unroll 64
-    for (int byte = 0; byte < kPanelColumns; ++byte)
-      staged[first + (sizeof(Element) == 2 ? short_of_byte(byte) : byte)] = rounded[column_of_byte(byte)];
-  }
+    for (int column = 0; column < kPanelColumns; ++column) staged[first + float_place(column)] = values[column];
+  });
+}
+
+template <typename Isa, typename Round>
+void stage_whole(const LinearCall& call, const InputRow& input, const WholeRow row, const Round& round) {
+  std::fill_n(row.strip_sums(), ceil_div(row.columns, kStripColumns), 0);
+  for_each_panel<Isa>(call, input, {0, row.columns}, round, [&](int first, const int32_t(&values)[kPanelColumns]) {
+#pragma GCC unroll 64
+    for (int column = 0; column < kPanelColumns; ++column) {
+      row.bytes()[first + byte_place(column)] = static_cast<int8_t>(values[column]);
+      if (!Isa::kAddsByteProducts) row.shorts()[first + short_place(column)] = static_cast<int16_t>(values[column]);
+    }
+    for (int half = 0; half < kPanelColumns; half += kHalfColumns) {
+      const int sum = std::accumulate(values + half, values + half + kHalfColumns, 0);
+      row.half_sums()[(first + half) / kHalfColumns] = static_cast<int16_t>(sum);
+      row.strip_sums()[first / kStripColumns] += sum;
+    }
+  });
 }
 
 // With its scales multiplied in, which differs from scaling each slab's sum only by FP32's rounding.
@@ -60,35 +84,32 @@ void stage_fp8(const LinearCall& call, bool scales_blocks, int batch, const Inpu
       const RowScales& given = call.x_scales;
       const float scale = given.by_blocks ? *given.address(batch, input.row, block.first / kScaleBlockColumns)
                                           : given.at(batch, input.row);
-      stage_columns<Isa>(call, input, block, staged, [scale](float value) { return value * scale; });
+      stage_floats<Isa>(call, input, block, staged, [scale](float value) { return value * scale; });
       return;
     }
     const uint32_t largest = input.largest<Isa>({block.first, std::min(block.count, weight.k - block.first)});
     const float scale = row_scale(largest, ValueType::kFp8, call.x_scales, batch, input.row);
-    stage_columns<Isa>(call, input, block, staged, [scale, inverse = 1 / scale](float value) {
+    stage_floats<Isa>(call, input, block, staged, [scale, inverse = 1 / scale](float value) {
       return from_float8(round_to_fp8(value * inverse), Float8::kE4m3) * scale;
     });
   });
 }
 
-// Returns the row's scale.
-template <typename Isa, typename Element>
-float stage_int8(const LinearCall& call, int batch, const InputRow& input, Element* staged) {
-  const Range all{0, call.weight.packed_k};
+template <typename Isa>
+void stage_int8(const LinearCall& call, int batch, const InputRow& input, const WholeRow& row) {
   if (input.x.type == ValueType::kInt8) {
-    stage_columns<Isa>(call, input, all, staged, [](float value) { return value; });
-    return call.x_scales.at(batch, input.row);
+    row.scale() = call.x_scales.at(batch, input.row);
+    stage_whole<Isa>(call, input, row, [](float value) { return static_cast<int32_t>(value); });
+    return;
   }
-  const float scale =
-      row_scale(input.largest<Isa>({0, call.weight.k}), ValueType::kInt8, call.x_scales, batch, input.row);
+  row.scale() = row_scale(input.largest<Isa>({0, call.weight.k}), ValueType::kInt8, call.x_scales, batch, input.row);
   // As round_to_int8, in a form that the compiler turns into vectors.
-  stage_columns<Isa>(call, input, all, staged, [inverse = 1 / scale](float value) {
+  stage_whole<Isa>(call, input, row, [inverse = 1 / row.scale()](float value) {
     const auto bits = bits_as<uint32_t>(value * inverse);
     const uint32_t magnitude = bits & 0x7FFFFFFF;
     const uint32_t clamped = magnitude > 0x7F800000 ? 0 : std::min(magnitude, bits_as<uint32_t>(127.0F));
-    return to_whole(bits_as<float>(clamped | (bits ^ magnitude)));
+    return bits_as<int32_t>(bits_as<float>(clamped | (bits ^ magnitude)) + kRounder) - bits_as<int32_t>(kRounder);
   });
-  return scale;
 }
 
 template <typename Isa>
@@ -99,13 +120,11 @@ void stage_in_mode(const LinearCall& call, const LinearSpec& spec, int batch, in
   if (type == ValueType::kFp8) {
     stage_fp8<Isa>(call, spec.scales_blocks, batch, input, staged);
   } else if (type == ValueType::kInt8) {
-    staged[all.count] = call.weight.type == WeightType::kInt4
-                            ? stage_int8<Isa>(call, batch, input, reinterpret_cast<int16_t*>(staged))
-                            : stage_int8<Isa>(call, batch, input, staged);
+    stage_int8<Isa>(call, batch, input, {staged, all.count});
   } else if (type == input.x.type && call.smoothing.data == nullptr) {
-    stage_columns<Isa>(call, input, all, staged, [](float value) { return value; });
+    stage_floats<Isa>(call, input, all, staged, [](float value) { return value; });
   } else {
-    stage_columns<Isa>(call, input, all, staged, [&](float value) { return round_to(value, type); });
+    stage_floats<Isa>(call, input, all, staged, [&](float value) { return round_to(value, type); });
   }
 }
 
@@ -119,6 +138,7 @@ void stage_row(const LinearCall& call, const LinearSpec& spec, int batch, int64_
 template void stage_row<Baseline>(const LinearCall&, const LinearSpec&, int, int64_t, float*);
 #ifdef __x86_64__
 template void stage_row<Avx2>(const LinearCall&, const LinearSpec&, int, int64_t, float*);
+template void stage_row<Avx512>(const LinearCall&, const LinearSpec&, int, int64_t, float*);
 #endif
 
 }  // namespace tw::cpu

@@ -5,24 +5,24 @@
 
 #include "common/ops/linear.h"
 #include "common/util/range.h"
+#include "cpu/staged_row.h"
 
 namespace tw::cpu {
 
 inline constexpr int kTileTokens = 96;
 
 struct Tile {
-  const float* x;  // The first token's staged row.
-  int64_t pitch;
+  float* x;     // The first token's staged row.
+  int columns;  // Of a staged row: the weight's packed ones.
   int batch;
   int first_token;
   int tokens;
   int row_block;
-  bool int8;  // Mode a8: x and the weights are whole numbers, and each row of x is followed by its scale.
-};
+  bool int8;  // Mode a8: x and the weights are whole numbers.
 
-// A staged row has floats, in the order of the weight's bytes. For INT4 in mode a8 it has 16-bit integers instead, and
-// this is where that of a panel's byte lies. GridDecoder says why.
-constexpr int short_of_byte(int byte) { return (byte & -32) + byte % 2 * 16 + byte % 32 / 2; }
+  [[nodiscard]] float* floats(int token) const { return x + token * staged_pitch(columns); }
+  [[nodiscard]] WholeRow whole(int token) const { return {floats(token), columns}; }
+};
 
 using Sums = float[kTileTokens][kSlabRows];
 
