@@ -19,8 +19,8 @@ constexpr int kTileVectors = 2 * kMaxHeadSize;
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
 constexpr int kLanes = 8;
-using Floats = cpu::Floats<Baseline>;
-using Ints = cpu::Ints<Baseline>;
+using Floats = Vector<float, kLanes * 4>;
+using Ints = Vector<int32_t, kLanes * 4>;
 using Variant = AttentionVariant<false>;
 using Tokens = float[kKeysAtOnce][kMaxHeadSize];
 

@@ -84,25 +84,27 @@ concept SlabDecoder = requires(const T decoder, const uint8_t* slab, T::Params p
   decoder.decode(slab, params, rows, use);
 };
 
-// A piece of both rows of a pair, with a byte for each code, in the order of `byte_place`.
+// A piece of both rows of the first or the second pair, with a byte for each code, in the order of `byte_place`.
 template <PackedType Type, typename Isa>
-std::array<UnsignedInts<Isa>, 2> load_codes(const uint8_t* slab, int pair, int panel, int piece) {
+std::array<UnsignedInts<Isa>, 2> load_codes(const uint8_t* slab, RowsOfPanel rows, int pair, int piece) {
+  const auto [first, panel] = rows;
   using Words = UnsignedInts<Isa>;
   constexpr uint32_t kNibbles = 0x0F0F0F0F;
-  const auto load = [&](int offset) { return load_vector<Words>(slab + offset + piece * sizeof(Words)); };
+  const auto load = [&](int offset) { return load_vector<Words>(slab + offset + pair * kPanelColumns + piece * sizeof(Words)); };
   if constexpr (Type::kCodeBits == 8) {
-    return {swap_codes<Isa>(load(Type::offset(pair, panel, 0))), swap_codes<Isa>(load(Type::offset(pair, panel, 1)))};
+    return {swap_codes<Isa>(load(Type::offset(first, panel, 0))), swap_codes<Isa>(load(Type::offset(first, panel, 1)))};
   } else if constexpr (Type::kCodeBits == 4) {
-    const Words both = swap_codes<Isa>(load(pair_offset(pair, panel)));
+    const Words both = swap_codes<Isa>(load(pair_offset(first, panel)));
     return {both & kNibbles, both >> 4 & kNibbles};
   } else {
     // Each lane gets the word with its bytes' high bits, and shifts them to where those of a thread's first lane are.
     constexpr int kBits = Type::kCodeBits - 4;
-    const auto words = load_vector<Words>(slab + Type::high_offset(pair, piece * Isa::kLanes / 4) + panel * kBits * 4);
+    const int thread = 4 * pair + piece * Isa::kLanes / 4;
+    const auto words = load_vector<Words>(slab + Type::high_offset(first, 0) + thread * Type::kLaneBytes + panel * kBits * 4);
     const Words high =
         shuffle(words, words, [](int i) { return i / 4 * Type::kLaneBytes / 4 + Type::high_bit(0, i % 4, 0, 0) / 32; }) >>
         make_vector<Words>([](int i) -> uint32_t { return Type::high_bit(0, i % 4, 0, 0) % 32; });
-    const Words low = load(Type::low_offset(pair, panel));
+    const Words low = load(Type::low_offset(first, panel));
     const auto of_row = [&](int row) {
       constexpr uint32_t kEvenBytes = ((1 << kBits) - 1) * 0x00100010;
       return swap_codes<Isa>((low >> 4 * row & kNibbles) | (high << (4 - Type::high_bit(0, 0, 0, row)) & kEvenBytes) |

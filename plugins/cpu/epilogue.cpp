@@ -1,6 +1,4 @@
-// The epilogue, after a product or alone, and its backward pass.
-#include "cpu/epilogue.h"
-
+// The epilogue alone, and its backward pass.
 #include <numeric>
 
 #include "common/ops/epilogue_alone.h"
@@ -90,21 +88,6 @@ void run_epilogue_backward(const EpilogueBackwardCall& call, ThreadPool& pool) {
 }
 
 }  // namespace
-
-[[gnu::flatten]] void finish_tile(const Epilogue& epilogue, Range tokens, int row_block,
-                                  const float (*sums)[kSlabRows]) {
-  const Epilogue e = epilogue;  // A copy, which no store to y can change.
-  const int rows_per_output = e.gated ? 2 : 1;
-  for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
-    const auto products = [&](int token, int j) {
-      Octet octet;
-      std::memcpy(&octet, &sums[token - tokens.first][row + j], sizeof octet);
-      return octet;
-    };
-    finish_columns(e, {tokens.first, tokens.first + tokens.count}, (row_block * kSlabRows + row) / rows_per_output,
-                   products, Dice<false>(e));
-  }
-}
 
 std::unique_ptr<PlanOf<EpilogueCall>> make_plan(const EpilogueSpec& /*spec*/, ThreadPool& pool) {
   return plan_function("epilogue", run_epilogue, pool);

@@ -43,7 +43,7 @@ class FloatDecoder {
     Isa::template times<kDecodedRows / 2>([&](int pair) {
       std::array<UnsignedInts<Isa>, 2> codes[kPieces<Isa>];
       Isa::template times<kPieces<Isa>>(
-          [&](int piece) { codes[piece] = load_codes<Type, Isa>(slab, rows.first_pair + pair, rows.panel, piece); });
+          [&](int piece) { codes[piece] = load_codes<Type, Isa>(slab, rows, pair, piece); });
       Isa::template times<2 * kPanelSteps>([&](int i) {
         const int step = i / 2;
         const int row = i % 2;

@@ -91,7 +91,7 @@ class GridDecoder<Int4, Isa> {
         };
         return bits_as<Shorts<Isa>>(codes * of(params.slopes) + of(params.intercepts)) >> 4;
       };
-      const auto codes = bits_as<Pairs>(load_codes<Int4, Isa>(slab, rows.first_pair + pair, rows.panel, piece)[i % 2]);
+      const auto codes = bits_as<Pairs>(load_codes<Int4, Isa>(slab, rows, pair, piece)[i % 2]);
       Kind::give(use, row, piece, steps(0, codes & 0xFF), steps(odd_parity(), codes >> 8));
     });
   }
@@ -117,10 +117,10 @@ class GridDecoder<Int8, Isa> {
     load_params<Int8, Isa>(format_, slab, params);
     for (int i = 0; i < format_.spans() * kSlabRows; i += Isa::kLanes) {
       // As Int8Grid::byte_slope.
-      Floats<Isa> slopes = load_vector<Floats<Isa>>(params.scales + i) *
-                           load_vector<Floats<Isa>>(grids_->sixteenths + i % kSlabRows) * 0.0625F;
-      Isa::round_to_f16(slopes);
-      store_vector(params.scales + i, slopes);
+      uint16_t slopes[Isa::kLanes];
+      Isa::store_f16(load_vector<Floats<Isa>>(params.scales + i) *
+                         load_vector<Floats<Isa>>(grids_->sixteenths + i % kSlabRows) * 0.0625F, slopes);
+      store_vector(params.scales + i, load_floats<Isa>(slopes, 0, ValueType::kF16));
       store_vector(params.zeros + i, load_zeros<Isa>(format_, params, i));
     }
   }
@@ -131,7 +131,7 @@ class GridDecoder<Int8, Isa> {
       Isa::template times<kDecodedRows * kPieces<Isa>>([&](int i) {
         const int piece = i % kPieces<Isa>;
         const int row = i / kPieces<Isa>;
-        const auto codes = load_codes<Int8, Isa>(slab, rows.first_pair + row / 2, rows.panel, piece)[row % 2];
+        const auto codes = load_codes<Int8, Isa>(slab, rows, row / 2, piece)[row % 2];
         Kind::give(use, row, piece, steps(codes, row, 0), steps(codes, row, 1));
       });
     };

@@ -81,7 +81,7 @@ class GridToken {
       Isa::template times<kPieces<Isa>>([&](int piece) {
         const auto x = load_x<ByteKind<Isa>>(x_ + (2 * slab + rows.panel) * kPanelColumns, piece);
         const auto codes =
-            bits_as<Pairs>(load_codes<Int4, Isa>(run_.slab(slab), rows.first_pair + row / 2, rows.panel, piece)[row % 2]);
+            bits_as<Pairs>(load_codes<Int4, Isa>(run_.slab(slab), rows, row / 2, piece)[row % 2]);
         const Pairs dropped =
             codes * repeated<Isa, Pairs>(lines.low_slopes[index]) + repeated<Isa, Pairs>(lines.low_intercepts[index]);
         const auto shortfalls = bits_as<ByteLanes<Isa>>(~dropped & 0x0F0F);

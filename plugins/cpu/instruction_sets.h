@@ -22,12 +22,12 @@ namespace tw::cpu {
 using Table = float[16];
 
 struct Baseline {
-  static constexpr int kLanes = 8;
+  static constexpr int kLanes = 4;  // As in SSE2 and NEON.
   static constexpr int kRegisters = 16;
   static constexpr bool kAddsByteProducts = false;
-  using F = Vector<float, 32>;
-  using I = Vector<int32_t, 32>;
-  using S = Vector<int16_t, 32>;
+  using F = Vector<float, 16>;
+  using I = Vector<int32_t, 16>;
+  using S = Vector<int16_t, 16>;
 
   // Calls `body`, with all that it calls inlined, up to the next `run`.
   template <typename Body>
@@ -47,8 +47,8 @@ struct Baseline {
     values = make_vector<I>([&](int lane) { return from[lane]; });
   }
   static void load_f16(const uint16_t* from, F& values) { values = from_f16_bits(load_lanes<Baseline, uint16_t>(from)); }
-  static void round_to_f16(F& values) {
-    for (int lane = 0; lane < kLanes; ++lane) values[lane] = round_to(values[lane], ValueType::kF16);
+  static void store_f16(const F& values, uint16_t* to) {
+    for (int lane = 0; lane < kLanes; ++lane) to[lane] = to_f16(values[lane]);
   }
   static void floor(const F& values, I& whole) {
     whole = __builtin_convertvector(values, I);
@@ -60,10 +60,10 @@ struct Baseline {
     values = make_vector<F>([&](int lane) { return table[indices[lane]]; });
   }
   static void add_products(const F& a, const F& b, F& sums) { sums += a * b; }
-  // Each sum gets the products of the shorts in its lane.
+  // Each sum gets the products of the shorts in its lane. A product must fit in a short.
   static void add_products(const S& a, const S& b, I& sums) {
-    for (int lane = 0; lane < kLanes; ++lane)
-      sums[lane] += a[2 * lane] * b[2 * lane] + a[2 * lane + 1] * b[2 * lane + 1];
+    const auto products = bits_as<Vector<uint32_t, 16>>(a * b);
+    sums += (bits_as<I>(products << 16) >> 16) + (bits_as<I>(products) >> 16);
   }
 };
 
@@ -106,7 +106,7 @@ struct Avx2 : Unrolls {
   [[TW_AVX2]] static void load_f16(const uint16_t* from, F& values) {
     values = _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)from));
   }
-  [[TW_AVX2]] static void round_to_f16(F& values) { values = _mm256_cvtph_ps(_mm256_cvtps_ph(values, 0)); }
+  [[TW_AVX2]] static void store_f16(const F& values, uint16_t* to) { store_vector(to, _mm256_cvtps_ph(values, 0)); }
   [[TW_AVX2]] static void floor(const F& values, I& whole) { whole = (I)_mm256_cvttps_epi32(_mm256_floor_ps(values)); }
   [[TW_AVX2]] static void keep_byte(int byte, I& values) {
     const I sources = I{0, 4, 8, 12, 0, 4, 8, 12} + (byte - 0x100);  // A negative byte gives zero.
@@ -157,7 +157,7 @@ struct Avx512 : Unrolls {
   [[TW_AVX512]] static void load_f16(const uint16_t* from, F& values) {
     values = _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i*)from));
   }
-  [[TW_AVX512]] static void round_to_f16(F& values) { values = _mm512_cvtph_ps(_mm512_maskz_cvtps_ph(0xFFFF, values, 0)); }
+  [[TW_AVX512]] static void store_f16(const F& values, uint16_t* to) { store_vector(to, _mm512_maskz_cvtps_ph(0xFFFF, values, 0)); }
   [[TW_AVX512]] static void floor(const F& values, I& whole) {
     whole = (I)_mm512_cvt_roundps_epi32(values, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
   }

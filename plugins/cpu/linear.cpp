@@ -4,7 +4,6 @@
 
 #include "common/util/error.h"
 #include "common/util/range.h"
-#include "cpu/epilogue.h"
 #include "cpu/planners.h"
 #include "cpu/rows.h"
 #include "cpu/staging.h"
@@ -61,7 +60,7 @@ class CpuLinearPlan final : public PlanOf<LinearCall> {
                       .int8 = spec_.compute == ComputeType::kInt8};
       Sums sums;
       kernels_.front().run(call, tile, sums);
-      finish_tile(call.epilogue.of_batch(tile.batch), {tile.first_token, tile.tokens}, tile.row_block, sums);
+      kernels_.front().finish(call.epilogue.of_batch(tile.batch), tile, sums);
     });
   }
 

@@ -25,10 +25,12 @@ UnsignedInts<Isa> swap_codes(const UnsignedInts<Isa>& codes) {
 // Floats lie step by step, so that a vector of weights has one scale. A dense weight's are in plain order.
 constexpr int float_place(int column) { return column / kStepColumns * kStepColumns + byte_place(column) / kPanelSteps; }
 
-// Of each 32 bytes, one vector of shorts has the even ones and the next the odd ones.
+// Of each vector of bytes, one vector of shorts has the even ones and the next the odd ones.
+template <typename Isa>
 constexpr int short_place(int column) {
+  constexpr int kBytes = sizeof(Shorts<Isa>);
   const int byte = byte_place(column);
-  return (byte & -32) + byte % 2 * 16 + byte % 32 / 2;
+  return byte / kBytes * kBytes + byte % 2 * (kBytes / 2) + byte % kBytes / 2;
 }
 
 // In floats. One cache line more than the row, so that rows of a power-of-two length do not compete for the same cache

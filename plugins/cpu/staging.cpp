@@ -65,7 +65,7 @@ void stage_whole(const LinearCall& call, const InputRow& input, const WholeRow r
 #pragma GCC unroll 64
     for (int column = 0; column < kPanelColumns; ++column) {
       row.bytes()[first + byte_place(column)] = static_cast<int8_t>(values[column]);
-      if (!Isa::kAddsByteProducts) row.shorts()[first + short_place(column)] = static_cast<int16_t>(values[column]);
+      if (!Isa::kAddsByteProducts) row.shorts()[first + short_place<Isa>(column)] = static_cast<int16_t>(values[column]);
     }
     for (int half = 0; half < kPanelColumns; half += kHalfColumns) {
       const int sum = std::accumulate(values + half, values + half + kHalfColumns, 0);

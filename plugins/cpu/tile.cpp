@@ -4,6 +4,7 @@
 
 #include "common/util/error.h"
 #include "cpu/accumulate.h"
+#include "cpu/finish_tile.h"
 #include "cpu/staging.h"
 
 namespace tw::cpu {
@@ -83,15 +84,20 @@ void run_tile(const LinearCall& call, const Tile& tile, Sums& sums) {
   }
 }
 
+template <typename Isa>
+TileKernel kernel_of(const char* name) {
+  return {name, stage_row<Isa>, run_tile<Isa>, finish_tile<Isa>};
+}
+
 }  // namespace
 
 std::vector<TileKernel> tile_kernels(const char* name) {
   std::vector<TileKernel> kernels;
 #ifdef __x86_64__
-  if (Avx512::is_present()) kernels.push_back({"avx512_vnni", stage_row<Avx512>, run_tile<Avx512>});
-  if (Avx2::is_present()) kernels.push_back({"avx2", stage_row<Avx2>, run_tile<Avx2>});
+  if (Avx512::is_present()) kernels.push_back(kernel_of<Avx512>("avx512_vnni"));
+  if (Avx2::is_present()) kernels.push_back(kernel_of<Avx2>("avx2"));
 #endif
-  kernels.push_back({"portable", stage_row<Baseline>, run_tile<Baseline>});
+  kernels.push_back(kernel_of<Baseline>("portable"));
   if (name == nullptr) return kernels;
   std::erase_if(kernels, [&](const TileKernel& kernel) { return std::string_view(kernel.name) != name; });
   if (kernels.empty())

@@ -29,7 +29,8 @@ using Sums = float[kTileTokens][kSlabRows];
 struct TileKernel {
   const char* name;
   void (*stage)(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged);
-  void (*run)(const LinearCall& call, const Tile& tile, Sums& sums);  // It leaves the epilogue to its caller.
+  void (*run)(const LinearCall& call, const Tile& tile, Sums& sums);
+  void (*finish)(const Epilogue& epilogue, const Tile& tile, const Sums& sums);
 };
 
 // The kernels that this CPU can run, fastest first. With a name, that one alone.

@@ -89,24 +89,31 @@ auto from_f16_bits(const V& bits) {
                                            (bits ^ magnitude) << 16);
 }
 
+// Takes `kRun` lanes of `a` and of `b` in turn within each 16 bytes, which is the quickest shuffle. That makes two
+// vectors, which are added.
+template <int kRun, typename V>
+V add_interleaved(const V& a, const V& b) {
+  constexpr auto kSource = [](int i) { return i / 4 * 4 + i % 4 / 2 / kRun + i % kRun + i / kRun % 2 * kLanesOf<V>; };
+  return shuffle(a, b, kSource) + shuffle(a, b, [](int i) { return decltype(kSource){}(i) + 2; });
+}
+
+// Adds a vector's halves until four lanes are left.
+template <typename V>
+auto fold(const V& v) {
+  if constexpr (kLanesOf<V> == 4) {
+    return v;
+  } else if constexpr (kLanesOf<V> == 8) {
+    return __builtin_shufflevector(v, v, 0, 1, 2, 3) + __builtin_shufflevector(v, v, 4, 5, 6, 7);
+  } else {
+    return fold(__builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7) +
+                __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15));
+  }
+}
+
 // The sums of the lanes of four vectors.
 template <typename V>
 auto lane_sums(const V* four) {
-  // It stays within each 16 bytes, where shuffles are quickest.
-  const auto pairs = [](const V& a, const V& b) {
-    return shuffle(a, b, [](int i) { return i / 4 * 4 + i % 2 * 2 + i / 2 % 2 * kLanesOf<V>; }) +
-           shuffle(a, b, [](int i) { return i / 4 * 4 + i % 2 * 2 + i / 2 % 2 * kLanesOf<V> + 1; });
-  };
-  const auto fold = [](const auto& v) {
-    return __builtin_shufflevector(v, v, 0, 1, 2, 3) + __builtin_shufflevector(v, v, 4, 5, 6, 7);
-  };
-  const V all = pairs(pairs(four[0], four[1]), pairs(four[2], four[3]));
-  if constexpr (kLanesOf<V> == 8) {
-    return fold(all);
-  } else {
-    return fold(__builtin_shufflevector(all, all, 0, 1, 2, 3, 4, 5, 6, 7) +
-                __builtin_shufflevector(all, all, 8, 9, 10, 11, 12, 13, 14, 15));
-  }
+  return fold(add_interleaved<2>(add_interleaved<1>(four[0], four[1]), add_interleaved<1>(four[2], four[3])));
 }
 
 // Copies of four bytes.
@@ -143,6 +150,24 @@ void load_floats(const void* data, int64_t index, int64_t stride, ValueType type
   for (; stride == 1 && i + Isa::kLanes <= count; i += Isa::kLanes)
     store_vector(to + i, load_floats<Isa>(data, index + i, type));
   for (; i < count; ++i) to[i] = load_float(data, index + i * stride, type);
+}
+
+// As `store_float`, for any number of neighbours.
+template <typename Isa>
+void store_floats(void* data, int64_t index, ValueType type, int count, const float* from) {
+  int i = 0;
+  for (; type != ValueType::kF32 && i + Isa::kLanes <= count; i += Isa::kLanes) {
+    const auto bits = load_vector<UnsignedInts<Isa>>(from + i);
+    const Ints<Isa> is_nan = 0x7F800000 - bits_as<Ints<Isa>>(bits & 0x7FFFFFFF);
+    uint16_t* to = static_cast<uint16_t*>(data) + index + i;
+    if (type == ValueType::kF16) {
+      Isa::store_f16(bits_as<Floats<Isa>>(where_negative(is_nan, bits | 0x7FFFFFFF, bits)), to);
+    } else {
+      const auto rounded = where_negative(is_nan, UnsignedInts<Isa>{} + 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+      store_vector(to, __builtin_convertvector(rounded, Vector<uint16_t, 2 * Isa::kLanes>));
+    }
+  }
+  for (; i < count; ++i) store_float(data, index + i, type, from[i]);
 }
 
 }  // namespace tw::cpu
