@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/ops/linear.h"
 #include "common/util/range.h"
@@ -10,39 +11,81 @@
 
 namespace tw::cpu {
 
+using Panel = float[kPanelColumns];
+
 struct InputRow {
   Matrix x;
   int64_t row;
   Matrix smoothing;
+  Matrix gains{};  // Of a norm, if it has data.
+  float factor = 1;
+
+  // Every instruction set adds the squares in the same order.
+  template <typename Isa>
+  [[nodiscard]] InputRow normalized(const RowNorm& norm, int columns) const {
+    if (!norm.exists()) return *this;
+    double squares[kPanelColumns] = {};
+    InputRow{x, row, {}}.for_each_panel<Isa>({0, columns}, [&](const Panel& values) {
+      for (int i = 0; i < kPanelColumns; ++i) squares[i] += double{values[i]} * values[i];
+    });
+    const auto total = static_cast<float>(std::accumulate(squares, squares + kPanelColumns, 0.0));
+    return {x, row, smoothing, norm.weight, inverse_rms(total, columns, norm.epsilon)};
+  }
 
   [[nodiscard]] float operator[](int column) const {
     const int64_t index = row * x.row_stride + column * x.column_stride;
-    const float value = x.type == ValueType::kFp8
-                            ? from_float8(static_cast<const uint8_t*>(x.data)[index], Float8::kE4m3)
-                            : load_value(x.data, index, x.type);
+    float value = x.type == ValueType::kFp8 ? from_float8(static_cast<const uint8_t*>(x.data)[index], Float8::kE4m3)
+                                            : load_value(x.data, index, x.type);
+    if (gains.data != nullptr)
+      value = value * factor * load_float(gains.data, column * gains.column_stride, gains.type);
     return smoothing.data == nullptr
                ? value
                : value / load_float(smoothing.data, column * smoothing.column_stride, smoothing.type);
   }
 
-  // Whether vectors can load it.
-  [[nodiscard]] bool is_plain() const {
-    return x.column_stride == 1 && !is_quantized(x.type) && smoothing.data == nullptr;
+  [[nodiscard]] bool is_scaled() const { return gains.data != nullptr || smoothing.data != nullptr; }
+
+  // The values of up to a panel of columns, in vectors.
+  template <typename Isa>
+  void load(Range columns, Panel& values) const {
+    const auto load_row = [&](const Matrix& from, int64_t start, Panel& to) {
+      load_floats<Isa>(from.data, start + columns.first * from.column_stride, from.column_stride, from.type,
+                       columns.count, to);
+    };
+    if (is_quantized(x.type)) {
+      for (int i = 0; i < columns.count; ++i) values[i] = (*this)[columns.first + i];
+      return;
+    }
+    load_row(x, row * x.row_stride, values);
+    Panel other;
+    if (gains.data != nullptr) {
+      load_row(gains, 0, other);
+      for (int i = 0; i < columns.count; ++i) values[i] = values[i] * factor * other[i];
+    }
+    if (smoothing.data != nullptr) {
+      load_row(smoothing, 0, other);
+      for (int i = 0; i < columns.count; ++i) values[i] /= other[i];
+    }
+  }
+
+  // The last is filled up with zeros.
+  template <typename Isa, typename Visit>
+  void for_each_panel(Range columns, const Visit& visit) const {
+    for_each_range(columns.count, kPanelColumns, [&](Range part) {
+      Panel values;
+      load<Isa>({columns.first + part.first, part.count}, values);
+      std::fill(values + part.count, values + kPanelColumns, 0.0F);
+      visit(values);
+    });
   }
 
   // As `row_scale` takes it.
   template <typename Isa>
   [[nodiscard]] uint32_t largest(Range columns) const {
-    Ints<Isa> lanes{};
-    int i = 0;
-    for (; is_plain() && i + Isa::kLanes <= columns.count; i += Isa::kLanes) {
-      const auto own =
-          bits_as<Ints<Isa>>(load_floats<Isa>(x.data, row * x.row_stride + columns.first + i, x.type)) & 0x7FFFFFFF;
-      lanes = where_negative(lanes - own, own, lanes);
-    }
     uint32_t found = 0;
-    for (int lane = 0; lane < Isa::kLanes; ++lane) found = std::max<uint32_t>(found, lanes[lane]);
-    for (; i < columns.count; ++i) found = std::max(found, magnitude_bits((*this)[columns.first + i]));
+    for_each_panel<Isa>(columns, [&](const Panel& values) {
+      for (const float value : values) found = std::max(found, magnitude_bits(value));
+    });
     return found;
   }
 };

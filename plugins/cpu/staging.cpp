@@ -8,8 +8,6 @@
 namespace tw::cpu {
 namespace {
 
-using Panel = float[kPanelColumns];
-
 // Both give the order of the packed columns, and return a bit for each one that is padding.
 [[gnu::noinline]] uint64_t gather_panel(const LinearCall& call, const InputRow& input, int first, Panel& values) {
   const auto* column_map = call.weight.column_map(call.packed);
@@ -26,15 +24,15 @@ template <typename Isa>
 uint64_t load_panel(const LinearCall& call, const InputRow& input, int first, Panel& values) {
   const WeightLayout& weight = call.weight;
   const int column = first - weight.lead;
-  if (weight.gathered || column < 0 || column + kPanelColumns > weight.k || !input.is_plain())
+  if (weight.gathered || column < 0 || column + kPanelColumns > weight.k)
     return gather_panel(call, input, first, values);
-  load_floats<Isa>(input.x.data, input.row * input.x.row_stride + column, 1, input.x.type, kPanelColumns, values);
+  input.load<Isa>({column, kPanelColumns}, values);
   return 0;
 }
 
 // Calls `store(first column, values)` with the rounded values of each panel of some packed columns.
 template <typename Isa, typename Round, typename Store>
-void for_each_panel(const LinearCall& call, const InputRow& input, Range columns, const Round& round,
+void round_panels(const LinearCall& call, const InputRow& input, Range columns, const Round& round,
                     const Store& store) {
   for (int first = columns.first; first < columns.first + columns.count; first += kPanelColumns) {
     Panel values;
@@ -48,7 +46,7 @@ void for_each_panel(const LinearCall& call, const InputRow& input, Range columns
 
 template <typename Isa, typename Round>
 void stage_floats(const LinearCall& call, const InputRow& input, Range columns, float* staged, const Round& round) {
-  for_each_panel<Isa>(call, input, columns, round, [&](int first, const Panel& values) {
+  round_panels<Isa>(call, input, columns, round, [&](int first, const Panel& values) {
     if (call.weight.dense()) {
       std::memcpy(staged + first, values, sizeof values);
       return;
@@ -61,7 +59,7 @@ void stage_floats(const LinearCall& call, const InputRow& input, Range columns, 
 template <typename Isa, typename Round>
 void stage_whole(const LinearCall& call, const InputRow& input, const WholeRow row, const Round& round) {
   std::fill_n(row.strip_sums(), ceil_div(row.columns, kStripColumns), 0);
-  for_each_panel<Isa>(call, input, {0, row.columns}, round, [&](int first, const int32_t(&values)[kPanelColumns]) {
+  round_panels<Isa>(call, input, {0, row.columns}, round, [&](int first, const int32_t(&values)[kPanelColumns]) {
 #pragma GCC unroll 64
     for (int column = 0; column < kPanelColumns; ++column) {
       row.bytes()[first + byte_place(column)] = static_cast<int8_t>(values[column]);
@@ -114,14 +112,14 @@ void stage_int8(const LinearCall& call, int batch, const InputRow& input, const 
 
 template <typename Isa>
 void stage_in_mode(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
-  const InputRow input{call.x.of_batch(batch), row, call.smoothing};
+  const InputRow input = InputRow{call.x.of_batch(batch), row, call.smoothing}.normalized<Isa>(call.norm, call.weight.k);
   const ValueType type = element_of(spec.compute);
   const Range all{0, call.weight.packed_k};
   if (type == ValueType::kFp8) {
     stage_fp8<Isa>(call, spec.scales_blocks, batch, input, staged);
   } else if (type == ValueType::kInt8) {
     stage_int8<Isa>(call, batch, input, {staged, all.count});
-  } else if (type == input.x.type && call.smoothing.data == nullptr) {
+  } else if (type == input.x.type && !input.is_scaled()) {
     stage_floats<Isa>(call, input, all, staged, [](float value) { return value; });
   } else {
     stage_floats<Isa>(call, input, all, staged, [&](float value) { return round_to(value, type); });
