@@ -90,7 +90,9 @@ std::array<UnsignedInts<Isa>, 2> load_codes(const uint8_t* slab, RowsOfPanel row
   const auto [first, panel] = rows;
   using Words = UnsignedInts<Isa>;
   constexpr uint32_t kNibbles = 0x0F0F0F0F;
-  const auto load = [&](int offset) { return load_vector<Words>(slab + offset + pair * kPanelColumns + piece * sizeof(Words)); };
+  const auto load = [&](int offset) {
+    return load_vector<Words>(slab + offset + pair * kPanelColumns + piece * sizeof(Words));
+  };
   if constexpr (Type::kCodeBits == 8) {
     return {swap_codes<Isa>(load(Type::offset(first, panel, 0))), swap_codes<Isa>(load(Type::offset(first, panel, 1)))};
   } else if constexpr (Type::kCodeBits == 4) {
@@ -100,9 +102,11 @@ std::array<UnsignedInts<Isa>, 2> load_codes(const uint8_t* slab, RowsOfPanel row
     // Each lane gets the word with its bytes' high bits, and shifts them to where those of a thread's first lane are.
     constexpr int kBits = Type::kCodeBits - 4;
     const int thread = 4 * pair + piece * Isa::kLanes / 4;
-    const auto words = load_vector<Words>(slab + Type::high_offset(first, 0) + thread * Type::kLaneBytes + panel * kBits * 4);
+    const auto words =
+        load_vector<Words>(slab + Type::high_offset(first, 0) + thread * Type::kLaneBytes + panel * kBits * 4);
     const Words high =
-        shuffle(words, words, [](int i) { return i / 4 * Type::kLaneBytes / 4 + Type::high_bit(0, i % 4, 0, 0) / 32; }) >>
+        shuffle(words, words,
+                [](int i) { return i / 4 * Type::kLaneBytes / 4 + Type::high_bit(0, i % 4, 0, 0) / 32; }) >>
         make_vector<Words>([](int i) -> uint32_t { return Type::high_bit(0, i % 4, 0, 0) % 32; });
     const Words low = load(Type::low_offset(first, panel));
     const auto of_row = [&](int row) {

@@ -25,7 +25,7 @@ class DenseRows {
     for (; stride_ == 1 && (i + 1) * Isa::kLanes <= existing; ++i) {
       const int column = columns.first + i * Isa::kLanes;
       Isa::template times<kDecodedRows>([&](int row) {
-        __builtin_prefetch(rows_[kDecodedRows + row] + column * size_of(kType));
+        prefetch(rows_[kDecodedRows + row] + column * size_of(kType));
         use(row, i, load_floats<Isa>(rows_[row], column, kType));
       });
     }
@@ -70,7 +70,8 @@ void multiply_dense(const LinearCall& call, const Tile& tile, Sums& sums) {
   for_each_range(weight.packed_k, kStripColumns, [&](Range columns) {
     for (int first_row = 0; first_row < rows; first_row += kDecodedRows) {
       DenseRows<Isa, kType>(weight, dense, block_row + first_row)
-          .decode(columns, [&](int row, int vector, const Floats<Isa>& weights) { strip.weights[vector][row] = weights; });
+          .decode(columns,
+                  [&](int row, int vector, const Floats<Isa>& weights) { strip.weights[vector][row] = weights; });
       strip.multiply(tile, columns, first_row, sums);
     }
   });

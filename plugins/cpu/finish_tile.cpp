@@ -10,13 +10,15 @@ namespace {
 [[gnu::flatten, gnu::noinline]] void finish_by_octets(const Epilogue e, const Tile& tile, const Sums& sums) {
   const int rows_per_output = e.gated ? 2 : 1;
   for (int row = 0; row < kSlabRows; row += kOctet * rows_per_output) {
-    const auto products = [&](int token, int j) { return load_vector<Octet>(&sums[token - tile.first_token][row + j]); };
+    const auto products = [&](int token, int j) {
+      return load_vector<Octet>(&sums[token - tile.first_token][row + j]);
+    };
     finish_columns(e, {tile.first_token, tile.first_token + tile.tokens},
                    (tile.row_block * kSlabRows + row) / rows_per_output, products, Dice<false>(e));
   }
 }
 
-// What `finish_by_lines` has, which is all that a model's layers need. It also wants y's rows contiguous.
+// What `finish_by_lines` has, which is all that a model's layers need.
 constexpr uint32_t kLinePath = kColumnBias | kActivation | kGate | kAlpha | kResidual | kOtherOutputType |
                                kUnalignedOutput | kPartialOctet | kPartialPair | kIrregularResidual | kStridedResidual;
 
@@ -56,7 +58,8 @@ void finish_by_lines(const Epilogue e, const Tile& tile, const Sums& sums) {
     Activate{}(e, v);
     for (int i = 0; kGated && i < kCount; ++i) v.at[i] *= sums[token][2 * i + 1] + up_bias.at[i];
     for (int i = 0; i < kCount; ++i) v.at[i] = multiply_add(alpha, v.at[i], residual.at[i]);
-    store_floats<Isa>(e.y.data, row * e.y.row_stride + first, e.y.type, count, v.at);
+    store_floats<Isa>(e.y.data, row * e.y.row_stride + first * e.y.column_stride, e.y.column_stride, e.y.type, count,
+                      v.at);
   }
 }
 
@@ -64,7 +67,7 @@ void finish_by_lines(const Epilogue e, const Tile& tile, const Sums& sums) {
 
 template <typename Isa>
 void finish_tile(const Epilogue& epilogue, const Tile& tile, const Sums& sums) {
-  if (epilogue.y.column_stride != 1 || !has_all(kLinePath, features_of(epilogue, ComputeType::kF32))) {
+  if (!has_all(kLinePath, features_of(epilogue, ComputeType::kF32))) {
     finish_by_octets(epilogue, tile, sums);
   } else if (epilogue.gated) {
     Isa::run([&] { finish_by_lines<Isa, true>(epilogue, tile, sums); });

@@ -22,7 +22,9 @@ struct GridLines {
   GridLines(const ScaleFormat& format, const SlabParams& given, const Grids& grids, int step, int row) {
     using Pairs = UnsignedShorts<Isa>;
     const auto paired = [&](const auto& of_index) {
-      const auto of_step = [&](int own) { return bits_as<UnsignedInts<Isa>>(of_index(span_of(format, own) * kSlabRows + row)); };
+      const auto of_step = [&](int own) {
+        return bits_as<UnsignedInts<Isa>>(of_index(span_of(format, own) * kSlabRows + row));
+      };
       return bits_as<Pairs>((of_step(step) & 0xFFFF) | of_step(step + 2) << 16);
     };
     const auto in_sixteenths = [&](const Floats<Isa>& values) {
@@ -43,7 +45,8 @@ struct GridLines {
         weights[lane] = fmaf(levels[lane], given.scales[i + lane], given.addends[i + lane]);
       return in_sixteenths(weights);
     });
-    const Pairs has_addend = paired([&](int i) { return -(load_vector<Ints<Isa>>(given.addends + i) & INT32_MAX) >> 31; });
+    const Pairs has_addend =
+        paired([&](int i) { return -(load_vector<Ints<Isa>>(given.addends + i) & INT32_MAX) >> 31; });
     intercepts = ((8 + middles - 8 * slopes) & has_addend) | (intercepts & ~has_addend);
   }
 };
@@ -119,7 +122,8 @@ class GridDecoder<Int8, Isa> {
       // As Int8Grid::byte_slope.
       uint16_t slopes[Isa::kLanes];
       Isa::store_f16(load_vector<Floats<Isa>>(params.scales + i) *
-                         load_vector<Floats<Isa>>(grids_->sixteenths + i % kSlabRows) * 0.0625F, slopes);
+                         load_vector<Floats<Isa>>(grids_->sixteenths + i % kSlabRows) * 0.0625F,
+                     slopes);
       store_vector(params.scales + i, load_floats<Isa>(slopes, 0, ValueType::kF16));
       store_vector(params.zeros + i, load_zeros<Isa>(format_, params, i));
     }
@@ -144,7 +148,8 @@ class GridDecoder<Int8, Isa> {
     for_each_piece([&](const UnsignedInts<Isa>& codes, int row, int parity) {
       const auto of_half = [&](int half) {
         const int index = span_of(format_, rows.panel * kPanelSteps + 2 * half) * kSlabRows + 2 * rows.first_pair + row;
-        const Ints<Isa> levels = codes_of_step<Isa>(codes, 2 * half + parity) - repeated<Isa, Ints<Isa>>(params.zeros[index]);
+        const Ints<Isa> levels =
+            codes_of_step<Isa>(codes, 2 * half + parity) - repeated<Isa, Ints<Isa>>(params.zeros[index]);
         auto rounded = repeated<Isa, Floats<Isa>>(kRounder);
         Isa::add_products(to_floats(levels), repeated<Isa, Floats<Isa>>(params.scales[index]), rounded);
         return bits_as<UnsignedInts<Isa>>(rounded);

@@ -31,9 +31,10 @@ class GridToken {
       Lines lines[2];
       prepare(slab, lines, of_intercepts);
       for (int pair = 0; pair < run_.pairs; pair += kDecodedRows / 2) {
-        run_.prefetch(slab + kSlabsAhead, pair);
+        run_.fetch(slab + kSlabsAhead, pair);
         Ints<Isa> partial[kDecodedRows];
-        Isa::template times<kDecodedRows>([&](int row) { partial[row] = slab == 0 ? Ints<Isa>{} : all[2 * pair + row]; });
+        Isa::template times<kDecodedRows>(
+            [&](int row) { partial[row] = slab == 0 ? Ints<Isa>{} : all[2 * pair + row]; });
         add_panel(slab, {pair, 0}, lines[0], partial);
         if (run_.panels(slab) > 1) add_panel(slab, {pair, 1}, lines[1], partial);
         Isa::template times<kDecodedRows>([&](int row) { all[2 * pair + row] = partial[row]; });
@@ -80,8 +81,7 @@ class GridToken {
       Shorts<Isa> of_shortfalls{};
       Isa::template times<kPieces<Isa>>([&](int piece) {
         const auto x = load_x<ByteKind<Isa>>(x_ + (2 * slab + rows.panel) * kPanelColumns, piece);
-        const auto codes =
-            bits_as<Pairs>(load_codes<Int4, Isa>(run_.slab(slab), rows, row / 2, piece)[row % 2]);
+        const auto codes = bits_as<Pairs>(load_codes<Int4, Isa>(run_.slab(slab), rows, row / 2, piece)[row % 2]);
         const Pairs dropped =
             codes * repeated<Isa, Pairs>(lines.low_slopes[index]) + repeated<Isa, Pairs>(lines.low_intercepts[index]);
         const auto shortfalls = bits_as<ByteLanes<Isa>>(~dropped & 0x0F0F);

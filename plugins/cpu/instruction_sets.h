@@ -46,7 +46,9 @@ struct Baseline {
   static void widen(const Element* from, I& values) {
     values = make_vector<I>([&](int lane) { return from[lane]; });
   }
-  static void load_f16(const uint16_t* from, F& values) { values = from_f16_bits(load_lanes<Baseline, uint16_t>(from)); }
+  static void load_f16(const uint16_t* from, F& values) {
+    values = from_f16_bits(load_lanes<Baseline, uint16_t>(from));
+  }
   static void store_f16(const F& values, uint16_t* to) {
     for (int lane = 0; lane < kLanes; ++lane) to[lane] = to_f16(values[lane]);
   }
@@ -54,6 +56,8 @@ struct Baseline {
     whole = __builtin_convertvector(values, I);
     whole += to_floats(whole) > values;  // A true comparison is -1.
   }
+  // A NaN among the values stays, and one among the others is ignored.
+  static void raise_to(const F& others, F& values) { values = others > values ? others : values; }
   // Leaves each lane one of its four bytes.
   static void keep_byte(int byte, I& values) { values = values >> 8 * byte & 0xFF; }
   static void look_up(const Table& table, const I& indices, F& values) {
@@ -108,6 +112,7 @@ struct Avx2 : Unrolls {
   }
   [[TW_AVX2]] static void store_f16(const F& values, uint16_t* to) { store_vector(to, _mm256_cvtps_ph(values, 0)); }
   [[TW_AVX2]] static void floor(const F& values, I& whole) { whole = (I)_mm256_cvttps_epi32(_mm256_floor_ps(values)); }
+  [[TW_AVX2]] static void raise_to(const F& others, F& values) { values = _mm256_max_ps(others, values); }
   [[TW_AVX2]] static void keep_byte(int byte, I& values) {
     const I sources = I{0, 4, 8, 12, 0, 4, 8, 12} + (byte - 0x100);  // A negative byte gives zero.
     values = (I)_mm256_shuffle_epi8((__m256i)values, (__m256i)sources);
@@ -157,10 +162,13 @@ struct Avx512 : Unrolls {
   [[TW_AVX512]] static void load_f16(const uint16_t* from, F& values) {
     values = _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i*)from));
   }
-  [[TW_AVX512]] static void store_f16(const F& values, uint16_t* to) { store_vector(to, _mm512_maskz_cvtps_ph(0xFFFF, values, 0)); }
+  [[TW_AVX512]] static void store_f16(const F& values, uint16_t* to) {
+    store_vector(to, _mm512_maskz_cvtps_ph(0xFFFF, values, 0));
+  }
   [[TW_AVX512]] static void floor(const F& values, I& whole) {
     whole = (I)_mm512_cvt_roundps_epi32(values, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
   }
+  [[TW_AVX512]] static void raise_to(const F& others, F& values) { values = _mm512_max_ps(others, values); }
   [[TW_AVX512]] static void keep_byte(int byte, I& values) {
     const I sources = I{0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12, 0, 4, 8, 12} + (byte - 0x100);
     values = (I)_mm512_shuffle_epi8((__m512i)values, (__m512i)sources);

@@ -48,7 +48,8 @@ void load_float_params(const ScaleFormat& format, const uint8_t* from, SlabParam
     if constexpr (std::is_same_v<Type, Int4>) {
       // It reads past the nibbles, but the slab is followed by another or by the rows' bounds.
       const Ints<Isa> bytes = load_lanes<Isa, uint8_t>(from + i / 2);
-      store_vector(to.zeros + i, shuffle(bytes & 15, bytes >> 4, [](int lane) { return lane / 2 + lane % 2 * Isa::kLanes; }));
+      store_vector(to.zeros + i,
+                   shuffle(bytes & 15, bytes >> 4, [](int lane) { return lane / 2 + lane % 2 * Isa::kLanes; }));
     } else {
       store_vector(to.zeros + i, load_lanes<Isa, uint8_t>(from + i));
     }
@@ -122,7 +123,8 @@ template <PackedType Type>
 void load_each_param(const ScaleFormat& format, const uint8_t* slab, SlabParams& to) {
   for (int pair = 0; pair < kSlabPairs; ++pair) {
     for (int span = 0; span < format.spans(); ++span) {
-      const PairParams both{{Type::params(format, slab, span, 2 * pair), Type::params(format, slab, span, 2 * pair + 1)}};
+      const PairParams both{
+          {Type::params(format, slab, span, 2 * pair), Type::params(format, slab, span, 2 * pair + 1)}};
       for (int row = 0; row < 2; ++row) {
         const int index = param_index<Type>(span, pair, row);
         to.scales[index] = both.rows[row].scale;

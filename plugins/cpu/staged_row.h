@@ -23,7 +23,9 @@ UnsignedInts<Isa> swap_codes(const UnsignedInts<Isa>& codes) {
 }
 
 // Floats lie step by step, so that a vector of weights has one scale. A dense weight's are in plain order.
-constexpr int float_place(int column) { return column / kStepColumns * kStepColumns + byte_place(column) / kPanelSteps; }
+constexpr int float_place(int column) {
+  return column / kStepColumns * kStepColumns + byte_place(column) / kPanelSteps;
+}
 
 // Of each vector of bytes, one vector of shorts has the even ones and the next the odd ones.
 template <typename Isa>

@@ -33,7 +33,7 @@ uint64_t load_panel(const LinearCall& call, const InputRow& input, int first, Pa
 // Calls `store(first column, values)` with the rounded values of each panel of some packed columns.
 template <typename Isa, typename Round, typename Store>
 void round_panels(const LinearCall& call, const InputRow& input, Range columns, const Round& round,
-                    const Store& store) {
+                  const Store& store) {
   for (int first = columns.first; first < columns.first + columns.count; first += kPanelColumns) {
     Panel values;
     uint64_t padding = load_panel<Isa>(call, input, first, values);
@@ -59,11 +59,12 @@ void stage_floats(const LinearCall& call, const InputRow& input, Range columns, 
 template <typename Isa, typename Round>
 void stage_whole(const LinearCall& call, const InputRow& input, const WholeRow row, const Round& round) {
   std::fill_n(row.strip_sums(), ceil_div(row.columns, kStripColumns), 0);
-  round_panels<Isa>(call, input, {0, row.columns}, round, [&](int first, const int32_t(&values)[kPanelColumns]) {
+  round_panels<Isa>(call, input, {0, row.columns}, round, [&](int first, const int32_t (&values)[kPanelColumns]) {
 #pragma GCC unroll 64
     for (int column = 0; column < kPanelColumns; ++column) {
       row.bytes()[first + byte_place(column)] = static_cast<int8_t>(values[column]);
-      if (!Isa::kAddsByteProducts) row.shorts()[first + short_place<Isa>(column)] = static_cast<int16_t>(values[column]);
+      if (!Isa::kAddsByteProducts)
+        row.shorts()[first + short_place<Isa>(column)] = static_cast<int16_t>(values[column]);
     }
     for (int half = 0; half < kPanelColumns; half += kHalfColumns) {
       const int sum = std::accumulate(values + half, values + half + kHalfColumns, 0);
@@ -112,7 +113,8 @@ void stage_int8(const LinearCall& call, int batch, const InputRow& input, const 
 
 template <typename Isa>
 void stage_in_mode(const LinearCall& call, const LinearSpec& spec, int batch, int64_t row, float* staged) {
-  const InputRow input = InputRow{call.x.of_batch(batch), row, call.smoothing}.normalized<Isa>(call.norm, call.weight.k);
+  const InputRow input =
+      InputRow{call.x.of_batch(batch), row, call.smoothing}.normalized<Isa>(call.norm, call.weight.k);
   const ValueType type = element_of(spec.compute);
   const Range all{0, call.weight.packed_k};
   if (type == ValueType::kFp8) {

@@ -15,7 +15,8 @@ inline constexpr bool kHasTokenLoops = !std::is_same_v<Isa, Baseline>;
 
 template <typename Kind>
 Kind::Weights load_x(const void* first, int vector) {
-  return load_vector<typename Kind::Weights>(static_cast<const uint8_t*>(first) + vector * sizeof(typename Kind::Weights));
+  return load_vector<typename Kind::Weights>(static_cast<const uint8_t*>(first) +
+                                             vector * sizeof(typename Kind::Weights));
 }
 
 inline void add_totals(const Vector<float, 16>& totals, float* sums) {
@@ -75,10 +76,10 @@ struct SlabRun {
   [[nodiscard]] int panels(int slab) const { return columns.count - slab * kSlabColumns > kPanelColumns ? 2 : 1; }
 
   // While four rows of a slab are decoded, as large a share of a later one is fetched.
-  void prefetch(int index, int first_pair) const {
+  void fetch(int index, int first_pair) const {
     const int pair_bytes = quotient(slab_bytes, kSlabPairs);
     const uint8_t* share = slab(index) + first_pair * pair_bytes;
-    for (int offset = 0; offset < 2 * pair_bytes; offset += kCacheLine) __builtin_prefetch(share + offset);
+    for (int offset = 0; offset < 2 * pair_bytes; offset += kCacheLine) prefetch(share + offset);
   }
 };
 
@@ -114,7 +115,7 @@ void multiply_token(const Decoder decoder, const SlabRun run, const Tile& tile, 
     typename Decoder::Params params;
     prepare<Isa>(decoder, run.slab(slab), params);
     for (int pair = 0; pair < run.pairs; pair += kDecodedRows / 2) {
-      run.prefetch(slab + kSlabsAhead, pair);
+      run.fetch(slab + kSlabsAhead, pair);
       typename Kind::Sum partial[kDecodedRows];
       Isa::template times<kDecodedRows>(
           [&](int row) { partial[row] = slab == 0 ? typename Kind::Sum{} : all[2 * pair + row]; });
@@ -139,7 +140,7 @@ void multiply_tokens(const Decoder decoder, const SlabRun run, const Tile& tile,
   for (int slab = 0; slab < run.slabs(); ++slab) prepare<Isa>(decoder, run.slab(slab), params[slab]);
   for (int pair = 0; pair < run.pairs; pair += kDecodedRows / 2) {
     for (int slab = 0; slab < run.slabs(); ++slab) {
-      run.prefetch(slab + run.slabs(), pair);
+      run.fetch(slab + run.slabs(), pair);
       const int panels = run.panels(slab);
 #pragma GCC unroll 1
       for (int panel = 0; panel < panels; ++panel) {

@@ -24,7 +24,7 @@ void make_grids(const OrthoStream& stream, const float* bounds, int first_row, G
   Isa::run([&] {
     const auto least = repeated<Isa, Floats<Isa>>(0x1p-100F);
     for (int row = 0; row < kSlabRows; row += Isa::kLanes) {
-      __builtin_prefetch(bounds + first_row + row + kSlabRows);
+      prefetch(bounds + first_row + row + kSlabRows);
       const auto bound = load_vector<Ints<Isa>>(bounds + first_row + row) & INT32_MAX;
       const Floats<Isa> range = where_negative(bound - bits_as<Ints<Isa>>(least), least, bits_as<Floats<Isa>>(bound));
       store_vector(grids.steps + row, where_negative(bound - 1, Floats<Isa>{}, range * (1 / Int8Grid::kSteps)));

@@ -12,6 +12,12 @@ namespace tw::cpu {
 
 inline constexpr int kCacheLine = 64;
 
+// Without the empty statement, GCC drops the calls of a function that only prefetches.
+inline void prefetch(const void* address) {
+  __builtin_prefetch(address);
+  asm volatile("");
+}
+
 template <typename Element, int kBytes>
 struct VectorType {
   using Type [[gnu::vector_size(kBytes)]] = Element;
@@ -85,8 +91,8 @@ auto from_f16_bits(const V& bits) {
   const V magnitude = bits & 0x7FFF;
   const V normal = (magnitude << 13) + (112 << 23) + ((0x7BFF - magnitude) >> 31 & 112 << 23);
   const auto subnormal = bits_as<V>(to_floats(magnitude) * 0x1p-24F);
-  return bits_as<Vector<float, sizeof(V)>>(where_negative(magnitude - 0x0400, subnormal, normal) |
-                                           (bits ^ magnitude) << 16);
+  return bits_as<Vector<float, sizeof(V)>>(where_negative(magnitude - 0x0400, subnormal, normal) | (bits ^ magnitude)
+                                                                                                       << 16);
 }
 
 // Takes `kRun` lanes of `a` and of `b` in turn within each 16 bytes, which is the quickest shuffle. That makes two
@@ -152,22 +158,27 @@ void load_floats(const void* data, int64_t index, int64_t stride, ValueType type
   for (; i < count; ++i) to[i] = load_float(data, index + i * stride, type);
 }
 
-// As `store_float`, for any number of neighbours.
+// As `store_float`, for any number at any stride.
 template <typename Isa>
-void store_floats(void* data, int64_t index, ValueType type, int count, const float* from) {
+void store_floats(void* data, int64_t index, int64_t stride, ValueType type, int count, const float* from) {
   int i = 0;
-  for (; type != ValueType::kF32 && i + Isa::kLanes <= count; i += Isa::kLanes) {
+  for (; stride == 1 && i + Isa::kLanes <= count; i += Isa::kLanes) {
     const auto bits = load_vector<UnsignedInts<Isa>>(from + i);
+    if (type == ValueType::kF32) {
+      store_vector(static_cast<float*>(data) + index + i, bits);
+      continue;
+    }
     const Ints<Isa> is_nan = 0x7F800000 - bits_as<Ints<Isa>>(bits & 0x7FFFFFFF);
     uint16_t* to = static_cast<uint16_t*>(data) + index + i;
     if (type == ValueType::kF16) {
       Isa::store_f16(bits_as<Floats<Isa>>(where_negative(is_nan, bits | 0x7FFFFFFF, bits)), to);
     } else {
-      const auto rounded = where_negative(is_nan, UnsignedInts<Isa>{} + 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+      const auto rounded =
+          where_negative(is_nan, UnsignedInts<Isa>{} + 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
       store_vector(to, __builtin_convertvector(rounded, Vector<uint16_t, 2 * Isa::kLanes>));
     }
   }
-  for (; i < count; ++i) store_float(data, index + i, type, from[i]);
+  for (; i < count; ++i) store_float(data, index + i * stride, type, from[i]);
 }
 
 }  // namespace tw::cpu
