@@ -12,7 +12,7 @@ constexpr int kPieceColumns = 64;
 
 void run_argmax(const ArgmaxCall& call, ThreadPool& pool) {
   pool.for_each(call.rows, [&](int64_t row) {
-    uint64_t best = 0;
+    uint64_t best = ranked_column(-INFINITY, 0);
     for_each_range(call.columns, kPieceColumns, [&](Range piece) {
       float values[kPieceColumns];
       load_floats<Baseline>(call.x.data, row * call.x.row_stride + piece.first * call.x.column_stride,
