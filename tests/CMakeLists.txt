@@ -120,6 +120,7 @@ add_test(NAME check.cpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/check.sh $<T
 add_test(NAME check.gpu COMMAND tw check)
 set_tests_properties(check.gpu PROPERTIES SKIP_REGULAR_EXPRESSION "no GPU is in use")
 add_test(NAME demo COMMAND demo $<TARGET_FILE:tilewright>)
+add_test(NAME batching COMMAND batching)
 add_test(NAME install COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/install.sh ${PROJECT_BINARY_DIR})
 add_test(NAME subproject COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/subproject.sh ${PROJECT_BINARY_DIR})
 add_test(NAME rust COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scripts/rust.sh $<TARGET_FILE_DIR:tilewright>)

@@ -22,7 +22,7 @@ add_executable(
   check/sequence_layers.cpp
   check/trial.cpp
   check/weights.cpp)
-target_include_directories(tw PRIVATE .)
+target_include_directories(tw PRIVATE . ${PROJECT_SOURCE_DIR}/examples) # The benchmark times an example's decoder.
 target_link_libraries(tw PRIVATE tilewright ${CMAKE_DL_LIBS})
 set(toolchain "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-INCLUDE_PATHS = ("plugins", "src", "src/cli")
+INCLUDE_PATHS = ("plugins", "src", "src/cli", "examples")
 # What the folders under each path may include, besides each other. The public headers are open to all.
 MAY_INCLUDE = {
     "plugins/common": (),
@@ -17,7 +17,7 @@ MAY_INCLUDE = {
     "plugins/cuda/mma": ("plugins/common", "plugins/cuda/ptx", "plugins/cuda/copy"),
     "plugins/cuda/runtime": ("plugins/common", "plugins/cuda/ptx", "plugins/cuda/copy", "plugins/cuda/mma"),
     "plugins/cuda": ("plugins/common",),
-    "src/cli": (),
+    "src/cli": ("examples/batching",),
     "src/core": ("plugins/common",),
     "src": ("plugins/common",),
 }

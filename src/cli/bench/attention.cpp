@@ -56,7 +56,7 @@ class Attention : Harness {
         time(tw_attention_plan, tw_attention_run, tw_attention_attrs{.layout = op_.kv_layout}, tensors, copies_, moved,
              2 * pairs * static_cast<double>(op_.query_heads * (sizes_[0] + sizes_[1])));
     for (const int64_t i : sample(rows_ * sizes_[1], kChecked / 4))
-      check(y_, (copies_ - 1) * rows_ * sizes_[1] + i, expected(i / sizes_[1], i % sizes_[1]),
+      check(y_.data(), (copies_ - 1) * rows_ * sizes_[1] + i, expected(i / sizes_[1], i % sizes_[1]),
             op_.type == Element::kF16 ? 1e-3 : 6e-3);
     return result;
   }

@@ -55,7 +55,7 @@ class DeltaNet : Harness {
     reset_states(1);
     tensors(0, [&](const tw_delta_rule_tensors& first) { run_once(tilewright::sized(first)); });
     for (const int64_t i : sample(tokens_ * kHeads * kSize, kChecked / 4))
-      check(y_, i, expected(i / kSize / kHeads, i / kSize % kHeads, i % kSize), 2e-3);
+      check(y_.data(), i, expected(i / kSize / kHeads, i / kSize % kHeads, i % kSize), 2e-3);
     return result;
   }
 

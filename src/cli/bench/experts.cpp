@@ -127,7 +127,7 @@ class ExpertWorkload::Case {
       for (size_t i = 0; i < y.size(); ++i) y[i] += weights_.at(route) * owner_.down_.dot(expert, columns[i], false, h);
     }
     for (size_t i = 0; i < y.size(); ++i)
-      owner_.check(y_, token * model_.hidden + columns[i], y[i], is_a8() ? 0.2 : 0.04);
+      owner_.check(y_.data(), token * model_.hidden + columns[i], y[i], is_a8() ? 0.2 : 0.04);
   }
 
  private:

@@ -28,9 +28,9 @@ class Harness {
     return memory;
   }
 
-  [[nodiscard]] std::vector<double> download(const RandomArray& array, int64_t first, int64_t count) const {
+  [[nodiscard]] std::vector<double> download(const void* array, int64_t first, int64_t count) const {
     std::vector<uint16_t> bits(count);
-    station_.copy(bits.data(), static_cast<const uint16_t*>(array.data()) + first, count * kElementBytes);
+    station_.copy(bits.data(), static_cast<const uint16_t*>(array) + first, count * kElementBytes);
     std::vector<double> values(count);
     std::ranges::transform(bits, values.begin(), [&](uint16_t own) { return decode(own, op_.type); });
     return values;
@@ -65,7 +65,7 @@ class Harness {
     return {station_.time(call, copies, idle_ * pause, std::nullopt), station_.floor(bytes, flops, false), "", bytes};
   }
 
-  void check(const RandomArray& output, int64_t index, double wanted, double tolerance) const {
+  void check(const void* output, int64_t index, double wanted, double tolerance) const {
     const double found = download(output, index, 1)[0];
     if (std::abs(found - wanted) <= tolerance * (std::abs(wanted) + 1)) return;
     throw std::runtime_error(text(op_.name, " is wrong: element ", index, " is ", found, ", not ", wanted));

@@ -59,7 +59,8 @@ Measurement Bench::epilogue(int64_t rows, int64_t columns) {
     constexpr double kStep = 1e-6;
     const int64_t at = (copies - 1) * pitch + i;
     const auto value = [&](double step) { return activated(x.at(at) + bias.at(i % columns) + step, op_.dropout, i); };
-    check(out, at, is_forward ? value(0) + third.at(at) : third.at(at) * (value(kStep) - value(0)) / kStep, 1e-3);
+    check(out.data(), at, is_forward ? value(0) + third.at(at) : third.at(at) * (value(kStep) - value(0)) / kStep,
+          1e-3);
   }
   return result;
 }
@@ -76,7 +77,8 @@ Measurement Bench::transpose(int64_t rows, int64_t columns) {
   };
   const Measurement result = time(tw_copy_plan, tw_copy_run, tw_copy_attrs{}, tensors, copies, 2 * size);
   const int64_t last = (copies - 1) * pitch;
-  for (const int64_t i : sample(size, kChecked)) check(y, last + i, x.at(last + i % rows * columns + i / rows), 0);
+  for (const int64_t i : sample(size, kChecked))
+    check(y.data(), last + i, x.at(last + i % rows * columns + i / rows), 0);
   return result;
 }
 
@@ -125,7 +127,7 @@ Measurement Bench::kv_write(int64_t tokens) {
       const int64_t chunk = split ? std::array{8, 1}[side] : kRow;
       const int64_t at =
           slot / kBlock * kBlock * kRow + (i % kRow / chunk * kBlock + slot % kBlock) * chunk + i % chunk;
-      check(caches[side], at, sources[side].at((sets - 1) * tokens * kRow + i), 0);
+      check(caches[side].data(), at, sources[side].at((sets - 1) * tokens * kRow + i), 0);
     }
   }
   return result;
