@@ -65,7 +65,7 @@ class RandomModel {
     const int64_t count = std::ssize(values);
     Operations rounding(context_);
     void* wide = rounding.zeros(4 * count);
-    void* narrow = owner_.zeros(2 * count);
+    const void* narrow = owner_.zeros(2 * count);
     rounding.add(tw_copy_plan, tw_copy_run, tw_copy_attrs{},
                  tw_copy_tensors{.x = rounding.view(wide, tilewright::kFloat32, {count}),
                                  .y = rounding.view(narrow, tilewright::kFloat16, {count})});

@@ -1,6 +1,8 @@
 // Argmax. A task takes one row.
 #include "common/ops/argmax.h"
 
+#include <cmath>
+
 #include "common/util/range.h"
 #include "cpu/instruction_sets.h"
 #include "cpu/planners.h"

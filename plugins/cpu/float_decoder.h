@@ -62,7 +62,7 @@ class FloatDecoder {
 
   [[nodiscard]] int span(int panel, int step) const {
     constexpr int kSteps = Type::kFinestSpan / kStepColumns;
-    if (HasFixedScales<Type>) return kSteps == 1 ? panel * kPanelSteps + step : panel * 2 + step / kSteps;
+    if (HasFixedScales<Type>) return panel * kPanelSteps / kSteps + step / kSteps;
     return span_of(format_, panel * kPanelSteps + (kQuick || kSteps > 1 ? step & 2 : step));
   }
 

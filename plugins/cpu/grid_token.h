@@ -78,7 +78,7 @@ class GridToken {
     Isa::template times<kDecodedRows>([&](int row) {
       const int index = 2 * rows.first_pair + row;
       Shorts<Isa> of_codes{};
-      Shorts<Isa> of_shortfalls{};
+      Shorts<Isa> of_shortfalls{};  // NOLINT(misc-const-correctness): VNNI has no need of it.
       Isa::template times<kPieces<Isa>>([&](int piece) {
         const auto x = load_x<ByteKind<Isa>>(x_ + (2 * slab + rows.panel) * kPanelColumns, piece);
         const auto codes = bits_as<Pairs>(load_codes<Int4, Isa>(run_.slab(slab), rows, row / 2, piece)[row % 2]);

@@ -66,7 +66,8 @@ struct Baseline {
   static void add_products(const F& a, const F& b, F& sums) { sums += a * b; }
   // Each sum gets the products of the shorts in its lane. A product must fit in a short.
   static void add_products(const S& a, const S& b, I& sums) {
-    const auto products = bits_as<Vector<uint32_t, 16>>(a * b);
+    const auto products =
+        bits_as<Vector<uint32_t, 16>>(bits_as<Vector<uint16_t, 16>>(a) * bits_as<Vector<uint16_t, 16>>(b));
     sums += (bits_as<I>(products << 16) >> 16) + (bits_as<I>(products) >> 16);
   }
 };
@@ -83,6 +84,7 @@ struct Unrolls {
   }
 };
 
+// NOLINTBEGIN(modernize-avoid-c-style-cast): the intrinsics have vector types of their own.
 struct Avx2 : Unrolls {
   static constexpr int kLanes = 8;
   static constexpr int kRegisters = 16;
@@ -188,6 +190,7 @@ struct Avx512 : Unrolls {
     sums = (I)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
   }
 };
+// NOLINTEND(modernize-avoid-c-style-cast)
 #endif
 
 }  // namespace tw::cpu

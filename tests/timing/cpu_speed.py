@@ -26,20 +26,22 @@ def time_tilewright(model: twm.Model) -> twm.Speed:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("llama_bench", help="llama.cpp's llama-bench, built for this CPU")
+    parser.add_argument("llama_bench", nargs="+", help="llama.cpp's llama-bench, or several builds of it")
     parser.add_argument("gguf")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     models = {mode: twm.Model(options.gguf, "cpu", compute=mode, max_tokens=2 * PROMPT) for mode in ("a8", "a16")}
-    speeds: dict[str, list[twm.Speed]] = {name: [] for name in ("llama.cpp", *models)}
+    speeds: dict[str, list[twm.Speed]] = {name: [] for name in (*options.llama_bench, *models)}
     for _ in range(options.rounds):  # In turns, so that a busy moment slows them all.
-        speeds["llama.cpp"].append(time_llama_cpp(options.llama_bench, options.gguf))
+        for program in options.llama_bench:
+            speeds[program].append(time_llama_cpp(program, options.gguf))
         for mode, model in models.items():
             speeds[mode].append(time_tilewright(model))
     for part in ("prefill", "decode"):
         medians = {name: statistics.median(getattr(speed, part) for speed in own) for name, own in speeds.items()}
         for name, median in medians.items():
-            print(f"{part:8}{name:10}{median:7.1f} tokens/s {median / medians['llama.cpp']:5.2f}")
+            ratios = " ".join(f"{median / medians[program]:5.2f}" for program in options.llama_bench)
+            print(f"{part:8}{median:7.1f} tokens/s {ratios}  {name}")
 
 
 if __name__ == "__main__":
