@@ -56,10 +56,12 @@ void load_float_params(const ScaleFormat& format, const uint8_t* from, SlabParam
   }
 }
 
-// A K-quant's FP16 units, of which each pair of rows has `kEach`.
+// A K-quant's FP16 units, of which each pair of rows has `kEach`. Its multiples follow them.
 template <typename Isa, int kEach, int kSpans>
 class KUnits {
  public:
+  static constexpr int kBytes = 2 * kEach * kSlabPairs;
+
   explicit KUnits(const uint8_t* from) {
     load_floats<Isa>(from, 0, 1, ValueType::kF16, kEach * kSlabPairs, units_);
     store_vector(units_ + kEach * kSlabPairs, Floats<Isa>{});
@@ -77,12 +79,14 @@ class KUnits {
 
 // Each overload is for the types that derive from its first argument.
 template <typename Isa, int kSpan, int kBits>
-void load_fixed_params(KScalesAndMinimums<kSpan, kBits> scales, const uint8_t* from, SlabParams& to) {
-  constexpr int kCount = kSlabPairs * scales.kSpans;
-  const KUnits<Isa, 4, scales.kSpans> units(from);
+void load_fixed_params(KScalesAndMinimums<kSpan, kBits> /*scales*/, const uint8_t* from, SlabParams& to) {
+  constexpr int kSpans = kSlabColumns / kSpan;
+  constexpr int kCount = kSlabPairs * kSpans;
+  const KUnits<Isa, 4, kSpans> units(from);
+  const uint8_t* multiples = from + decltype(units)::kBytes;
   for (int i = 0; i < kCount; i += Isa::kLanes) {
-    Ints<Isa> bits = load_lanes<Isa, uint16_t>(from + scales.kLowOffset + 2 * i);
-    if (kBits > 4) bits |= load_lanes<Isa, uint8_t>(from + scales.kHighOffset + i) << 16;
+    Ints<Isa> bits = load_lanes<Isa, uint16_t>(multiples + 2 * i);
+    if (kBits > 4) bits |= load_lanes<Isa, uint8_t>(multiples + 2 * kCount + i) << 16;
     const auto multiple = [&](int which) { return to_floats(bits >> which * kBits & ((1 << kBits) - 1)); };
     Isa::template times<2>([&](int row) {
       store_vector(to.scales + row * kCount + i, units.spread(i, row) * multiple(2 * row));
@@ -93,11 +97,13 @@ void load_fixed_params(KScalesAndMinimums<kSpan, kBits> scales, const uint8_t* f
 }
 
 template <typename Isa, int kSpan, int kZero>
-void load_fixed_params(KScales<kSpan, kZero> scales, const uint8_t* from, SlabParams& to) {
-  constexpr int kCount = kSlabPairs * scales.kSpans;
-  const KUnits<Isa, 2, scales.kSpans> units(from);
+void load_fixed_params(KScales<kSpan, kZero> /*scales*/, const uint8_t* from, SlabParams& to) {
+  constexpr int kSpans = kSlabColumns / kSpan;
+  constexpr int kCount = kSlabPairs * kSpans;
+  const KUnits<Isa, 2, kSpans> units(from);
+  const uint8_t* multiples = from + decltype(units)::kBytes;
   for (int i = 0; i < kCount; i += Isa::kLanes) {
-    const Ints<Isa> both = load_lanes<Isa, uint16_t>(from + scales.offset(0, 0) + 2 * i);
+    const Ints<Isa> both = load_lanes<Isa, uint16_t>(multiples + 2 * i);
     Isa::template times<2>([&](int row) {
       store_vector(to.scales + row * kCount + i, units.spread(i, row) * to_floats(both << (24 - 8 * row) >> 24));
     });

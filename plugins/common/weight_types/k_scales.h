@@ -63,6 +63,7 @@ struct KScalesAndMinimums {
     if (kBits > 4) params[kHighOffset + index] |= static_cast<uint8_t>(bits >> 16);
   }
 
+ private:
   struct alignas(8) Units {
     uint16_t scales[2];
     uint16_t minimums[2];
@@ -99,6 +100,7 @@ struct KScales {
     params[offset(span, row)] = static_cast<uint8_t>(own.scale);
   }
 
+ private:
   static constexpr int kSpans = kSlabColumns / kSpan;
 
   TW_HOST_DEVICE static int offset(int span, int row) {
