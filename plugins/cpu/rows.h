@@ -2,13 +2,16 @@
 #pragma once
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/ops/linear.h"
 #include "common/util/range.h"
 #include "common/util/thread_pool.h"
-#include "cpu/vectors.h"
+#include "cpu/instruction_sets.h"
 
 namespace tw::cpu {
+
+using Panel = float[kPanelColumns];
 
 struct InputRow {
   Matrix x;
@@ -17,12 +20,16 @@ struct InputRow {
   Matrix gains{};  // Of a norm, if it has data.
   float factor = 1;
 
+  // Every instruction set adds the squares in the same order.
+  template <typename Isa>
   [[nodiscard]] InputRow normalized(const RowNorm& norm, int columns) const {
     if (!norm.exists()) return *this;
-    const InputRow plain{x, row, {}};
-    double squares = 0;
-    for (int column = 0; column < columns; ++column) squares += double{plain[column]} * plain[column];
-    return {x, row, smoothing, norm.weight, inverse_rms(static_cast<float>(squares), columns, norm.epsilon)};
+    double squares[kPanelColumns] = {};
+    InputRow{x, row, {}}.for_each_panel<Isa>({0, columns}, [&](const Panel& values) {
+      for (int i = 0; i < kPanelColumns; ++i) squares[i] += double{values[i]} * values[i];
+    });
+    const auto total = static_cast<float>(std::accumulate(squares, squares + kPanelColumns, 0.0));
+    return {x, row, smoothing, norm.weight, inverse_rms(total, columns, norm.epsilon)};
   }
 
   [[nodiscard]] float operator[](int column) const {
@@ -37,22 +44,48 @@ struct InputRow {
   }
 
   [[nodiscard]] bool is_scaled() const { return gains.data != nullptr || smoothing.data != nullptr; }
-  // Whether vectors can load it.
-  [[nodiscard]] bool is_plain() const { return x.column_stride == 1 && !is_quantized(x.type) && !is_scaled(); }
+
+  // The values of up to a panel of columns, in vectors.
+  template <typename Isa>
+  void load(Range columns, Panel& values) const {
+    const auto load_row = [&](const Matrix& from, int64_t start, Panel& to) {
+      load_floats<Isa>(from.data, start + columns.first * from.column_stride, from.column_stride, from.type,
+                       columns.count, to);
+    };
+    if (is_quantized(x.type)) {
+      for (int i = 0; i < columns.count; ++i) values[i] = (*this)[columns.first + i];
+      return;
+    }
+    load_row(x, row * x.row_stride, values);
+    Panel other;
+    if (gains.data != nullptr) {
+      load_row(gains, 0, other);
+      for (int i = 0; i < columns.count; ++i) values[i] = values[i] * factor * other[i];
+    }
+    if (smoothing.data != nullptr) {
+      load_row(smoothing, 0, other);
+      for (int i = 0; i < columns.count; ++i) values[i] /= other[i];
+    }
+  }
+
+  // The last is filled up with zeros.
+  template <typename Isa, typename Visit>
+  void for_each_panel(Range columns, const Visit& visit) const {
+    for_each_range(columns.count, kPanelColumns, [&](Range part) {
+      Panel values;
+      load<Isa>({columns.first + part.first, part.count}, values);
+      std::fill(values + part.count, values + kPanelColumns, 0.0F);
+      visit(values);
+    });
+  }
 
   // As `row_scale` takes it.
   template <typename Isa>
   [[nodiscard]] uint32_t largest(Range columns) const {
-    Ints lanes{};
-    int i = 0;
-    for (; is_plain() && i + kLanes <= columns.count; i += kLanes) {
-      const Ints own =
-          bits_as<Ints>(load_floats<Isa>(x.data, row * x.row_stride + columns.first + i, x.type)) & 0x7FFFFFFF;
-      lanes = own > lanes ? own : lanes;
-    }
     uint32_t found = 0;
-    for (int lane = 0; lane < kLanes; ++lane) found = std::max<uint32_t>(found, lanes[lane]);
-    for (; i < columns.count; ++i) found = std::max(found, magnitude_bits((*this)[columns.first + i]));
+    for_each_panel<Isa>(columns, [&](const Panel& values) {
+      for (const float value : values) found = std::max(found, magnitude_bits(value));
+    });
     return found;
   }
 };
