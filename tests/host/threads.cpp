@@ -13,7 +13,10 @@ namespace {
 bool runs_each_once(tw::ThreadPool& pool, int count) {
   std::vector<std::atomic<int>> runs(count);
   pool.for_each(count, [&](int64_t i) { ++runs[i]; });
-  return std::ranges::all_of(runs, [](const std::atomic<int>& n) { return n == 1; });
+  std::vector<std::atomic<int>> in_runs(count);
+  pool.for_each_in_runs(count, [&](int64_t i) { ++in_runs[i]; });
+  const auto is_one = [](const std::atomic<int>& n) { return n == 1; };
+  return std::ranges::all_of(runs, is_one) && std::ranges::all_of(in_runs, is_one);
 }
 
 TEST_SUITE("threads") {

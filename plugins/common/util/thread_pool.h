@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 
@@ -21,18 +22,33 @@ class ThreadPool {
     run(count, &task, [](const void* closure, int64_t i) { (*static_cast<const Task*>(closure))(i); });
   }
 
-  // The same for tasks that read neighbouring memory: a thread takes a run of them, so that its prefetches serve
-  // itself.
+  // The same for tasks that read neighbouring memory, and do not fail. Each thread has one run of them, so that its
+  // prefetches serve itself. After that it helps with what is left of the others.
   template <typename Task>
   void for_each_in_runs(int64_t count, const Task& task) {
-    const int64_t runs = std::min(count, int64_t{kRunsEach} * threads());
-    for_each(runs, [&](int64_t run) {
-      for (int64_t i = count * run / runs; i < count * (run + 1) / runs; ++i) task(i);
+    Run runs[kMostRuns];
+    const int64_t workers = std::min<int64_t>(count, threads());
+    const int64_t used = std::min(workers, kMostRuns);
+    for (int64_t i = 0; i < used; ++i) {
+      runs[i].next.store(count * i / used, std::memory_order_relaxed);
+      runs[i].end = count * (i + 1) / used;
+    }
+    for_each(workers, [&](int64_t own) {
+      for (int64_t turn = own; turn < own + used; ++turn) {
+        Run& left = runs[turn % used];
+        if (left.next >= left.end) continue;
+        for (int64_t i = left.next++; i < left.end; i = left.next++) task(i);
+      }
     });
   }
 
  private:
-  static constexpr int kRunsEach = 8;  // So that threads of uneven speed still end together.
+  static constexpr int64_t kMostRuns = 64;
+
+  struct alignas(64) Run {  // A cache line each.
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
 
   [[nodiscard]] int threads() const;
 
