@@ -9,8 +9,8 @@ tw_add_plugin(cpu ${cpu_sources})
 target_compile_options(tw_plugin_cpu PRIVATE -Wno-psabi) # Its vectors never pass through a call.
 # Fused multiply-adds in the kernels.
 set_source_files_properties(cpu/accumulate_baseline.cpp cpu/attention.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
-# None in the epilogue, which must give the same bits after a product as alone, nor where x is rounded.
-set_source_files_properties(cpu/epilogue.cpp cpu/finish_tile.cpp cpu/staging.cpp
+# None in the epilogue, which must give the same bits after a product as alone, nor where x is rounded or turned.
+set_source_files_properties(cpu/epilogue.cpp cpu/finish_tile.cpp cpu/rotary_write.cpp cpu/staging.cpp
                             PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # The GPU heuristics are tested where there is no CUDA.

@@ -88,14 +88,14 @@ def test_mistakes_are_named(rng):
 @pytest.mark.parametrize(
     ("case", "weights", "compute", "norms"),
     [
-        ("qwen3", "int4", None, 2),
-        ("qwen3", "int4-act-order", None, 0),
+        ("qwen3", "int4", "a16", 2),
+        ("qwen3", "int4-act-order", "a16", 0),
         ("qwen3", "int4", "a8", 0),
-        ("gpt_oss", "mxfp4", None, 2),
+        ("gpt_oss", "mxfp4", "a16", 2),
     ],
 )
 def test_the_runner_fuses_where_that_saves_a_launch(device, monkeypatch, case, weights, compute, norms):
-    family, settings = CASES[case]
+    family, settings = CASES.get(case, (case, {}))
     wide = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 64, "dtype": "float16"}
     checkpoint = twm.Checkpoint.random({"model_type": family, **SIZES, **settings, **wide}, weights)
 
@@ -111,4 +111,4 @@ def test_the_runner_fuses_where_that_saves_a_launch(device, monkeypatch, case, w
     monkeypatch.setattr("tilewright.model._model.Mode", functools.partial(Mode, fuses=False))
     apart, other_steps = run()
     assert (other_steps["rms_norm"], other_steps["linear"]) == (2 * layers + 1, steps["linear"] + routers)
-    assert np.median(list(map(error, logits, apart))) < (0.05 if compute else 0.005)
+    assert np.median(list(map(error, logits, apart))) < (0.05 if compute == "a8" else 0.005)

@@ -76,8 +76,8 @@ def test_mode_a8_leaves_other_types_in_a16(tmp_path):
     attrs = {plan: key[1] for key, plan in device._plans.items()}
     kinds = {"linear": tw.abi.LinearAttrs, "moe": tw.abi.ExpertAttrs}
     modes = [kinds[p.operation].from_buffer_copy(attrs[p]).compute for p, _ in steps if p.operation in kinds]
-    # In each layer QKV, the output, the router and the experts; then the head.
-    assert [at for at, mode in enumerate(modes) if mode == tw.abi.COMPUTE_A8] == [1, 5, 7]
+    # In each layer QKV, the output and the experts; then the head.
+    assert [at for at, mode in enumerate(modes) if mode == tw.abi.COMPUTE_A8] == [1, 4, 5]
 
 
 def test_a_tied_head_shares_the_packed_embedding(tmp_path, monkeypatch):
