@@ -7,7 +7,6 @@
 #include <fstream>
 #include <iomanip>
 #include <iostream>
-#include <optional>
 #include <set>
 
 #include "check/samples.h"
@@ -109,7 +108,7 @@ struct Worst {
 Verdict check(const Sample& sample, const tw_context* tested, const tw_context* cpu) {
   // Flushed, so that a report that hangs or crashes ends with the sample's name.
   std::cout << std::left << std::setw(18) << sample.operation << ' ' << std::setw(32) << sample.variant << std::flush;
-  std::optional<Trial> trial;
+  std::unique_ptr<Trial> trial;  // It outlives a failure, to name the kernel.
   try {
     Trial reference(cpu, false);
     sample.run(reference);
@@ -117,7 +116,8 @@ Verdict check(const Sample& sample, const tw_context* tested, const tw_context* 
     Worst worst;
     const char* fault = nullptr;
     for (const bool replayed : {false, true}) {
-      sample.run(trial.emplace(tested, replayed));
+      trial = std::make_unique<Trial>(tested, replayed);
+      sample.run(*trial);
       worst.take(trial->outputs(), wanted);
       if (worst.excess() > 1 && fault == nullptr) fault = replayed ? "FAILED from a graph" : "FAILED";
     }
