@@ -99,7 +99,7 @@ def refuse_backward(operation: str, sources: Named, outputs: Named) -> None:
         return
     message = (
         f"a backward pass reached a result of Tilewright's {operation}, which has no gradient for {_names(sources)}; "
-        "detach the inputs, call it under torch.no_grad(), or use tilewright.torch.epilogue, which has gradients"
+        "detach the inputs, call it under torch.no_grad(), or use the Linear or epilogue of tilewright.torch"
     )
     inputs = [_with_history(tensor) for _, tensor in sources]
     _NoGradient.apply(message, len(targets), *targets, *inputs)
