@@ -10,10 +10,16 @@ namespace {
 
 using Line = float[kMaxWrittenHead];
 
-template <typename Isa>
-void normalize(const WrittenHead& head, Line& values) {
-  const Matrix& weight = head.norm.weight;
+struct Lines {
+  Line values;
   Line gains;
+  Line cosines;
+  Line sines;
+};
+
+template <typename Isa>
+void normalize(const WrittenHead& head, Line& values, Line& gains) {
+  const Matrix& weight = head.norm.weight;
   load_floats<Isa>(weight.data, 0, weight.column_stride, weight.type, head.size, gains);
   float squares = 0;
   for (int i = 0; i < head.size; ++i) squares += values[i] * values[i];
@@ -22,12 +28,10 @@ void normalize(const WrittenHead& head, Line& values) {
 }
 
 template <typename Isa>
-void turn(const WrittenHead& head, Line& values) {
+void turn(const WrittenHead& head, Line& values, Line& cosines, Line& sines) {
   const auto load = [&](const Matrix& table, Line& line) {
     load_floats<Isa>(table.data, head.position * table.row_stride, table.column_stride, table.type, head.turned, line);
   };
-  Line cosines;
-  Line sines;
   load(head.call.rotary.cosines, cosines);
   load(head.call.rotary.sines, sines);
   for (int i = 0; i < head.turned; ++i) {
@@ -38,14 +42,14 @@ void turn(const WrittenHead& head, Line& values) {
 }
 
 template <typename Isa>
-void write_head(WrittenHead head) {
+void write_head(WrittenHead head, Lines& lines) {
   head.read_indices();
   if (!head.admits(true) || head.size == 0) return;
   const Matrix& x = head.x;
-  Line values;
+  Line& values = lines.values;
   load_floats<Isa>(x.data, head.start, x.column_stride, x.type, head.size, values);
-  if (head.norm.exists()) normalize<Isa>(head, values);
-  if (head.turns(0)) turn<Isa>(head, values);
+  if (head.norm.exists()) normalize<Isa>(head, values, lines.gains);
+  if (head.turns(0)) turn<Isa>(head, values, lines.cosines, lines.sines);
   const KvCache& cache = head.side->cache;
   const CacheConversion& conversion = head.call.write.conversion;
   const bool is_one_chunk = (head.size - 1) >> cache.chunk_shift == 0;
@@ -62,7 +66,9 @@ template <typename Isa>
 void run_rotary_write(const RotaryWriteCall& call, ThreadPool& pool) {
   pool.for_each_in_runs(call.heads(), [&](int64_t index) {
     Isa::run([&] {
-      for (int token = 0; token < call.write.tokens; ++token) write_head<Isa>({call, token, static_cast<int>(index)});
+      Lines lines{};
+      for (int token = 0; token < call.write.tokens; ++token)
+        write_head<Isa>({call, token, static_cast<int>(index)}, lines);
     });
   });
 }

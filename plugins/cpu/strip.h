@@ -32,9 +32,9 @@ struct alignas(kCacheLine) Strip {
   void multiply(const Tile& tile, Range columns, int first_row, Sums& sums) const {
     Isa::run([&] {
       const Tile own = tile;  // A copy, which no store can change.
-      int token = multiply_tokens<Kind::kTokens>(own, columns, 0, first_row, sums);
-      if constexpr (Kind::kTokens > 3) token = multiply_tokens<2>(own, columns, token, first_row, sums);
-      multiply_tokens<1>(own, columns, token, first_row, sums);
+      const int token = multiply_tokens<Kind::kTokens>(own, columns, 0, first_row, sums);
+      const int last = Kind::kTokens > 3 ? multiply_tokens<2>(own, columns, token, first_row, sums) : token;
+      multiply_tokens<1>(own, columns, last, first_row, sums);
     });
   }
 

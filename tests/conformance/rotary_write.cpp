@@ -36,7 +36,7 @@ struct Step {
     positions.fill([next = position_values.begin()]() mutable { return *next++; });
     slots.fill([next = slot_values.begin()]() mutable { return *next++; });
     skipped.write(Dense(1, 1));
-    for (Strided& cache : caches) cache.buffer.upload();
+    for (const Strided& cache : caches) cache.buffer.upload();
     if (o.cache.dtype.bits != 8) return;
     std::ranges::generate(scales.values.values, [] { return rounded(random_real(0.01, 3), Type::kF32); });
     scales.write(scales.values);

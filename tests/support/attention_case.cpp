@@ -133,7 +133,7 @@ void AttentionCase::draw_token(int64_t slot, Dense (&own)[2], int64_t key) {
   const tw_dtype dtype = shape_.dtype;
   const Type half = dtype.code == TW_TYPE_BFLOAT ? Type::kBf16 : Type::kF16;
   const Type type = dtype.bits == 16 ? half : Type::kF32;
-  for (const int side : {0, 1}) {
+  for (int side = 0; side < 2; ++side) {
     for (int64_t i = 0; i < own[side].columns; ++i) {
       const int64_t head = i / problem.size_of(side);
       const int64_t element = i % problem.size_of(side);
