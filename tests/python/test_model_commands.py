@@ -221,8 +221,9 @@ def test_a_terminated_run_cleans_up(folder):
     while not list(Path().glob(".new.partial-*")) and process.poll() is None:
         time.sleep(0.01)
     process.terminate()
-    assert process.communicate(timeout=120)[1] == "" and process.returncode == 143
-    assert not list(Path().glob("*new*"))
+    message = process.communicate(timeout=120)[1]
+    assert process.returncode == 143 and not Path("new").exists()
+    assert ("finished layers" in message) == bool(list(Path().glob("*new*"))) and "Traceback" not in message
 
 
 def test_the_code_in_the_manual_runs(folder, capsys):

@@ -5,7 +5,6 @@ import re
 import numpy as np
 import pytest
 
-import tilewright as tw
 from families import CASES, VOCABULARY, WRAPPED, build, their_logits
 from models import decoded_logits, edit_json, load_tensors, logits_of, read_json, refused, save_tensors, twm
 from reference import error
@@ -193,10 +192,3 @@ def test_the_end_of_a_text_may_be_named_in_the_text_config_alone(tmp_path):
     text = read_json(tmp_path / "config.json")["text_config"]
     edit_json(tmp_path / "config.json", text_config=text | {"eos_token_id": first})
     assert list(twm.generate(twm.Model(tmp_path, "cpu"), TOKENS)) == []
-
-
-def test_the_quantizer_names_a_family_that_it_lacks(tmp_path):
-    build(tmp_path / "model", "mixtral", 1)
-    with pytest.raises(tw.Error, match="is a mixtral model, which runs but cannot be quantized yet"):
-        twm.quantize(tmp_path / "model", tmp_path / "new")
-    assert not list(tmp_path.glob("*new*"))

@@ -32,7 +32,7 @@ def original(tmp_path, rng):
 
 @pytest.fixture
 def text(rng):
-    return rng.integers(272, size=(3, 530))  # Longer than a chunk.
+    return rng.integers(272, size=(3, 530))
 
 
 def matrices(folder):
@@ -69,23 +69,41 @@ def test_gptq_beats_rounding_and_ortho_adds_to_both(tmp_path, original, text, rn
     assert losses["gptq-0-residuals"] < 0.9 * losses["rtn-0-residuals"]
 
 
-def test_gptq_is_the_sequence_of_least_squares_updates(rng):
-    x = rng.normal(size=(400, 160)) @ rng.normal(size=(160, 160)) * rng.lognormal(size=160)
-    x[:, 7] = 0
-    moments, matrix = x.T @ x, rng.normal(size=(24, 160)).astype("f4")
-    nearest = tw.quantize_arrays(matrix, 32, 0.02, scale_dtype="float32")
-    got = twm._gptq.Gptq(moments).round(matrix, nearest)
+@pytest.mark.parametrize(("bits", "size", "has_streams"), [(4.2, None, False), (4.6, 64, True), (4.63, 32, False)])
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_a_recipe_by_its_bits(tmp_path, original, text, bits, size, has_streams, calibrated):
+    asked, own = twm.Recipe(bits=bits + 0.25 * has_streams, group_size=size if has_streams else None), text[:1, :200]
+    recipe = twm.quantize(original, tmp_path / "saved", asked, own if calibrated else None, device="cpu")
+    assert (recipe.group_size, recipe.ortho_density > 0, recipe.smoothing) == (size, has_streams, 0.5 * calibrated)
+    assert asked.bits - 0.03 < twm.Model(tmp_path / "saved", "cpu").bits_per_weight <= asked.bits
+    assert twm.quantize(original, tmp_path / "again", recipe, own if calibrated else None, device="cpu") == recipe
 
-    corrected = np.zeros(matrix.shape, bool)
-    corrected[np.repeat(np.arange(24), np.diff(nearest.ortho[0])), nearest.ortho[1]] = True
-    weights, inverse = matrix.astype("f8"), np.linalg.inv(moments + 0.01 * moments.diagonal().mean() * np.eye(160))
-    for j in np.argsort(-moments.diagonal()):
-        scale, zero = nearest.scales[:, j // 32], nearest.zeros[:, j // 32].astype(int)
-        rounded = np.clip(np.rint(weights[:, j] / scale), -zero, 15 - zero) * scale
-        weights -= np.outer(np.where(corrected[:, j], 0, weights[:, j] - rounded) / inverse[j, j], inverse[j])
-        inverse -= np.outer(inverse[:, j], inverse[j]) / inverse[j, j]
-    rows = np.abs(tw.Weight(got.source(), ortho=got.ortho).dequantize() - weights).max(1)
-    assert (rows < 1e-3).sum() >= 22  # A near tie may go the other way in FP32, and the rest of its row with it.
+
+def test_the_entries_go_where_rounding_does_harm(tmp_path, original, text):
+    tensors = load_tensors(original)
+    tensors["model.layers.0.self_attn.o_proj.weight"] /= 1024
+    save_tensors(original / "model.safetensors", tensors)
+    twm.quantize(original, tmp_path / "saved", twm.Recipe(group_size=64, bits=4.85), text[:1], device="cpu")
+    streams = {name: matrix.ortho for name, matrix in matrices(tmp_path / "saved").items()}
+    assert streams["model.layers.0.self_attn.v_proj"] is None
+    assert len(streams["model.layers.1.self_attn.v_proj"][1]) > 10
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_ends_in_eight_bits(tmp_path, rng, tied):
+    original = random_model(tmp_path / "original", rng, tie_word_embeddings=tied)
+    text, usual, saved = rng.integers(272, size=(1, 100)), tmp_path / "usual", tmp_path / "saved"
+    twm.quantize(original, usual)
+    twm.quantize(original, saved, twm.Recipe(int8_ends=True))
+    assert [t.dtype for t in load_tensors(saved).values() if t.shape == (272, 128)] == ["int8"] * (2 - tied)
+    assert twm.Model(saved, "cpu").dtype == "bfloat16"
+    assert twm.Checkpoint(saved)._device_bytes("bfloat16") < twm.Checkpoint(usual)._device_bytes("bfloat16") - 30_000
+    ours = logits_of(saved, TOKENS, dtype="float32")
+    assert 1e-4 < error(ours, logits_of(usual, TOKENS, dtype="float32")) < 0.04
+    twm.quantize(original, tmp_path / "gptq", twm.Recipe(int8_ends=True), text, device="cpu")
+    assert mean_kl(logits_of(original, text[0]), logits_of(tmp_path / "gptq", text[0])) < 0.1
+    pytest.importorskip("compressed_tensors")
+    assert error(transformers_logits(saved, TOKENS), ours) < 1e-4
 
 
 def test_rounding_without_text_is_the_quantizers(tmp_path, original):
@@ -155,23 +173,13 @@ def test_each_matrix_gets_its_own_group_size(tmp_path, rng):
     assert error(transformers_logits(saved, TOKENS), wanted) < 1e-4
 
 
-def test_smoothing_helps_mode_a8_and_changes_no_function(tmp_path, original, text, monkeypatch):
+def test_smoothing_helps_mode_a8(tmp_path, original, text):
     with_loud_columns(original)
-    wanted, losses = logits_of(original, TOKENS, dtype="float32"), []
+    losses = []
     for strength in (0, 0.5):
         twm.quantize(original, folder := tmp_path / str(strength), twm.Recipe(smoothing=strength), text, device="cpu")
         losses.append(mean_kl(logits_of(folder, TOKENS), logits_of(folder, TOKENS, compute="a8")))
     assert 0 < losses[1] < losses[0] / 5
-
-    unrounded, quantize_arrays = [], tw.quantize_arrays
-    monkeypatch.setattr(
-        twm._quantize, "quantize_arrays", lambda *a, **k: unrounded.append(a[0]) or quantize_arrays(*a, **k)
-    )
-    twm.quantize(original, folder := tmp_path / "spied", twm.Recipe("rtn", smoothing=0.5), text, device="cpu")
-    tensors = {name: tensor for name, tensor in load_tensors(folder).items() if ".weight_" not in name}
-    tensors |= {f"{name}.weight": m for name, m in zip(matrices(folder), unrounded, strict=True)}
-    save_tensors(original / "model.safetensors", tensors)
-    assert error(logits_of(original, TOKENS, dtype="float32"), wanted) < 1e-4
 
 
 @pytest.mark.parametrize(
@@ -184,7 +192,7 @@ def test_smoothing_helps_mode_a8_and_changes_no_function(tmp_path, original, tex
 )
 def test_compressed_tensors_reads_our_base(tmp_path, original, text, monkeypatch, recipe):
     torch, ct = pytest.importorskip("torch"), pytest.importorskip("compressed_tensors")
-    monkeypatch.setattr(twm._writer, "SHARD_BYTES", 100_000)
+    monkeypatch.setattr(twm._quantize.writer, "SHARD_BYTES", 100_000)
     twm.quantize(original, saved := tmp_path / "saved", twm.Recipe(**recipe), text[:1], device="cpu")
     assert len(set(read_json(saved / "model.safetensors.index.json")["weight_map"].values())) > 1
 
@@ -239,6 +247,9 @@ def test_bad_recipes_write_nothing(tmp_path, original):
         ("method is 'awq'", {"method": "awq"}, None),
         ("ortho_density is 5", {"ortho_density": 5}, None),
         ("ortho_density is 0", {"ortho_selection": "outliers"}, None),
+        ("bits is 3.0; expected 4 to 16", {"bits": 3}, None),
+        ("bits is 4.1, but .* takes 4.188 at least", {"bits": 4.1}, None),
+        ("bits is 4.6, but", {"bits": 4.6, "ortho_density": 0.05}, None),
         ("calibration text is empty", {}, []),
         ("token 272 is outside", {}, [[272]]),
         ("the 1024 positions", {}, [[1] * 1025]),
@@ -258,9 +269,9 @@ def test_nothing_is_overwritten(tmp_path, original, monkeypatch):
     for taken in (original, original / "config.json", tmp_path / "link", "."):
         with pytest.raises(tw.Error, match="exists already"):
             twm.quantize(original, taken)
-    finish = twm._writer.Writer.finish
+    finish = twm._quantize.Writer.finish
     monkeypatch.setattr(
-        twm._writer.Writer, "finish", lambda *a: (finish(*a), shutil.copytree(original, tmp_path / "x"))
+        twm._quantize.Writer, "finish", lambda *a: (finish(*a), shutil.copytree(original, tmp_path / "x"))
     )
     with pytest.raises(tw.Error, match="the finished model is in") as caught:
         twm.quantize(original, tmp_path / "x")

@@ -36,12 +36,14 @@ def _quantize_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("output", help="a folder that does not exist yet")
     add("--calibration", metavar="FILE", help="UTF-8 text like that which the model will see")
+    add("--bits", type=float, help="the most for a weight, such as 4.6; it chooses the group size, Ortho and smoothing")
     add("--method", choices=("rtn", "gptq"), help="default: gptq with --calibration, else rtn (round to nearest)")
     add("--group-size", type=int, metavar="N", help="-1 is a whole row; default: for each matrix, up to 128")
     add("--symmetric", action="store_true", help="store no zero points")
     add("--ortho", dest="ortho_density", type=_share, default=0.0, metavar="SHARE", help="such as 0.5%%; default: none")
     add("--ortho-selection", choices=("residuals", "outliers"), default="residuals", help="default: residuals")
-    add("--smoothing", type=float, default=0.0, metavar="STRENGTH", help="for mode a8, such as 0.5; default: none")
+    add("--smoothing", type=float, default=0.0, metavar="STRENGTH", help="such as 0.5; default: none")
+    add("--int8-ends", action="store_true", help="store the embedding and the head in 8 bits")
     _text_options(parser, "65536")
 
 

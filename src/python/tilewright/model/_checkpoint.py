@@ -86,10 +86,10 @@ class Checkpoint:
         return tensors | {name: scales for name, scales in self._scales.get(contents, {}).items() if scales}
 
     def _module(self, contents: Contents) -> Module:
-        """For the quantizer, whose families have only matrices and vectors."""
         tensors = self._read(contents)
         matrices = {name: tensors.pop(name) for name in (*contents.matrices, EMBEDDING, HEAD) if name in tensors}
-        return Module(contents.prefix, matrices, tensors)
+        experts = {name: tensors.pop(name) for name in contents.experts}
+        return Module(contents.prefix, matrices, tensors, experts)
 
     def _layer(self, index: int) -> Module:
         return self._module(self.config.stack[index].contents)

@@ -74,7 +74,8 @@ def _quantize(options: Namespace) -> None:
     figures |= dataclasses.asdict(saved.recipe)
     figures["group_sizes"] = None if saved.recipe.group_size else saved.group_sizes
     figures["calibration_tokens"] = windows and sum(map(len, windows))
-    _report(options, figures | {"not_copied": saved.left_out or None})
+    figures |= {"unreached_experts": saved.unreached_experts, "resumed_layers": saved.resumed_layers or None}
+    _report(options, figures | {"rounded_on": saved.rounded_on, "not_copied": saved.left_out or None})
 
 
 def _sampling(options: Namespace) -> dict[str, Any]:

@@ -57,6 +57,11 @@ class Config(abc.ABC):
     norm_offset: ClassVar[float] = 0  # Is added to the norms' weights.
     local_kind: ClassVar[str] = SLIDING  # Of the layers without full attention.
     mixes_kinds: ClassVar[bool] = False  # It takes `layer_types`, though its config in transformers has no such key.
+    # For the quantizer.
+    input_norms: ClassVar[tuple[str, ...]]  # For each part of a layer, the weight of the norm that fills `Pass.normed`.
+    linear_values: ClassVar[bool] = True  # Scaling a row of V scales attention's output alike.
+    expert_names: ClassVar[tuple[str, str, str]] = "gate_proj", "up_proj", "down_proj"
+    transformers_unpacks_experts: ClassVar[bool] = True  # It reads them from a module each.
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -26,7 +26,7 @@ FOLDER = "tilewright"
 MANIFEST, ORTHO = f"{FOLDER}/format.json", f"{FOLDER}/ortho.safetensors"
 CONFIG_KEY = "tilewright"
 HAS_STREAMS = "tilewright_ortho"  # A key in the metadata of Base's files.
-_PARTS = {"ortho_row_starts": INTEGERS, "ortho_columns": INTEGERS, "ortho_values": FLOATS}
+ORTHO_PARTS = {"ortho_row_starts": INTEGERS, "ortho_columns": INTEGERS, "ortho_values": FLOATS}
 _ADVICE = f"copy the whole model again, with its folder {FOLDER}, into an empty folder"
 
 
@@ -36,7 +36,7 @@ def compact(ortho: Csr, k: int) -> Csr:
 
 
 def ortho_tensors(module: str, ortho: Csr) -> dict[str, NDArray[Any]]:
-    return {f"{module}.{part}": array for part, array in zip(_PARTS, ortho, strict=True)}
+    return {f"{module}.{part}": array for part, array in zip(ORTHO_PARTS, ortho, strict=True)}
 
 
 def digest(base: Source, ortho: Csr) -> str:
@@ -121,7 +121,7 @@ class Streams:
         """`packed` are the model's quantized modules."""
         if strays := self.modules - packed:
             raise Error(f"{self._base.place / FOLDER} corrects {min(strays)}, which is no 4-bit matrix of this model")
-        if unused := set(self._tensors) - {f"{module}.{part}" for module in self.modules for part in _PARTS}:
+        if unused := set(self._tensors) - {f"{module}.{part}" for module in self.modules for part in ORTHO_PARTS}:
             raise Error(f"nothing uses {self._tensors.describe(min(unused))}, since {MANIFEST} does not list it")
         if self.modules and not self._digests:
             _expect_recipe(self._manifest, self._scheme, self._base)
@@ -130,7 +130,7 @@ class Streams:
         if module not in self.modules:
             return None
         tensors, rows = self._tensors, base.shape[0]
-        starts, columns, values = (tensors.read(f"{module}.{part}", types) for part, types in _PARTS.items())
+        starts, columns, values = (tensors.read(f"{module}.{part}", types) for part, types in ORTHO_PARTS.items())
         # Streams are concatenated before the library sees them, which would hide these faults.
         shapes = starts.shape == (rows + 1,) and columns.ndim == 1 and columns.shape == values.shape
         if not shapes or starts[0] != 0 or starts[-1] != len(columns):

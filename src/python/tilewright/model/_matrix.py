@@ -77,3 +77,8 @@ class Module:
     prefix: str
     matrices: dict[str, Matrix]
     vectors: dict[str, NDArray[Any]]
+    experts: dict[str, ExpertMatrices] = dataclasses.field(default_factory=dict)
+
+    @property
+    def tensors(self) -> dict[str, Any]:
+        return {**self.matrices, **self.vectors, **self.experts}

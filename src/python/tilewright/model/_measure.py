@@ -1,7 +1,7 @@
 """A model's accuracy and speed."""
 
 import dataclasses
-import math
+import itertools
 import statistics
 import time
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import integer
+from ._arrays import Array, Arrays
 from ._batch import Batch
+from ._device import rows
 from ._generate import Continuation
 from ._model import Model, Tokens, checked_tokens
 from ._progress import tracked
@@ -34,13 +36,33 @@ class Speed:
     decode: float
 
 
-def _log_probabilities(model: Model, tokens: Tokens) -> Iterator[NDArray[np.float64]]:
-    """A row at a time, which stays in the processor's cache."""
+def _log_probabilities(arrays: Arrays, model: Model, tokens: Tokens, cuts: list[int]) -> Iterator[Array]:
+    """For the tokens from each cut to the next. Every chunk of the model starts at a cut."""
+    xp, network = arrays.xp, model._network
     model.reset()
-    for logits in model.score(tokens):
-        for row in logits:
-            shifted = row.astype(np.float64) - row.max()
-            yield shifted - math.log(np.exp(shifted).sum())
+    chunks = model._scores(tokens)
+    for first, end in itertools.pairwise(cuts):
+        if first % model.chunk == 0:
+            chunk = next(chunks)
+        logits = arrays.read(network._device, rows(chunk, end - first, first % model.chunk)).astype(xp.float64)
+        network.expect_finite(bool(xp.isfinite(logits).all()))
+        logits -= logits.max(1, keepdims=True)
+        yield logits - xp.log(xp.exp(logits).sum(1, keepdims=True))
+
+
+def _sums(arrays: Arrays, models: list[Model], tokens: NDArray[np.int32]) -> NDArray[np.float64]:
+    """Over one sequence: the first model's loss, the last one's, and the first one's divergence from the last."""
+    xp, count = arrays.xp, len(tokens) - 1
+    steps = max(arrays.piece // models[0].config.vocabulary, 1), *(model.chunk for model in models)
+    cuts = sorted({count}.union(*(range(0, count, step) for step in steps)))
+    following, terms = xp.asarray(tokens[1:]), xp.zeros((3, count))
+    predictions = (_log_probabilities(arrays, model, tokens[:-1], cuts) for model in models)
+    for (first, end), *each in zip(itertools.pairwise(cuts), *predictions, strict=True):
+        ours, wanted, true = each[0], each[-1], (xp.arange(end - first), following[first:end])
+        terms[0, first:end], terms[1, first:end] = -ours[true], -wanted[true]
+        if wanted is not ours:
+            terms[2, first:end] = (xp.exp(wanted) * (wanted - ours)).sum(1)
+    return arrays.host(terms.sum(1))
 
 
 def evaluate(
@@ -55,15 +77,11 @@ def evaluate(
     usable = [checked_tokens(tokens, vocabulary) for tokens in sequences if len(tokens) > 1]
     if not usable:
         raise ValueError("there is nothing to predict; expected a text of two tokens or more")
-    loss = reference_loss = divergence = 0.0
-    for tokens in tracked(usable, "evaluating", "sequence", progress):
-        theirs = None if reference is None else _log_probabilities(reference, tokens[:-1])
-        for token, ours in zip(tokens[1:], _log_probabilities(model, tokens[:-1]), strict=True):
-            loss -= ours[token]
-            if theirs is not None:
-                wanted = next(theirs)
-                reference_loss -= wanted[token]
-                divergence += (np.exp(wanted) * (wanted - ours)).sum()
+    models = [model] if reference is None else [model, reference]
+    arrays = Arrays(*(own.device for own in models))
+    with arrays.in_use():
+        sums = [_sums(arrays, models, tokens) for tokens in tracked(usable, "evaluating", "sequence", progress)]
+    loss, reference_loss, divergence = np.sum(sums, 0)
     count = sum(len(tokens) - 1 for tokens in usable)
     perplexities = [float(np.exp(total / count)) for total in (loss, reference_loss)]
     if reference is None:

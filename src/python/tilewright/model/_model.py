@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import choice, integer, real
-from .._tensor import dtype_name
+from .._tensor import Tensor, dtype_name
 from ._checkpoint import Checkpoint, opened
 from ._device import Device, Mode
 from ._network import Flight, Network
@@ -143,6 +143,10 @@ class Model:
 
     def score(self, tokens: Tokens) -> Iterator[NDArray[np.float32]]:
         """Appends tokens a chunk at a time, and yields each chunk's logits, [its tokens, vocabulary]."""
+        return (self._network.read(logits) for logits in self._scores(tokens))
+
+    def _scores(self, tokens: Tokens) -> Iterator[Tensor]:
+        """The same on the device, where each chunk's replace the last."""
         own, size = self._fitting(checked_tokens(tokens, self.config.vocabulary).tolist()), self.chunk
         return (self._score(own[at : at + size], max(len(own) - at - size, 0)) for at in range(0, len(own), size))
 
@@ -182,7 +186,7 @@ class Model:
         self._has_logits = True
         return token
 
-    def _score(self, tokens: list[int], coming: int) -> NDArray[np.float32]:
+    def _score(self, tokens: list[int], coming: int) -> Tensor:
         self._fitting(tokens)  # The caller may have fed others since the last chunk.
         self._append(tokens, min(coming, self.max_tokens - self.length - len(tokens)))
         self._cache_all_but(len(tokens))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from .. import abi
 from .._event import Event
 from .._library import Error
+from .._tensor import Tensor
 from ._checkpoint import Checkpoint
 from ._device import Device, Mode, Step, rows
 from ._footprint import working_bytes
@@ -100,7 +101,7 @@ class Network:
         flight.done.synchronize()
         firsts, chosen, tokens = flight.outcome[0].view(np.float32).tolist(), flight.outcome[1].tolist(), []
         for row in wanted:
-            self._expect(math.isfinite(firsts[row]))
+            self.expect_finite(math.isfinite(firsts[row]))
             if chosen[row] < 0:
                 raise Error("the repetition penalty and the model's rules for generating leave no token to choose")
             if flight.sequences[row].tokens[-1] == UNREAD:
@@ -108,12 +109,12 @@ class Network:
             tokens.append(chosen[row])
         return tokens
 
-    def score(self, part: Part) -> NDArray[np.float32]:
-        """The logits after each of its tokens."""
+    def score(self, part: Part) -> Tensor:
+        """Enqueues the logits after each of its tokens."""
         steps, logits = self._passes.scoring(part.size)
         self._placed.synchronize()
         self._launch([part], functools.partial(self._device.run, steps))
-        return self._finite(self._device.read(logits))
+        return logits
 
     def cut(self, sequence: Sequence, length: int) -> None:
         """Forgets its later tokens. If the next would need a state or keys that are gone, it starts again."""
@@ -125,8 +126,17 @@ class Network:
 
     def logits(self, kept: bool) -> NDArray[np.float32]:
         """Those from which the last pass chose its first token, or those that `ahead_of` has kept."""
-        tensor = self._sampler.kept if kept else rows(self._sampler.logits, 1)
-        return self._finite(self._device.read(tensor)).reshape(-1)
+        return self.read(self._sampler.kept if kept else rows(self._sampler.logits, 1)).reshape(-1)
+
+    def read(self, logits: Tensor) -> NDArray[np.float32]:
+        values = self._device.read(logits)
+        self.expect_finite(bool(np.isfinite(values).all()))
+        return values
+
+    def expect_finite(self, are_finite: bool) -> None:
+        if not are_finite:
+            advice = "; dtype bfloat16 has a wider range" if self.mode.dtype == "float16" else ""
+            raise Error(f"the logits of {self._name} are not finite in {self.mode.dtype}{advice}")
 
     def _load(self, checkpoint: Checkpoint, progress: bool) -> None:
         config, mode = self._config, self.mode
@@ -164,12 +174,3 @@ class Network:
         work()
         for part, end in zip(parts, ends, strict=True):
             part.sequence.cached = end
-
-    def _finite(self, logits: NDArray[np.float32]) -> NDArray[np.float32]:
-        self._expect(bool(np.isfinite(logits).all()))
-        return logits
-
-    def _expect(self, are_finite: bool) -> None:
-        if not are_finite:
-            advice = "; dtype bfloat16 has a wider range" if self.mode.dtype == "float16" else ""
-            raise Error(f"the logits of {self._name} are not finite in {self.mode.dtype}{advice}")

@@ -8,6 +8,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,6 +67,10 @@ class Store:
             return _DTYPES[self._tensors.entry(embedding.name("weight"), FLOATS).kind]
         return named_dtype(self._config)
 
+    @property
+    def files(self) -> list[Path]:
+        return sorted({self._tensors.file(name) for name in self._tensors})
+
     def has(self, name: str) -> bool:
         """A tensor or a module."""
         return name in self._tensors or name in self._modules
@@ -90,6 +95,11 @@ class Store:
         """The embedding, and the head unless it is the same. A tied matrix may have either name, or both."""
         shape, head = (vocabulary, hidden), Parts(self._tensors, HEAD)
         has_head = "weight" in head or (self.scheme is not None and self.scheme.holds(head))
+        if tied and not has_head and "weight_scale" in head:  # transformers ties the codes alone.
+            scales = [self._tensors.read(f"{name}.weight_scale", FLOATS) for name in (HEAD, EMBEDDING)]
+            if not np.array_equal(*scales):
+                raise Error(f"{head.describe('weight_scale')} differs from that of {EMBEDDING}, to which it is tied")
+            self._used.add(head.name("weight_scale"))
         if tied and not (has_head and self.has(EMBEDDING)):
             return self.matrix(HEAD if has_head else EMBEDDING, shape), None
         embedding, second = self.matrix(EMBEDDING, shape), self.matrix(HEAD, shape)

@@ -9,7 +9,7 @@ from ..._tensor import Tensor
 from .._device import view
 from .contents import Bias, Contents, ExpertShape, Loading, Parameter, Vector, converted
 from .product import Product, explained
-from .runtime import Pass
+from .runtime import Pass, Tap
 
 
 class Mlp:
@@ -75,8 +75,8 @@ class Mixture(Parameter):
     ) -> None:
         super().__init__(contents)
         contents.experts[module] = ExpertShape(routing.experts, inner, hidden, interleaved=biased)
-        self._module, self._activation, self._routing = module, activation, routing
-        self._shared, self._limit = shared, limit
+        self.module, self.activation, self.limit = module, activation, limit
+        self._routing, self._shared = routing, shared
         self._router = Product(contents, {routing.router: routing.experts}, hidden, Bias(biased), precise=True)
         self._choice_bias, self._scales = (
             Vector(contents, name, (routing.experts,), field) if name else None
@@ -84,7 +84,7 @@ class Mixture(Parameter):
         )
 
     def load(self, loading: Loading) -> dict[str, Any]:
-        stored = loading.tensors[self._module].converted(loading.mode.dtype)
+        stored = loading.tensors[self.module].converted(loading.mode.dtype)
         biases = {"up_bias": stored.up_bias, "down_bias": stored.down_bias}
         try:
             experts = Experts(stored.gate, stored.up, stored.down, loading.device.name, fused=stored.fused)
@@ -109,10 +109,11 @@ class Mixture(Parameter):
                 flags=abi.EXPERT_BATCH_INVARIANT if run.mode.batch_invariant else 0,
                 max_m=run.mode.rows,
                 compute=compute,
-                activation=self._activation,
-                limit=self._limit,
+                activation=self.activation,
+                limit=self.limit,
             )
 
+        run.taps.append(Tap(self, len(run.steps), x, routes=(ids, weights)))
         run.multiply("moe", attrs, x=x, ids=ids, weights=weights, y=y, residual=residual, **run.loaded[self])
 
     def _route(self, run: Pass, x: Tensor) -> tuple[Tensor, Tensor]:

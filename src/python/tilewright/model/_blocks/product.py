@@ -15,7 +15,7 @@ from ..._tensor import Tensor, host_scalar
 from ..._weight import Csr, Weight
 from .._matrix import Matrix, Packed
 from .contents import Bias, Contents, Loading, Parameter, converted
-from .runtime import Pass, alpha
+from .runtime import Pass, Tap, alpha
 
 # The library's advice names its own fields. These say where a model's user sets them.
 _HINTS = {
@@ -107,6 +107,7 @@ class Product(Parameter):
         if precise:
             contents.precise.update(rows)
         self._rows, self._activation, self._precise = rows, activation, precise
+        self.names = tuple(rows)
         self._title = contents.prefix + ", ".join(rows)
         self.outputs = sum(rows.values()) // (1 if activation is None else 2)
 
@@ -119,6 +120,7 @@ class Product(Parameter):
         gate = {} if self._activation is None else {"flags": abi.EPILOGUE_GATED, "activation": self._activation}
         attrs = functools.partial(linear_attrs, run, **gate)
         try:
+            run.taps.append(Tap(self, len(run.steps), x, residual, factor))
             if self._precise:
                 run.add("linear", attrs(), **tensors)
             else:

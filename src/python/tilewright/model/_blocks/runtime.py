@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import abi
 from ..._library import Error
@@ -45,6 +45,17 @@ class Runtime:
         return self._memory[rope, name]
 
 
+class Tap(NamedTuple):
+    """Where a product or a mixture of experts takes its input, so that the quantizer can read it there."""
+
+    owner: Parameter
+    at: int  # The number of steps before it.
+    x: Tensor
+    residual: Tensor | None = None
+    factor: float = 1
+    routes: tuple[Tensor, ...] = ()  # The experts' ids and weights.
+
+
 class Pass:
     """The steps for `count` tokens of so many `sequences`. Which ones those are, the device reads when it runs them."""
 
@@ -53,6 +64,7 @@ class Pass:
         self.mode, self.loaded, self.count = runtime.mode, runtime.loaded, count
         self.indices = runtime.indices.views(count, sequences)
         self.steps: list[Step] = []
+        self.taps: list[Tap] = []
         # The residual stream is FP32, since real models' reaches the end of FP16's range.
         self.hidden = self.buffer("hidden", runtime.hidden, dtype="float32")
         self.normed = self.buffer("normed", runtime.hidden)

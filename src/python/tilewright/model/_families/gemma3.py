@@ -7,7 +7,7 @@ from .._blocks import Block, Contents, Ends, Sandwiched, Scalar
 from .._config import FULL, SLIDING, Parts
 from .._rope import Rope
 from .._settings import Harmless
-from .llama import Llama
+from .llama import INPUT_NORM, Llama
 
 
 class Gemma3(Llama):
@@ -16,6 +16,7 @@ class Gemma3(Llama):
     activation_key = "hidden_activation"
     norm_offset: ClassVar[float] = 1
     head_norms = True
+    input_norms = INPUT_NORM, "pre_feedforward_layernorm.weight"
 
     def period(self) -> int:
         return self.values.integer("sliding_window_pattern", "_sliding_window_pattern", default=6)

@@ -27,6 +27,7 @@ class Gemma4(Gemma3):
         *("use_double_wide_mlp", "vocab_size_per_layer_input"),
     )
     norm_offset = 0
+    linear_values = transformers_unpacks_experts = False
 
     def read_kinds(self) -> list[str]:
         kinds = super().read_kinds()
@@ -66,7 +67,7 @@ class Gemma4(Gemma3):
             after_dense(run, y, y)
             router_x = for_router(run, run.hidden, run.buffer("router's input", self.hidden))
             mixed = run.buffer("mixed", self.hidden, dtype="float32")
-            experts(run, before(run, run.hidden, x), mixed, None, router_x)
+            experts(run, before(run, run.hidden, run.buffer("experts' input", self.hidden)), mixed, None, router_x)
             after.add_to(run, mixed, y)
 
         return both

@@ -14,6 +14,7 @@ _YARN = {"rope_type": "yarn", "factor": 32, "truncate": False, "original_max_pos
 class GptOss(Llama):
     family = "gpt_oss"
     fixed: ClassVar[Harmless] = {"swiglu_alpha": (1.702,), "hidden_act": ("silu",)}
+    transformers_unpacks_experts = False
 
     def period(self) -> int:
         return 2

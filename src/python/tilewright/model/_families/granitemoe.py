@@ -8,6 +8,7 @@ from .llama import Llama
 
 class GraniteMoe(Llama):
     family = "granitemoe"
+    transformers_unpacks_experts = False
 
     def make_ends(self, contents: Contents, **options: Any) -> Ends:
         scale, divisor = map(self.values.positive, ("embedding_multiplier", "logits_scaling"))

@@ -16,6 +16,7 @@ _CHOSEN = "num_experts_per_tok", "experts_per_token", "top_k_experts"
 class Llama(Config):
     family = "llama"
     head_norms: ClassVar[bool] = False
+    input_norms = INPUT_NORM, MLP_NORM
 
     def make_layer(self, contents: Contents, index: int) -> Parts:
         return [

@@ -1,7 +1,6 @@
 """compressed-tensors' integers, FP8, NVFP4 and MXFP4: how its settings are read, and how Tilewright writes them."""
 
 import math
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ..._library import Error
 from ..._source import Source
 from .._settings import ANY_VALUE, Harmless, Settings, unsupported
-from .._tensors import BYTES, E4M3, EMBEDDING, FLOATS, HEAD, INTEGERS, Parts
+from .._tensors import BYTES, E4M3, EMBEDDING, FLOATS, INTEGERS, Parts
 from .base import Scheme, expect_groups, not_symmetric, read_bits, read_cache
 from .floats import expect_block_size, fp8_source
 from .rules import Rules
@@ -17,6 +16,8 @@ from .rules import Rules
 # The type and the format of a Base that is unfit without its Ortho streams. Other engines validate them, and fail.
 # An unknown quant_method would not do: transformers only warns of one, and runs on random weights.
 _NEEDS_ORTHO = "needs-tilewright-ortho"
+# The type of experts that are plain integers, but that transformers would skip, and replace by random ones.
+_NEEDS_READER = "int-experts-for-tilewright"
 
 _HARMLESS: Harmless = dict.fromkeys(
     ("global_compression_ratio", "provider", "quantization_status", "version"), ANY_VALUE
@@ -54,7 +55,7 @@ _NVFP4 = _Encoding((4,), ("tensor_group",), ("weight_packed", *_SCALED, "weight_
 _MXFP4 = _Encoding((4,), ("group",), ("weight_packed", *_SCALED), 32)
 # By the format, and then by the weights' type.
 _FORMATS = {
-    "pack-quantized": {"int": _WORDS},
+    "pack-quantized": {"int": _WORDS, _NEEDS_READER: _WORDS},
     "int-quantized": {"int": _INT8},
     "float-quantized": {"float": _FP8},
     "naive-quantized": {"int": _INT8, "float": _FP8},
@@ -141,7 +142,7 @@ class CompressedTensors(Scheme):
     def _read_group(self, group: Settings, settings: Settings) -> _Group:
         weights, activations = group.section("weights"), group.section("input_activations")
         types = {_NEEDS_ORTHO: _WORDS}
-        if not self.needs_ortho:
+        if not self.needs_ortho or group.has("format"):
             types = _FORMATS[(group if group.has("format") else settings).choice("format", among=_FORMATS)]
         encoding = types[weights.choice("type", among=types, default="int")]
         bits = read_bits(weights, "num_bits", among=encoding.bits)
@@ -165,23 +166,30 @@ class CompressedTensors(Scheme):
         return _Group(encoding, bits, strategy, size, grouping, act_order, symmetry, idle)
 
 
-def written_settings(group_sizes: dict[str, int], symmetric: bool, needs_ortho: bool) -> dict[str, Any]:
-    """The quantization_config of layers whose matrices have these group sizes."""
-    # vLLM fuses Q, K and V, and gate and up, and then finds them by their class. All five have Q's width.
-    usual = group_sizes["self_attn.q_proj"]
-    targets = {usual: ["Linear"]}
-    for name, size in group_sizes.items():
-        if size != usual:
-            targets.setdefault(size, []).append(rf"re:.*\.{re.escape(name)}$")
-    groups = {}
-    for index, size in enumerate(targets):
+class Written(NamedTuple):
+    """A config group of integers. Unless it is `for_others`, other engines refuse the model."""
+
+    targets: list[str]
+    group_size: int
+    symmetric: bool
+    bits: int = 4
+    for_others: bool = True
+
+
+def written_settings(groups: list[Written], ignored: list[str], needs_ortho: bool) -> dict[str, Any]:
+    """A quantization_config."""
+    written = {}
+    for index, (targets, size, symmetric, bits, for_others) in enumerate(groups):
         grouping = {"strategy": "channel"} if size == -1 else {"strategy": "group", "group_size": size}
-        weights = {"num_bits": 4, "type": _NEEDS_ORTHO if needs_ortho else "int", "symmetric": symmetric, **grouping}
-        groups[f"group_{index}"] = {"targets": targets[size], "weights": weights}
+        kind = _NEEDS_ORTHO if needs_ortho and bits == 4 else "int" if for_others else _NEEDS_READER
+        weights = {"num_bits": bits, "type": kind, "symmetric": symmetric, **grouping}
+        # transformers cannot load an embedding whose codes are packed into words.
+        own_format = {"format": "int-quantized"} if bits == 8 else {}
+        written[f"group_{index}"] = {"targets": targets, "weights": weights, **own_format}
     return {
         "quant_method": "compressed-tensors",
         "format": _NEEDS_ORTHO if needs_ortho else "pack-quantized",
         "quantization_status": "compressed",
-        "config_groups": groups,
-        "ignore": [HEAD],
+        "config_groups": written,
+        "ignore": ignored,
     }

@@ -1,0 +1,73 @@
+"""What calibration says about one product, and the least-squares problem that follows from it.
+
+x is the product's input in the model as quantized so far. As in GPTAQ and Qronos, the weights are first moved so that
+they give the original model's outputs from that x, which takes back a part of all earlier errors.
+"""
+
+from typing import NamedTuple
+
+from ..._library import Error
+from .._arrays import Array, Arrays
+
+# Each column's second moment is raised by this share, which keeps the result from fitting the calibration text alone.
+# The share grows with the columns for each token, since an expert may see very few.
+_DAMPING, _SCARCITY = 0.05, 0.5
+_AIM_DAMPING = 8  # Times that. Moving the weights fits the text more closely than rounding does.
+_QUIETEST = 0.1  # Of the median second moment. A column that calibration hardly uses may matter in other text.
+
+
+class Problem(NamedTuple):
+    """With H = R D R^T, where R is upper triangular with ones on its diagonal, a row's errors e cost the sum of
+    D[j] * (e @ R)[j]^2. Term j depends on the errors up to column j alone, so the columns can take turns."""
+
+    weights: Array  # [K, N], to be rounded.
+    order: Array  # The columns by their turns. Loud ones go first, while the most others are left to make up for them.
+    feedback: Array  # R^T, by turns.
+    costs: Array  # D, by columns.
+
+
+class Moments:
+    """For a matrix [N, K] that is called `name` in messages."""
+
+    def __init__(self, arrays: Arrays, matrix: Array, name: str) -> None:
+        self._xp, self._matrix, self._name = arrays.xp, matrix, name
+        self._second = arrays.xp.zeros((matrix.shape[1],) * 2, "float32")  # x^T x
+        self._sums: dict[bool, Array] = {}  # x^T times what it lacks: in the outputs, or else in the inputs.
+        self._tokens = 0
+
+    def add(self, x: Array, original: Array, shortfall: Array = None) -> None:
+        """`original` is the original model's x, and `shortfall` what the outputs have to make up for besides."""
+        self._tokens += len(x)
+        self._second += x.T @ x
+        lack = original - x
+        if in_outputs := shortfall is not None:
+            lack = lack @ self._matrix.T + shortfall
+        if in_outputs in self._sums:
+            self._sums[in_outputs] += x.T @ lack
+        else:
+            self._sums[in_outputs] = x.T @ lack
+
+    def problem(self) -> Problem:
+        """It uses up the moments. Without tokens, the problem is that of rounding to nearest."""
+        xp, second, weights = self._xp, self._second, self._matrix.T
+        del self._second
+        diagonal, squares = xp.arange(len(second)), second.diagonal().copy()
+        if not all(bool(xp.isfinite(sums).all()) for sums in (squares, *self._sums.values())):
+            raise Error(f"the input of {self._name} is not finite")
+        floor = _QUIETEST * float(xp.sort(squares)[len(squares) // 2]) or float(squares.mean()) or 1
+        damping = xp.maximum(squares, floor) * (_DAMPING + _SCARCITY * len(squares) / max(self._tokens, 1))
+
+        if self._sums:
+            pull = sum(sums if in_outputs else sums @ weights for in_outputs, sums in self._sums.items())
+            self._sums = {}
+            second[diagonal, diagonal] = squares + _AIM_DAMPING * damping
+            weights = weights + xp.linalg.solve(second, pull)
+
+        second[diagonal, diagonal] = squares + damping
+        backwards = xp.argsort(squares)
+        second = second[backwards][:, backwards]
+        factor = xp.linalg.cholesky(second)[::-1, ::-1]
+        order, costs = backwards[::-1], xp.empty_like(squares)
+        costs[order] = xp.square(factor.diagonal())
+        feedback = xp.ascontiguousarray(factor.T) / factor.diagonal()[:, None]
+        return Problem(xp.ascontiguousarray(weights), order, feedback, costs / costs.max())

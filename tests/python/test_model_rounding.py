@@ -1,0 +1,125 @@
+"""The arithmetic of GPTQ, against least squares in FP64, with NumPy and with CuPy."""
+
+import ctypes
+import shutil
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+from models import twm
+from reference import error
+
+columns, gptq, grids, moments = (getattr(twm._quantize, name) for name in ("columns", "gptq", "grids", "moments"))
+N, K, TOKENS = 24, 160, 400
+LAYOUT = grids.Layout(32, False, "bfloat16")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+def arrays(request):
+    if request.param != "cpu":
+        pytest.importorskip("cupy")
+    own = twm._arrays.Arrays(request.param)
+    with own.in_use():
+        yield own
+
+
+@pytest.fixture
+def x(rng):
+    x = rng.normal(size=(TOKENS, K)) @ rng.normal(size=(K, K)) * rng.lognormal(sigma=0.5, size=K)
+    x[:, 7] = 0
+    return x
+
+
+def problem_of(arrays, matrix, x, original=None, shortfall=None):
+    own = moments.Moments(arrays, arrays.floats(matrix), "matrix")
+    for rows in (slice(100), slice(100, None)):
+        given = x, x if original is None else original, shortfall
+        own.add(*(None if array is None else arrays.floats(array[rows]) for array in given))
+    return own.problem()
+
+
+def damping(x):
+    squares = np.square(x).sum(0)
+    return np.diag(np.maximum(squares, 0.1 * np.sort(squares)[K // 2]) * (0.05 + 0.5 * K / TOKENS))
+
+
+def dequantized(packed):
+    return tw.Weight(
+        packed.base, ortho=packed.ortho and tuple(map(np.asarray, packed.ortho, ("i4", "i4", "f4")))
+    ).dequantize()
+
+
+@pytest.mark.parametrize("has_shortfall", [False, True])
+def test_the_weights_aim_at_the_original_outputs(arrays, rng, x, has_shortfall):
+    matrix, original = rng.normal(size=(N, K)), x + rng.normal(size=x.shape)
+    shortfall = 10 * rng.normal(size=(TOKENS, N)) if has_shortfall else None
+    got = arrays.host(problem_of(arrays, matrix, x, original, shortfall).weights)
+    lack = (original - x) @ matrix.T + (shortfall if has_shortfall else 0)
+    ridge = np.vstack([x, np.sqrt(moments._AIM_DAMPING * damping(x))]), np.vstack([lack, np.zeros((K, N))])
+    assert error(got - matrix.T, np.linalg.lstsq(*ridge)[0]) < 1e-3
+
+
+@pytest.mark.parametrize("outliers", [False, True])
+def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, outliers):
+    matrix, count = rng.normal(size=(N, K)).astype("f4"), 80
+    problems = [problem_of(arrays, matrix, own) for own in (x[:, ::-1], x)]  # The second must not see the first.
+    _, (got,) = gptq.round_matrices(arrays, problems, LAYOUT, [gptq.Piece(N, count)], outliers, "matrix")
+    assert 0.8 * count <= len(got.ortho[1]) <= count
+
+    corrected = np.zeros(matrix.shape, bool)
+    corrected[np.repeat(np.arange(N), np.diff(got.ortho[0])), got.ortho[1]] = True
+    zeros = got.base.zeros.view("u4")[np.arange(N) // 8] >> (4 * (np.arange(N) % 8))[:, None] & 15
+    weights, inverse = matrix.astype("f8"), np.linalg.inv(x.T @ x + damping(x))
+    for j in np.argsort(-np.square(x).sum(0)):
+        scale, zero = got.base.scales[:, j // 32].astype("f8"), zeros[:, j // 32]
+        rounded = np.clip(np.rint(weights[:, j] / scale), -zero, 15 - zero) * scale
+        weights -= np.outer(np.where(corrected[:, j], 0, weights[:, j] - rounded) / inverse[j, j], inverse[j])
+        inverse -= np.outer(inverse[:, j], inverse[j]) / inverse[j, j]
+    # A near tie may go the other way in FP32, or a last entry be dropped, and the rest of its row changes with it.
+    assert (np.abs(dequantized(got) - weights).max(1) < 0.02).sum() >= 16
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_the_grids_are_about_as_good_as_the_librarys(arrays, rng, symmetric, dtype):
+    matrix = rng.standard_t(5, size=(64, K)).astype("f4")
+    matrix[3], matrix[5, :32] = 0, 1.5
+    problem = moments.Moments(arrays, arrays.floats(matrix), "matrix").problem()
+    ((got,),) = gptq.round_matrices(arrays, [problem], grids.Layout(32, symmetric, dtype), [gptq.Piece(64)], False, "")
+    theirs = tw.quantize(matrix, 32, symmetric=symmetric, scale_dtype=dtype).dequantize()
+    assert np.linalg.norm(dequantized(got) - matrix) < 1.03 * np.linalg.norm(theirs - matrix)
+    assert got.base.scales.dtype == getattr(ml_dtypes, dtype, dtype) and not dequantized(got)[3].any()
+
+
+def test_what_is_not_finite_is_named(arrays, rng, x):
+    matrix, layout = rng.normal(size=(N, K)), grids.Layout(32, False, "float16")
+    with pytest.raises(tw.Error, match="big cannot be rounded with float16 scales"):
+        gptq.round_matrices(arrays, [problem_of(arrays, 1e8 * matrix, x)], layout, [gptq.Piece(N)], False, "big")
+    x[200, 3] = np.inf
+    with pytest.raises(tw.Error, match="the input of matrix is not finite"):
+        problem_of(arrays, matrix, x)
+
+
+def test_the_kernels_source_does_what_numpy_does(tmp_path, rng):
+    """Compiled for the host, where each thread is one call."""
+    if not shutil.which("c++"):
+        pytest.skip("there is no compiler")
+    start = "#include <math.h>\n#define __global__\nstruct Index { int x, y; } blockIdx, blockDim, threadIdx;"
+    library = tmp_path / "kernel.so"
+    command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library]
+    subprocess.run(command, input=start + columns.KERNEL, text=True, check=True)
+    kernel, shape = ctypes.CDLL(str(library)), (3, 9, 70)
+    values = rng.normal(size=(3, 9, 9)) / 4, rng.normal(size=shape), rng.uniform(0.3, 1, shape)
+    values += rng.integers(16, size=shape), rng.uniform(0, 0.5, shape), *rng.normal(size=(3, *shape))
+    wanted, got = (columns.Block(*(array.astype("f4") for array in values)) for _ in range(2))
+    columns.round_columns(twm._arrays.Arrays("cpu"), wanted)
+    block, size, thread = ((ctypes.c_int * 2).in_dll(kernel, name) for name in ("blockIdx", "blockDim", "threadIdx"))
+    size[0] = 64
+    for block[1], block[0], thread[0] in np.ndindex(3, 2, 64):
+        kernel.round_columns(*(ctypes.c_void_p(array.ctypes.data) for array in got), 9, 70)
+    assert wanted.entries.any() and not wanted.entries.all()
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert np.isclose(ours, theirs, atol=1e-4).mean() > 0.99  # But for a near tie.
