@@ -63,7 +63,8 @@ def test_the_weights_aim_at_the_original_outputs(arrays, rng, x, has_shortfall):
 
 
 @pytest.mark.parametrize("outliers", [False, True])
-def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, outliers):
+def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, monkeypatch, outliers):
+    monkeypatch.setattr(gptq, "refine", lambda *_: None)
     matrix, count = rng.normal(size=(N, K)).astype("f4"), 80
     problems = [problem_of(arrays, matrix, own) for own in (x[:, ::-1], x)]  # The second must not see the first.
     _, (got,) = gptq.round_matrices(arrays, problems, LAYOUT, [gptq.Piece(N, count)], outliers, "matrix")
@@ -80,6 +81,18 @@ def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, outliers)
         inverse -= np.outer(inverse[:, j], inverse[j]) / inverse[j, j]
     # A near tie may go the other way in FP32, or a last entry be dropped, and the rest of its row changes with it.
     assert (np.abs(dequantized(got) - weights).max(1) < 0.02).sum() >= 16
+
+
+@pytest.mark.parametrize("size", [32, -1])
+def test_refining_lowers_every_rows_cost(arrays, rng, x, monkeypatch, size):
+    matrix, second, costs = rng.normal(size=(N, K)).astype("f4"), x.T @ x + damping(x), []
+    for refine in (lambda *_: None, gptq.refine):
+        monkeypatch.setattr(gptq, "refine", refine)
+        problems, layout = [problem_of(arrays, matrix, x)], LAYOUT._replace(group_size=size)
+        ((got,),) = gptq.round_matrices(arrays, problems, layout, [gptq.Piece(N, 40)], False, "matrix")
+        costs.append((((errors := dequantized(got) - matrix) @ second) * errors).sum(1))
+        assert len(got.ortho[1]) <= 40
+    assert (costs[1] < 1.001 * costs[0]).all() and costs[1].sum() < 0.99 * costs[0].sum()
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
@@ -113,13 +126,14 @@ def test_the_kernels_source_does_what_numpy_does(tmp_path, rng):
     subprocess.run(command, input=start + columns.KERNEL, text=True, check=True)
     kernel, shape = ctypes.CDLL(str(library)), (3, 9, 70)
     values = rng.normal(size=(3, 9, 9)) / 4, rng.normal(size=shape), rng.uniform(0.3, 1, shape)
-    values += rng.integers(16, size=shape), rng.uniform(0, 0.5, shape), *rng.normal(size=(3, *shape))
-    wanted, got = (columns.Block(*(array.astype("f4") for array in values)) for _ in range(2))
-    columns.round_columns(twm._arrays.Arrays("cpu"), wanted)
+    values += rng.integers(16, size=shape), rng.uniform(0, 0.5, shape), rng.normal(size=shape)
+    given = columns.Block(*(array.astype("f4") for array in values))
+    wanted = columns.round_columns(twm._arrays.Arrays("cpu"), given)
+    got = given.weights, *np.zeros((2, *shape), "f4")
     block, size, thread = ((ctypes.c_int * 2).in_dll(kernel, name) for name in ("blockIdx", "blockDim", "threadIdx"))
     size[0] = 64
     for block[1], block[0], thread[0] in np.ndindex(3, 2, 64):
-        kernel.round_columns(*(ctypes.c_void_p(array.ctypes.data) for array in got), 9, 70)
+        kernel.round_columns(*(ctypes.c_void_p(array.ctypes.data) for array in given[:-1] + got), 9, 70)
     assert wanted.entries.any() and not wanted.entries.all()
     for ours, theirs in zip(got, wanted, strict=True):
         assert np.isclose(ours, theirs, atol=1e-4).mean() > 0.99  # But for a near tie.

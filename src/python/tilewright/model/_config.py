@@ -60,6 +60,7 @@ class Config(abc.ABC):
     # For the quantizer.
     input_norms: ClassVar[tuple[str, ...]]  # For each part of a layer, the weight of the norm that fills `Pass.normed`.
     linear_values: ClassVar[bool] = True  # Scaling a row of V scales attention's output alike.
+    gated_values: ClassVar[bool] = False  # Each element of that output has a gate, so V's rows cannot be mixed.
     expert_names: ClassVar[tuple[str, str, str]] = "gate_proj", "up_proj", "down_proj"
     transformers_unpacks_experts: ClassVar[bool] = True  # It reads them from a module each.
 

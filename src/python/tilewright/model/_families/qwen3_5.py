@@ -20,6 +20,7 @@ class Qwen3_5(Qwen3):
         "output_gate_type": ("silu", "swish"),
     }
     norm_offset = 1
+    gated_values = True
     local_kind = "linear_attention"
 
     def period(self) -> int:

@@ -31,6 +31,7 @@ from .draft import Draft, expect_new, new_folder
 from .layer import LayerQuantizer, loadable
 from .packing import in_eight_bits, unpack
 from .recipe import Plan, Recipe
+from .smoothing import mix_values
 from .writer import Writer
 
 __all__ = ["Recipe", "quantize", "save"]
@@ -102,7 +103,7 @@ class _Run:
             module = unpack(
                 layer.contents.prefix, tensors, plan.dense, lambda name: plan.layouts.get(name, plan.experts)
             )
-            for stream, own in ((exact, source._layer(index).tensors), (ours, loadable(config, layer, module))):
+            for stream, own in ((exact, self._layer(index).tensors), (ours, loadable(config, layer, module))):
                 if stream and draft.finished < config.layers:
                     stream.enter(layer.contents, own)
                     for part in layer.parts:
@@ -111,12 +112,16 @@ class _Run:
             yield module
 
         for index in tracked(range(draft.finished, config.layers), "quantizing", "layer", progress):
-            quantizer = LayerQuantizer(self.arrays, plan, config.stack[index], source._layer(index), exact, ours)
+            quantizer = LayerQuantizer(self.arrays, plan, config.stack[index], self._layer(index), exact, ours)
             module = quantizer.run()
             if exact:  # Without text, there is little work to lose.
                 draft.keep(module, quantizer.unreached)
             self.unreached += quantizer.unreached
             yield module
+
+    def _layer(self, index: int) -> Module:
+        layer = self._source._layer(index)
+        return mix_values(self._source.config, layer) if self._plan.recipe.smoothing else layer
 
     def _stream(self, ends: Module) -> Stream | None:
         if self._device is None:

@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays import Array, Arrays
 from .grids import nearest
 
+BLOCK = 64  # Columns.
 _THREADS = 64
 # A thread has one row of one matrix. It reads no error that another thread writes.
 KERNEL = """
@@ -35,16 +36,20 @@ extern "C" __global__ void round_columns(const float* feedback, const float* car
 
 
 class Block(NamedTuple):
-    """Compact FP32 arrays [matrices, columns, N], in the order of the kernel's arguments."""
+    """Arrays [matrices, columns, N], in the order of the kernel's arguments."""
 
     feedback: Array  # [matrices, columns, columns]: the share of each earlier column's error that a column takes on.
-    carried: Array  # What it takes on from earlier blocks.
+    carried: Array  # What it takes on from other blocks.
     scales: Array
     zeros: Array
     limits: Array  # A weight gets an Ortho entry if the square of its rounding error is larger.
-    errors: Array  # The weights, which are replaced by their errors.
-    codes: Array  # Written, less their zero points.
-    entries: Array  # Written, and mostly 0.
+    weights: Array
+
+
+class Result(NamedTuple):
+    errors: Array  # The weights less their new values.
+    codes: Array  # Less their zero points.
+    entries: Array  # Mostly 0.
 
 
 @functools.cache
@@ -52,12 +57,15 @@ def _kernel(cupy: Any) -> Any:
     return cupy.RawKernel(KERNEL, "round_columns")
 
 
-def round_columns(arrays: Arrays, block: Block) -> None:
-    feedback, carried, scales, zeros, limits, errors, codes, entries = block
-    matrices, columns, rows = errors.shape
+def round_columns(arrays: Arrays, block: Block) -> Result:
+    xp, (matrices, columns, rows) = arrays.xp, block.weights.shape
+    feedback, carried, scales, zeros, limits = given = [xp.ascontiguousarray(array, "float32") for array in block[:-1]]
+    errors = xp.array(block.weights, "float32", order="C")
+    _, codes, entries = result = Result(errors, xp.empty_like(errors), xp.empty_like(errors))
     if arrays.on_gpu:
-        _kernel(arrays.xp)((-(-rows // _THREADS), matrices), (_THREADS,), (*block, np.int32(columns), np.int32(rows)))
-        return
+        grid, sizes = (-(-rows // _THREADS), matrices), (np.int32(columns), np.int32(rows))
+        _kernel(xp)(grid, (_THREADS,), (*given, *result, *sizes))
+        return result
     for turn in range(columns):
         wanted = errors[:, turn] + carried[:, turn] + (feedback[:, turn, None, :turn] @ errors[:, :turn])[:, 0]
         codes[:, turn] = nearest(arrays, wanted / scales[:, turn], zeros[:, turn])
@@ -65,3 +73,4 @@ def round_columns(arrays: Arrays, block: Block) -> None:
         rest = wanted - rounded
         entries[:, turn] = rest * (rest * rest > limits[:, turn])
         errors[:, turn] -= rounded + entries[:, turn]
+    return result

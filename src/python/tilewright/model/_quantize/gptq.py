@@ -5,22 +5,20 @@ The Ortho entries are chosen along the way, since only then are the errors known
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._library import Error
-from ..._weight import Csr
 from .._arrays import Array, Arrays
 from .._blocks.contents import converted
 from .._matrix import Packed
-from .columns import Block, round_columns
+from .columns import BLOCK, Block, round_columns
 from .grids import Layout, fit_grids, nearest, outlier_gains
 from .moments import Problem
 from .packing import pack
+from .refining import Rounded, refine
 
-_BLOCK = 64
 _CANDIDATES = 4  # For each entry: how many of the largest errors are kept in sight.
 
 
@@ -63,18 +61,13 @@ class _Stream:
     def spend(self, entries: Array) -> None:
         self._left -= (entries != 0).sum()
 
-    def csr(self, entries: Array, order: Array, dtype: str, name: str) -> Csr | None:
+    def trim(self, entries: Array) -> None:
         """If the last block took too many, the least useful go."""
-        arrays, rows = self._arrays, entries.shape[1]
-        turns, own = arrays.xp.nonzero(entries)
-        values = entries[turns, own]
-        if not values.size:
-            return None
-        kept = _largest(arrays, values * values * self._costs[turns, 0], self._count)
-        own, columns, values = (arrays.host(part[kept]) for part in (own, order[turns], values))
-        by_rows = np.lexsort((columns, own))
-        starts = np.concatenate([[0], np.bincount(own, minlength=rows).cumsum()])
-        return starts, columns[by_rows], converted(values[by_rows], dtype, f"the Ortho stream of {name}")
+        turns, rows = self._arrays.xp.nonzero(entries)
+        if len(rows) > self._count:
+            gains = self._arrays.xp.square(entries[turns, rows]) * self._costs[turns, 0]
+            dropped = _largest(self._arrays, -gains, len(rows) - self._count)
+            entries[turns[dropped], rows[dropped]] = 0
 
 
 def _prepared(
@@ -106,48 +99,64 @@ def _prepared(
     return scales[:, 0], zeros[:, 0], streams
 
 
+def _stacked(arrays: Arrays, parts: Sequence[Array]) -> Array:
+    """One large matrix is not copied."""
+    return arrays.xp.stack(parts) if parts[1:] else parts[0][None]
+
+
+def _in_turns(
+    arrays: Arrays, problems: Sequence[Problem], layout: Layout, pieces: Mapping[tuple[int, int], Piece], outliers: bool
+) -> Rounded:
+    xp, k = arrays.xp, len(problems[0].weights)
+    *grids, found = zip(*(_prepared(arrays, problem, layout, pieces, outliers) for problem in problems), strict=True)
+    streams = [(matrix, slice(*rows), stream) for matrix, own in enumerate(found) for rows, stream in own.items()]
+    (scales, zeros), matrices = map(xp.stack, grids), xp.arange(len(problems))[:, None]
+    orders = xp.stack([problem.order for problem in problems])
+    feedback = _stacked(arrays, [problem.feedback for problem in problems])
+    errors = _stacked(arrays, [problem.weights[problem.order] for problem in problems])  # Weights, until their turn.
+    codes, entries = xp.empty_like(errors), xp.empty_like(errors)
+
+    for turns in (slice(first, first + BLOCK) for first in range(0, k, BLOCK)):
+        own, done, groups = errors[:, turns], slice(turns.start), (matrices, orders[:, turns] // layout.width(k))
+        carried = feedback[:, turns, done] @ errors[:, done] if turns.start else xp.zeros_like(own)
+        limits = xp.full_like(own, xp.inf)
+        for matrix, rows, stream in streams:
+            limits[matrix, :, rows] = stream.limits(turns)
+        block = Block(feedback[:, turns, turns], carried, scales[groups], zeros[groups], limits, own)
+        errors[:, turns], codes[:, turns], entries[:, turns] = round_columns(arrays, block)
+        for matrix, rows, stream in streams:
+            stream.spend(entries[matrix, turns, rows])
+    for matrix, rows, stream in streams:
+        stream.trim(entries[matrix, :, rows])
+    by_columns = matrices, xp.argsort(orders, 1)
+    return Rounded(codes[by_columns], entries[by_columns], scales, zeros)
+
+
+def _packed(arrays: Arrays, rounded: Rounded, layout: Layout, name: str) -> Packed:
+    """From one matrix's arrays."""
+    xp, (codes, entries, scales, zeros) = arrays.xp, rounded
+    ortho, (rows, columns) = None, xp.nonzero(entries.T)
+    if rows.size:
+        starts = np.concatenate([[0], np.bincount(arrays.host(rows), minlength=codes.shape[1]).cumsum()])
+        values = converted(arrays.host(entries[columns, rows]), layout.scale_dtype, f"the Ortho stream of {name}")
+        ortho = starts, arrays.host(columns), values
+    codes = codes + zeros.repeat(layout.width(len(codes)), 0)
+    own_codes, own_zeros = (arrays.host(array.astype("uint8").T) for array in (codes, zeros))
+    own_scales = converted(arrays.host(scales.T), layout.scale_dtype, f"the scales of {name}")
+    return pack(own_codes, own_scales, None if layout.symmetric else own_zeros, layout.group_size, ortho)
+
+
 def round_matrices(
     arrays: Arrays, problems: Sequence[Problem], layout: Layout, pieces: Sequence[Piece], outliers: bool, name: str
 ) -> list[list[Packed]]:
     """The pieces of each of some problems of one shape. With `outliers`, the scales leave out the entries."""
-    xp, k = arrays.xp, len(problems[0].weights)
     bounds = list(itertools.pairwise([0, *itertools.accumulate(piece.rows for piece in pieces)]))
-    by_rows = dict(zip(bounds, pieces, strict=True))
-    own_scales, own_zeros, streams = zip(
-        *(_prepared(arrays, p, layout, by_rows, outliers) for p in problems), strict=True
-    )
-    scales, zeros, matrices = xp.stack(own_scales), xp.stack(own_zeros), xp.arange(len(problems))[:, None]
-    groups = xp.stack([problem.order for problem in problems]) // layout.width(k)
-    feedback = xp.stack([problem.feedback for problem in problems]) if problems[1:] else problems[0].feedback[None]
-    errors = xp.stack([problem.weights[problem.order] for problem in problems])  # Weights, until their turn.
-    codes, entries = xp.empty(errors.shape, "uint8"), xp.empty(errors.shape if streams[0] else 0, "float32")
-
-    for turns in (slice(first, first + _BLOCK) for first in range(0, k, _BLOCK)):
-        own, done, places = errors[:, turns].copy(), slice(turns.start), (matrices, groups[:, turns])
-        carried = feedback[:, turns, done] @ errors[:, done] if turns.start else xp.zeros_like(own)
-        limits, written = xp.full_like(own, xp.inf), (own, xp.empty_like(own), xp.empty_like(own))
-        for matrix, own_streams in enumerate(streams):
-            for (first, end), stream in own_streams.items():
-                limits[matrix, :, first:end] = stream.limits(turns)
-        read = feedback[:, turns, turns], carried, scales[places], zeros[places], limits
-        block = Block(*map(xp.ascontiguousarray, (*read, *written)))
-        round_columns(arrays, block)
-        errors[:, turns], codes[:, turns] = block.errors, block.codes + block.zeros
-        for matrix, own_streams in enumerate(streams):
-            for (first, end), stream in own_streams.items():
-                entries[matrix, turns, first:end] = block.entries[matrix, :, first:end]
-                stream.spend(block.entries[matrix, :, first:end])
-    if not bool(xp.isfinite(errors).all()):
+    rounded = _in_turns(arrays, problems, layout, dict(zip(bounds, pieces, strict=True)), outliers)
+    errors = arrays.xp.stack([problem.weights for problem in problems])
+    refine(arrays, rounded, errors, _stacked(arrays, [problem.second for problem in problems]), layout.scale_dtype)
+    if not bool(arrays.xp.isfinite(errors).all()):
         raise Error(f"{name} cannot be rounded with {layout.scale_dtype} scales: its errors are not finite")
-
-    def packed(matrix: int, first: int, end: int) -> Packed:
-        def rows(array: Array) -> NDArray[Any]:
-            return arrays.host(array[matrix, :, first:end].T)
-
-        order, stream = problems[matrix].order, streams[matrix].get((first, end))
-        ortho = stream and stream.csr(entries[matrix, :, first:end], order, layout.scale_dtype, name)
-        own_codes = arrays.host(codes[matrix, :, first:end][xp.argsort(order)].T)
-        own_zeros = None if layout.symmetric else rows(zeros).astype(np.uint8)
-        return pack(own_codes, converted(rows(scales), layout.scale_dtype, name), own_zeros, layout.group_size, ortho)
-
-    return [[packed(matrix, *rows) for rows in bounds] for matrix in range(len(problems))]
+    return [
+        [_packed(arrays, Rounded(*(own[matrix, :, slice(*rows)] for own in rounded)), layout, name) for rows in bounds]
+        for matrix in range(len(problems))
+    ]

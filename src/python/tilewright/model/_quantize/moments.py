@@ -12,7 +12,7 @@ from .._arrays import Array, Arrays
 # Each column's second moment is raised by this share, which keeps the result from fitting the calibration text alone.
 # The share grows with the columns for each token, since an expert may see very few.
 _DAMPING, _SCARCITY = 0.05, 0.5
-_AIM_DAMPING = 8  # Times that. Moving the weights fits the text more closely than rounding does.
+_AIM_DAMPING = 24  # Times that. Moving the weights fits the text more closely than rounding does.
 _QUIETEST = 0.1  # Of the median second moment. A column that calibration hardly uses may matter in other text.
 
 
@@ -21,6 +21,7 @@ class Problem(NamedTuple):
     D[j] * (e @ R)[j]^2. Term j depends on the errors up to column j alone, so the columns can take turns."""
 
     weights: Array  # [K, N], to be rounded.
+    second: Array  # H
     order: Array  # The columns by their turns. Loud ones go first, while the most others are left to make up for them.
     feedback: Array  # R^T, by turns.
     costs: Array  # D, by columns.
@@ -65,9 +66,8 @@ class Moments:
 
         second[diagonal, diagonal] = squares + damping
         backwards = xp.argsort(squares)
-        second = second[backwards][:, backwards]
-        factor = xp.linalg.cholesky(second)[::-1, ::-1]
+        factor = xp.linalg.cholesky(second[backwards][:, backwards])[::-1, ::-1]
         order, costs = backwards[::-1], xp.empty_like(squares)
         costs[order] = xp.square(factor.diagonal())
         feedback = xp.ascontiguousarray(factor.T) / factor.diagonal()[:, None]
-        return Problem(xp.ascontiguousarray(weights), order, feedback, costs / costs.max())
+        return Problem(xp.ascontiguousarray(weights), second, order, feedback, costs / costs.max())

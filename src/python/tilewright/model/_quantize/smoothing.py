@@ -4,6 +4,7 @@ Those columns then get a finer share of their groups' steps, and mode a8 gets fl
 norms and into the rows of other matrices, so the model computes the same, at the same cost, in any engine.
 """
 
+import dataclasses
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,9 @@ from .._arrays import Array, Arrays
 from .._blocks.attention import MODULE, OUT, V
 from .._blocks.contents import converted
 from .._config import Config
+from .._matrix import Module
 
+_VALUES = V, f"{MODULE}.qkv_proj"  # The matrices whose last rows may be V.
 _LEAST = 0.03  # Of the median. A column that is all but unused gets no extreme factor.
 
 
@@ -37,6 +40,26 @@ def balance(arrays: Arrays, loudness: Array, sizes: Array, strength: float) -> A
         return xp.maximum(values / median, _LEAST) if median > 0 else xp.ones_like(values)
 
     return relative(loudness) ** strength / relative(sizes) ** (1 - strength)
+
+
+def mix_values(config: Config, layer: Module) -> Module:
+    """The same function, with each head of values turned by an orthogonal matrix that spreads its loud elements."""
+    maker = next((name for name in _VALUES if name in layer.matrices), None)
+    if maker is None or not config.linear_values or config.gated_values:
+        return layer
+    size, count = config.head_size, config.kv_heads * config.head_size
+    angles = 2 * np.pi / size * np.outer(range(size), range(size))
+    hartley = ((np.cos(angles) + np.sin(angles)) / np.sqrt(size)).astype(np.float32)  # It is its own inverse.
+
+    def mixed(array: NDArray[Any], rows: int, name: str) -> NDArray[Any]:
+        floats = np.array(array, np.float32, order="C")
+        floats[-rows:] = (hartley @ floats[-rows:].reshape(rows // size, size, -1)).reshape(floats[-rows:].shape)
+        return converted(floats, array.dtype.name, layer.prefix + name)
+
+    values, out = (np.asarray(layer.matrices[name]) for name in (maker, OUT))
+    matrices = {maker: mixed(values, count, maker), OUT: mixed(out.T, out.shape[1], OUT).T.copy()}
+    bias = {name: mixed(layer.vectors[name], count, name) for name in layer.vectors.keys() & {f"{maker}.bias"}}
+    return dataclasses.replace(layer, matrices=layer.matrices | matrices, vectors=layer.vectors | bias)
 
 
 class Smoothing:
@@ -80,7 +103,7 @@ class Smoothing:
         for name, own in loudness.items():
             if name == OUT and config.linear_values:
                 # The query heads that share a head of values have to share its factors.
-                makers, shape = [V, f"{MODULE}.qkv_proj"], (config.kv_heads, -1, config.head_size)
+                makers, shape = list(_VALUES), (config.kv_heads, -1, config.head_size)
             elif name.endswith(".down_proj"):
                 makers, shape = [re.sub("down_proj$", f"{kind}_proj", name) for kind in ("up", "gate_up")], (1, 1, -1)
             else:
