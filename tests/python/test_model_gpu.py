@@ -1,6 +1,7 @@
 """Whole models on a GPU against the CPU, through chunked prefill and graph-replayed decode."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,30 @@ def test_each_family(tmp_path, case, options):
     assert np.array_equal(decoded_logits(model, tokens, 120), decoded_logits(model, tokens, 120))
 
 
-def test_calibration_and_mode_a8(tmp_path, rng):
+@pytest.fixture(params=["cupy", "numpy"])
+def rounded_on(request, monkeypatch):
+    """Where the arrays beside a model on the GPU are."""
+    if request.param == "cupy":
+        pytest.importorskip("cupy")
+        return GPU
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    return "cpu"
+
+
+@pytest.mark.parametrize("case", ["phi3", "gpt_oss", "qwen3_5-experts"])
+def test_quantizing_and_evaluating(tmp_path, rng, rounded_on, case):
+    build(folder := tmp_path / "model", case, rng.integers(2**31))
+    text, recipe, losses = rng.integers(VOCABULARY, size=(8, 120)), twm.Recipe(bits=5.2, int8_ends=True), []
+    for device, place in (("cpu", "cpu"), (GPU, rounded_on)):
+        assert twm._quantize.save(folder, tmp_path / device, recipe, text, device, False).rounded_on == place
+        losses.append(twm.evaluate(twm.Model(tmp_path / device, "cpu"), text, twm.Model(folder, "cpu")).kl_divergence)
+    assert losses[1] < 2 * losses[0]  # Near ties send the two roundings different ways.
+    for device in ("cpu", GPU):
+        got = twm.evaluate(twm.Model(tmp_path / GPU, GPU, chunk=50), text, twm.Model(folder, device))
+        assert got.kl_divergence == pytest.approx(losses[1], rel=0.05)
+
+
+def test_calibration_and_mode_a8(tmp_path, rng, rounded_on):
     folder = random_model(tmp_path / "model", rng, dtype="float16", head_dim=64, **SIZES)
     text, tokens = rng.integers(1000, size=(2, 600)), rng.integers(1000, size=130)
     wanted, losses = logits_of(folder, tokens), []
