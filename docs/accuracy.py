@@ -50,12 +50,15 @@ def by_llama_cpp(original: twm.Checkpoint, path: Path, kind: str, text: str) -> 
     from gguf_files import convert, llama_cpp
 
     halves, matrix, source = (path.with_name(f"granite.{ending}") for ending in ("f16", "imatrix.gguf", "txt"))
+    draft = path.with_name("unfinished.gguf")
     if not matrix.exists():
         convert(original.folder, halves, "refact", "f2")
         source.write_text(text)
         sizes = "-c", CONTEXT, "-b", CONTEXT, "--chunks", CALIBRATION_TOKENS // CONTEXT
-        llama_cpp("imatrix", "-m", halves, "-f", source, "-o", matrix, *sizes, "-t", 1, "--no-ppl", "--no-escape")
-    llama_cpp("quantize", "--imatrix", matrix, halves, path, kind, 1)
+        llama_cpp("imatrix", "-m", halves, "-f", source, "-o", draft, *sizes, "-t", 1, "--no-ppl", "--no-escape")
+        draft.rename(matrix)
+    llama_cpp("quantize", "--imatrix", matrix, halves, draft, kind, 1)
+    draft.rename(path)
 
 
 def made(original: twm.Checkpoint, row: Row, folder: Path, text: str) -> Path:

@@ -96,8 +96,8 @@ class Store:
         shape, head = (vocabulary, hidden), Parts(self._tensors, HEAD)
         has_head = "weight" in head or (self.scheme is not None and self.scheme.holds(head))
         if tied and not has_head and "weight_scale" in head:  # transformers ties the codes alone.
-            scales = [self._tensors.read(f"{name}.weight_scale", FLOATS) for name in (HEAD, EMBEDDING)]
-            if not np.array_equal(*scales):
+            own, shared = (self._tensors.read(f"{name}.weight_scale", FLOATS) for name in (HEAD, EMBEDDING))
+            if not np.array_equal(own, shared):
                 raise Error(f"{head.describe('weight_scale')} differs from that of {EMBEDDING}, to which it is tied")
             self._used.add(head.name("weight_scale"))
         if tied and not (has_head and self.has(EMBEDDING)):

@@ -152,7 +152,7 @@ class LayerQuantizer:
         sizes, density = {name: matrix.size for name, matrix in self._floats.items()}, self._recipe.ortho_density
         if not (self._recipe.bits and density):
             return {name: round(density * size) for name, size in sizes.items()}
-        harms = {}
+        harms: dict[str, float] = {}
         for part in self._layer.parts:
             for owner, _ in exact.taps(part):
                 if isinstance(owner, Product) and self._is_rounded(owner):
