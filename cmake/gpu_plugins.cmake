@@ -17,6 +17,10 @@ function(tw_add_gpu_plugin capability)
     list(APPEND targets sm_${TW_TEST_ON})
   endif()
   list(TRANSFORM targets PREPEND --generate-code=arch=compute_${architecture_CODE},code=)
+  # PTX makes a plugin the largest. Drivers from before CUDA 12.4 cannot read this compression.
+  if(architecture_WITH_PTX AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+    list(APPEND targets --compress-mode=size)
+  endif()
   # Whatever links this is compiled for the architecture.
   add_library(tw_${plugin} INTERFACE)
   target_link_libraries(tw_${plugin} INTERFACE tw_gpu)
@@ -40,8 +44,10 @@ function(tw_add_gpu_plugin capability)
     list(FILTER kernels EXCLUDE REGEX "/wgmma_[^/]*$")
   endif()
   tw_add_plugin(${plugin} cuda/plugin/entry.cpp ${kernels} ${manifest})
-  target_link_libraries(tw_plugin_${plugin} PRIVATE $<TARGET_NAME_IF_EXISTS:tw_gemm_${plugin}>
-                        $<TARGET_NAME_IF_EXISTS:tw_gemm_${manifest_lender}> tw_${plugin})
+  foreach(owner ${plugin} ${manifest_lenders})
+    target_link_libraries(tw_plugin_${plugin} PRIVATE $<TARGET_NAME_IF_EXISTS:tw_gemm_${owner}>)
+  endforeach()
+  target_link_libraries(tw_plugin_${plugin} PRIVATE tw_${plugin})
   # The names of the kernels' host stubs take most of a megabyte.
   target_link_options(tw_plugin_${plugin} PRIVATE $<$<CONFIG:Release>:-s>)
 endfunction()

@@ -38,7 +38,7 @@ class Stream:
     ) -> None:
         self._device, self._arrays, self._config = device, arrays, config
         longest = max(map(len, sequences))
-        self._mode = Mode(dtype, dtype, min(longest, _CHUNK), longest, pages_for(longest))
+        self._mode = Mode(dtype, dtype, min(longest, _CHUNK), longest, pages_for(longest), fuses=False)
         self._sequences = [(own.tolist(), arrays.xp.empty((len(own), config.hidden), "float32")) for own in sequences]
         self._tokens = sum(map(len, sequences))
 
