@@ -19,6 +19,7 @@ from .._matrix import Module, Packed
 from .._safetensors import read_headers
 from .packing import base_tensors
 
+_LAYERS = "layers"
 _SLACK = 1 << 20  # For headers, the config and the manifest.
 
 
@@ -39,7 +40,7 @@ class Draft:
     """`finished` counts the layers that are on the disk, from this run or an earlier one."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._layers = folder, folder / "layers"
+        self.folder, self._layers = folder, folder / _LAYERS
         self.finished = 0
         while self._file(self.finished).exists():
             self.finished += 1
@@ -72,13 +73,6 @@ class Draft:
         for path in set(self.folder.iterdir()) - {self._layers}:
             shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
 
-    def finish(self) -> None:
-        """The layers go only once the model is on the disk."""
-        for written in (*self.folder.rglob("*"), self.folder):
-            _sync(written)
-        self.finished = 0
-        shutil.rmtree(self._layers, ignore_errors=True)
-
     def _file(self, index: int) -> Path:
         return self._layers / str(index)
 
@@ -99,6 +93,8 @@ def _claimed(folder: Path) -> Iterator[None]:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Error(f"another run is writing {folder}") from None
+        except OSError:
+            pass  # Some cluster file systems have no locks.
         yield
     finally:
         os.close(descriptor)
@@ -113,7 +109,8 @@ def new_folder(path: Path, job: str) -> Iterator[Draft]:
         try:
             draft.clear()
             yield draft
-            draft.finish()
+            for written in (*folder.rglob("*"), folder):
+                _sync(written)
         except BaseException as problem:
             if draft.finished:
                 with contextlib.suppress(OSError):
@@ -130,3 +127,4 @@ def new_folder(path: Path, job: str) -> Iterator[Draft]:
         except OSError as problem:
             raise Error(f"cannot create {path}: {problem.strerror}; the finished model is in {folder}") from None
     _sync(path.parent)
+    shutil.rmtree(path / _LAYERS, ignore_errors=True)  # Last, so that no interruption loses both.
