@@ -23,15 +23,16 @@ class Row(NamedTuple):
     options: dict[str, Any] | None = None
 
 
+SMOOTHED = "smoothed", twm.Recipe("gptq", GROUP, smoothing=0.5)
 BY_BITS = "bits", twm.Recipe(bits=4.6)
 TABLES = {
     SMOL: [
         Row("Round-to-nearest", "rtn", twm.Recipe("rtn", GROUP)),
         Row("GPTQ", "gptq", twm.Recipe("gptq", GROUP)),
-        Row("GPTQ, smoothed", "smoothed", twm.Recipe("gptq", GROUP, smoothing=0.5)),
+        Row("GPTQ, smoothed", *SMOOTHED),
+        Row("The same in a8", *SMOOTHED, {"compute": "a8"}),
         Row("`--bits 4.6`", *BY_BITS),
         Row("The same in a8", *BY_BITS, {"compute": "a8"}),
-        Row("The same with Ortho off", *BY_BITS, {"ortho_alpha": 0}),
     ],
     GRANITE: [
         Row("`--bits 4.6 --int8-ends`", "granite", twm.Recipe(bits=4.6, int8_ends=True)),
