@@ -42,7 +42,7 @@ def _quantize_options(parser: argparse.ArgumentParser) -> None:
     add("--symmetric", action="store_true", help="store no zero points")
     add("--ortho", dest="ortho_density", type=_share, default=0.0, metavar="SHARE", help="such as 0.5%%; default: none")
     add("--ortho-selection", choices=("residuals", "outliers"), default="residuals", help="default: residuals")
-    add("--smoothing", type=float, default=0.0, metavar="STRENGTH", help="such as 0.5; default: none")
+    add("--smoothing", type=float, default=0.0, metavar="STRENGTH", help="for mode a8, such as 0.5; default: none")
     add("--int8-ends", action="store_true", help="store the embedding and the head in 8 bits")
     _text_options(parser, "65536")
 

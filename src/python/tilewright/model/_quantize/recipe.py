@@ -30,7 +30,7 @@ class Recipe:
         symmetric: Stores no zero points. Experts never have any.
         ortho_density: The share of each matrix's weights that get an entry in its Ortho stream. Experts have none.
         ortho_selection: "residuals" or "outliers", as in `quantize_arrays`.
-        smoothing: Its strength, up to 1; usually 0.5. It helps both modes, and needs calibration text.
+        smoothing: The strength of the smoothing for mode a8, up to 1; usually 0.5. It needs calibration text.
         bits: The most that a weight of the layers may take on average, such as 4.6. It chooses the group size, the
             Ortho density and the smoothing, unless they are given, and shares out the entries by where they help.
         int8_ends: Stores the embedding and the head in 8 bits. Otherwise they stay as they are.

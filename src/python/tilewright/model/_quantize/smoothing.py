@@ -1,7 +1,7 @@
 """Smoothing: loud inputs are divided by factors, and their columns of weights multiplied by them.
 
-Those columns then get a finer share of their groups' steps, and mode a8 gets flatter rows of x. The divisions fold into
-norms and into the rows of other matrices, so the model computes the same, at the same cost, in any engine.
+Mode a8 then gets flatter rows of x. The divisions fold into norms and into the rows of other matrices, so the model
+computes the same, at the same cost, in any engine.
 """
 
 import dataclasses
