@@ -16,7 +16,7 @@ from ..._weight import Csr, Weight
 from .._matrix import Matrix, Packed
 from .contents import Bias, Contents, Loading, Parameter, converted
 from .norm import Unnormed
-from .runtime import Pass, alpha
+from .runtime import Pass, Tap, alpha
 
 # The library's advice names its own fields. These say where a model's user sets them.
 _HINTS = {
@@ -118,6 +118,7 @@ class Product(Parameter):
         if precise:
             contents.precise.update(rows)
         self._rows, self._activation, self._precise = rows, activation, precise
+        self.names = tuple(rows)
         self._title = contents.prefix + ", ".join(rows)
         self.outputs = sum(rows.values()) // (1 if activation is None else 2)
 
@@ -141,6 +142,7 @@ class Product(Parameter):
                 if self._take_norm(run, x, attrs, tensors):
                     return y
                 x = x.norm(run, x.x, run.normed)
+            run.taps.append(Tap(self, len(run.steps), x, residual, factor))
             if self._precise:
                 run.add("linear", attrs(), x=x, **tensors)
             else:
