@@ -67,8 +67,11 @@ def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, monkeypat
     monkeypatch.setattr(gptq, "refine", lambda *_: None)
     matrix, count = rng.normal(size=(N, K)).astype("f4"), 80
     problems = [problem_of(arrays, matrix, own) for own in (x[:, ::-1], x)]  # The second must not see the first.
-    _, (got,) = gptq.round_matrices(arrays, problems, LAYOUT, [gptq.Piece(N, count)], outliers, "matrix")
+    arguments = arrays, problems, LAYOUT, [gptq.Piece(N, count)], outliers, "matrix"
+    _, (got,) = gptq.round_matrices(*arguments)
     assert 0.8 * count <= len(got.ortho[1]) <= count
+    monkeypatch.setattr(gptq._Stream, "trim", lambda *_: None)  # The later columns have counted on what it drops.
+    _, (got,) = gptq.round_matrices(*arguments)
 
     corrected = np.zeros(matrix.shape, bool)
     corrected[np.repeat(np.arange(N), np.diff(got.ortho[0])), got.ortho[1]] = True
@@ -79,8 +82,8 @@ def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, monkeypat
         rounded = np.clip(np.rint(weights[:, j] / scale), -zero, 15 - zero) * scale
         weights -= np.outer(np.where(corrected[:, j], 0, weights[:, j] - rounded) / inverse[j, j], inverse[j])
         inverse -= np.outer(inverse[:, j], inverse[j]) / inverse[j, j]
-    # A near tie may go the other way in FP32, or a last entry be dropped, and the rest of its row changes with it.
-    assert (np.abs(dequantized(got) - weights).max(1) < 0.02).sum() >= 16
+    # A near tie may go the other way in FP32, and the rest of its row changes with it.
+    assert (np.abs(dequantized(got) - weights).max(1) < 0.02).sum() >= N - 3
 
 
 @pytest.mark.parametrize("size", [32, -1])
