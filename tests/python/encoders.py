@@ -69,11 +69,22 @@ def modelopt_nvfp4(weights):
     return parts | {"input_scale": np.array(0.3, "f4")}, exact
 
 
-def mxfp4_stack(weights):
+def _mxfp4_stack(weights):
     blocks = weights.reshape(*weights.shape[:-1], -1, 32)
     exponents = np.ceil(np.log2(np.abs(blocks).max(-1) / 6))
     codes, exact = _e2m1(blocks, np.exp2(exponents)[..., None])
     return {"blocks": codes, "scales": (exponents + 127).astype("u1")}, exact.reshape(weights.shape)
+
+
+def mxfp4_experts(folder):
+    """The tensors of a gpt-oss with packed experts. `folder` gets the weights that those hold."""
+    exact, packed = load_tensors(folder), load_tensors(folder)
+    for name in [name for name in exact if name.endswith("_proj")]:
+        parts, weights = _mxfp4_stack(packed.pop(name).swapaxes(1, 2))
+        exact[name] = weights.swapaxes(1, 2)
+        packed |= {f"{name}_{part}": tensor for part, tensor in parts.items()}
+    save_tensors(folder / "model.safetensors", exact)
+    return packed
 
 
 def gptq8(weights):
@@ -145,3 +156,18 @@ def preset_settings(*presets, **others):
     layout = formats.pop() if len(formats) == 1 else "mixed-precision"
     config = QuantizationConfig(config_groups=groups, format=layout, quantization_status="compressed", **others)
     return json.loads(json.dumps(config.model_dump()))
+
+
+def of_mixed_types(folder, q_scheme, k_scheme):
+    """As `encoded`, with quantized ends, and with types that differ within one product. V stays dense."""
+    presets = {
+        "embed_tokens": Preset("W8A16", "Embedding"),
+        "lm_head": Preset("FP8_DYNAMIC", "lm_head"),
+        "q_proj": Preset(q_scheme, "re:.*q_proj"),
+        "k_proj": Preset(k_scheme, "re:.*k_proj"),
+        "gate_proj": Preset("MXFP4A16", "re:.*gate_proj"),
+        "v_proj": None,
+    }
+    usual = Preset("W4A16")
+    settings = preset_settings(usual, *filter(None, presets.values()), ignore=["re:.*v_proj"])
+    return encoded(folder, settings, lambda module: presets.get(module.rpartition(".")[2], usual))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import families
-from encoders import encoded, mxfp4_stack, projections
-from models import GPTQ, TOKENS, gptq_tensors, load_tensors, read_json, save_model, save_tensors
+from encoders import encoded, mxfp4_experts, projections
+from models import GPTQ, TOKENS, gptq_tensors, read_json, save_model
 from reference import Layer
 
 torch = pytest.importorskip("torch")
@@ -39,12 +39,7 @@ def pair(tmp_path, rng, family="llama", encoder_of=None, **settings):
     build(dense := tmp_path / "model", rng, family, **settings)
     if family != "gpt_oss":
         return encoded(dense, INT4, encoder_of or projections(int4(rng))), dense
-    exact, packed = load_tensors(dense), load_tensors(dense)
-    for name in [name for name in exact if name.endswith("_proj")]:
-        parts, weights = mxfp4_stack(packed.pop(name).swapaxes(1, 2))
-        exact[name] = weights.swapaxes(1, 2)
-        packed |= {f"{name}_{part}": tensor for part, tensor in parts.items()}
-    save_tensors(dense / "model.safetensors", exact)
+    packed = mxfp4_experts(dense)
     config = read_json(dense / "config.json") | {"quantization_config": {"quant_method": "mxfp4"}}
     return save_model(tmp_path / "packed", config, packed), dense
 

@@ -16,8 +16,9 @@ from encoders import (
     fp8_whole,
     gptq8,
     modelopt_nvfp4,
-    mxfp4_stack,
+    mxfp4_experts,
     nf4,
+    of_mixed_types,
     preset_settings,
     projections,
 )
@@ -26,13 +27,11 @@ from models import (
     TOKENS,
     compressed,
     edit_json,
-    load_tensors,
     logits_of,
     random_model,
     read_json,
     refused,
     save_model,
-    save_tensors,
     transformers_logits,
     twm,
     unsupported_settings,
@@ -104,17 +103,7 @@ def test_the_settings_that_transformers_writes_load(dense):
 @pytest.mark.parametrize("tied", [False, True])
 def test_types_mix_within_a_model_and_a_product(tmp_path, rng, tied):
     dense = random_model(tmp_path / "model", rng, dtype="float32", intermediate_size=256, tie_word_embeddings=tied)
-    presets = {
-        "embed_tokens": Preset("W8A16", "Embedding"),
-        "lm_head": Preset("FP8_DYNAMIC", "lm_head"),
-        "q_proj": Preset("NVFP4A16", "re:.*q_proj"),
-        "k_proj": Preset("FP8_BLOCK", "re:.*k_proj"),
-        "gate_proj": Preset("MXFP4A16", "re:.*gate_proj"),
-        "v_proj": None,
-    }
-    usual = Preset("W4A16")
-    settings = preset_settings(usual, *filter(None, presets.values()), ignore=["re:.*v_proj"])
-    expect_same(encoded(dense, settings, lambda module: presets.get(module.rpartition(".")[2], usual)), dense)
+    expect_same(of_mixed_types(dense, "NVFP4A16", "FP8_BLOCK"), dense)
 
 
 def test_modelopt_with_its_own_file_and_a_type_for_each_module(dense):
@@ -156,12 +145,7 @@ def test_any_matrix_may_be_quantized(tmp_path, rng, case):
 
 def test_stacks_of_mxfp4(tmp_path, rng):
     families.build(dense := tmp_path / "model", "gpt_oss", rng.integers(2**31))
-    exact, packed = load_tensors(dense), load_tensors(dense)
-    for name in [name for name in exact if name.endswith("_proj")]:
-        parts, weights = mxfp4_stack(packed.pop(name).swapaxes(1, 2))
-        exact[name] = weights.swapaxes(1, 2)
-        packed |= {f"{name}_{part}": tensor for part, tensor in parts.items()}
-    save_tensors(dense / "model.safetensors", exact)
+    packed = mxfp4_experts(dense)
     config = read_json(dense / "config.json")
     refused(save_model(tmp_path / "packed", config, packed), "quantized by MXFP4, but its settings are missing")
     config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]}

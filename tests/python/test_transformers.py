@@ -11,7 +11,16 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from encoders import Preset, encoded, fp8_blocks, fp8_whole, gptq8, modelopt_nvfp4, nf4, preset_settings, projections
+from encoders import (
+    encoded,
+    fp8_blocks,
+    fp8_whole,
+    gptq8,
+    modelopt_nvfp4,
+    nf4,
+    of_mixed_types,
+    projections,
+)
 from models import (
     DOWN,
     TOKENS,
@@ -82,17 +91,7 @@ def test_each_method_needs_no_other_package(tmp_path, rng, device, monkeypatch, 
 @pytest.mark.parametrize("tied", [False, True])
 def test_types_mix_and_the_ends_may_be_quantized(tmp_path, rng, tied):
     dense = random_model(tmp_path / "model", rng, dtype="float32", intermediate_size=256, tie_word_embeddings=tied)
-    presets = {
-        "embed_tokens": Preset("W8A16", "Embedding"),
-        "lm_head": Preset("FP8_DYNAMIC", "lm_head"),
-        "q_proj": Preset("NVFP4", "re:.*q_proj"),
-        "k_proj": Preset("W8A8", "re:.*k_proj"),
-        "gate_proj": Preset("MXFP4A16", "re:.*gate_proj"),
-        "v_proj": None,
-    }
-    usual = Preset("W4A16")
-    settings = preset_settings(usual, *filter(None, presets.values()), ignore=["re:.*v_proj"])
-    model = expect_same(encoded(dense, settings, lambda module: presets.get(module.rpartition(".")[2], usual)), dense)
+    model = expect_same(of_mixed_types(dense, "NVFP4", "W8A8"), dense)
     assert len(packed_layers(model)) == 12 + (not tied)
     assert (model.lm_head.weight is model.model.embed_tokens.weight) == tied
     model.model.embed_tokens.weight.data[3, 4] += 1
