@@ -4,6 +4,8 @@ import copy
 
 import pytest
 
+from models import with_swiglu_limit
+
 transformers = pytest.importorskip("transformers")
 
 VOCABULARY = 160
@@ -120,7 +122,7 @@ def build(folder, case, seed, wrapped=False, **changes):
             tensor.uniform_(0.5, 1.5, generator=random)
             tensor.sub_(int("norm" in name and family.startswith(("gemma3", "qwen3_5")) and "linear_attn" not in name))
     model.save_pretrained(folder)
-    return model
+    return with_swiglu_limit(model)
 
 
 def their_logits(model, tokens):

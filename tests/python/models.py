@@ -170,9 +170,18 @@ def decoded_logits(model, tokens, prompt):
     return np.array(rows)
 
 
+def with_swiglu_limit(model):
+    """transformers 5.17 clamps gpt-oss's experts at 7, whatever the config says."""
+    for module in model.modules():
+        if type(module).__name__ == "GptOssExperts":
+            module.limit = getattr(model.config, "swiglu_limit", module.limit)
+    return model
+
+
 def transformers_model(folder):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    return with_swiglu_limit(model)
 
 
 def transformers_logits(folder, tokens):

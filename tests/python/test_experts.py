@@ -1,4 +1,4 @@
-"""Routing, the layer of experts and the grouped product, on the CPU, whose plugin alone runs them."""
+"""Routing, the layer of experts and the grouped product."""
 
 import numpy as np
 import pytest
@@ -14,13 +14,13 @@ def sources(layers):
 
 
 class Mixture:
-    def __init__(self, rng, tokens=(7,)):
+    def __init__(self, rng, tokens=(7,), device="cpu"):
         self.gate, self.up = ([Layer(rng, WIDTH, H, 32) for _ in range(E)] for _ in range(2))
         self.down = [Layer(rng, H, WIDTH, 32) for _ in range(E)]
         self.x = rng.normal(size=(*tokens, H)).astype(np.float32)
         self.ids = rng.integers(0, E, (*tokens, 3)).astype(np.int32)
         self.weights = rng.uniform(0.2, 1, self.ids.shape).astype(np.float32)
-        self.experts = tw.Experts(sources(self.gate), sources(self.up), sources(self.down), device="cpu")
+        self.experts = tw.Experts(sources(self.gate), sources(self.up), sources(self.down), device=device)
 
     def wanted(self, inner=lambda gate, up: ACTIVATIONS["silu"](gate) * up, up_bias=None, down_bias=None):
         y = np.zeros(self.x.shape)
@@ -38,7 +38,7 @@ class Mixture:
 @pytest.mark.parametrize("dtype", TOLERANCES)
 @pytest.mark.parametrize("tokens", [(), (5,), (2, 3, 4)])
 def test_route_and_moe(xp, rng, dtype, tokens):
-    m = Mixture(rng, tokens)
+    m = Mixture(rng, tokens, xp.device)
     logits, x = xp(rng.normal(size=(*tokens, E)), dtype), xp(m.x, dtype)
     ids, weights = tw.route(logits, 2)
     y = tw.moe(x, m.experts, ids, weights, activation="silu")
@@ -112,10 +112,10 @@ def test_fused_sources_and_shards_of_the_width(rng, fused):
 
 
 def test_grouped_linear(xp, rng):
-    m, offsets = Mixture(rng, (9,)), np.array([1, 4, 4, 5, 8], np.int32)
+    m, offsets = Mixture(rng, (9,), xp.device), np.array([1, 4, 4, 5, 8], np.int32)
     bias = rng.normal(size=(E, H)).astype(np.float32)
     h = tw.grouped_linear(xp(m.x), m.experts.up, xp(offsets), activation="gelu")
-    y = tw.grouped_linear(h, tw.Stack(sources(m.down)), xp(offsets), xp(bias))
+    y = tw.grouped_linear(h, tw.Stack(sources(m.down), device=xp.device), xp(offsets), xp(bias))
     m.ids, m.weights = np.array([[-1, 0, 0, 0, 2, 3, 3, 3, -1]]).T, np.ones((9, 1))
     assert error(xp.values(y), m.wanted(lambda gate, up: ACTIVATIONS["gelu"](gate) * up, None, bias)) < 2e-5
     assert not xp.values(y)[[0, 8]].any()
