@@ -1,5 +1,6 @@
 // Attention's sinks, caps and masks, values that differ from the keys in size, and all of them together.
 #include "support/attention_case.h"
+#include "support/random_cases.h"
 
 namespace test {
 namespace {
@@ -101,7 +102,7 @@ TEST_SUITE("attention_variants") {
   }
 
   TEST_CASE("random problems, with any strides") {
-    for (int round = 0; round < 60; ++round) check_attention(random_problem(round));
+    for (int round = 0; round < random_cases(60); ++round) check_attention(random_problem(round));
   }
 }
 

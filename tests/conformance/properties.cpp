@@ -1,7 +1,6 @@
 // Linear layers in which every option is drawn at random. TW_TEST_CASES sets how many.
-#include <cstdlib>
-
 #include "support/linear.h"
+#include "support/random_cases.h"
 
 namespace test {
 namespace {
@@ -123,9 +122,7 @@ void check_any_layer() {
 
 TEST_SUITE("properties") {
   TEST_CASE("any layer matches FP64 on any of its kernels, touches nothing else, and gives the same bits again") {
-    const char* wanted = std::getenv("TW_TEST_CASES");
-    const int64_t cases = wanted != nullptr ? std::stoll(wanted) : 200;
-    for (int64_t number = 0; number < cases; ++number) {
+    for (int64_t number = 0; number < random_cases(200); ++number) {
       CAPTURE(number);
       check_any_layer();
     }

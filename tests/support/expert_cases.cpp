@@ -178,7 +178,9 @@ Dense Moe::expected() const {
 Dense Moe::check() {
   const Dense got = take_y();
   // Two products. In mode a8, an inner activation near a tie may round the other way, by a whole step.
-  check_close(got, expected(), std::max(2 * tolerance(), problem.attrs.compute == TW_COMPUTE_A8 ? 6e-3 : 0));
+  // A gated MLP squares its rows' sizes, so a few are many times the RMS. The weights' rounding scales with them.
+  check_close(got, expected(), std::max(2 * tolerance(), problem.attrs.compute == TW_COMPUTE_A8 ? 6e-3 : 0),
+              Rows::kUneven);
   const auto is_past = [&](double id) { return id >= static_cast<double>(up_.count()); };
   CHECK(skipped.read().values[0] == std::ranges::count_if(id_values.values, is_past));
   skipped.write(Dense(1, 1));

@@ -97,7 +97,7 @@ double relative_error(const Dense& got, const Dense& reference) {
   return std::sqrt(error / signal);
 }
 
-void check_close(const Dense& got, const Dense& reference, double tolerance) {
+void check_close(const Dense& got, const Dense& reference, double tolerance, Rows rows) {
   REQUIRE(got.rows == reference.rows);
   REQUIRE(got.columns == reference.columns);
   const std::vector<double>& wanted = reference.values;
@@ -105,10 +105,16 @@ void check_close(const Dense& got, const Dense& reference, double tolerance) {
   const double rms = norm / std::sqrt(wanted.size());
   double squared_error = 0;
   int64_t wrong = 0;
+  double size = rms;
   for (int64_t i = 0; i < std::ssize(wanted); ++i) {
+    if (rows == Rows::kUneven && i % got.columns == 0) {
+      const double* row = &wanted[i];
+      size = std::max(
+          rms, std::sqrt(std::inner_product(row, row + got.columns, row, 0.0) / static_cast<double>(got.columns)));
+    }
     const double error = std::abs(got.values[i] - wanted[i]);
     squared_error += error * error;
-    if (error <= 4 * tolerance * (std::abs(wanted[i]) + rms) || wrong++ > 0) continue;
+    if (error <= 4 * tolerance * (std::abs(wanted[i]) + size) || wrong++ > 0) continue;
     MESSAGE("[", i / got.columns, ", ", i % got.columns, "] is ", got.values[i], ", not ", wanted[i]);
   }
   CHECK(wrong == 0);

@@ -40,7 +40,9 @@ struct EpilogueOutputs {
 EpilogueOutputs apply_epilogue(const Dense& products, const EpilogueInputs& in);
 
 double relative_error(const Dense& got, const Dense& reference);
-// The relative error is at most `tolerance`, and each element is within 4 x that x (|reference| + its RMS).
-void check_close(const Dense& got, const Dense& reference, double tolerance);
+enum class Rows : uint8_t { kEven, kUneven };
+// The relative error is at most `tolerance`, and each element is within 4 x that x (|reference| + its RMS). Of uneven
+// rows, one whose own RMS is larger goes by that.
+void check_close(const Dense& got, const Dense& reference, double tolerance, Rows rows = Rows::kEven);
 
 }  // namespace test
