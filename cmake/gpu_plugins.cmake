@@ -37,7 +37,7 @@ function(tw_add_gpu_plugin capability)
     return()
   endif()
 
-  file(GLOB kernels CONFIGURE_DEPENDS cuda/ops/*/*.cu)
+  file(GLOB kernels CONFIGURE_DEPENDS cuda/ops/*/*.cu cuda/gemm/*/*.cu)
   if(kWgmma IN_LIST architecture_FEATURES)
     list(FILTER kernels EXCLUDE REGEX "/attention/prefill\\.cu$")
   else()

@@ -83,6 +83,17 @@ TEST_SUITE("moe") {
     moe.for_each_kernel([&] { moe.run(); });
   }
 
+  TEST_CASE("a single token, by every pair of kernels, with ids that repeat or add nothing") {
+    const Mlps mlps(8, 1280, 1160);
+    for (const tw_dtype index_type : {tilewright::kInt32, tilewright::kInt64}) {
+      Moe moe = mlps.layer({.m = 1, .top_k = 16, .bias = Type::kF16, .residual = Type::kF16, .index_type = index_type});
+      moe.for_each_kernel([&] {
+        moe.set_ids([](int64_t, int64_t) { return random_between(-2, 9); });
+        moe.run();
+      });
+    }
+  }
+
   TEST_CASE("each expert has its own act-order, in both products") {
     const auto specs = [](int64_t n, int64_t k) {
       return std::vector(4, QuantizedSpec{.n = n, .k = k, .group_size = 32, .act_order = true});
@@ -140,10 +151,10 @@ TEST_SUITE("moe") {
 
   TEST_CASE("one graph serves any routes, with overlap after the kernel that makes x") {
     const Mlps mlps("int4", 8, 64, 48);
-    for (const int64_t m : {3, 700}) {
+    for (const int64_t m : {1, 3, 700}) {
       Moe before = mlps.layer({.m = m, .residual = Type::kF16});
       Moe moe = mlps.layer({.m = m, .top_k = 4, .bias = Type::kF32, .index_type = tilewright::kInt64});
-      // Each layer squares its rows' sizes. Unchecked, a few rows would dwarf the RMS that an element's bound goes by.
+      // Each layer squares its rows' sizes. Small weights keep the second layer's within FP16.
       Dense small(m, 2);
       std::ranges::fill(small.values, 0x1p-4);
       before.set_weights(small);

@@ -20,11 +20,18 @@ struct Card {
 };
 
 std::vector<Card> cards() {
+  const auto with_99_kb = [](int processors) { return PortableLimits{processors, 100 << 10, 99 << 10}; };
   return {{"T4", sm_75::portable_tiles(), {40, 64 << 10, 64 << 10}},
           {"A100", sm_80::portable_tiles(), {108, 164 << 10, 163 << 10}},
-          {"RTX 5090", sm_80::portable_tiles(), {170, 100 << 10, 99 << 10}},
-          {"RTX 3090", sm_86::portable_tiles(), {82, 100 << 10, 99 << 10}},
-          {"L40", sm_89::portable_tiles(), {142, 100 << 10, 99 << 10}},
+          {"A10", sm_86::portable_tiles(), with_99_kb(72)},
+          {"RTX 3060", sm_86::portable_tiles(), with_99_kb(28)},
+          {"RTX 3090", sm_86::portable_tiles(), with_99_kb(82)},
+          {"L4", sm_89::portable_tiles(), with_99_kb(58)},
+          {"L40", sm_89::portable_tiles(), with_99_kb(142)},
+          {"RTX 4090", sm_89::portable_tiles(), with_99_kb(128)},
+          {"RTX 5070", sm_80::portable_tiles(), with_99_kb(48)},
+          {"RTX 5090", sm_80::portable_tiles(), with_99_kb(170)},
+          {"B200", sm_80::portable_tiles(), {148, 228 << 10, 163 << 10}},
           {"H100", sm_90::portable_tiles(), {132, 228 << 10, 227 << 10}}};
 }
 
@@ -34,8 +41,10 @@ constexpr WeightLayout kLargest{
 
 void check_family(const Card& card, int family, const WeightLayout& weight, bool batch_invariant,
                   ComputeType compute = ComputeType::kF16) {
-  const PortableSelector selector({.weight = weight, .compute = compute, .batch_invariant = batch_invariant}, family,
-                                  card.tiles, card.limits);
+  const PortableSelector selector(
+      {.weight = weight, .max_m = 4096, .compute = compute, .batch_invariant = batch_invariant}, family, card.tiles,
+      card.limits);
+  CHECK(selector.partial_bytes() <= (batch_invariant ? 0 : 16 << 20));
   for (const int m : {1, 16, 100, 4096}) {
     const std::vector<PortableSelection> ranked = selector.ranked(m);
     REQUIRE(!ranked.empty());
@@ -45,7 +54,12 @@ void check_family(const Card& card, int family, const WeightLayout& weight, bool
       CHECK(choice.tile.family == family);
       CHECK((choice.tile.weight == weight.type && choice.tile.compute == multiplied_in(family, compute)));
       CHECK(choice.tile.shared_bytes(weight.slab_bytes()) <= card.limits.shared_per_block);
-      CHECK((!batch_invariant || choice.tile.k_warps == 1));
+      CHECK((!batch_invariant || choice.tile.k_warps * choice.parts == 1));
+      if (choice.parts > 1) {
+        CHECK((choice.parts - 1) * choice.part_slabs(weight) < weight.slabs());
+        CHECK(choice.parts * choice.part_slabs(weight) >= weight.slabs());
+        CHECK(int64_t{choice.parts} * weight.n * round_up(m, 8) * 4 <= selector.partial_bytes());
+      }
       CHECK(names.insert(choice.name()).second);
     }
   }
@@ -83,6 +97,25 @@ TEST_SUITE("tile_tables") {
 #define TW_CHECK_TYPE(Type) check_type(WeightType::k##Type, std::type_identity_t<Type>());
     TW_BLOCK_TYPES(TW_CHECK_TYPE)
 #undef TW_CHECK_TYPE
+  }
+
+  TEST_CASE("a layer of few tiles divides K between blocks, with or without an Ortho stream") {
+    constexpr WeightLayout kNarrow{.n = 256, .k = 16384, .packed_k = 16384, .scales = kUsual.scales};
+    for (const Card& card : cards()) {
+      if (card.tiles.front().family != TW_FAMILY_TUNED) continue;
+      INFO(std::string(card.name));
+      LinearSpec spec{.weight = kNarrow, .max_m = 1 << 20, .compute = ComputeType::kF16};
+      const PortableSelector selector(spec, TW_FAMILY_TUNED, card.tiles, card.limits);
+      const PortableSelection few = selector.best(kNarrow, 16, 1);
+      CHECK(few.parts > 1);
+      CHECK(selector.best(kNarrow, 16, 1, true).part_slabs(kNarrow) == few.part_slabs(kNarrow));
+      CHECK(selector.best(kNarrow, 16, 2).parts == 1);
+      const std::string name = few.name();
+      spec.kernel = name.c_str();
+      const PortableSelector named(spec, TW_FAMILY_TUNED, card.tiles, card.limits);
+      CHECK(named.best(kNarrow, 16, 1).name() == name);
+      CHECK(named.best(kNarrow, spec.max_m, 1).parts == 1);
+    }
   }
 
   TEST_CASE("few tokens take a narrow tile, and many a wide one") {

@@ -26,7 +26,9 @@ struct Stack {
 
 // What gpt-oss's clamped SwiGLU does to its gate.
 struct SwigluGate {
-  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, v * (-1.702F * kLog2E)); }
+  static constexpr float kSlope = 1.702F;
+
+  TW_HOST_DEVICE float operator()(float v) const { return times_sigmoid(v, v * (-kSlope * kLog2E)); }
 };
 
 struct ExpertActivation {

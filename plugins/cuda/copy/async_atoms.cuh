@@ -106,6 +106,11 @@ struct BulkAtom {
         : "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&done)), "l"(policy.bits)
         : "memory");
   }
+
+  // Into L2.
+  __device__ __forceinline__ static void prefetch(const void* from, uint32_t bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+  }
 };
 
 // Stores four floats from registers into another block of the cluster.

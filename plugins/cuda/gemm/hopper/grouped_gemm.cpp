@@ -1,11 +1,20 @@
 // The host side of the Hopper grouped GEMM: it loads a plan's kernels, makes their tensor maps and launches them.
 #include "cuda/gemm/hopper/gemm.h"
+#include "cuda/gemm/hopper/grouped_params.h"
 #include "cuda/gemm/hopper/grouped_schedule.h"
 #include "cuda/gemm/hopper/operands.h"
 #include "cuda/runtime/kernel.h"
 
 namespace tw::gpu {
 namespace {
+
+NextExperts next_experts(const GroupedPiece& grouped, int blocks) {
+  constexpr int64_t kMostBytes = 20 << 20;  // More would not stay in L2 until they are read.
+  const Stack& next = grouped.next;
+  if (next.data == nullptr || next.stride * grouped.lone.choices > kMostBytes) return {};
+  const auto bytes = static_cast<int>(next.stride);
+  return {next.data, bytes, round_up(ceil_div(bytes, blocks), 128)};
+}
 
 class GroupedWgmmaGemm final : public GroupedGemm {
  public:
@@ -45,7 +54,9 @@ class GroupedWgmmaGemm final : public GroupedGemm {
       params.gemm.x_shape = x.shape();
     }
     const int64_t most_units = int64_t{grouped.list.capacity} * schedule.row_units;
-    kernels_.at(index).launch({.grid_x = static_cast<int>(min_of<int64_t>(most_units, selector_.limits().processors)),
+    const auto blocks = static_cast<int>(min_of<int64_t>(most_units, selector_.limits().processors));
+    params.next = next_experts(grouped, blocks);
+    kernels_.at(index).launch({.grid_x = blocks,
                                .threads = tile.threads(),
                                .shared_bytes = schedule.shared_bytes,
                                .overlap = grouped.overlap,

@@ -5,6 +5,7 @@
 // widths, and takes the narrowest that holds a tile. For few tokens a block's warpgroups may divide K.
 #pragma once
 
+#include "cuda/gemm/hopper/grouped_params.h"
 #include "cuda/gemm/hopper/grouped_schedule.h"
 #include "cuda/gemm/hopper/loader.cuh"
 #include "cuda/gemm/hopper/mainloop.cuh"
@@ -29,6 +30,15 @@ __device__ __forceinline__ void with_width(int tokens, const Visit& visit) {
   }
 }
 
+// Memory would stand idle while a single token's last stages are multiplied. A lane takes a choice.
+__device__ __forceinline__ void prefetch_next(const NextExperts& next, const LoneToken& lone) {
+  const int first = static_cast<int>(blockIdx.x) * next.share;
+  if (first >= next.bytes) return;
+  const int expert = lone.expert(lone.id(lane_index()));
+  if (expert >= 0)
+    BulkAtom::prefetch(next.data + int64_t{expert} * next.bytes + first, min_of(next.share, next.bytes - first));
+}
+
 template <WgmmaTile kTile>
 __device__ __forceinline__ void load_experts(const GroupedWgmmaParams& grouped, WgmmaShared<kTile> shared) {
   const WgmmaParams& p = grouped.gemm;
@@ -41,6 +51,7 @@ __device__ __forceinline__ void load_experts(const GroupedWgmmaParams& grouped, 
     source.hold();
     request_weights(p, ring, source, policy, [] {});
   }
+  prefetch_next(grouped.next, grouped.work.lone);
 }
 
 template <WgmmaTile kTile>
@@ -53,7 +64,7 @@ __device__ __forceinline__ void load_expert_tokens(const GroupedWgmmaParams& gro
   wait_for_predecessor();
   admit_successor();
   for (; work.has_tile(); work.advance()) {
-    const TileIndex tile = work.tile();
+    const TileIndex tile = work.x_tile();
     int map = 0;
     int width = 0;
     with_width<kTile>(tile.own.count, [&](auto tag, int index) {
@@ -129,6 +140,11 @@ class ExpertConsumer {
     // With few tokens this is much of a tile's work, so a tile that has such loops takes short rounds.
     constexpr WgmmaTile kRound = kTile.with_tokens(kTile.widths[0] < kRoundTokens ? kRoundTokens / 2 : kRoundTokens);
     const float factor = kTile.is_dense() || kTile.is_a8() ? 1 : p_.decode.inverse_range_factor;
+    if (output_.is_common) {
+      output.write_common<kTile.token_chunks(), kRound.token_chunks()>(
+          [&](int index) TW_INLINE_LAMBDA { return acc.chunk(index); }, factor);
+      return;
+    }
 #pragma unroll 1
     for (int round = 0; round * kRound.tokens < tokens; ++round) {
       Accumulators<kRound> own;

@@ -9,7 +9,6 @@
 #include "cuda/gemm/hopper/schedule.h"
 #include "cuda/gemm/hopper/tile.h"
 #include "cuda/gemm/ortho/correction.h"
-#include "cuda/gemm/shared/grouped_work.h"
 #include "cuda/gemm/shared/row_factors.h"
 #include "cuda/weight_types/decode_plan.h"
 
@@ -61,12 +60,6 @@ struct WgmmaParams {  // NOLINT(*Padding)
   Epilogue epilogue;
   RowFactors dense_factors;
   int64_t expert_bytes = 0;  // From one expert's `packed` and `row_bounds` to the next's.
-};
-
-struct GroupedWgmmaParams {    // NOLINT(*Padding)
-  CUtensorMap x[kMostWidths];  // For each of the tile's widths.
-  GroupedWork work;
-  WgmmaParams gemm;  // It has no epilogue and no maps of x or y.
 };
 
 }  // namespace tw::gpu

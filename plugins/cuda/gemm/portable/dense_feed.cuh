@@ -23,9 +23,9 @@ class DenseFeed {
       : p_(p),
         offset_(kTile.x_bytes() + place.warp * kTile.bands * DenseBand<kTile>::kBytes),
         first_pair_(place.band * kPairs),
-        columns_(p.dense.columns - place.k_warp * kPanelColumns),
+        columns_(p.dense.columns - place.first_slab(p) * kPanelColumns),
         data_(static_cast<const Element*>(p.dense.of_batch(kTile.grouped ? place.expert : batch_index())) +
-              int64_t{first_pair_} * p.dense.stride + place.k_warp * kPanelColumns) {}
+              int64_t{first_pair_} * p.dense.stride + place.first_slab(p) * kPanelColumns) {}
 
   // For each pass in turn. One that does not exist lies past the edge.
   template <bool>

@@ -51,7 +51,8 @@ class PackedFragments {
                                              const Units (&units)[kTile.bands],
                                              std::integer_sequence<int, kBand...> /*bands*/)
       : p_(p),
-        cell_(p.correction.stream.cell(min_of(quotient(place.band, kSlabBands), p.row_blocks - 1), place.k_warp)),
+        cell_(
+            p.correction.stream.cell(min_of(quotient(place.band, kSlabBands), p.row_blocks - 1), place.first_slab(p))),
         readers_{{p.decode, p.correction, units[kBand], (place.band & (kSlabBands - 1)) + kBand}...} {}
 
   const PortableParams& p_;

@@ -11,7 +11,7 @@ template <Tile kTile>
 class Fp8Engine {
  public:
   __device__ __forceinline__ Fp8Engine(const PortableParams& p, WarpPlace<kTile> place)
-      : p_(p), token_(place.token), slab_(place.k_warp) {}
+      : p_(p), token_(place.token), slab_(place.first_slab(p)) {}
 
   template <typename Fragments, typename Meanwhile>
   __device__ __forceinline__ void multiply(Fragments& weights, const WarpOperands<kTile>& in,

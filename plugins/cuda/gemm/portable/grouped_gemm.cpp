@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cuda/gemm/portable/gemm.h"
+#include "cuda/gemm/portable/grouped_params.h"
 #include "cuda/gemm/portable/operands.h"
 
 namespace tw::gpu {
@@ -35,15 +36,15 @@ class GroupedPortableGemm final : public GroupedGemm {
 
   void multiply(const GroupedPiece& grouped) const override {
     const Stack& stack = grouped.product.stack;
-    const auto [index, tile, clocks] = choose(stack.layout, grouped.load);
+    const auto [index, tile, parts, clocks] = choose(stack.layout, grouped.load);
     GroupedPortableParams params{grouped.work(tile.rows()), product_params(grouped.first_expert(), tile, rounding_)};
     params.gemm.expert_bytes = stack.stride;
-    kernels_.by_index[index].launch({.grid_x = grouped.list.capacity * params.work.row_units,
-                                     .threads = tile.threads(),
-                                     .shared_bytes = tile.shared_bytes(stack.layout.slab_bytes()),
-                                     .overlap = grouped.overlap,
-                                     .stream = grouped.stream},
-                                    &params);
+    kernels_.by_index.at(index).launch({.grid_x = grouped.list.capacity * params.work.row_units,
+                                        .threads = tile.threads(),
+                                        .shared_bytes = tile.shared_bytes(stack.layout.slab_bytes()),
+                                        .overlap = grouped.overlap,
+                                        .stream = grouped.stream},
+                                       &params);
   }
 
  private:

@@ -4,6 +4,7 @@
 // of tiles could hold (gemm/shared/tile_list.h), and a block that finds none in its place ends at once.
 #pragma once
 
+#include "cuda/gemm/portable/grouped_params.h"
 #include "cuda/gemm/portable/multiply.cuh"
 #include "cuda/gemm/shared/expert_output.cuh"
 #include "cuda/gemm/shared/listed_tiles.cuh"
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(Config::kTile.threads(), Config::kTile.residen
   admit_successor();
   if (!work.has_tile()) return;
   const TileIndex tile = work.tile();
-  const WarpPlace<kTile> place(tile);
+  const WarpPlace<kTile> place(work.x_tile());
   BandOutput(grouped.work.output, tile, place.band * kBandRows).prefetch_bias();
   WarpSums<kTile> sums;
   multiply_tile<kTile>(grouped.gemm, place, nullptr, portable_memory, sums);

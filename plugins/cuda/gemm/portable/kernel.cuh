@@ -1,9 +1,10 @@
 // The portable GEMM kernel: y = epilogue(x . weight^T) on any architecture. It is the tuned family below Hopper, and
 // the wmma and standard families everywhere.
 //
-// A block takes one tile through all of K. Its warps fill a ring of pipeline stages themselves, with cp.async where
-// there is one (stages.cuh), and multiply each stage with the family's engine (engine.cuh). For few tokens the block's
-// warps divide K among them and add up at the end. Nothing passes between blocks.
+// A block takes one tile. Its warps fill a ring of pipeline stages themselves, with cp.async where there is one
+// (stages.cuh), and multiply each stage with the family's engine (engine.cuh). For few tokens the block's warps divide
+// K among them and add up at the end. For few tiles blocks divide it too, and a second kernel adds up
+// (finish_parts.cu).
 #pragma once
 
 #include "cuda/gemm/portable/multiply.cuh"
@@ -26,6 +27,16 @@ __device__ __forceinline__ void store_directly(const PortableParams& p, WarpPlac
       const int token = i * kChunkTokens;
       epilogue.store(restore_range<kTile>(p, all.chunk(band, i), {place.token + token, row}), window, {token, 0});
     }
+  }
+}
+
+__device__ __forceinline__ void store_partials(const PartialSums& partials, const StoredChunks& own, int band,
+                                               int first_chunk) {
+  if (band >= partials.bands) return;
+#pragma unroll 1
+  for (int i = 0; i < min_of(own.count, partials.chunks - first_chunk); ++i) {
+    ChunkCopy::store(partials.tile(band, first_chunk + i, static_cast<int>(blockIdx.y)), lane_index(),
+                     own.load<ChunkCopy>(i, lane_index()));
   }
 }
 
@@ -56,6 +67,10 @@ __device__ __forceinline__ void write_sums(const PortableParams& p, WarpPlace<kT
                            p.x.first + place.token + first * kChunkTokens,
                            (kTile.is_dense() ? p.dense.first : 0) + row};
     if (own.count <= 0) continue;
+    if (p.partials.data != nullptr) {
+      store_partials(p.partials, own, place.band + band, quotient(place.token, kChunkTokens) + first);
+      continue;
+    }
     if constexpr (!kTile.in_f32() && kTile.k_warps > 1) {
       if (p.plain) {
         store_chunks<kTile.compute>(p.epilogue, own, p.decode.inverse_range_factor);
@@ -86,11 +101,12 @@ __device__ __forceinline__ void prefetch_weights(const PortableParams& p, TileIn
   constexpr int kLineBytes = 128;
   const int first_row = tile.rows * kTile.rows();
   const int end_block = min_of(quotient(first_row + kTile.rows() - 1, kSlabRows) + 1, p.row_blocks);
-  const int bytes = min_of(p.slabs, kTile.k_warps * kTile.stages) * p.slab_bytes;
+  const Range slabs = WarpPlace<kTile>::slabs(p);
+  const int bytes = min_of(slabs.count, kTile.k_warps * kTile.stages) * p.slab_bytes;
   for (int block = quotient(first_row, kSlabRows); block < end_block; ++block) {
 #pragma unroll 1
     for (int offset = thread_index() * kLineBytes; offset < bytes; offset += kTile.threads() * kLineBytes)
-      prefetch_to_l2(p.packed + block * p.block_bytes + offset);
+      prefetch_to_l2(p.packed + block * p.block_bytes + slabs.first * p.slab_bytes + offset);
   }
 }
 

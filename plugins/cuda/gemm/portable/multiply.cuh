@@ -137,7 +137,8 @@ __device__ __forceinline__ void multiply_tile(const PortableParams& p, WarpPlace
 #pragma unroll
     for (int band = 0; band < (kTile.takes_ortho() ? kTile.bands : 0); ++band) {
       gather_entries<kTile.compute>(p.correction, p.decode, units.bands[band],
-                                    {place.bounds_place(p, band), place.token, place.k_warp, kTile.k_warps, p.slabs},
+                                    {place.bounds_place(p, band), place.token, place.first_slab(p), kTile.k_warps,
+                                     place.slabs(p).first + place.slabs(p).count},
                                     sums.bands[band]);
     }
   };

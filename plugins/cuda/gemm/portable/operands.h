@@ -15,14 +15,13 @@ struct PortableKernels {
       : selector(spec, family, tiles_of(manifest),
                  {.processors = device.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                   .shared_per_processor = device.attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
-                  .shared_per_block = device.shared_per_block()}),
-        by_index(manifest.size()) {
+                  .shared_per_block = device.shared_per_block()}) {
     for (const PortableSelection& choice : selector.choices())
-      by_index[choice.index] = Kernel(device, manifest[choice.index].kernel, device.shared_per_block());
+      by_index.try_emplace(choice.index, device, manifest[choice.index].kernel, device.shared_per_block());
   }
 
   PortableSelector selector;
-  std::vector<Kernel> by_index;
+  std::map<int, Kernel> by_index;
 };
 
 inline bool suits_async_copies(const Operand& operand) {
@@ -51,6 +50,7 @@ inline PortableParams product_params(const Piece& piece, const Tile& tile, Compu
                         .block_bytes = weight.block_bytes(),
                         .slab_bytes = weight.slab_bytes(),
                         .slabs = weight.slabs(),
+                        .part_slabs = weight.slabs(),
                         .row_blocks = weight.row_blocks(),
                         .token_tiles = ceil_div(piece.x.rows, tile.tokens),
                         .stage_bytes = tile.stage_bytes(weight.slab_bytes()),

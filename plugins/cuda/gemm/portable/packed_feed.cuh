@@ -16,7 +16,7 @@ class PackedFeed {
         codes_offset_(kTile.x_bytes() + place.warp * (kIsAlone ? p.slab_bytes : kCodeBytes)) {
     const int block = quotient(place.band, kSlabBands);
     const uint8_t* slab = p.packed + place.expert * p.expert_bytes + min_of(block, p.row_blocks - 1) * p.block_bytes +
-                          place.k_warp * p.slab_bytes;
+                          place.first_slab(p) * p.slab_bytes;
     const int slot =
         place.k_warp * kTile.row_blocks() + block - quotient(place.band - place.row_warp * kTile.bands, kSlabBands);
     params_offset_ =

@@ -3,7 +3,7 @@
 #include "common/ops/epilogue.h"
 #include "common/ops/row_scales.h"
 #include "cuda/gemm/ortho/correction.h"
-#include "cuda/gemm/shared/grouped_work.h"
+#include "cuda/gemm/shared/chunk_layout.h"
 #include "cuda/gemm/shared/row_factors.h"
 #include "cuda/weight_types/decode_plan.h"
 
@@ -24,6 +24,18 @@ struct PortableRows {
   }
 };
 
+// The sums of blocks that divide K, in the workspace. They lie as [band][chunk of tokens][part of K].
+struct PartialSums {
+  float* data = nullptr;  // Null if each block has all of K.
+  int32_t parts = 1;
+  int32_t bands = 0;
+  int32_t chunks = 0;  // Of each band.
+
+  [[nodiscard]] TW_HOST_DEVICE ChunkTile tile(int band, int chunk, int part) const {
+    return {data + ((band * chunks + chunk) * parts + part) * kChunkFloats};
+  }
+};
+
 // The parameter of a portable kernel.
 struct PortableParams {
   PortableRows x;
@@ -31,6 +43,7 @@ struct PortableParams {
   int64_t block_bytes;
   int32_t slab_bytes;
   int32_t slabs;
+  int32_t part_slabs;  // That a block takes. The grid's y is its part of K.
   int32_t row_blocks;
   int32_t token_tiles;
   int32_t stage_bytes;
@@ -46,11 +59,11 @@ struct PortableParams {
   float weight_factor = 1;   // Stands in for `decode.inverse_range_factor` if x has factors, to be applied with them.
   int64_t expert_bytes = 0;  // From one expert's `packed` and `row_bounds` to the next's.
   bool overlaps = false;
+  PartialSums partials{};
 };
 
-struct GroupedPortableParams {
-  GroupedWork work;
-  PortableParams gemm;  // It has no epilogue.
-};
+// Adds up the partial sums and runs the epilogue, with the same parameter. Each warp takes a chunk.
+inline constexpr int kFinishWarps = 4;
+const void* finish_parts_kernel();
 
 }  // namespace tw::gpu

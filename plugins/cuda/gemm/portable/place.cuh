@@ -69,8 +69,17 @@ struct WarpPlace {
   [[nodiscard]] __device__ __forceinline__ int thread_in_slice() const {
     return row_warp * kWarpThreads + lane_index();
   }
+  // The block's part of K.
+  [[nodiscard]] __device__ __forceinline__ static Range slabs(const PortableParams& p) {
+    if constexpr (kTile.grouped) return {0, p.slabs};
+    const int first = static_cast<int>(blockIdx.y) * p.part_slabs;
+    return {first, min_of(p.part_slabs, p.slabs - first)};
+  }
+  [[nodiscard]] __device__ __forceinline__ int first_slab(const PortableParams& p) const {
+    return slabs(p).first + k_warp;
+  }
   [[nodiscard]] __device__ __forceinline__ int passes(const PortableParams& p) const {
-    return quotient(p.slabs - k_warp + kTile.k_warps - 1, kTile.k_warps);
+    return quotient(slabs(p).count - k_warp + kTile.k_warps - 1, kTile.k_warps);
   }
 };
 

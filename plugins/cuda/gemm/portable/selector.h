@@ -20,9 +20,14 @@ struct PortableLimits {
 struct PortableSelection {
   int index = 0;  // In the table.
   Tile tile{};
+  int parts = 1;  // Blocks that divide a tile's K.
   double clocks = 0;
 
   [[nodiscard]] std::string name() const;
+  // Of every part but the last.
+  [[nodiscard]] int part_slabs(const WeightLayout& weight) const {
+    return round_up(ceil_div(weight.slabs(), parts), tile.k_warps);
+  }
 };
 
 // What a family's kernels' names start with.
@@ -47,14 +52,20 @@ class PortableSelector {
   [[nodiscard]] std::vector<PortableSelection> ranked(const WeightLayout& weight, int m, int batches) const;
   [[nodiscard]] std::vector<PortableSelection> ranked(int m) const { return ranked(weight_, m, batches_); }
   [[nodiscard]] const std::vector<PortableSelection>& choices() const { return choices_; }
+  // Of the workspace, for partial sums.
+  [[nodiscard]] int64_t partial_bytes() const { return partial_bytes_; }
 
  private:
   [[nodiscard]] std::optional<PortableSelection> evaluate(PortableSelection choice, const WeightLayout& weight, int m,
                                                           int batches) const;
 
+  [[nodiscard]] bool can_divide(const PortableSelection& choice, const WeightLayout& weight, int m, int batches) const;
+
   WeightLayout weight_;
   int batches_;
   PortableLimits limits_;
+  bool is_named_;
+  int64_t partial_bytes_ = 0;
   std::vector<PortableSelection> choices_;
 };
 

@@ -15,7 +15,7 @@ class Stages {
         place_(place),
         ring_(warp_uniform(shared_address(ring) + lane_index())),
         x_(Window{static_cast<const Element*>(p.x.of_batch(batch_index())), p.x.stride, place.x_end(p), p.x.columns}
-               .from(own_x() + Coord{place.token, 0})),
+               .from(own_x() + Coord{place.token, place.slabs(p).first * kTile.columns()})),
         x_offset_(XTile<kTile>::byte_offset(own_x())),
         weights_(p, place),
         unstarted_(place.passes(p)) {}
@@ -52,7 +52,7 @@ class Stages {
     }
     Transfer<XCopy>::template wait<0>();
     // racecheck overlooks the block's next barriers unless every warp has passed as many before.
-    if (kTile.k_warps > 1 && place_.passes(p_) * kTile.k_warps < p_.slabs) meet_slice();
+    if (kTile.k_warps > 1 && place_.passes(p_) * kTile.k_warps < place_.slabs(p_).count) meet_slice();
   }
 
  private:

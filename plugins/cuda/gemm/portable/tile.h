@@ -13,6 +13,8 @@ namespace tw::gpu {
 // Bytes after each row in shared memory, which spread a column over the banks. WMMA cannot read a swizzled tile.
 inline constexpr int kRowPadding = 16;
 
+inline constexpr int kMostParts = 8;  // Blocks that divide a tile's K.
+
 // A warp multiplies `bands` bands of one slab by all the tile's tokens, in each stage.
 struct Tile {
   WeightType weight;

@@ -47,6 +47,7 @@ struct Piece {
   Epilogue epilogue;  // Of its first batch, and ending with its last token.
   void* stream = nullptr;
   bool overlap = false;
+  void* scratch = nullptr;  // Of the family's `scratch_bytes`.
 
   [[nodiscard]] Correction correction(float limit) const { return {ortho, limit, x.matrix, x.rows, x.lead}; }
 };
@@ -66,6 +67,8 @@ class Gemm : public GemmFamily {
  public:
   // Whether its kernels wait for their predecessor themselves.
   [[nodiscard]] virtual bool can_overlap() const = 0;
+  // Of the workspace, for its own use.
+  [[nodiscard]] virtual int64_t scratch_bytes() const { return 0; }
   // The best first.
   [[nodiscard]] virtual std::vector<std::string> kernel_names(int m) const = 0;
   virtual void multiply(const Piece& piece) const = 0;

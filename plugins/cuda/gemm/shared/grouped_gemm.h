@@ -16,10 +16,12 @@ struct GroupedPiece {
   bool list_is_ready = false;
   void* stream = nullptr;
   bool overlap = false;
+  LoneToken lone;
+  Stack next;  // If it has data, a single token's same experts of this stack are multiplied next.
 
   // For kernels whose tiles have `tile_rows` weight rows.
   [[nodiscard]] GroupedWork work(int tile_rows) const {
-    return {list, ceil_div(product.stack.layout.n, tile_rows), list_is_ready, {product, y}};
+    return {list, lone, ceil_div(product.stack.layout.n, tile_rows), list_is_ready, {product, y}};
   }
   // As a linear layer of the first expert.
   [[nodiscard]] Piece first_expert() const {

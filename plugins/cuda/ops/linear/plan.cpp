@@ -61,7 +61,7 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
     dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k);
   }
 
-  [[nodiscard]] uint64_t workspace_size() const noexcept override { return dense_area_.end(); }
+  [[nodiscard]] uint64_t workspace_size() const noexcept override { return dense_area_.end() + gemm_->scratch_bytes(); }
 
   tw_status describe(int32_t m, int64_t rank, tw_kernel_info* info, tw_error* error) const noexcept override {
     return guarded(error, [&] { describe_kernels(gemm_->family(), gemm_->kernel_names(m), rank, info); });
@@ -103,7 +103,8 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
                 .batches = batches.count,
                 .epilogue = call.epilogue.of_batch(batches.first),
                 .stream = call.stream,
-                .overlap = gemm_->can_overlap() && dense.area == nullptr && (call.overlap || x.area != nullptr)};
+                .overlap = gemm_->can_overlap() && dense.area == nullptr && (call.overlap || x.area != nullptr),
+                .scratch = static_cast<uint8_t*>(call.workspace) + dense_area_.end()};
     if (call.weight.dense()) piece.weight.type = dense_of(dense_area_.type);
     for_each_range(x.whole.rows, x.rows_at_once(), [&](Range tokens) {
       piece.x = fetch(call, x, batches, tokens);

@@ -13,11 +13,16 @@ __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_
   const int thread = thread_index();
   const int token = p.first_token + static_cast<int>(blockIdx.x);
   // They are older than the preceding kernel. L1 might still hold an earlier run's.
-  if (thread < kMaxTopK)
+  const int64_t lone_id = p.lone.id(thread);
+  if (thread < kMaxTopK && p.lone.exists()) {
+    places[thread] = p.lone.expert(lone_id) >= 0 ? thread : -1;
+  } else if (thread < kMaxTopK) {
     places[thread] = thread < call.top_k ? __ldcg(p.places + blockIdx.x * call.top_k + thread) : -1;
+  }
   __syncthreads();
   wait_for_predecessor();
   admit_successor();
+  if (lone_id >= p.lone.experts && blockIdx.y == 0) call.skipped.increment();
   const PendingFloat lane_weight(call.weights, token * call.weights.row_stride +
                                                    min_of(lane_index(), call.top_k - 1) * call.weights.column_stride);
   // Threads past the last column stay for the shuffles.

@@ -3,7 +3,7 @@
 
 #include "common/ops/moe.h"
 #include "common/util/divisor.h"
-#include "cuda/gemm/shared/tile_list.h"
+#include "cuda/gemm/shared/grouped_work.h"
 #include "cuda/ops/linear/staging.h"
 
 namespace tw::gpu {
@@ -47,6 +47,7 @@ struct CombineParams {
   int32_t first_token = 0;
   const int32_t* places = nullptr;
   Matrix results;  // Sorted.
+  LoneToken lone;  // It has no places, and no sort has counted its ids.
 };
 
 const void* sort_kernel();

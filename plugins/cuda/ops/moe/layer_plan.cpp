@@ -1,6 +1,6 @@
 // The layer of experts on a GPU. A pass has four launches: it sorts the routes with their rows of x, runs both grouped
 // products, and adds up each token's results. An x or h that a product cannot read as it is takes one more, to stage
-// it.
+// it. A single token takes no sort, unless it needs staging.
 #include <algorithm>
 
 #include "cuda/ops/moe/kernels.h"
@@ -75,43 +75,34 @@ class LayerPlan final : public PlanOf<MoeCall> {
     return names;
   }
 
+  [[nodiscard]] Operand inner_of(const MoeCall& call, int rows) const {
+    const WeightLayout& down = call.down.stack.layout;
+    Operand h{.matrix = inner_, .rows = rows + kSpareRows, .columns = down.k, .lead = down.lead};
+    h.matrix.data = part_of<uint8_t>(call.workspace, inner_offset_);
+    return h;
+  }
+
   void run_pass(const MoeCall& call, Range tokens) const {
     auto* sorted = part_of<SortedRow>(call.workspace, sorted_offset_);
-    const Pass pass{tokens.count * call.top_k, load_of(tokens.count), call.workspace, call.stream, sorted};
+    Pass pass{tokens.count * call.top_k, load_of(tokens.count), call.workspace, call.stream, sorted};
     const Stack& up = call.up.stack;
     const Stack& down = call.down.stack;
-    const Operand x = up_.staged(up, pass);
-    const bool copies = up_.takes_plain_copies(up, call.x);
-    const SortParams sort{
-        .ids = call.ids,
-        .first_token = tokens.first,
-        .routes = pass.rows,
-        .routes_each = std::min(ceil_div(pass.rows, std::max(processors_ - SortParams::kLists, 1)), kMaxBlockThreads),
-        .experts = up.experts,
-        .top_k = call.top_k,
-        .places = part_of<int32_t>(call.workspace, places_offset_),
-        .sorted = sorted,
-        .lists = {up_.list(up, pass), down_.list(down, pass)},
-        .skipped = call.skipped,
-        .x = call.x,
-        .sorted_x = copies ? x.matrix : Matrix{},
-        .x_octets = up.layout.k / kOctet,
-        .sorted_octets = x.columns / kOctet};
-    launch_sort(sort, call);
-    if (!copies) up_.stage(up, call.x, false, pass);
-
-    Matrix inner = inner_;
-    inner.data = part_of<uint8_t>(call.workspace, inner_offset_);
-    up_.multiply(call.up, x, inner, sort.lists[0], !copies, pass);
-
-    Operand h{.matrix = inner, .rows = x.rows, .columns = down.layout.k, .lead = down.layout.lead};
-    if (!down_.reads_in_place(down, h)) {
-      down_.stage(down, inner, true, pass);
+    const Operand x{.matrix = call.x, .rows = 1, .columns = up.layout.k, .lead = up.layout.lead};
+    Operand h = inner_of(call, pass.rows);
+    const bool stages_inner = !down_.reads_in_place(down, h);
+    if (call.tokens == 1 && !stages_inner && up_.reads_in_place(up, x)) {
+      pass.lone = {{call.ids.all.data, call.ids.choice_stride, call.ids.all.wide}, call.top_k, up.experts};
+      up_.multiply_lone(call, x, h.matrix, pass);
+    } else {
+      sort_and_multiply(call, tokens.first, h.matrix, pass);
+    }
+    if (stages_inner) {
+      down_.stage(down, h.matrix, true, pass);
       h = down_.staged(down, pass);
     }
-    CombineParams combine{call, tokens.first, sort.places, results_};
+    CombineParams combine{call, tokens.first, part_of<int32_t>(call.workspace, places_offset_), results_, pass.lone};
     combine.results.data = up_.staging_area(call.workspace);
-    down_.multiply(call.down, h, combine.results, sort.lists[1], true, pass);
+    down_.multiply(call.down, h, combine.results, down_.list(down, pass), true, pass);
     kernels_.launch(combine_kernel(),
                     {.grid_x = tokens.count,
                      .grid_y = ceil_div(down.layout.n, kCombineThreads * kOctet),
@@ -119,6 +110,31 @@ class LayerPlan final : public PlanOf<MoeCall> {
                      .overlap = overlaps(),
                      .stream = call.stream},
                     &combine);
+  }
+
+  // Through the first product.
+  void sort_and_multiply(const MoeCall& call, int first_token, const Matrix& inner, const Pass& pass) const {
+    const Stack& up = call.up.stack;
+    const Operand x = up_.staged(up, pass);
+    const bool copies = up_.takes_plain_copies(up, call.x);
+    const SortParams sort{
+        .ids = call.ids,
+        .first_token = first_token,
+        .routes = pass.rows,
+        .routes_each = std::min(ceil_div(pass.rows, std::max(processors_ - SortParams::kLists, 1)), kMaxBlockThreads),
+        .experts = up.experts,
+        .top_k = call.top_k,
+        .places = part_of<int32_t>(call.workspace, places_offset_),
+        .sorted = part_of<SortedRow>(call.workspace, sorted_offset_),
+        .lists = {up_.list(up, pass), down_.list(call.down.stack, pass)},
+        .skipped = call.skipped,
+        .x = call.x,
+        .sorted_x = copies ? x.matrix : Matrix{},
+        .x_octets = up.layout.k / kOctet,
+        .sorted_octets = x.columns / kOctet};
+    launch_sort(sort, call);
+    if (!copies) up_.stage(up, call.x, false, pass);
+    up_.multiply(call.up, x, inner, sort.lists[0], !copies, pass);
   }
 
   void launch_sort(const SortParams& sort, const MoeCall& call) const {

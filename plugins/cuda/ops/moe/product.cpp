@@ -70,6 +70,7 @@ void GroupedProduct::reserve(WorkspaceLayout& workspace, int rows, int64_t other
 
 TileList GroupedProduct::list(const Stack& stack, const Pass& pass) const {
   const TileCut cut = gemm_->cut(stack.layout, pass.load);
+  if (pass.lone.exists()) return {nullptr, pass.rows, cut};
   return {part_of<ListEntry>(pass.workspace, list_offset_), cut.most_tiles(pass.rows, experts_), cut};
 }
 
@@ -101,7 +102,14 @@ void GroupedProduct::stage(const Stack& stack, const Matrix& from, bool in_order
 
 void GroupedProduct::multiply(const ExpertProduct& product, const Operand& x, const Matrix& y, const TileList& list,
                               bool list_is_ready, const Pass& pass) const {
-  gemm_->multiply({x, product, y, pass.load, list, list_is_ready, pass.stream, overlaps_});
+  gemm_->multiply({x, product, y, pass.load, list, list_is_ready, pass.stream, overlaps_, pass.lone, {}});
+}
+
+void GroupedProduct::multiply_lone(const MoeCall& call, const Operand& x, const Matrix& y, const Pass& pass) const {
+  LoneToken lone = pass.lone;
+  lone.reads_x = true;
+  gemm_->multiply({x, call.up, y, pass.load, list(call.up.stack, pass), false, pass.stream, overlaps_ && call.overlap,
+                   lone, call.down.stack});
 }
 
 }  // namespace tw::gpu

@@ -39,6 +39,7 @@ struct Pass {
   void* workspace;
   void* stream;
   const SortedRow* sorted;
+  LoneToken lone{};
 };
 
 // All calls are made inside the device's context. Its launches overlap where the architecture can.
@@ -67,6 +68,8 @@ class GroupedProduct {
   void stage(const Stack& stack, const Matrix& from, bool in_order, const Pass& pass) const;
   void multiply(const ExpertProduct& product, const Operand& x, const Matrix& y, const TileList& list,
                 bool list_is_ready, const Pass& pass) const;
+  // A single token's first product, as the first launch of its run.
+  void multiply_lone(const MoeCall& call, const Operand& x, const Matrix& y, const Pass& pass) const;
 
  private:
   [[nodiscard]] bool keeps_values(const Stack& stack, const Matrix& x) const;
