@@ -9,7 +9,8 @@ namespace tw::gpu {
 
 inline constexpr int kDeltaChunk = 32;        // Tokens. Shorter sequences go token by token.
 inline constexpr int kChunkKeySize = 128;     // Smaller keys are padded to it.
-inline constexpr int kChunkThreads = 128;     // Of both kernels that work on chunks.
+inline constexpr int kChunkThreads = 128;     // That multiply, in both kernels that work on chunks.
+inline constexpr int kMoverThreads = 64;      // The scan's others.
 inline constexpr int kScanColumns = 64;       // Of the state, in a block of the scan.
 inline constexpr int kStepBlockColumns = 32;  // The same for the kernel that goes token by token,
 inline constexpr int kStepWarpRows = 32;      // whose warps each take so many rows.
@@ -22,6 +23,14 @@ inline constexpr int kSolveColumn = 2 * kChunkKeySize;
 inline constexpr int kScoreColumn = kSolveColumn + kDeltaChunk;
 inline constexpr int kPreparedColumns = kScoreColumn + kDeltaChunk;
 inline constexpr int kKeyHeadPanels = kSolveColumn / kPreparedPanelColumns;  // The last panel is the value head's own.
+
+// A chunk in the shared memory of the scan, which has two.
+struct ScanStage {
+  alignas(128) uint16_t prepared[kDeltaChunk * kPreparedColumns];
+  float decays[2][kDeltaChunk];  // Past the sequence's end, its last token's.
+  // The values, which outputs replace. The padding spreads a warp's tokens over the banks.
+  alignas(16) float tokens[kDeltaChunk][kScanColumns + 4];
+};
 
 struct DeltaParams {
   DeltaRuleCall call;

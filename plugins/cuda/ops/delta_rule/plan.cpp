@@ -9,29 +9,33 @@ namespace {
 bool is_regular(const DeltaRuleCall& call) {
   return call.shape.key_size % kStepWarpRows == 0 && call.shape.value_size % kStepBlockColumns == 0 &&
          call.states.first.vectorizable && call.query.vectorizable && call.key.vectorizable &&
-         call.query.type != ValueType::kF32 && call.value.column_stride == 1 && call.y.column_stride == 1;
+         call.query.type != ValueType::kF32 && call.y.type == call.query.type && call.value.column_stride == 1 &&
+         call.y.column_stride == 1;
 }
 
-void launch_all(const KernelSet& kernels, const DeltaParams& params, bool can_overlap) {
+constexpr int kScanBytes = 2 * sizeof(ScanStage);
+
+void launch_all(const KernelSet& kernels, const Kernel& scan, const DeltaParams& params, bool can_overlap) {
   const DeltaRuleCall& call = params.call;
   const DeltaShape& shape = call.shape;
-  const auto launch = [&](const void* entry, int inner, int outer, int threads, bool overlap) {
+  const auto grid = [&](int inner, int outer, int threads, bool overlap, int shared_bytes = 0) -> Launch {
     const int layers = ceil_div(outer, kMaxGridZ);
-    kernels.launch(entry,
-                   {.grid_x = inner,
-                    .grid_y = ceil_div(outer, layers),
-                    .grid_z = layers,
-                    .threads = threads,
-                    .overlap = overlap && can_overlap,
-                    .stream = call.stream},
-                   &params);
+    return {.grid_x = inner,
+            .grid_y = ceil_div(outer, layers),
+            .grid_z = layers,
+            .threads = threads,
+            .shared_bytes = shared_bytes,
+            .overlap = overlap && can_overlap,
+            .stream = call.stream};
   };
-  launch(is_regular(call) ? regular_delta_steps_entry(call.query.type) : delta_steps_entry(),
-         shape.heads * params.step_parts, call.sequences.count, threads_for(shape.key_size), call.overlap);
+  kernels.launch(is_regular(call) ? regular_delta_steps_entry(call.query.type) : delta_steps_entry(),
+                 grid(shape.heads * params.step_parts, call.sequences.count, threads_for(shape.key_size), call.overlap),
+                 &params);
   if (!params.has_chunks) return;
-  launch(delta_prepare_entry(), shape.key_heads, params.windows(), kChunkThreads, true);
-  launch(delta_scan_entry(), shape.heads * ceil_div(shape.value_size, kScanColumns),
-         min_of(call.sequences.count, params.windows()), kChunkThreads, true);
+  kernels.launch(delta_prepare_entry(), grid(shape.key_heads, params.windows(), kChunkThreads, true), &params);
+  scan.launch(grid(shape.heads * ceil_div(shape.value_size, kScanColumns),
+                   min_of(call.sequences.count, params.windows()), kChunkThreads + kMoverThreads, true, kScanBytes),
+              &params);
 }
 
 }  // namespace
@@ -39,11 +43,11 @@ void launch_all(const KernelSet& kernels, const DeltaParams& params, bool can_ov
 std::unique_ptr<PlanOf<DeltaRuleCall>> make_plan(const DeltaRuleSpec& spec, const GpuDevice& device) {
   const bool may_chunk = !spec.batch_invariant && spec.type != ValueType::kF32 &&
                          spec.shape.key_size <= kChunkKeySize && spec.max_tokens >= kDeltaChunk;
-  const KernelSet kernels(
-      device, {delta_steps_entry(), regular_delta_steps_entry(spec.type), delta_prepare_entry(), delta_scan_entry()});
-  const auto run = [&device, kernels, may_chunk](const DeltaRuleCall& call, tw_error* error) {
+  const KernelSet kernels(device, {delta_steps_entry(), regular_delta_steps_entry(spec.type), delta_prepare_entry()});
+  const Kernel scan(device, delta_scan_entry(), kScanBytes);
+  const auto run = [&device, kernels, scan, may_chunk](const DeltaRuleCall& call, tw_error* error) {
     return device.enter(error, [&] {
-      launch_all(kernels,
+      launch_all(kernels, scan,
                  {call, may_chunk && call.sequences.tokens >= kDeltaChunk, call.shape.group(),
                   ceil_div(call.shape.value_size, kStepBlockColumns)},
                  device.architecture().has(Feature::kDependentLaunch));

@@ -1,7 +1,10 @@
 // Carries a state through a sequence's prepared chunks, on the tensor cores. A block takes 64 columns of one head.
-// While it works on one chunk, the next is on its way to shared memory and a later one to L2.
+//
+// Chunks follow each other, so the time is that of one warp's instructions. Four warps therefore do nothing but
+// multiply. Meanwhile two others store the last chunk's outputs, bring the next chunk in, and ask L2 for a later one.
 #include "cuda/copy/transfer.cuh"
 #include "cuda/ops/delta_rule/scan_state.cuh"
+#include "cuda/ptx/sync.cuh"
 #include "cuda/runtime/kernel.h"
 
 namespace tw::gpu {
@@ -9,39 +12,34 @@ namespace {
 
 constexpr int kPanels = kPreparedColumns / kPreparedPanelColumns;
 constexpr int kPrefetchedChunks = 3;
-constexpr int kThreadValues = kTokenSteps * 8;
+constexpr int kRowLanes = kScanColumns / kOctet;
+constexpr int kRowsAtOnce = kMoverThreads / kRowLanes;
+constexpr int kOwnRows = kDeltaChunk / kRowsAtOnce;
 
-using PanelTransfer = Transfer<RowsCopy<uint16_t, kDeltaChunk, kPreparedPanelColumns, kChunkThreads>>;
+using PanelTransfer = Transfer<RowsCopy<uint16_t, kDeltaChunk, kPreparedPanelColumns, kMoverThreads>>;
 
-// A thread's two columns of a head's values, outputs or state. Past the edge, the last column stands in for reading.
-struct OwnColumns {
-  __device__ __forceinline__ OwnColumns(const Matrix& matrix, int first, int count) : row_stride(matrix.row_stride) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int column = first + thread_index() / kWarpThreads * kMmaSide + lane_index() / 4 + 8 * i;
-      exists[i] = column < count;
-      top[i] = static_cast<uint8_t*>(matrix.data) +
-               min_of(column, count - 1) * matrix.column_stride * size_of_float(matrix.type);
-    }
-  }
+// Once it is passed, one stage has its chunk and the other its outputs.
+__device__ __forceinline__ void swap_stages() { RoleBarrier{1, kChunkThreads + kMoverThreads}.sync(); }
 
-  template <typename T>
-  [[nodiscard]] __device__ __forceinline__ T& at(int row, int which) const {
-    return reinterpret_cast<T*>(top[which])[row * row_stride];
-  }
-
-  int64_t row_stride;
-  uint8_t* top[2];
-  bool exists[2];
-};
-
-// Brings one chunk after another into a stage, and its values into registers.
-class ChunkLoader {
+// A thread takes the same octets of the values and of the outputs, so the one may follow the other without a barrier.
+class ChunkMover {
  public:
-  __device__ __forceinline__ ChunkLoader(const DeltaParams& params, int head, int first_column, int end)
-      : values_(params.call.value.of_batch(head), first_column, params.call.shape.value_size),
-        decays_(params.decays(head, thread_index() / kDeltaChunk % 2)),
+  // Unless `regular` is FP32, values and outputs have that type and whole, aligned octets.
+  __device__ __forceinline__ ChunkMover(const DeltaParams& params, int head, int first_column, int end,
+                                        ValueType regular)
+      : values_(params.call.value.of_batch(head)),
+        y_(params.call.y.of_batch(head)),
+        decays_(params.decays(head, thread() / kDeltaChunk)),
+        column_(first_column + own_column()),
+        columns_(min_of(kOctet, params.call.shape.value_size - column_)),
+        first_column_(first_column),
         end_(end) {
+    __builtin_assume(values_.type != ValueType::kF32);
+    if (regular != ValueType::kF32) {
+      values_.type = y_.type = regular;
+      values_.vectorizable = y_.vectorizable = true;
+      columns_ = kOctet;
+    }
 #pragma unroll
     for (int i = 0; i < kPanels; ++i) panels_[i] = params.panel(head, i, 0);
   }
@@ -51,31 +49,45 @@ class ChunkLoader {
     for (int i = 0; i < kPanels; ++i) {
       const GlobalTile<const uint16_t, int> from{row_of(i, first), kPreparedPanelColumns, end_ - first,
                                                  kPreparedPanelColumns};
-      transfers_[i].start(from, panel_of(stage, i), thread_index());
+      transfers_[i].start(from, panel_of(stage, i), thread());
     }
     PanelTransfer::commit();
     decay_ = decays_[min_of(first + lane_index(), end_ - 1)];
-    int next = 0;
-    TokenSquares().for_each([&](float /*value*/, int which, int token) {
-      value_bits_[next++] = values_.at<uint16_t>(min_of(first + token, end_ - 1), which);
-    });
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i)
+      pending_[i] = PendingOctet(values_, min_of(first + own_row(i), end_ - 1), column_, columns_);
     prefetch(min_of(first + kPrefetchedChunks * kDeltaChunk + lane_index(), end_ - 1));
   }
 
-  // A barrier must follow before the stage is read.
-  __device__ __forceinline__ TokenSquares finish(ScanStage& stage, ValueType type) const {
+  __device__ __forceinline__ void store_outputs(int first, ScanStage& stage) const {
 #pragma unroll
-    for (int i = 0; i < kPanels; ++i) transfers_[i].land(panel_of(stage, i), thread_index());
-    if (thread_index() < 2 * kDeltaChunk) stage.decays[thread_index() / kDeltaChunk][lane_index()] = decay_;
-    TokenSquares values;
-    int next = 0;
-    values.for_each(
-        [&](float& value, int /*which*/, int /*token*/) { value = from_16_bits(value_bits_[next++], type); });
+    for (int i = 0; i < kOwnRows; ++i) {
+      if (first + own_row(i) < end_) store_octet(y_, first + own_row(i), column_, columns_, octet_of(stage, i).values);
+    }
+  }
+
+  __device__ __forceinline__ void finish(ScanStage& stage) const {
+#pragma unroll
+    for (int i = 0; i < kPanels; ++i) transfers_[i].land(panel_of(stage, i), thread());
+    stage.decays[thread() / kDeltaChunk][lane_index()] = decay_;
+#pragma unroll
+    for (int i = 0; i < kOwnRows; ++i) octet_of(stage, i) = {pending_[i].get()};
     PanelTransfer::wait<0>();
-    return values;
   }
 
  private:
+  static_assert(kMoverThreads == 2 * kDeltaChunk);
+
+  struct alignas(16) AlignedOctet {
+    Octet values;
+  };
+
+  __device__ __forceinline__ static int thread() { return thread_index() - kChunkThreads; }
+  __device__ __forceinline__ static int own_row(int i) { return i * kRowsAtOnce + thread() / kRowLanes; }
+  __device__ __forceinline__ static int own_column() { return thread() % kRowLanes * kOctet; }
+  __device__ __forceinline__ static AlignedOctet& octet_of(ScanStage& stage, int i) {
+    return *reinterpret_cast<AlignedOctet*>(&stage.tokens[own_row(i)][own_column()]);
+  }
   __device__ __forceinline__ static PreparedTile::Panel panel_of(ScanStage& stage, int i) {
     return {stage.prepared + i * kDeltaChunk * kPreparedPanelColumns};
   }
@@ -83,70 +95,68 @@ class ChunkLoader {
     return panels_[panel] + int64_t{token} * kPreparedPanelColumns;
   }
 
-  // A row of a panel is one cache line. The warps share the panels out.
+  // A row of a panel is one cache line, and so are a token's values. The two warps share them out.
   __device__ __forceinline__ void prefetch(int token) const {
+    const bool is_second = thread() >= kWarpThreads;
 #pragma unroll
-    for (int i = 0; i < kPanels; ++i) {
-      if (thread_index() / kWarpThreads == i % (kChunkThreads / kWarpThreads)) prefetch_to_l2(row_of(i, token));
-    }
-    prefetch_to_l2(&values_.at<uint16_t>(token, 0));
-    prefetch_to_l2(decays_ + token);
+    for (int i = 0; i + 1 < kPanels; i += 2) prefetch_to_l2(is_second ? row_of(i + 1, token) : row_of(i, token));
+    prefetch_to_l2(is_second ? values_.pointer(token, first_column_) : row_of(kPanels - 1, token));
+    if (lane_index() % kOctet == 0) prefetch_to_l2(decays_ + token);
   }
 
-  OwnColumns values_;
+  Matrix values_;
+  Matrix y_;
   const uint16_t* panels_[kPanels];
   const float* decays_;
+  int column_;
+  int columns_;  // Of the thread's octet, that exist. It may be 0 or less.
+  int first_column_;
   int end_;
   PanelTransfer transfers_[kPanels];
-  uint32_t value_bits_[kThreadValues];
+  PendingOctet pending_[kOwnRows];
   float decay_;
 };
 
-__device__ __forceinline__ void store_outputs(TokenSquares outputs, const OwnColumns& y, ValueType type, int first,
-                                              int end) {
-  const auto store = [&](const auto& convert) {
-    outputs.for_each([&](float output, int which, int token) {
-      if (y.exists[which] && first + token < end)
-        y.at<decltype(convert(output))>(first + token, which) = convert(output);
-    });
+// A stage gives up the outputs of two chunks ago as it takes a new one.
+__device__ __forceinline__ void move_chunks(ChunkMover mover, int tokens, int start, ScanStage* stages) {
+  int done = 0;
+  const auto stage = [&]() -> ScanStage& { return stages[done / kDeltaChunk % 2]; };
+  const auto store_outputs = [&]() TW_INLINE_LAMBDA {
+    if (done >= 2 * kDeltaChunk) mover.store_outputs(start + (done - 2 * kDeltaChunk), stage());
   };
-  if (type == ValueType::kBf16) {
-    store([](float output) { return to_bf16(output); });
-  } else if (type == ValueType::kF16) {
-    store([](float output) { return to_f16(output); });
-  } else {
-    store([](float output) { return output; });
+#pragma unroll 1
+  for (; done < tokens; done += kDeltaChunk) {
+    mover.start(start + done, stage());
+    store_outputs();
+    mover.finish(stage());
+    swap_stages();
+  }
+#pragma unroll 1
+  for (int i = 0; i < 2; ++i, done += kDeltaChunk) {
+    store_outputs();
+    if (i == 0) swap_stages();
   }
 }
 
-__device__ __forceinline__ void scan(const DeltaParams& params, const Sequence& sequence, int head, int first_column) {
-  __shared__ ScanStage stages[2];
-  const DeltaRuleCall& call = params.call;
-  const int end = sequence.first + sequence.tokens;
-  ChunkLoader loader(params, head, first_column, end);
-  loader.start(sequence.first, stages[0]);
-  const auto own_columns = [&](const Matrix& heads) {
-    return OwnColumns(heads.of_batch(head), first_column, call.shape.value_size);
-  };
+__device__ __forceinline__ void carry_state(const DeltaRuleCall& call, const Sequence& sequence, int head,
+                                            int first_column, ScanStage* stages) {
   ScanState state;
-  if (!sequence.is_fresh) {
-    const OwnColumns stored = own_columns(call.states.of(sequence));
+  const auto for_each_stored = [&](const auto& move) {
+    const Matrix stored = call.states.of(sequence).of_batch(head);
     state.for_each([&](float& element, int which, int row) {
-      if (stored.exists[which] && row < call.shape.key_size) element = stored.at<float>(row, which);
+      const int column = first_column + ScanState::first_column() + which;
+      if (column < call.shape.value_size && row < call.shape.key_size)
+        move(element, static_cast<float*>(stored.data)[row * stored.row_stride + column * stored.column_stride]);
     });
-  }
-  const OwnColumns y = own_columns(call.y);
+  };
+  if (!sequence.is_fresh) for_each_stored([](float& own, float in_memory) { own = in_memory; });
+  swap_stages();
 #pragma unroll 1
-  for (int first = sequence.first, turn = 0; first < end; first += kDeltaChunk, turn ^= 1) {
-    const TokenSquares values = loader.finish(stages[turn], call.value.type);
-    __syncthreads();  // Every warp has also left the other stage.
-    if (first + kDeltaChunk < end) loader.start(first + kDeltaChunk, stages[turn ^ 1]);
-    store_outputs(state.advance(stages[turn], values, call.scale), y, call.y.type, first, end);
+  for (int left = sequence.tokens, turn = 0; left > 0; left -= kDeltaChunk, turn ^= 1) {
+    state.advance(stages[turn], call.scale);
+    swap_stages();
   }
-  const OwnColumns stored = own_columns(call.states.of(sequence));
-  state.for_each([&](float element, int which, int row) {
-    if (stored.exists[which] && row < call.shape.key_size) stored.at<float>(row, which) = element;
-  });
+  for_each_stored([](float own, float& in_memory) { in_memory = own; });
 }
 
 // The launch has a block for each sequence or for each window, whichever are fewer.
@@ -158,13 +168,35 @@ __device__ __forceinline__ Sequence own_sequence(const DeltaParams& params) {
   return last.first / kDeltaChunk == outer_index() ? last : Sequence{};
 }
 
-__global__ void __launch_bounds__(kChunkThreads, 2) delta_scan(const __grid_constant__ DeltaParams params) {
+// Two blocks to an SM would leave too few registers, and the spills would double the time of a chunk.
+__global__ void __launch_bounds__(kChunkThreads + kMoverThreads, 1)
+    delta_scan(const __grid_constant__ DeltaParams params) {
+  extern __shared__ ScanStage scan_stages[];
   const int parts = ceil_div(params.call.shape.value_size, kScanColumns);
-  const auto block = static_cast<int>(blockIdx.x);
+  const int head = static_cast<int>(blockIdx.x) / parts;
+  const int first_column = static_cast<int>(blockIdx.x) % parts * kScanColumns;
   const Sequence sequence = own_sequence(params);  // The first of the three kernels has waited for the indices.
   wait_for_predecessor();
   admit_successor();
-  if (params.is_chunked(sequence)) scan(params, sequence, block / parts, block % parts * kScanColumns);
+  if (!params.is_chunked(sequence)) return;
+  if (thread_index() < kChunkThreads) {
+    carry_state(params.call, sequence, head, first_column, scan_stages);
+    return;
+  }
+  const auto move = [&](ValueType regular) TW_INLINE_LAMBDA {
+    move_chunks({params, head, first_column, sequence.first + sequence.tokens, regular}, sequence.tokens,
+                sequence.first, scan_stages);
+  };
+  // With branches on types and edges, moving a chunk takes longer than multiplying it.
+  const DeltaRuleCall& call = params.call;
+  if (!call.value.vectorizable || !call.y.vectorizable || call.y.type != call.value.type ||
+      first_column + kScanColumns > call.shape.value_size) {
+    move(ValueType::kF32);
+  } else if (call.y.type == ValueType::kF16) {
+    move(ValueType::kF16);
+  } else {
+    move(ValueType::kBf16);
+  }
 }
 
 }  // namespace

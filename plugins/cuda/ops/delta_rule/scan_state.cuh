@@ -6,11 +6,6 @@
 
 namespace tw::gpu {
 
-struct ScanStage {
-  alignas(128) uint16_t prepared[kDeltaChunk * kPreparedColumns];
-  float decays[2][kDeltaChunk];  // Past the sequence's end, its last token's.
-};
-
 // Values or outputs: a row for each of the warp's columns, and a column for each token.
 struct TokenSquares {
   Square at[kTokenSteps];
@@ -20,6 +15,16 @@ struct TokenSquares {
 #pragma unroll
     for (int i = 0; i < kTokenSteps; ++i)
       at[i].for_each([&](float& sum, int row, int column) { visit(sum, row, i * kMmaSide + column); });
+  }
+
+  // Calls `visit(first column's, second column's, token)`.
+  template <typename Visit>
+  __device__ __forceinline__ void for_each_pair(const Visit& visit) {
+#pragma unroll
+    for (int i = 0; i < 4 * kTokenSteps; ++i) {
+      float* half = at[i / 4].halves[i / 2 % 2];
+      visit(half[i % 2], half[2 + i % 2], i / 2 * 8 + lane_index() % 4 * 2 + i % 2);
+    }
   }
 
   // Adds `factors` times the transpose of the lower triangle that starts at a column of the tile.
@@ -48,9 +53,23 @@ class ScanState {
       state_[i].for_each([&](float& element, int column, int row) { visit(element, column, i * kMmaSide + row); });
   }
 
-  // Takes a chunk's values, and gives its outputs.
-  __device__ __forceinline__ TokenSquares advance(ScanStage& stage, TokenSquares values, float scale) {
+  // The first of the thread's two columns, among the block's.
+  __device__ __forceinline__ static int first_column() {
+    return thread_index() / kWarpThreads * kMmaSide + lane_index() / 4 * 2;
+  }
+
+  // Replaces a chunk's values by its outputs.
+  __device__ __forceinline__ void advance(ScanStage& stage, float scale) {
     const PreparedTile tile{stage.prepared};
+    const auto own = [&](int token) -> float2& {
+      return *reinterpret_cast<float2*>(&stage.tokens[token][first_column()]);
+    };
+    TokenSquares values;
+    values.for_each_pair([&](float& first, float& second, int token) {
+      const float2 pair = own(token);
+      first = pair.x;
+      second = pair.y;
+    });
     rescale(values);
     TokenSquares recalled{};
     TokenSquares outputs{};
@@ -73,8 +92,9 @@ class ScanState {
     updates.add_triangle(values, tile, kSolveColumn);
     outputs.add_triangle(updates, tile, kScoreColumn);
     absorb(stage, updates);
-    outputs.for_each([&](float& sum, int row, int /*token*/) { sum = sum * scale * units_[row]; });
-    return outputs;
+    outputs.for_each_pair([&](float first, float second, int token) {
+      own(token) = {first * scale * units_[0], second * scale * units_[1]};
+    });
   }
 
  private:
