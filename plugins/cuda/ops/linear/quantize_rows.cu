@@ -36,15 +36,15 @@ class Quantizer {
   // A plain row's first octets stay in registers.
   __device__ void quantize() const {
     const ValueType type = p_.source.from.type;
-    const bool holds = reader_.is_plain();
+    constexpr bool kHolds = std::is_same_v<Reader, PlainRowReader>;
     Words4 held[kHeldOctets];
     uint32_t largest = 0;
-    if (holds) {
+    if constexpr (kHolds) {
 #pragma unroll
       for (int i = 0; i < kHeldOctets; ++i) held[i] = reader_.words(column(i));
       largest = largest_of(held, type);
     }
-    const int rest = column(holds ? kHeldOctets : 0);
+    const int rest = column(kHolds ? kHeldOctets : 0);
     for (int at = rest; at < columns(); at += step()) largest = largest_of(largest, reader_.octet(at));
 
     largest = block_reduce(largest, [](uint32_t a, uint32_t b) { return max(a, b); });
@@ -53,7 +53,7 @@ class Quantizer {
     const auto finish = [&](const auto& round) TW_INLINE_LAMBDA {
 #pragma unroll
       for (int i = 0; i < kHeldOctets; ++i) {
-        if (holds && column(i) < columns()) store(column(i), unpack_octet(held[i], type), round);
+        if (kHolds && column(i) < columns()) store(column(i), unpack_octet(held[i], type), round);
       }
       for (int at = rest; at < columns(); at += step()) store(at, reader_.octet(at), round);
     };
@@ -142,5 +142,7 @@ const void* kernel_for(ValueType type) {
 const void* quantize_kernel(ValueType type, bool normalizes) {
   return normalizes ? kernel_for<NormedRowReader>(type) : kernel_for<RowReader>(type);
 }
+
+const void* plain_quantize_kernel(ValueType type) { return kernel_for<PlainRowReader>(type); }
 
 }  // namespace tw::gpu

@@ -13,7 +13,7 @@ void launch(const KernelSet& kernels, const QuantizeRowsCall& call) {
                                 .given = call.x_scales.from(batches.first, 0),
                                 .quantized = call.y.of_batch(batches.first),
                                 .scales = call.y_scales.from(batches.first, 0)};
-    kernels.launch(quantize_kernel(call.y.type),
+    kernels.launch(params.source.is_plain() ? plain_quantize_kernel(call.y.type) : quantize_kernel(call.y.type),
                    quantize_launch(call.rows, call.columns, batches.count, call.overlap, call.stream), &params);
   });
 }
@@ -21,7 +21,9 @@ void launch(const KernelSet& kernels, const QuantizeRowsCall& call) {
 }  // namespace
 
 std::unique_ptr<PlanOf<QuantizeRowsCall>> make_plan(const QuantizeRowsSpec& /*spec*/, const GpuDevice& device) {
-  return plan_launches("quantize_rows", device, {quantize_kernel(ValueType::kInt8), quantize_kernel(ValueType::kFp8)},
+  return plan_launches("quantize_rows", device,
+                       {quantize_kernel(ValueType::kInt8), quantize_kernel(ValueType::kFp8),
+                        plain_quantize_kernel(ValueType::kInt8), plain_quantize_kernel(ValueType::kFp8)},
                        launch);
 }
 

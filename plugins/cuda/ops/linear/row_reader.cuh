@@ -32,12 +32,7 @@ class RowReader {
   }
 
   [[nodiscard]] __device__ __forceinline__ int row() const { return row_; }
-  // Whether each octet is one `words` load.
-  [[nodiscard]] __device__ __forceinline__ bool is_plain() const {
-    const WeightLayout& weight = source_.weight;
-    return from_.vectorizable && size_of(from_.type) == 2 && weight.k % kOctet == 0 && !weight.gathered &&
-           source_.smoothing.data == nullptr;
-  }
+  // If the source `is_plain`.
   [[nodiscard]] __device__ __forceinline__ Words4 words(int packed_column) const {
     const int column = packed_column - source_.weight.lead;
     if (column < 0 || column >= source_.weight.k) return {};
@@ -103,6 +98,20 @@ class RowReader {
   int row_;
 };
 
+// The same for a source that `is_plain`.
+class PlainRowReader : public RowReader {
+ public:
+  __device__ __forceinline__ explicit PlainRowReader(const RowSource& source)
+      : RowReader(source), type_(source.from.type) {}
+
+  [[nodiscard]] __device__ __forceinline__ Octet octet(int packed_column) const {
+    return unpack_octet(words(packed_column), type_);
+  }
+
+ private:
+  ValueType type_;
+};
+
 // The same after the row's norm. The whole block makes one, and each thread keeps its first octet in registers.
 class NormedRowReader {
  public:
@@ -126,8 +135,6 @@ class NormedRowReader {
   }
 
   [[nodiscard]] __device__ __forceinline__ int row() const { return reader_.row(); }
-  __device__ __forceinline__ static bool is_plain() { return false; }
-  __device__ __forceinline__ static Words4 words(int /*packed_column*/) { return {}; }
 
   [[nodiscard]] __device__ __forceinline__ Octet octet(int packed_column) const {
     if (packed_column == own_column()) return first_;

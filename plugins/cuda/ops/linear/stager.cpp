@@ -10,8 +10,8 @@ StagingArea x_area_for(const GpuDevice& device, const GemmFamily& kernels, Compu
 
 Stager::Stager(const GpuDevice& device, ComputeType compute, bool normalizes)
     : kernel_(device,
-              is_quantized(compute) ? quantize_kernel(element_of(compute), normalizes) : staging_kernel(normalizes),
-              0) {}
+              is_quantized(compute) ? quantize_kernel(element_of(compute), normalizes) : staging_kernel(normalizes), 0),
+      plain_kernel_(is_quantized(compute) ? Kernel(device, plain_quantize_kernel(element_of(compute)), 0) : Kernel()) {}
 
 Operand Stager::place(const StagingArea& area, const StagingJob& job) {
   uint8_t* memory = static_cast<uint8_t*>(job.workspace) + area.offset;
@@ -43,7 +43,7 @@ Operand Stager::stage(const StagingArea& area, const StagingJob& job) const {
     const QuantizeParams params{job.source, job.given, staged.matrix, staged.scales};
     Launch launch = quantize_launch(job.rows, staged.columns, job.batches, job.overlap, job.stream);
     if (normalizes) launch.threads = norm_threads;
-    kernel_.launch(launch, &params);
+    (job.source.is_plain() ? plain_kernel_ : kernel_).launch(launch, &params);
     if (is_quantized(job.source.from.type)) staged.scales = job.given.from(0, staged.first);
     return staged;
   }

@@ -33,6 +33,7 @@ class Stager {
 
  private:
   Kernel kernel_;
+  Kernel plain_kernel_;  // Only for quantizing.
 };
 
 }  // namespace tw::gpu

@@ -33,6 +33,12 @@ struct RowSource {
   Matrix smoothing;
   SortedRows sorted;
   RowNorm norm;
+
+  // Whether each octet is one load of 16 bytes, and needs nothing more.
+  [[nodiscard]] bool is_plain() const {
+    return from.vectorizable && size_of(from.type) == 2 && weight.k % kOctet == 0 && !weight.gathered &&
+           smoothing.data == nullptr && !norm.exists();
+  }
 };
 
 inline constexpr int kStagingThreads = 128;
@@ -59,6 +65,8 @@ struct QuantizeParams {
 // With `normalizes`, it serves only a source that has a norm.
 const void* staging_kernel(bool normalizes);
 const void* quantize_kernel(ValueType type, bool normalizes = false);
+// For a source that `is_plain`. Without the other ways to read, it has registers for twice as many rows at once.
+const void* plain_quantize_kernel(ValueType type);
 
 // Few rows are all latency, so they get a thread for each octet.
 inline Launch quantize_launch(int rows, int columns, int batches, bool overlap, void* stream) {
