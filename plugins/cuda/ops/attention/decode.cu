@@ -151,7 +151,11 @@ class DecodeBlock {
       for (int side = 0; side < sides; ++side) {
         uint8_t* stage = ring_ + position_.stage * kStageBytes;
         position_.advance(kStages);
-        if (has_keys(pass_)) multiply<kLoop>(stage, side, sides);
+        if (has_keys(pass_)) {
+          multiply<kLoop>(stage, side, sides);
+        } else if (kSlices > 1 && kWarps > kSlices && side == 0 && pass_ >= 0) {
+          meet_slices();  // racecheck overlooks the block's next barriers unless every warp has passed as many before.
+        }
         const int ahead = (side + kStages) >> (sides - 1);
         if (has_keys(pass_ + ahead)) refill<kLoop>(stage, pass_ + ahead, (side + kStages) & (sides - 1));
         commit_copies();
@@ -260,6 +264,10 @@ class DecodeBlock {
     Narrow::add_values(weights_, tile_at(stage + (work_.p.call.values_in_keys ? 0 : Tile::kBytes)), band_[0]);
   }
 
+  __device__ __forceinline__ void meet_slices() const {
+    NamedBarrier{1 + warp_ / kSlices, kSlices * kWarpThreads}.sync();
+  }
+
   // Every slice adds in the same order, so all get the same weights. None can be two passes ahead of another.
   __device__ __forceinline__ void add_slices(int parity, float (&scores)[8]) const {
     float4* all = common().scores + (parity * kWarps + warp_ / kSlices * kSlices) * 2 * kWarpThreads + lane_index();
@@ -268,7 +276,7 @@ class DecodeBlock {
       const float* own = scores + 4 * half;
       all[(warp_ % kSlices * 2 + half) * kWarpThreads] = {own[0], own[1], own[2], own[3]};
     }
-    NamedBarrier{1 + warp_ / kSlices, kSlices * kWarpThreads}.sync();
+    meet_slices();
 #pragma unroll
     for (int i = 0; i < 2 * kSlices; ++i) {
       const float4 part = all[i * kWarpThreads];
