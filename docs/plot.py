@@ -34,7 +34,7 @@ def main() -> None:
                 label = f"{peer['peer']}, {peer['activations']}"
                 axes.plot(places, [float(peer[m]) for m in places], ".--", linewidth=1, label=label)
         axes.set(title=f"4-bit weights, {title}", xlabel="Rows of x (M)")
-        axes.legend(frameon=False, loc="lower left", fontsize="small")
+        axes.legend(frameon=False, loc="lower left", fontsize="x-small", ncols=3)
     panels[0].set(ylabel="Speed-up over cuBLAS FP16 on an H100", ylim=(0, None))
     figure.savefig(HERE / "speed-up.svg", metadata={"Date": None, "Creator": None})
 

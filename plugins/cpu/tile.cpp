@@ -67,7 +67,7 @@ void scale(int tokens, Sums& sums, const Factors& factors) {
 template <typename Isa>
 void run_tile(const LinearCall& call, const Tile& tile, Sums& sums) {
   std::memset(sums, 0, tile.tokens * sizeof sums[0]);
-  Grids grids;
+  Grids grids{};
   const float* bounds = call.weight.row_bounds(call.packed);
   const int first_row = tile.row_block * kSlabRows;
   const bool by_rows = call.weight.scales.by_rows;
