@@ -99,16 +99,23 @@ class RowReader {
 };
 
 // The same for a source that `is_plain`.
-class PlainRowReader : public RowReader {
+class PlainRowReader {
  public:
-  __device__ __forceinline__ explicit PlainRowReader(const RowSource& source)
-      : RowReader(source), type_(source.from.type) {}
+  static constexpr int kMostThreads = RowReader::kMostThreads;
 
+  __device__ __forceinline__ explicit PlainRowReader(const RowSource& source)
+      : reader_(source), type_(source.from.type) {}
+
+  [[nodiscard]] __device__ __forceinline__ int row() const { return reader_.row(); }
+  [[nodiscard]] __device__ __forceinline__ Words4 words(int packed_column) const {
+    return reader_.words(packed_column);
+  }
   [[nodiscard]] __device__ __forceinline__ Octet octet(int packed_column) const {
     return unpack_octet(words(packed_column), type_);
   }
 
  private:
+  RowReader reader_;
   ValueType type_;
 };
 

@@ -6,19 +6,24 @@
 namespace tw::gpu {
 namespace {
 
+// They are older than the preceding kernel. L1 might still hold an earlier run's.
+__device__ __forceinline__ void find_places(const CombineParams& p, int64_t lone_id, int (&places)[kMaxTopK]) {
+  const int thread = thread_index();
+  if (thread < kMaxTopK && p.lone.exists()) {
+    places[thread] = p.lone.expert(lone_id) >= 0 ? thread : -1;
+  } else if (thread < kMaxTopK) {
+    places[thread] = thread < p.call.top_k ? __ldcg(p.places + blockIdx.x * p.call.top_k + thread) : -1;
+  }
+}
+
 __global__ void __launch_bounds__(kCombineThreads) combine_results(const __grid_constant__ CombineParams p) {
   constexpr int kInFlight = 8;
   __shared__ int places[kMaxTopK];
   const MoeCall& call = p.call;
   const int thread = thread_index();
   const int token = p.first_token + static_cast<int>(blockIdx.x);
-  // They are older than the preceding kernel. L1 might still hold an earlier run's.
   const int64_t lone_id = p.lone.id(thread);
-  if (thread < kMaxTopK && p.lone.exists()) {
-    places[thread] = p.lone.expert(lone_id) >= 0 ? thread : -1;
-  } else if (thread < kMaxTopK) {
-    places[thread] = thread < call.top_k ? __ldcg(p.places + blockIdx.x * call.top_k + thread) : -1;
-  }
+  find_places(p, lone_id, places);
   __syncthreads();
   wait_for_predecessor();
   admit_successor();
