@@ -87,7 +87,7 @@ class BandOutput {
     store(rows, first);
   }
 
-  // A whole tile's, if the output `is_common`, from `chunk_at(index)`. `write` spends two thirds of its time on finding
+  // A whole tile's, if the output `is_common`, from `chunk_at(index)`. `write` spends much of its time on finding
   // its way, so this is straight code, which only looks for the tile's end after every `kAtOnce` chunks.
   template <int kChunks, int kAtOnce, typename ChunkAt>
   __device__ __forceinline__ void write_common(const ChunkAt& chunk_at, float factor) const {
