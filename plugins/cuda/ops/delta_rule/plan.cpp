@@ -9,8 +9,7 @@ namespace {
 bool is_regular(const DeltaRuleCall& call) {
   return call.shape.key_size % kStepWarpRows == 0 && call.shape.value_size % kStepBlockColumns == 0 &&
          call.states.first.vectorizable && call.query.vectorizable && call.key.vectorizable &&
-         call.query.type != ValueType::kF32 && call.y.type == call.query.type && call.value.column_stride == 1 &&
-         call.y.column_stride == 1;
+         call.query.type != ValueType::kF32 && call.value.column_stride == 1 && call.y.column_stride == 1;
 }
 
 constexpr int kScanBytes = 2 * sizeof(ScanStage);

@@ -50,24 +50,10 @@ class Stepper {
         columns_(kRegular ? kThreadColumns : call.shape.value_size - column_),
         reader_(call, head) {}
 
-  [[nodiscard]] __device__ __forceinline__ PendingToken fetch(int token) const {
-    const auto octet_of = [&](const Matrix& heads) {
-      return PendingOctet(heads.of_batch(key_head_), token, row_, rows_);
-    };
-    PendingToken pending{octet_of(call_.query), octet_of(call_.key), {}, reader_.fetch(token)};
-    const Matrix values = call_.value.of_batch(head_);
-#pragma unroll
-    for (int j = 0; j < kThreadColumns; ++j) {
-      if (j < columns_) pending.values[j] = {values, token * values.row_stride + (column_ + j) * values.column_stride};
-    }
-    return pending;
-  }
-
-  // `next` is token `guess`.
-  __device__ __forceinline__ void run(const Sequence& sequence, int guess, PendingToken next) {
+  __device__ __forceinline__ void run(const Sequence& sequence) {
     const Matrix stored = call_.states.of(sequence).of_batch(head_);
+    PendingToken next = fetch(sequence.first);
     if (!sequence.is_fresh) for_each_part(stored, [](auto& own, const auto& in_memory) { own = in_memory; });
-    if (sequence.first != guess) next = fetch(sequence.first);
 #pragma unroll 1
     for (int i = 0; i < sequence.tokens; ++i) {
       const Octet q = next.query.get();
@@ -97,6 +83,19 @@ class Stepper {
         }
       }
     }
+  }
+
+  [[nodiscard]] __device__ __forceinline__ PendingToken fetch(int token) const {
+    const auto octet_of = [&](const Matrix& heads) {
+      return PendingOctet(heads.of_batch(key_head_), token, row_, rows_);
+    };
+    PendingToken pending{octet_of(call_.query), octet_of(call_.key), {}, reader_.fetch(token)};
+    const Matrix values = call_.value.of_batch(head_);
+#pragma unroll
+    for (int j = 0; j < kThreadColumns; ++j) {
+      if (j < columns_) pending.values[j] = {values, token * values.row_stride + (column_ + j) * values.column_stride};
+    }
+    return pending;
   }
 
   [[nodiscard]] __device__ __forceinline__ Sums own_sums(const Octet& q, const Octet& k) const {
@@ -178,13 +177,10 @@ __device__ __forceinline__ void take_steps(const DeltaParams& params, const Delt
   wait_for_predecessor();
   admit_successor();
   if (outer_index() >= call.sequences.count) return;
-  const Sequence sequence = call.sequences.at(outer_index());
   Stepper<kRegular> stepper(call, params.group.quotient(head), head,
                             params.step_parts.remainder(block) * kStepBlockColumns);
-  // Among decodes a sequence's token has its own number, and so can be fetched together with the indices.
-  const int guess = min_of(outer_index(), call.sequences.tokens - 1);
-  const PendingToken guessed = stepper.fetch(guess);
-  if (sequence.tokens > 0 && !params.is_chunked(sequence)) stepper.run(sequence, guess, guessed);
+  const Sequence sequence = call.sequences.at(outer_index());
+  if (sequence.tokens > 0 && !params.is_chunked(sequence)) stepper.run(sequence);
   if (sequence.is_skipped && block == 0 && thread_index() == 0) call.sequences.skipped.increment();
 }
 
@@ -196,7 +192,7 @@ __global__ void __launch_bounds__(kMostThreads) delta_steps(const __grid_constan
 template <ValueType kType>
 __global__ void __launch_bounds__(kMostThreads, 2) regular_delta_steps(const __grid_constant__ DeltaParams params) {
   DeltaRuleCall call = params.call;
-  call.query.type = call.key.type = call.value.type = call.y.type = kType;
+  call.query.type = call.key.type = call.value.type = kType;
   call.query.vectorizable = call.key.vectorizable = true;
   call.value.column_stride = call.y.column_stride = call.states.first.column_stride = 1;
   take_steps<true>(params, call);
