@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 COMPILERS = {".c": ("gcc", "clang"), ".cpp": ("g++", "clang++")}
 DEFINITIONS = ("-DFMT_", "-DSPDLOG_", "-DTW_CUDA_")  # Of the build's, those that headers need.
 # Compilers with a sysroot of their own must still find the system's spdlog and doctest.
@@ -19,13 +19,21 @@ CHECK = ["-fsyntax-only", "-idirafter", "/usr/include"]
 
 
 def source_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list[str]]:
-    """Each file once, though several plugins may compile it."""
+    """Each file once, though several plugins may compile it. Clang already reads the tests in `.ci/lint`."""
     for file, entry in {Path(entry["file"]): entry for entry in entries}.items():
         arguments = shlex.split(entry["command"])[1:]
         for compiler in COMPILERS.get(file.suffix, ()):
-            # Under Clang, an old doctest includes a header of which the new libstdc++ warns.
-            quiet = ["-Wno-#warnings"] if compiler.startswith("clang") else []
-            yield [str(tools / compiler), *arguments[: arguments.index("-o")], *CHECK, *quiet, str(file)]
+            if not (compiler.startswith("clang") and file.is_relative_to(ROOT / "tests")):
+                yield [str(tools / compiler), *arguments[: arguments.index("-o")], *CHECK, str(file)]
+
+
+def leads_its_source(header: Path, entries: list[dict[str, str]]) -> bool:
+    """Whether a source of the same name includes it first, and so has shown that it stands alone."""
+    source = header.with_suffix(".cpp")
+    if not any(Path(entry["file"]) == source for entry in entries):
+        return False
+    first = next(line for line in source.read_text().splitlines() if line.startswith("#"))
+    return first.startswith('#include "') and str(header).endswith("/" + first.split('"')[1])
 
 
 def header_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list[str]]:
@@ -41,7 +49,7 @@ def header_commands(entries: list[dict[str, str]], tools: Path) -> Iterator[list
         for header in sorted((ROOT / top).rglob("*")):
             if toolkit is None and ("cuda" in header.parts or header.name in ("cublas.h", "shared_library.h")):
                 continue
-            if header.suffix in (".h", ".hpp"):
+            if header.suffix in (".h", ".hpp") and not leads_its_source(header, entries):
                 yield [str(tools / "g++"), *flags, "-include", str(header), "-x", "c++", os.devnull]
             elif header.suffix == ".cuh" and toolkit is not None:
                 cuda = ["-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_90a", "-nocudalib", "-w"]

@@ -3,7 +3,8 @@
 # plugins/sm_NN/architecture.cmake calls this once:
 #
 #   tw_architecture(CODE <as in sm_90a> [WITH_PTX] SERVES_UP_TO <compute capability> SHARED_KB <of a block>
-#                   [FEATURES <enumerators of tw::Feature>...])
+#                   [FEATURES <enumerators of tw::Feature>...]
+#                   [OPERATIONS_OF <an older plugin, whose kernels other than the GEMM's would be the same>])
 #
 # plugins/sm_NN/manifest.cmake lists the GEMM kernels to build. Each call adds one for every type and tile:
 #
@@ -19,7 +20,7 @@
 # Types are enumerators in snake case: q4_k:bf16 stands for WeightType::kQ4K and ComputeType::kBf16.
 
 macro(tw_architecture)
-  cmake_parse_arguments(architecture WITH_PTX "CODE;SERVES_UP_TO;SHARED_KB" FEATURES ${ARGN})
+  cmake_parse_arguments(architecture WITH_PTX "CODE;SERVES_UP_TO;SHARED_KB;OPERATIONS_OF" FEATURES ${ARGN})
 endmacro()
 
 function(tw_enumerator name result)
@@ -48,14 +49,29 @@ set(tw_kernel_kinds hopper portable grouped_hopper grouped_portable)
 set(tw_hopper_tile WgmmaTile)
 set(tw_portable_tile Tile)
 
-# Each tile gets a source file of its own. They compile in parallel, and a new one leaves the others as they are. A
-# file's kernels are compressed together, so the types of one call take less room than they would apart.
+# nvcc takes as long to read the headers as to compile a kernel, so a source file holds several. It holds no more, so
+# that a large machine can compile them side by side.
+set(tw_kernels_a_file 6)
+
+macro(tw_end_source)
+  if(body)
+    tw_write(${source} "${includes}\n// NOLINTBEGIN\nnamespace tw::${plugin} {\n${body}}\n// NOLINTEND\n")
+    list(APPEND manifest_sources ${folder}/${source})
+  endif()
+  set(includes "#include \"${header}\"\n")
+  set(body "")
+  set(count 0)
+endmacro()
+
+# A tile's kernels stay in one file, where they are compressed together and take less room than they would apart.
 function(tw_kernels kernel)
   cmake_parse_arguments(PARSE_ARGV 1 "" "" FAMILY "TYPES;TILES")
   string(REGEX MATCH "^(grouped_)?(.+)$" matched ${kernel})
   set(grouped "${CMAKE_MATCH_1}")
   set(tile_type gpu::${tw_${CMAKE_MATCH_2}_tile})
   set(header cuda/gemm/${CMAKE_MATCH_2}/${grouped}kernel.cuh)
+  set(body "")
+  tw_end_source()
   foreach(tile IN LISTS _TILES)
     string(REGEX REPLACE "[. ={}]|true" "" tile_name "${tile}")
     string(REPLACE "," "_" tile_name "${tile_name}")
@@ -66,8 +82,6 @@ function(tw_kernels kernel)
     if(kernel STREQUAL grouped_portable)
       string(APPEND tile ", .grouped = true")
     endif()
-    set(includes "#include \"${header}\"\n")
-    set(body "")
     foreach(types IN LISTS _TYPES)
       string(REGEX MATCH "^(.+):(.+)$" matched ${types})
       set(weight ${CMAKE_MATCH_1})
@@ -99,12 +113,13 @@ function(tw_kernels kernel)
       string(APPEND body "struct ${name} {\n  static constexpr ${tile_type} kTile${row};\n};\n"
              "const void* kernel_${name}() { return gpu::${kernel}_kernel_of<${name}>(); }\n")
       set(source ${name}.cu)
+      math(EXPR count "${count} + 1")
     endforeach()
-    if(body)
-      tw_write(${source} "${includes}\n// NOLINTBEGIN\nnamespace tw::${plugin} {\n${body}}\n// NOLINTEND\n")
-      list(APPEND manifest_sources ${folder}/${source})
+    if(count GREATER_EQUAL tw_kernels_a_file)
+      tw_end_source()
     endif()
   endforeach()
+  tw_end_source()
   return(PROPAGATE ${kernel}_tiles ${kernel}_entries declarations manifest_sources)
 endfunction()
 
@@ -166,5 +181,6 @@ inline constexpr Architecture kArchitecture{\"${plugin}\", ${architecture_SERVES
   endforeach()
   tw_write(tiles.h "#pragma once\n#include <vector>\n${tile_headers}\nnamespace tw::${plugin} {\n${tile_lists}}\n")
   tw_write(manifest.cpp "${gemm_headers}\nnamespace tw {\n${declarations}${manifests}}\n")
-  return(PROPAGATE manifest_sources manifest_lenders architecture_CODE architecture_WITH_PTX architecture_FEATURES)
+  return(PROPAGATE manifest_sources manifest_lenders architecture_CODE architecture_WITH_PTX architecture_FEATURES
+         architecture_OPERATIONS_OF)
 endfunction()

@@ -4,4 +4,4 @@ tw_architecture(
   WITH_PTX
   SERVES_UP_TO 999
   SHARED_KB 163
-  FEATURES kAsyncCopy kWideMma kBf16Mma)
+  FEATURES kAsyncCopy kWideMma kBf16Mma kWarpReduce)

@@ -3,4 +3,4 @@ tw_architecture(
   CODE 89
   SERVES_UP_TO 89
   SHARED_KB 99
-  FEATURES kAsyncCopy kWideMma kBf16Mma kFloat8Conversion kFloat8Mma)
+  FEATURES kAsyncCopy kWideMma kBf16Mma kWarpReduce kFloat8Conversion kFloat8Mma)

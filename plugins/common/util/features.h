@@ -10,6 +10,7 @@ enum class Feature : uint8_t {
   kAsyncCopy,         // cp.async
   kWideMma,           // mma.sync with K = 16 for FP16, and K = 32 for INT8
   kBf16Mma,           // Without it, BF16 operands are scaled into FP16.
+  kWarpReduce,        // redux.sync
   kFloat8Conversion,  // cvt to and from E4M3 and E5M2
   kFloat8Mma,         // MMAs that multiply E4M3
   kMatrixStore,       // stmatrix

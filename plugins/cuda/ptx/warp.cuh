@@ -72,6 +72,15 @@ __device__ __forceinline__ float warp_sum(float value) {
   return warp_reduce<kLanes>(value, [](float a, float b) { return a + b; });
 }
 
+__device__ __forceinline__ uint32_t warp_max(uint32_t value) {
+  if constexpr (kHas<Feature::kWarpReduce>) {
+    asm volatile("redux.sync.max.u32 %0, %0, 0xFFFFFFFF;" : "+r"(value));
+    return value;
+  } else {
+    return warp_reduce(value, [](uint32_t a, uint32_t b) { return max(a, b); });
+  }
+}
+
 // Transposes the 4 x 4 words of each four neighbouring lanes.
 __device__ __forceinline__ void transpose_quad(uint32_t (&words)[4]) {
 #pragma unroll
