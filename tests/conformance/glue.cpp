@@ -203,6 +203,12 @@ TEST_SUITE("glue") {
           wanted.push_back(static_cast<double>(std::max_element(row, row + columns) - row));
         for (const bool odd : {false, true}) CHECK(find_largest(type, values, odd) == wanted);
       }
+      // A GPU passes over what is below a warp's best so far.
+      Dense late(2, 40000);
+      late(0, 0) = HUGE_VAL;
+      late(0, 33000) = late(0, 39999) = std::nan("");
+      late(1, 20000) = late(1, 20000 + 8192 - 8) = 1;
+      CHECK(find_largest(type, late) == std::vector<double>{33000, 20000});
       Dense special(3, 3);
       const double nan = std::nan("");
       special.values = {HUGE_VAL, nan, nan, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL, -1, -0.0, 0};

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "common/util/indices.h"
-#include "common/util/matrix.h"
+#include "common/util/pending_octet.h"
 
 namespace tw {
 
@@ -105,7 +105,7 @@ struct RouteCall {
   }
 
   [[nodiscard]] TW_HOST_DEVICE float logit(int64_t token, int expert) const {
-    return made_finite(load_float(logits.data, token * logits.row_stride + expert * logits.column_stride, logits.type));
+    return made_finite(PendingFloat(logits, token * logits.row_stride + expert * logits.column_stride).get());
   }
   [[nodiscard]] TW_HOST_DEVICE float key(int expert, float own_logit, const ScoreTotal& all) const {
     if (ranks_logits()) return own_logit;

@@ -127,6 +127,13 @@ struct ClusterStoreAtom {
                  : "r"(to), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(done)
                  : "memory");
   }
+  // The same for one.
+  __device__ __forceinline__ static void store(uint32_t to, float value, uint32_t done) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];"
+                 :
+                 : "r"(to), "f"(value), "r"(done)
+                 : "memory");
+  }
 };
 
 }  // namespace tw::gpu

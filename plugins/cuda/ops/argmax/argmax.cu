@@ -14,7 +14,9 @@ __global__ void __launch_bounds__(kMaxBlockThreads) argmax(const __grid_constant
   wait_for_predecessor();
   admit_successor();
   uint64_t best = 0;
-  for (int first = thread_index() * kOctet; first < call.columns; first += kInFlight * step) {
+  float bar = -INFINITY;  // The warp's best so far. Few octets reach it, and ranking one takes ten times as long.
+  for (int start = warp_index() * kWarpThreads * kOctet; start < call.columns; start += kInFlight * step) {
+    const int first = start + lane_index() * kOctet;
     PendingOctet octets[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
@@ -22,7 +24,15 @@ __global__ void __launch_bounds__(kMaxBlockThreads) argmax(const __grid_constant
       if (column < call.columns) octets[i] = PendingOctet(call.x, row, column, min_of(kOctet, call.columns - column));
     }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) best = call.best_of(best, octets[i].get(), first + i * step);
+    for (int i = 0; i < kInFlight; ++i) {
+      const Octet values = octets[i].get();
+      bool is_below = true;
+#pragma unroll
+      for (const float value : values.at) is_below &= value < bar;
+      if (in_all_lanes(is_below)) continue;
+      best = call.best_of(best, values, first + i * step);
+      bar = of_rank(warp_max(static_cast<uint32_t>(best >> 32)));
+    }
   }
   best = block_reduce(best, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
   if (thread_index() == 0) call.store(row, best);

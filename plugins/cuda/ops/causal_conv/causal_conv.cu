@@ -13,10 +13,14 @@ constexpr int kThreads = 64;
 constexpr int kStretchTokens = 16;
 
 __device__ __forceinline__ void start_sequence(const CausalConvCall& call, int index, int channel) {
-  ConvWindow window(call, channel);
   const Sequence sequence = call.sequences.at(index);
   if (sequence.is_skipped && channel == 0) call.sequences.skipped.increment();
   if (sequence.tokens == 0) return;
+  // A decode is all latency, and would wait for these one after the other.
+#pragma unroll 1
+  for (int row = 0; row < call.taps - 1; ++row) prefetch_to_l1(call.states.of(sequence).pointer(row, channel));
+  prefetch_to_l1(call.x.pointer(sequence.first, channel));
+  ConvWindow window(call, channel);
   window.read_state(sequence);
   window.slide(sequence.first, sequence.first + min_of(sequence.tokens, call.taps - 1));
   if (sequence.tokens >= call.taps) window.read_before(sequence.first + sequence.tokens);
@@ -47,6 +51,8 @@ __device__ __forceinline__ void continue_sequences(const CausalConvCall& call, i
 __global__ void __launch_bounds__(kThreads) causal_conv(const __grid_constant__ CausalConvCall call) {
   const auto block = static_cast<int>(blockIdx.x);
   const int channel = (static_cast<int>(blockIdx.y) * kThreads + thread_index()) * kOctet;
+  // A model reads the filter once in a step, so it is in no cache.
+  if (channel < call.channels) prefetch_to_l2(call.weight.pointer(channel, 0));
   wait_for_predecessor();
   admit_successor();
   if (block < call.sequences.count) {

@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(kWarps* kWarpThreads) route(const __grid_const
   const int token = static_cast<int>(blockIdx.x) * kWarps + warp;
   wait_for_predecessor();
   admit_successor();
-  if (token < call.tokens) route_token(call, token, memory[warp]);
+  const auto logit = [&](int expert) { return call.logit(token, expert); };
+  if (token < call.tokens) route_token(call, token, logit, memory[warp]);
 }
 
 void launch(const KernelSet& kernels, const RouteCall& call) {

@@ -1,7 +1,8 @@
-// Routes one token, by one warp, which keeps its experts' keys in shared memory.
+// Routes one token, by one warp, which keeps its experts' keys in shared memory or, for the usual rule, in registers.
 #pragma once
 
 #include "common/ops/route.h"
+#include "common/util/rank.h"
 #include "cuda/ptx/warp.cuh"
 
 namespace tw::gpu {
@@ -65,14 +66,16 @@ __device__ inline void keep_groups(const RouteSpec& rule, float* keys, float* gr
   }
 }
 
-__device__ inline void route_token(const RouteCall& call, int token, RouteMemory& memory) {
+// `logit(expert)` is finite, here and below.
+template <typename Logit>
+__device__ void route_by_any_rule(const RouteCall& call, int token, const Logit& logit, RouteMemory& memory) {
   const RouteSpec& rule = call.rule;
   float* keys = memory.keys;
   const auto for_each_expert = [&](const auto& visit) {
 #pragma unroll 4
     for (int expert = lane_index(); expert < rule.experts; expert += kWarpThreads) visit(expert);
   };
-  for_each_expert([&](int expert) { keys[expert] = call.logit(token, expert); });
+  for_each_expert([&](int expert) { keys[expert] = logit(expert); });
   const auto all_logits = [&](const auto& visit) { for_each_expert([&](int expert) { visit(keys[expert]); }); };
   const ScoreTotal all = call.needs_total() ? total_of(rule, all_logits) : ScoreTotal{};
   if (!call.ranks_logits()) for_each_expert([&](int expert) { keys[expert] = call.key(expert, keys[expert], all); });
@@ -80,11 +83,55 @@ __device__ inline void route_token(const RouteCall& call, int token, RouteMemory
 
   const int expert = take_best(keys, rule.experts, rule.top_k);
   const bool has_choice = lane_index() < rule.top_k;
-  const float logit = call.logit(token, expert);
+  const float own = logit(expert);
   const ScoreTotal chosen = total_of(rule, [&](const auto& visit) {
-    if (has_choice) visit(logit);
+    if (has_choice) visit(own);
   });
-  if (has_choice) call.store(token, lane_index(), expert, rule.weight(logit, all, chosen));
+  if (has_choice) call.store(token, lane_index(), expert, rule.weight(own, all, chosen));
+}
+
+inline constexpr int kHeldKeys = 8;  // By each lane.
+
+// The same bits from a tenth of the instructions, each of which a decode step waits for.
+template <typename Logit>
+__device__ __forceinline__ void route_by_logits(const RouteCall& call, int token, const Logit& logit) {
+  const RouteSpec& rule = call.rule;
+  const int lane = lane_index();
+  uint32_t ranks[kHeldKeys];
+#pragma unroll
+  for (int i = 0; i < kHeldKeys; ++i) {
+    const uint32_t rank = rank_of(logit(min_of(i * kWarpThreads + lane, rule.experts - 1)));
+    ranks[i] = i * kWarpThreads + lane < rule.experts ? rank : 0;
+  }
+  Candidate taken;
+#pragma unroll 1
+  for (int choice = 0; choice < rule.top_k; ++choice) {
+    uint32_t own = 0;
+    int own_id = 0;
+#pragma unroll
+    for (int i = 0; i < kHeldKeys; ++i) {
+      own_id = ranks[i] > own ? i * kWarpThreads + lane : own_id;
+      own = max(own, ranks[i]);
+    }
+    const uint32_t best = warp_max(own);
+    const auto id = static_cast<int>(~warp_max(own == best ? ~static_cast<uint32_t>(own_id) : 0));
+    if (choice == lane) taken = {of_rank(best), id};
+#pragma unroll
+    for (int i = 0; i < kHeldKeys; ++i) ranks[i] = i * kWarpThreads + lane == id ? 0 : ranks[i];
+  }
+  const bool has_choice = lane < rule.top_k;
+  ScoreTotal chosen{.largest = __shfl_sync(kWholeWarp, taken.key, 0)};
+  chosen.sum = warp_sum(has_choice ? rule.term(taken.key, chosen.largest) : 0);
+  if (has_choice) call.store(token, lane, taken.id, rule.weight(taken.key, {}, chosen));
+}
+
+template <typename Logit>
+__device__ __forceinline__ void route_token(const RouteCall& call, int token, const Logit& logit, RouteMemory& memory) {
+  if (call.ranks_logits() && !call.needs_total() && call.rule.experts <= kHeldKeys * kWarpThreads) {
+    route_by_logits(call, token, logit);
+  } else {
+    route_by_any_rule(call, token, logit, memory);
+  }
 }
 
 }  // namespace tw::gpu

@@ -1,10 +1,11 @@
 // The router's product and the routing in one launch, for the few tokens of a decode step. A cluster takes one token,
-// or a single block does where there are no clusters. Each warp works out some experts' logits; after a barrier, the
-// first warp routes. Any other run takes the dense GEMM and the routing kernel.
+// or a single block does where there are no clusters. Each warp works out some experts' logits, and leaves them in the
+// first block's shared memory. There one warp routes. Any other run takes the dense GEMM and the routing kernel.
 #include <algorithm>
 
 #include "common/ops/router.h"
 #include "common/util/pending_octet.h"
+#include "cuda/copy/async_atoms.cuh"
 #include "cuda/ops/moe/route_token.cuh"
 #include "cuda/runtime/planners.h"
 
@@ -45,19 +46,47 @@ __device__ float product(const RouterCall& call, int token, int expert) {
   return warp_sum(sum);
 }
 
-// It also makes each block's stores visible to the others.
-__device__ void sync_cluster() {
-  if constexpr (kHas<Feature::kClusters>) {
-    asm volatile("barrier.cluster.arrive.release; barrier.cluster.wait.acquire;" ::: "memory");
-  } else {
-    __syncthreads();
+// Brings a token's logits to the first block, which has those of every `blocks`th expert itself. The others' arrive at
+// an mbarrier, which is quicker than a barrier of the cluster that makes stores visible.
+struct LogitExchange {
+  float logits[kMaxExperts];
+  Mbarrier arrived;
+
+  __device__ __forceinline__ void open(int experts) {
+    if constexpr (kHas<Feature::kClusters>) {
+      if (thread_index() == 0) {
+        arrived.init(1);
+        Mbarrier::publish();
+        arrived.arrive_expecting(sizeof(float) * (experts - ceil_div(experts, static_cast<int>(gridDim.x))));
+      }
+      __syncwarp();
+      cluster_arrive();
+      cluster_wait();
+    }
   }
-}
+
+  __device__ __forceinline__ void send(int expert, float logit) {
+    if constexpr (kHas<Feature::kClusters>) {
+      if (blockIdx.x != 0) {
+        ClusterStoreAtom::store(cluster_address(logits + expert, 0), logit, cluster_address(&arrived, 0));
+        return;
+      }
+    }
+    logits[expert] = logit;
+  }
+
+  // By the whole first block.
+  __device__ __forceinline__ void await() {
+    __syncthreads();
+    if constexpr (kHas<Feature::kClusters>) arrived.wait_for_cluster(0);
+  }
+};
 
 // The grid is (a cluster's blocks, tokens).
 template <ValueType kType>
 __global__ void __launch_bounds__(kWarps* kWarpThreads) multiply_and_route(const __grid_constant__ RouterCall call) {
   __shared__ RouteMemory memory;
+  __shared__ LogitExchange exchange;
   constexpr int kLineColumns = 64;
   const auto token = static_cast<int>(blockIdx.y);
   const auto blocks = static_cast<int>(gridDim.x);
@@ -65,23 +94,32 @@ __global__ void __launch_bounds__(kWarps* kWarpThreads) multiply_and_route(const
   const int experts = call.route.rule.experts;
   const bool has_bias = call.bias.data != nullptr;
   // A model reads its router once in a step, so it is in no cache.
+#pragma unroll 1
   for (int expert = first; token == 0 && expert < experts; expert += kWarps * blocks) {
     if (has_bias && lane_index() == 0) prefetch_to_l2(call.bias.pointer(0, expert));
+#pragma unroll 1
     for (int column = lane_index() * kLineColumns; column < call.columns; column += kWarpThreads * kLineColumns)
       prefetch_to_l2(call.router.pointer(expert, column));
   }
+  exchange.open(experts);
   wait_for_predecessor();
   admit_successor();
 
-  const Matrix& logits = call.route.logits;
   for (int expert = first; expert < experts; expert += kWarps * blocks) {
     const PendingFloat bias = has_bias ? PendingFloat(call.bias, expert * call.bias.column_stride) : PendingFloat();
     const float logit = product<kType>(call, token, expert) + bias.get();
-    if (lane_index() == 0)
-      static_cast<float*>(logits.data)[token * logits.row_stride + expert * logits.column_stride] = logit;
+    if (lane_index() == 0) exchange.send(expert, logit);
   }
-  sync_cluster();
-  if (first == 0) route_token(call.route, token, memory);
+  if (blockIdx.x != 0) return;
+  exchange.await();
+  if (warp_index() == 0) {
+    route_token(call.route, token, [&](int expert) { return made_finite(exchange.logits[expert]); }, memory);
+    return;
+  }
+  const Matrix& output = call.route.logits;
+  for (int expert = thread_index() - kWarpThreads; expert < experts; expert += (kWarps - 1) * kWarpThreads)
+    static_cast<float*>(output.data)[token * output.row_stride + expert * output.column_stride] =
+        exchange.logits[expert];
 }
 
 class FusedRouterPlan final : public RouterPlan {
