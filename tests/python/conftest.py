@@ -18,6 +18,12 @@ def pytest_configure(config):
         pytest.exit("skipped: this machine has no GPU", returncode=77)
 
 
+def pytest_collection_modifyitems(items):
+    # Once started, JAX polls its streams from a thread of its own. CUDA forbids that during PyTorch's captures, and
+    # ends both.
+    items.sort(key=lambda item: "jax" in item.nodeid)
+
+
 def pytest_report_header():
     return f"TW_TEST_SEED={SEED}"
 
