@@ -21,8 +21,8 @@ endfunction()
 file(GLOB conformance_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/conformance conformance/*.cpp)
 tw_add_test_program(conformance ${conformance_sources})
 set(other_suites activations alone attention attention_batches attention_variants caches causal_conv checkpoints copies
-                 delta_rule endurance formats gather glue gradients grouped helpers large linear_backward linear_norm moe
-                 norms quantizer refusals rotary_write route router sample single_token stacks)
+                 delta_rule early_fetches endurance formats gather glue gradients grouped helpers large linear_backward
+                 linear_norm moe norms quantizer refusals rotary_write route router sample single_token stacks)
 set(family_suites a8 batches dense epilogues graphs int4 kernels launches mixed ortho products properties
                   q2_k q3_k q4_k q5_k q6_k int5 int8 iq4_nl iq4_xs nf4 mxfp4 nvfp4 fp8)
 get_property(plugins GLOBAL PROPERTY TW_PLUGINS)

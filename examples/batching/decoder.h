@@ -68,13 +68,14 @@ class Decoder {
             .x = view(model.embeddings, 0, {shape.vocabulary, shape.hidden()}), .indices = batch.tokens, .y = hidden});
     for (const Model::Layer& layer : model.layers) {
       add_norm(layer.attention_gains, &layer == &model.layers.front() ? nullptr : change);
-      add_linear({.x = normed, .weight = layer.qkv.get(), .y = qkv});
+      // Memory is idle around the small kernels, so a product may fetch some of the next one's weight.
+      add_linear({.x = normed, .weight = layer.qkv.get(), .y = qkv, .next_weight = layer.output.get()});
       add_attention(layer);
-      add_linear({.x = attended, .weight = layer.output.get(), .y = change});
+      add_linear({.x = attended, .weight = layer.output.get(), .y = change, .next_weight = layer.gate_and_up.get()});
       add_norm(layer.mlp_gains, change);
       const auto gated =
           tilewright::sized<tw_epilogue_attrs>({.flags = TW_EPILOGUE_GATED, .activation = TW_ACTIVATION_SILU});
-      add_linear({.x = normed, .weight = layer.gate_and_up.get(), .y = inner}, &gated);
+      add_linear({.x = normed, .weight = layer.gate_and_up.get(), .y = inner, .next_weight = layer.down.get()}, &gated);
       add_linear({.x = inner, .weight = layer.down.get(), .y = change});
     }
     add_norm(model.last_gains, change);

@@ -582,6 +582,9 @@ typedef struct tw_linear_tensors {
   const tw_tensor* norm_weight; /* [K] of a float type. Before all else, each row of a float x becomes its RMSNorm with
                                    this weight, in FP32. That takes no launch of its own where a GPU copies x anyway:
                                    to quantize it, to smooth it, or for act-order. Optional. */
+  const tw_weight* next_weight; /* A hint that changes no result: the weight of the next product on the stream. An
+                                   overlapped run of few rows may fetch a part of it into L2 while memory is idle. So
+                                   it must outlive the run, and any graph that holds the run. Optional. */
 } tw_linear_tensors;
 
 /* Plans for tensors like these, whose `data` is not looked at. `attrs` may be NULL for the defaults.

@@ -26,6 +26,20 @@ tw_kernels(
         ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2"
         ".tokens = 128, .bands = 2, .row_warps = 4, .resident = 2")
 
+tw_kernels(
+  portable
+  FAMILY TUNED
+  TYPES int4:f16
+  TILES ".tokens = 16, .bands = 2, .row_warps = 1, .k_warps = 8, .stages = 3"
+        ".tokens = 16, .bands = 4, .row_warps = 1, .k_warps = 8, .stages = 2"
+        ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 4, .stages = 3"
+        ".tokens = 16, .bands = 2, .row_warps = 7, .k_warps = 2, .stages = 4"
+        ".tokens = 64, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 2"
+        ".tokens = 64, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 3"
+        ".tokens = 64, .bands = 3, .row_warps = 2, .k_warps = 4, .stages = 2"
+        ".tokens = 128, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 2"
+        ".tokens = 128, .bands = 2, .row_warps = 7, .stages = 3")
+
 include(${CMAKE_CURRENT_LIST_DIR}/a8.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/block_types.cmake)
 

@@ -30,6 +30,7 @@ tw_kernels(
         ".tokens = 32, .groups = 2, .resident = 2"
         ".tokens = 64, .groups = 2"
         ".tokens = 128, .groups = 2"
+        ".tokens = 128, .groups = 3"
         ".tokens = 192, .groups = 2, .registers = 232"
         ".tokens = 256, .groups = 2, .registers = 232")
 

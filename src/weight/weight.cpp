@@ -123,10 +123,10 @@ void log_part(const Log& log, const WeightPart& part) {
 
 }  // namespace
 
-const tw_weight& read_weight(const tw_weight* given, tw_device device) {
-  const tw_weight& weight = read_handle(given, "weight");
+const tw_weight& read_weight(const tw_weight* given, tw_device device, const char* name) {
+  const tw_weight& weight = read_handle(given, name);
   if (!same_device(weight.context->device, device))
-    invalid("weight is on the device ", device_text(weight.context->device), "; expected ", device_text(device));
+    invalid(name, " is on the device ", device_text(weight.context->device), "; expected ", device_text(device));
   return weight;
 }
 

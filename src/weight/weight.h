@@ -31,6 +31,6 @@ struct tw_weight {
 namespace tw {
 
 // Refuses one that is on another device.
-const tw_weight& read_weight(const tw_weight* given, tw_device device);
+const tw_weight& read_weight(const tw_weight* given, tw_device device, const char* name = "weight");
 
 }  // namespace tw

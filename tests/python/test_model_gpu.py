@@ -97,7 +97,21 @@ def test_calibration_and_mode_a8(tmp_path, rng, rounded_on):
         losses.append(mean_kl(wanted, logits_of(tmp_path / device, tokens)))
     assert losses[1] < 1.3 * losses[0]
     # A last bit's difference can move an activation by a whole INT8 step.
-    compare(tmp_path / GPU, tokens, 110, 5e-3, compute="a8")
+    compare(tmp_path / GPU, tokens, 110, 5e-3, compute="a8", batch_invariant=True)
+
+
+@pytest.mark.parametrize("chunk", [1, 16])
+def test_mode_a8_leaves_a_few_decodes_in_a16(tmp_path, rng, chunk):
+    folder = random_model(tmp_path / "model", rng, dtype="float16", head_dim=64, **SIZES)
+    twm.quantize(folder, folder := tmp_path / "4-bit", twm.Recipe())
+    tokens = rng.integers(1000, size=8)
+
+    def differs(prompt, **options):
+        a16, a8 = (twm.Model(folder, GPU, chunk=chunk, compute=mode, **options) for mode in ("a16", "a8"))
+        return not np.array_equal(decoded_logits(a16, tokens, prompt), decoded_logits(a8, tokens, prompt))
+
+    assert not differs(1)
+    assert differs(4) and differs(1, batch_invariant=True)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])

@@ -4,7 +4,7 @@ import argparse
 import csv
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,21 +60,33 @@ def read_timings(path: Path = TIMINGS) -> list[Case]:
     return [Case(op, shape, dict(zip(own[::2], map(float, own[1::2]), strict=True)), None) for op, shape, *own in rows]
 
 
+def job_of(case: str) -> Job:
+    op, _, shape = case.partition(":")
+    rows, _, layer = shape.partition("x")
+    return Job(op, layer, rows, max(job.kernels for job in jobs() if job.layer == layer))
+
+
+def write_timings(path: Path, cases: Iterable[Case]) -> None:
+    with path.open("w") as file:
+        file.write("# Written by time_kernels.py: op, MxNxK, then each kernel's name and microseconds.\n")
+        rows = ([case.op, case.shape, *(part for timed in case.times.items() for part in timed)] for case in cases)
+        csv.writer(file, lineterminator="\n").writerows(rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tw", help="the tool, such as build/bin/tw")
+    parser.add_argument("cases", nargs="*", metavar="OP:MxNxK", help="time only these, and keep the rest")
     parser.add_argument("--output", type=Path, default=TIMINGS)
     parser.add_argument("--missing", action="store_true", help="add the layers that the file lacks, and keep the rest")
     options = parser.parse_args()
-    done = {case.layer for case in read_timings(options.output)} if options.missing else set()
-    with tempfile.TemporaryDirectory() as scratch, options.output.open("a" if done else "w", buffering=1) as file:
-        if not done:
-            file.write("# Written by time_kernels.py: op, MxNxK, then each kernel's name and microseconds.\n")
-        writer = csv.writer(file, lineterminator="\n")
-        for job in (job for job in jobs() if job.layer not in done):
+    kept = read_timings(options.output) if options.missing or options.cases else []
+    done, cases = {case.layer for case in kept}, {(case.op, case.shape): case for case in kept}
+    with tempfile.TemporaryDirectory() as scratch:
+        for job in list(map(job_of, options.cases)) or [job for job in jobs() if job.layer not in done]:
             bench = argparse.Namespace(tw=options.tw, op=job.op, rows=job.rows, kernels=str(job.kernels), idle="0.1")
-            for case in time_layer(bench, job.layer, Path(scratch)):
-                writer.writerow([case.op, case.shape, *(part for timed in case.times.items() for part in timed)])
+            cases |= {(case.op, case.shape): case for case in time_layer(bench, job.layer, Path(scratch))}
+            write_timings(options.output, cases.values())
             print(job, file=sys.stderr)
 
 

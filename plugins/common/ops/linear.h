@@ -20,6 +20,12 @@ struct LinearSpec {
   bool normalizes = false;       // Whether runs have a `norm`.
 };
 
+// Packed weights that a later run will read.
+struct NextWeight {
+  const uint8_t* data = nullptr;
+  int64_t bytes = 0;
+};
+
 // One run, of at least one row. The weight has the planned shape and at most its `planned_k` packed columns.
 struct LinearCall {
   Matrix x;
@@ -32,6 +38,7 @@ struct LinearCall {
   Matrix dense;
   int32_t batches = 1;
   Epilogue epilogue;
+  NextWeight next;
   void* workspace = nullptr;  // Aligned to kWorkspaceAlignment.
   void* stream = nullptr;
   bool overlap = false;

@@ -16,8 +16,10 @@ inline constexpr int kSlabBands = kSlabRows / kBandRows;
 inline constexpr int kSlabPairs = kSlabRows / 2;
 inline constexpr int kPanelColumns = 64;  // Half a slab.
 inline constexpr int kStepColumns = 16;   // The K of one 16-bit MMA.
-// A dense weight may be multiplied in pieces of a multiple of this many rows, so its tiles' heights divide it.
+// Tokens that are multiplied in pieces come in multiples of this, which wastes no part of the widest tile.
 inline constexpr int kPieceRows = 256;
+// The same for a dense weight's rows. Its tiles' heights must divide this, or they would write the next piece's y.
+inline constexpr int kDensePieceRows = 768;
 
 // A second float beside each scale.
 enum class Extra : uint8_t { kNone, kOffset, kFloatZero };

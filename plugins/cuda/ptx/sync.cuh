@@ -76,6 +76,9 @@ struct Mbarrier {
     while (!cuda::ptx::mbarrier_try_wait_parity(&state, parity)) {
     }
   }
+  [[nodiscard]] __device__ __forceinline__ bool has_passed(uint32_t parity) {
+    return cuda::ptx::mbarrier_test_wait_parity(&state, parity);
+  }
   // For data that another block's threads stored.
   __device__ __forceinline__ void wait_for_cluster(uint32_t parity) {
     while (!cuda::ptx::mbarrier_try_wait_parity(cuda::ptx::sem_acquire, cuda::ptx::scope_cluster, &state, parity)) {

@@ -91,7 +91,7 @@ constexpr Op kOps[] = {
      .dense = true,
      .fused = true,
      .dropout = 0.1F},
-    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .usual_shapes = "1,16,1024", .plugin = "sm_80"},
+    {.name = "w4a16_sm80", .summary = "w4a16 on the sm_80 plugin", .usual_shapes = "1,16,128,1024", .plugin = "sm_80"},
     {.name = "wmma", .summary = "w4a16 on the wmma family", .usual_shapes = "1024", .family = TW_FAMILY_WMMA},
     {.name = "wmma_a8",
      .summary = "w4a8 on the wmma family",

@@ -20,6 +20,10 @@ Product::Product(const tw_linear_tensors& given, tw_device device)
   } else {
     read_dense(device);
   }
+  if (tensors.next_weight != nullptr) {
+    const tw_weight& next = read_weight(tensors.next_weight, device, "next_weight");
+    next_ = {static_cast<const uint8_t*>(next.memory.data()), next.bytes().elements};
+  }
   input.x.expect_shape(input.count().batches, {input.x.rows(), parts().front().layout.k}, "[M, K of the weight]");
 }
 
@@ -88,6 +92,7 @@ LinearCall Product::call(ComputeMode mode, const Epilogue& epilogue) const {
 void Product::bind(LinearCall& call, ComputeMode mode) const {
   call.x_scales = input.scales(mode, true);
   call.ortho = bind_ortho(tensors.ortho, ortho_alpha_);
+  call.next = next_;
 }
 
 }  // namespace tw

@@ -41,6 +41,7 @@ class Product {
   void read_dense(tw_device device);
 
   WeightPart dense_;
+  NextWeight next_;
   std::optional<Tensor> ortho_;  // Its bytes.
   std::optional<Tensor> ortho_alpha_;
 };

@@ -36,7 +36,9 @@ _OPERATIONS: dict[str, tuple[type[abi.Sized], type[abi.Sized]]] = {
     "grouped_linear": (abi.ExpertAttrs, abi.GroupedLinearTensors),
 }
 # The fields that are no tensors.
-_OBJECTS = {"weight": "Weight", "ortho": "Ortho", "up": "Stack", "down": "Stack", "stack": "Stack"}
+_OBJECTS = {"weight": "Weight", "next_weight": "Weight", "ortho": "Ortho"} | dict.fromkeys(
+    ("up", "down", "stack"), "Stack"
+)
 
 
 def addresses(operands: Operands) -> dict[str, int | None]:

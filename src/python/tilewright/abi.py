@@ -226,7 +226,7 @@ class LinearTensors(Sized):
     _fields_ = (
         _HEAD
         + _of(c_void_p, "x weight dense_weight y bias residual alpha beta rng mask")
-        + _of(c_void_p, "ortho ortho_alpha x_scales smoothing norm_weight")
+        + _of(c_void_p, "ortho ortho_alpha x_scales smoothing norm_weight next_weight")
     )
 
 

@@ -595,6 +595,7 @@ pub struct tw_linear_tensors {
     pub x_scales: *const tw_tensor,
     pub smoothing: *const tw_tensor,
     pub norm_weight: *const tw_tensor,
+    pub next_weight: *const tw_weight,
 }
 impl Default for tw_linear_tensors {
     fn default() -> Self {

@@ -47,6 +47,23 @@ int admitting_slab(const WgmmaSchedule& schedule) {
   return (schedule.slabs_each - 1) * 7 / 8 >> schedule.k_shift << schedule.k_shift;
 }
 
+IdleFetch plan_idle_fetch(const Piece& piece, const WgmmaSchedule& schedule, int early_slabs) {
+  constexpr int kBusBytes = 1700;  // An H100's memory delivers so many in a clock.
+  constexpr int kRoom = 20 << 20;  // Of L2, whose two halves may each keep a copy.
+  const int blocks = schedule.cluster() * schedule.clusters;
+  const int round_bytes = blocks * schedule.groups * piece.weight.slab_bytes();
+  const int later_stages = ceil_div(std::max(schedule.slabs_each - early_slabs, 0), schedule.k_groups());
+  const int stages = std::min(later_stages, kRoom / round_bytes);
+  const int64_t pieces = piece.next.bytes / IdleFetch::kPieceBytes;
+  const int64_t fitting_pieces = (kRoom - stages * round_bytes) / IdleFetch::kPieceBytes;
+  return {.own_end = early_slabs + (stages << schedule.k_shift),
+          .stage_clocks = round_bytes / kBusBytes,
+          .piece_clocks = blocks * IdleFetch::kPieceBytes / kBusBytes,
+          .wanted_pieces = static_cast<int32_t>(std::min(pieces / 2, fitting_pieces)),  // More would repeat some.
+          .next_pieces = static_cast<uint32_t>(pieces),
+          .next = piece.next.data};
+}
+
 using Entries = std::vector<ManifestEntry<WgmmaTile>>;
 
 // With the lightest kernel, shared memory alone decides how many blocks an SM holds.
@@ -111,6 +128,9 @@ class WgmmaGemm final : public Gemm {
     if (edge_tile >= 0) params.edge_x = edge.map();
     if (path == OutputPath::kStaged || prefetches) params.y = y.map();
     params.early_slabs = early_slabs(schedule, piece.overlap);
+    const bool is_one_wave = schedule.cluster() * schedule.clusters <= choice.resident * selector_.limits().processors;
+    params.fetches_idly = piece.overlap && piece.batches == 1 && is_one_wave;
+    if (params.fetches_idly) params.idle = plan_idle_fetch(piece, schedule, params.early_slabs);
     params.admitting_slab = admitting_slab(schedule);
     params.edge_tile = edge_tile;
     params.edge_bytes = schedule.x_stage_bytes / tile.tokens * edge.tile_rows;

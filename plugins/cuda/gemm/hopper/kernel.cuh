@@ -23,6 +23,7 @@ __device__ __forceinline__ void set_up(const WgmmaParams& p, WgmmaShared<kTile> 
     shared.barriers().pipeline.init(shared.consumer_warps() * p.schedule.share,
                                     kLoaders + (copies_scales<kTile>(p) ? kWarpThreads : 0));
     shared.barriers().partials.init(1);
+    if (kTile.can_fetch_idly()) shared.barriers().waited.init(1);
     Mbarrier::publish();
     using Atom = TmaAtom<typename WgmmaShared<kTile>::XPanel>;
     if (p.edge_tile != 0) Atom{p.x}.prefetch_map();
@@ -117,7 +118,7 @@ template <typename Config>
 const void* hopper_kernel_of() {
   constexpr WgmmaTile kTile = Config::kTile;
   static_assert(kHas<Feature::kWgmma> && !kTile.is_grouped());
-  static_assert(!kTile.is_dense() || kPieceRows % (2 * kTile.groups * kSlabRows) == 0);  // Two blocks may share an x.
+  static_assert(!kTile.is_dense() || kDensePieceRows % (2 * kTile.groups * kSlabRows) == 0);  // Two may share an x.
   return reinterpret_cast<const void*>(wgmma_kernel<Config, ScheduledTiles>);
 }
 

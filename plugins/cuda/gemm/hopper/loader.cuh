@@ -3,11 +3,11 @@
 //
 // Weights do not depend on the preceding kernel, so under programmatic dependent launch the first are requested before
 // the wait for it. TMA serves requests in order, so the later weights wait until the first stages' x has been
-// requested.
+// requested. Until then their loader asks L2 for them (idle_fetch.cuh).
 #pragma once
 
 #include "cuda/gemm/hopper/block_scales.cuh"
-#include "cuda/gemm/hopper/sources.cuh"
+#include "cuda/gemm/hopper/idle_fetch.cuh"
 
 namespace tw::gpu {
 
@@ -101,10 +101,7 @@ __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<k
   RingFiller<kTile> ring(p, shared);
   CachePolicy policy(p.schedule.token_tiles == 1);
   hold(policy.bits);
-  const auto meet = [&] {
-    if (meets_at_start(p.schedule)) cluster_wait();
-    shared.x_requested().sync();
-  };
+  IdleFetcher idle(p, shared.barriers().waited);
   bool started = false;
   for (Work work(p); work.has_tile(); work.advance()) {
     const TileIndex tile = work.tile();
@@ -112,8 +109,13 @@ __device__ __forceinline__ void load_weights(const WgmmaParams& p, WgmmaShared<k
     source.hold();
     if (!started) shared.loaders().sync();
     started = true;
-    request_weights(p, ring, source, policy, meet);
+    request_weights(p, ring, source, policy, [&]() TW_INLINE_LAMBDA {
+      if (meets_at_start(p.schedule)) cluster_wait();
+      if (kTile.can_fetch_idly() && p.fetches_idly) idle.run(source, ring.slabs.count);
+      shared.x_requested().sync();
+    });
   }
+  if (kTile.can_fetch_idly() && p.fetches_idly) idle.finish();
   // The other block's signals must have landed before this one's shared memory is given up.
   if (shares_x<kTile>(p.schedule)) ring.wait_until_empty();
 }
@@ -134,6 +136,10 @@ __device__ __forceinline__ void load_x(const WgmmaParams& p, WgmmaShared<kTile> 
   const bool shares = shares_x<kTile>(p.schedule);
   if (shares) cluster_wait();  // Its first copy already signals the other block.
   const auto meet = [&] {
+    if constexpr (kTile.can_fetch_idly()) {
+      if (elect_one()) shared.barriers().waited.arrive();
+      __syncwarp();
+    }
     shared.x_requested().arrive();
     if (!shares && meets_at_start(p.schedule)) cluster_wait();
   };

@@ -23,6 +23,18 @@ enum class OutputPath : uint8_t {
   kGeneral   // The same, to any epilogue, and each warp on its own.
 };
 
+// What an overlapped block asks of L2 while it waits: more of its own slabs, then pieces of the next product's weight.
+struct IdleFetch {
+  static constexpr int kPieceBytes = 4096;
+
+  int32_t own_end;       // Of the block's slabs.
+  int32_t stage_clocks;  // From one request to the next, as is the next.
+  int32_t piece_clocks;
+  int32_t wanted_pieces;  // By all blocks together.
+  uint32_t next_pieces;
+  const uint8_t* next;
+};
+
 // The parameter of a wgmma kernel. What its first instructions need stands together.
 struct WgmmaParams {  // NOLINT(*Padding)
   CUtensorMap x;
@@ -54,12 +66,14 @@ struct WgmmaParams {  // NOLINT(*Padding)
   // which take about 0.1 us each to read.
   bool adds;
   bool sums_entries;  // Of an Ortho stream, instead of patching the weights.
+  bool fetches_idly;
   DecodePlan decode;
   Correction correction;
   RowScales x_scales;  // Of the rows of the map.
   Epilogue epilogue;
   RowFactors dense_factors;
   int64_t expert_bytes = 0;  // From one expert's `packed` and `row_bounds` to the next's.
+  IdleFetch idle{};
 };
 
 }  // namespace tw::gpu

@@ -13,6 +13,7 @@ __device__ __forceinline__ int cluster_rank() { return static_cast<int>(blockIdx
 struct WgmmaBarriers {
   Pipeline pipeline;
   Mbarrier partials;
+  Mbarrier waited;  // For the preceding kernel.
 };
 static_assert(sizeof(WgmmaBarriers) <= kBarrierBytes);
 

@@ -76,6 +76,13 @@ class PackedSource {
     }
   }
 
+  // Into L2, from `ahead` slabs on.
+  __device__ __forceinline__ void prefetch(const WgmmaParams& p, int ahead, int slabs) const {
+    const uint8_t* from = codes_ + ahead * p.slab_bytes;
+#pragma unroll 1
+    for (int block = 0; block < blocks_; ++block, from += p.block_bytes) BulkAtom::prefetch(from, slabs * p.slab_bytes);
+  }
+
   __device__ __forceinline__ void advance(const WgmmaParams& p) {
     codes_ += static_cast<uint32_t>(p.slab_bytes << p.schedule.k_shift);
     cells_ += static_cast<uint32_t>(p.schedule.cell_bytes << p.schedule.k_shift);
@@ -117,6 +124,15 @@ class DenseSource {
     for (int group = 0; group < kTile.groups; ++group) {
       if (block_of(p, group) < blocks_ && slab_of(p, group) < slabs)
         places_[group].load(to + group * Slab::kBytes, full, policy);
+    }
+  }
+
+  __device__ __forceinline__ void prefetch(const WgmmaParams& p, int ahead, int slabs) const {
+#pragma unroll
+    for (int group = 0; group < kTile.groups; ++group) {
+      MapPlace place = places_[group];
+      place.at[0] += ahead * kPanelColumns;
+      if (block_of(p, group) < blocks_ && slab_of(p, group) < slabs) place.prefetch();
     }
   }
 

@@ -83,6 +83,8 @@ struct WgmmaTile {
   [[nodiscard]] TW_HOST_DEVICE constexpr bool can_share() const { return tokens >= 128 && !is_grouped(); }
   // Whether its output is so small that a light epilogue can take it straight from the accumulators.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool finishes_in_pairs() const { return tokens <= 16; }
+  // Whether it is bound by memory, and so gains from weights that are in L2 already.
+  [[nodiscard]] TW_HOST_DEVICE constexpr bool can_fetch_idly() const { return tokens <= 32; }
   // Whether a plain epilogue has paths of its own. The light one is quicker, but mode a8 has no time to prepare it.
   [[nodiscard]] TW_HOST_DEVICE constexpr bool has_plain_paths() const { return !finishes_in_pairs() || is_a8(); }
   // Whether an output is large enough for the copy engine to be quicker than stores from registers.

@@ -134,7 +134,7 @@ template <typename Config>
 const void* portable_kernel_of() {
   constexpr Tile kTile = Config::kTile;
   check_tile<kTile>();
-  static_assert(!kTile.grouped && (!kTile.is_dense() || kPieceRows % kTile.rows() == 0));
+  static_assert(!kTile.grouped && (!kTile.is_dense() || kDensePieceRows % kTile.rows() == 0));
   return reinterpret_cast<const void*>(portable_kernel<Config, GridTile>);
 }
 

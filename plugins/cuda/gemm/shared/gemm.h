@@ -48,6 +48,7 @@ struct Piece {
   void* stream = nullptr;
   bool overlap = false;
   void* scratch = nullptr;  // Of the family's `scratch_bytes`.
+  NextWeight next;
 
   [[nodiscard]] Correction correction(float limit) const { return {ortho, limit, x.matrix, x.rows, x.lead}; }
 };

@@ -58,7 +58,7 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
     dense_area_.type = element_of(as_read(device, spec).weight.type);
     dense_area_.rounding = ValueType::kF32;  // The store rounds it, once it is in range.
     dense_area_.scales_rows = dense_area_.type == ValueType::kF16 && spec.weight.type != WeightType::kDenseF16;
-    dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k);
+    dense_area_.reserve(int64_t{spec.weight.n} * spec.batches, spec.weight.packed_k, kDensePieceRows);
   }
 
   [[nodiscard]] uint64_t workspace_size() const noexcept override { return dense_area_.end() + gemm_->scratch_bytes(); }
@@ -104,7 +104,8 @@ class GpuLinearPlan final : public PlanOf<LinearCall> {
                 .epilogue = call.epilogue.of_batch(batches.first),
                 .stream = call.stream,
                 .overlap = gemm_->can_overlap() && dense.area == nullptr && (call.overlap || x.area != nullptr),
-                .scratch = static_cast<uint8_t*>(call.workspace) + dense_area_.end()};
+                .scratch = static_cast<uint8_t*>(call.workspace) + dense_area_.end(),
+                .next = call.next};
     if (call.weight.dense()) piece.weight.type = dense_of(dense_area_.type);
     for_each_range(x.whole.rows, x.rows_at_once(), [&](Range tokens) {
       piece.x = fetch(call, x, batches, tokens);

@@ -21,9 +21,9 @@ struct StagingArea {
   int64_t offset = 0;
   int64_t matrix_bytes = 0;
 
-  void reserve(int64_t most_rows, int columns) {
+  void reserve(int64_t most_rows, int columns, int step = kPieceRows) {
     const int64_t row_bytes = int64_t{columns} * size_of(type);
-    const int64_t fitting = std::max<int64_t>(kStagedBytes / row_bytes / kPieceRows, 1) * kPieceRows;
+    const int64_t fitting = std::max<int64_t>(kStagedBytes / row_bytes / step, 1) * step;
     rows = static_cast<int>(std::min(most_rows, fitting));
     matrix_bytes = rows * row_bytes;
   }

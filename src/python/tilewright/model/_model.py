@@ -43,7 +43,8 @@ class Model:
         checkpoint: A Checkpoint, a folder, a GGUF file or a Hugging Face name.
         device: "cpu" or one such as "cuda:0". By default the first GPU, or the CPU if there is none.
         dtype: Of activations and dense matrices: "float16", "bfloat16" or "float32". By default the checkpoint's.
-        compute: "a16", or "a8" to multiply the layers' INT4 and INT8 matrices in INT8. The others stay in a16.
+        compute: "a16", or "a8" to multiply the layers' INT4 and INT8 matrices in INT8. The others stay in a16, as do
+            a GPU's decode steps of up to 32 sequences unless `batch_invariant`: a16 is quicker there.
         ortho_alpha: Scales the Ortho streams. At 0 they are not loaded.
         max_tokens: The longest sequence. By default the model's positions, up to 4096.
         chunk: The most tokens that go through the layers at once.

@@ -149,6 +149,8 @@ class Network:
             self._runtime.load(layer.contents, tensors)
             self.layer_bytes += checkpoint._matrix_bytes(layer.contents, tensors, mode.ortho_alpha != 0)
         passes.choosing(Shape(mode.rows, mode.sequences, mode.sequences, True))  # What the device refuses shows now.
+        if mode.a8 and mode.rows == mode.sequences:  # That was a decode step, which may have kept to a16.
+            passes.choosing(Shape(1, 1, 0, True))
         if mode.a8 and not self._runtime.uses_a8:
             raise ValueError(f"compute is 'a8', but no product of {self._name} has only INT4 or INT8 weights")
         self._device.workspace()

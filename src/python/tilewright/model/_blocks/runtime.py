@@ -59,18 +59,25 @@ class Tap(NamedTuple):
 class Pass:
     """The steps for `count` tokens of so many `sequences`. Which ones those are, the device reads when it runs them."""
 
-    def __init__(self, runtime: Runtime, count: int, sequences: int) -> None:
+    def __init__(self, runtime: Runtime, count: int, sequences: int, keeps_a16: bool = False) -> None:
         self._runtime = runtime
         self.mode, self.loaded, self.count = runtime.mode, runtime.loaded, count
         self.indices = runtime.indices.views(count, sequences)
         self.steps: list[Step] = []
         self.taps: list[Tap] = []
+        self._last_product: Step | None = None
+        self._in_a8 = self.mode.a8 and not keeps_a16
         # The residual stream is FP32, since real models' reaches the end of FP16's range.
         self.hidden = self.buffer("hidden", runtime.hidden, dtype="float32")
         self.normed = self.buffer("normed", runtime.hidden)
 
     def add(self, operation: str, attrs: abi.Sized | None, /, **tensors: Any) -> None:
-        self.steps.append(self._runtime.device.step(operation, attrs, **tensors))
+        step = self._runtime.device.step(operation, attrs, **tensors)
+        if operation == "linear" and self._last_product and "weight" in step.tensors:
+            self._last_product.tensors["next_weight"] = step.tensors["weight"]
+        if operation in ("linear", "moe"):  # Experts would push a hinted weight out of the cache.
+            self._last_product = step if operation == "linear" else None
+        self.steps.append(step)
 
     def multiply(self, operation: str, attrs: Callable[[int], abi.Sized], /, **tensors: Any) -> None:
         """In mode a8, if the model asks for it and these weights have it. `attrs` takes a TW_COMPUTE_*."""
@@ -79,7 +86,7 @@ class Pass:
 
     def add_in_a8(self, operation: str, attrs: Callable[[int], abi.Sized], /, **tensors: Any) -> bool:
         """The same, or else it adds nothing."""
-        if not self.mode.a8:
+        if not self._in_a8:
             return False
         try:
             self.add(operation, attrs(abi.COMPUTE_A8), **tensors)
