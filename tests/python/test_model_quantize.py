@@ -182,6 +182,20 @@ def test_smoothing_helps_mode_a8(tmp_path, original, text):
     assert 0 < losses[1] < losses[0] / 5
 
 
+@pytest.mark.parametrize("strength", [0, 0.5])
+def test_a_smoothed_model_is_fitted_as_it_runs_in_a8(tmp_path, original, text, monkeypatch, strength):
+    def add_in_a8(run, *arguments, **tensors):
+        ran_in_a8.append(add(run, *arguments, **tensors))
+        return ran_in_a8[-1]
+
+    add, ran_in_a8, refining, descents = twm._blocks.Pass.add_in_a8, [], twm._quantize.refining, set()
+    monkeypatch.setattr(twm._blocks.Pass, "add_in_a8", add_in_a8)
+    for name in ("_descend", "_descend_in_a8"):
+        monkeypatch.setattr(refining, name, lambda *_, name=name: descents.add(name))
+    twm.quantize(original, tmp_path / "saved", twm.Recipe(smoothing=strength), text[:1, :50], device="cpu")
+    assert (any(ran_in_a8), descents) == ((True, {"_descend_in_a8"}) if strength else (False, {"_descend"}))
+
+
 @pytest.mark.parametrize(
     "recipe",
     [

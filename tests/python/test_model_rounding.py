@@ -12,7 +12,9 @@ import tilewright as tw
 from models import twm
 from reference import error
 
-columns, gptq, grids, moments = (getattr(twm._quantize, name) for name in ("columns", "gptq", "grids", "moments"))
+columns, gptq, grids, moments, refining = (
+    getattr(twm._quantize, name) for name in ("columns", "gptq", "grids", "moments", "refining")
+)
 N, K, TOKENS = 24, 160, 400
 LAYOUT = grids.Layout(32, False, "bfloat16")
 
@@ -46,10 +48,14 @@ def damping(x):
     return np.diag(np.maximum(squares, 0.1 * np.sort(squares)[K // 2]) * (0.05 + 0.5 * K / TOKENS))
 
 
-def dequantized(packed):
+def rounding_second(x):
+    return x.T @ x + damping(x) + 1.5 * np.sort(np.square(x).sum(0))[K // 2] * np.eye(K)
+
+
+def dequantized(packed, compute=None):
     return tw.Weight(
         packed.base, ortho=packed.ortho and tuple(map(np.asarray, packed.ortho, ("i4", "i4", "f4")))
-    ).dequantize()
+    ).dequantize(compute)
 
 
 @pytest.mark.parametrize("has_shortfall", [False, True])
@@ -76,7 +82,7 @@ def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, monkeypat
     corrected = np.zeros(matrix.shape, bool)
     corrected[np.repeat(np.arange(N), np.diff(got.ortho[0])), got.ortho[1]] = True
     zeros = got.base.zeros.view("u4")[np.arange(N) // 8] >> (4 * (np.arange(N) % 8))[:, None] & 15
-    weights, inverse = matrix.astype("f8"), np.linalg.inv(x.T @ x + damping(x))
+    weights, inverse = matrix.astype("f8"), np.linalg.inv(rounding_second(x))
     for j in np.argsort(-np.square(x).sum(0)):
         scale, zero = got.base.scales[:, j // 32].astype("f8"), zeros[:, j // 32]
         rounded = np.clip(np.rint(weights[:, j] / scale), -zero, 15 - zero) * scale
@@ -88,7 +94,7 @@ def test_gptq_is_the_sequence_of_least_squares_updates(arrays, rng, x, monkeypat
 
 @pytest.mark.parametrize("size", [32, -1])
 def test_refining_lowers_every_rows_cost(arrays, rng, x, monkeypatch, size):
-    matrix, second, costs = rng.normal(size=(N, K)).astype("f4"), x.T @ x + damping(x), []
+    matrix, second, costs = rng.normal(size=(N, K)).astype("f4"), rounding_second(x), []
     for refine in (lambda *_: None, gptq.refine):
         monkeypatch.setattr(gptq, "refine", refine)
         problems, layout = [problem_of(arrays, matrix, x)], LAYOUT._replace(group_size=size)
@@ -96,6 +102,53 @@ def test_refining_lowers_every_rows_cost(arrays, rng, x, monkeypatch, size):
         costs.append((((errors := dequantized(got) - matrix) @ second) * errors).sum(1))
         assert len(got.ortho[1]) <= 40
     assert (costs[1] < 1.001 * costs[0]).all() and costs[1].sum() < 0.99 * costs[0].sum()
+
+
+def test_text_unlike_the_calibration_loses_little(arrays, rng):
+    """The calibration text spans a quarter of the directions, and the other text all of them evenly."""
+    matrix, x = rng.normal(size=(N, K)), rng.normal(size=(20 * TOKENS, K // 4)) @ rng.normal(size=(K // 4, K))
+    errors = []
+    for own in (moments.Moments(arrays, arrays.floats(matrix), "matrix").problem(), problem_of(arrays, matrix, x)):
+        ((got,),) = gptq.round_matrices(arrays, [own], LAYOUT, [gptq.Piece(N)], False, "matrix")
+        errors.append(dequantized(got) - matrix)
+    nearest, ours = errors
+    assert np.square(x @ ours.T).sum() < 0.3 * np.square(x @ nearest.T).sum()
+    assert np.square(ours).sum() < 1.35 * np.square(nearest).sum()
+
+
+@pytest.mark.parametrize(("count", "outliers"), [(0, False), (200, False), (200, True)])
+@pytest.mark.parametrize(
+    "layout", [LAYOUT, grids.Layout(16, True, "float16"), grids.Layout(-1, False, "float16")], ids=str
+)
+def test_refining_for_a8_knows_what_the_library_multiplies(arrays, rng, x, monkeypatch, layout, count, outliers):
+    def refine(arrays, rounded, errors, *rest):
+        refining.refine(arrays, rounded, errors, *rest)
+        believed.extend(arrays.host(errors))
+
+    monkeypatch.setattr(gptq, "refine", refine)
+    matrices, believed = rng.standard_t(3, size=(2, N, K)).astype("f4"), []
+    matrices[:, 3], matrices[:, 5, 9] = 0, 300
+    problems, pieces = [problem_of(arrays, matrix, x) for matrix in matrices], [gptq.Piece(N, count)]
+    rounded = gptq.round_matrices(arrays, problems, layout._replace(for_a8=True), pieces, outliers, "matrix")
+    for matrix, (got,), errors in zip(matrices, rounded, believed, strict=True):
+        # `believed` lacks the first rounding of the entries to 16 bits.
+        slack = 1e-4 + np.abs(dequantized(got) - tw.Weight(got.base).dequantize()).max(1, keepdims=True) / 250
+        assert (np.abs(matrix - dequantized(got, "a8") - errors.T) <= slack).all()
+
+
+@pytest.mark.parametrize("count", [0, 2000])
+def test_refining_for_a8_lowers_its_cost(arrays, rng, x, count):
+    """In each row, a few large weights that hardly matter leave the other groups few INT8 steps."""
+    matrix, costs = rng.normal(size=(256, K)).astype("f4"), {}
+    matrix[:, :16] *= 4
+    x[:, :16] /= 100
+    for for_a8 in (False, True):
+        problems, layout = [problem_of(arrays, matrix, x)], LAYOUT._replace(for_a8=for_a8)
+        ((got,),) = gptq.round_matrices(arrays, problems, layout, [gptq.Piece(256, count)], False, "matrix")
+        for mode in (None, "a8"):
+            costs[for_a8, mode] = (((errors := dequantized(got, mode) - matrix) @ rounding_second(x)) * errors).sum()
+    assert costs[True, "a8"] < 0.993 * costs[False, "a8"]
+    assert costs[True, None] < 1.03 * costs[False, None]
 
 
 @pytest.mark.parametrize("symmetric", [False, True])
@@ -108,6 +161,13 @@ def test_the_grids_are_about_as_good_as_the_librarys(arrays, rng, symmetric, dty
     theirs = tw.quantize(matrix, 32, symmetric=symmetric, scale_dtype=dtype).dequantize()
     assert np.linalg.norm(dequantized(got) - matrix) < 1.03 * np.linalg.norm(theirs - matrix)
     assert got.base.scales.dtype == getattr(ml_dtypes, dtype, dtype) and not dequantized(got)[3].any()
+
+
+def test_smoothing_follows_loud_inputs_and_not_quiet_ones(arrays):
+    loudness, sizes = arrays.floats(np.array([0, 3, 10, 1000, 4000])), arrays.floats(np.ones(5))
+    factors = arrays.host(twm._quantize.smoothing.balance(arrays, loudness, sizes, 0.5))
+    assert factors[2] == pytest.approx(1) and factors[0] > 0.85
+    assert factors[4] / factors[3] == pytest.approx(2, 1e-3)
 
 
 def test_what_is_not_finite_is_named(arrays, rng, x):

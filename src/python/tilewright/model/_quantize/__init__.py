@@ -94,7 +94,8 @@ class _Run:
             # transformers ties a head to the embedding's codes, but not to its scales.
             scales = {} if HEAD in matrices else {f"{HEAD}.weight_scale": matrices[EMBEDDING].base.scales}
             ends = Module(ends.prefix, {**matrices}, ends.vectors | scales)
-        exact, ours = self._stream(original), self._stream(ends) if plan.recipe.method == "gptq" else None
+        exact = self._stream(original, False)
+        ours = self._stream(ends, plan.for_a8) if plan.recipe.method == "gptq" else None
         yield ends
 
         # Running the text through these again takes less than saving both streams after every layer would.
@@ -123,10 +124,10 @@ class _Run:
         layer = self._source._layer(index)
         return mix_values(self._source.config, layer) if self._plan.recipe.smoothing else layer
 
-    def _stream(self, ends: Module) -> Stream | None:
+    def _stream(self, ends: Module, a8: bool) -> Stream | None:
         if self._device is None:
             return None
-        stream = Stream(self._device, self.arrays, self._source.config, self._source._store.dtype, self._sequences)
+        stream = Stream(self._device, self.arrays, self._source.config, self._source._store.dtype, self._sequences, a8)
         stream.embed({name: tensor for name, tensor in ends.tensors.items() if name != HEAD})
         return stream
 

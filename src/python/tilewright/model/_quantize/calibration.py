@@ -34,11 +34,17 @@ class Stream:
     """
 
     def __init__(
-        self, device: Device, arrays: Arrays, config: Config, dtype: str, sequences: Sequence[NDArray[np.int32]]
+        self,
+        device: Device,
+        arrays: Arrays,
+        config: Config,
+        dtype: str,
+        sequences: Sequence[NDArray[np.int32]],
+        a8: bool,
     ) -> None:
         self._device, self._arrays, self._config = device, arrays, config
         longest = max(map(len, sequences))
-        self._mode = Mode(dtype, dtype, min(longest, _CHUNK), longest, pages_for(longest), fuses=False)
+        self._mode = Mode(dtype, dtype, min(longest, _CHUNK), longest, pages_for(longest), a8=a8, fuses=False)
         self._sequences = [(own.tolist(), arrays.xp.empty((len(own), config.hidden), "float32")) for own in sequences]
         self._tokens = sum(map(len, sequences))
 

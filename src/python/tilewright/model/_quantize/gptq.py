@@ -153,7 +153,7 @@ def round_matrices(
     bounds = list(itertools.pairwise([0, *itertools.accumulate(piece.rows for piece in pieces)]))
     rounded = _in_turns(arrays, problems, layout, dict(zip(bounds, pieces, strict=True)), outliers)
     errors = arrays.xp.stack([problem.weights for problem in problems])
-    refine(arrays, rounded, errors, _stacked(arrays, [problem.second for problem in problems]), layout.scale_dtype)
+    refine(arrays, rounded, errors, _stacked(arrays, [problem.second for problem in problems]), layout)
     if not bool(arrays.xp.isfinite(errors).all()):
         raise Error(f"{name} cannot be rounded with {layout.scale_dtype} scales: its errors are not finite")
     return [

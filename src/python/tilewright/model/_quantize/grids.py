@@ -12,6 +12,7 @@ class Layout(NamedTuple):
     group_size: int  # -1 is a whole row.
     symmetric: bool
     scale_dtype: str
+    for_a8: bool = False  # GPTQ fits the weights that mode a8 multiplies.
 
     def width(self, k: int) -> int:
         return k if self.group_size == -1 else self.group_size

@@ -13,6 +13,9 @@ from .._arrays import Array, Arrays
 # The share grows with the columns for each token, since an expert may see very few.
 _DAMPING, _SCARCITY = 0.05, 0.5
 _AIM_DAMPING = 24  # Times that. Moving the weights fits the text more closely than rounding does.
+# For rounding, so many median second moments are added too. Other kinds of text are louder in the directions
+# where the calibration text is quiet, and those are where GPTQ puts its errors.
+_OTHER_TEXT = 1.5
 _QUIETEST = 0.1  # Of the median second moment. A column that calibration hardly uses may matter in other text.
 
 
@@ -55,7 +58,8 @@ class Moments:
         diagonal, squares = xp.arange(len(second)), second.diagonal().copy()
         if not all(bool(xp.isfinite(sums).all()) for sums in (squares, *self._sums.values())):
             raise Error(f"the input of {self._name} is not finite")
-        floor = _QUIETEST * float(xp.sort(squares)[len(squares) // 2]) or float(squares.mean()) or 1
+        median = float(xp.sort(squares)[len(squares) // 2])
+        floor = _QUIETEST * median or float(squares.mean()) or 1
         damping = xp.maximum(squares, floor) * (_DAMPING + _SCARCITY * len(squares) / max(self._tokens, 1))
 
         if self._sums:
@@ -64,7 +68,7 @@ class Moments:
             second[diagonal, diagonal] = squares + _AIM_DAMPING * damping
             weights = weights + xp.linalg.solve(second, pull)
 
-        second[diagonal, diagonal] = squares + damping
+        second[diagonal, diagonal] = squares + damping + _OTHER_TEXT * median
         backwards = xp.argsort(squares)
         factor = xp.linalg.cholesky(second[backwards][:, backwards])[::-1, ::-1]
         order, costs = backwards[::-1], xp.empty_like(squares)

@@ -128,6 +128,11 @@ class Plan:
         sizes = {name: layout.group_size for name, layout in self.layouts.items()}
         return sizes | ({"experts": self.experts.group_size} if self.has_experts else {})
 
+    @property
+    def for_a8(self) -> bool:
+        """Whether GPTQ fits the model as it runs in mode a8, and not in mode a16."""
+        return self.recipe.smoothing > 0
+
     def bits(self, stream_bytes: int) -> float:
         """As `Model.bits_per_weight` counts them."""
         return 8 * (self._base_bytes() + stream_bytes) / self._source._layer_weights
@@ -150,7 +155,7 @@ class Plan:
 
         def layout(own: Iterable[int], symmetric: bool) -> Layout:
             size = _usual_size([*own], largest) if given is None else _checked_size(given, every)
-            return Layout(size, symmetric, self._scale_dtype)
+            return Layout(size, symmetric, self._scale_dtype, self.for_a8)
 
         self.layouts = {name: layout(own, self.recipe.symmetric) for name, own in widths.items()}
         self.experts = layout(self._expert_widths, True)

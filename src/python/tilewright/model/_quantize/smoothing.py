@@ -20,6 +20,9 @@ from .._matrix import Module
 
 _VALUES = V, f"{MODULE}.qkv_proj"  # The matrices whose last rows may be V.
 _LEAST = 0.03  # Of the median. A column that is all but unused gets no extreme factor.
+# So many median mean squares are added to each input's. Which ordinary inputs are louder depends on the text, and
+# factors that follow it only make the weights of a group uneven.
+_BACKGROUND = 2
 
 
 def column_sizes(arrays: Arrays, matrices: Iterable[Array]) -> Array:
@@ -39,7 +42,8 @@ def balance(arrays: Arrays, loudness: Array, sizes: Array, strength: float) -> A
         median = float(xp.sort(values)[len(values) // 2])
         return xp.maximum(values / median, _LEAST) if median > 0 else xp.ones_like(values)
 
-    return relative(loudness) ** strength / relative(sizes) ** (1 - strength)
+    squares = (xp.square(relative(loudness)) + _BACKGROUND) / (1 + _BACKGROUND)
+    return squares ** (strength / 2) / relative(sizes) ** (1 - strength)
 
 
 def mix_values(config: Config, layer: Module) -> Module:
