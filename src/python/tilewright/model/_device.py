@@ -35,6 +35,7 @@ class Mode:
     ortho_alpha: float = 1.0
     batch_invariant: bool = False
     ring: int = 0  # The pages that each sequence reuses in turn, in layers with a window. At 0 they keep all tokens.
+    a16_decodes: int = 0  # A decode step of up to so many sequences stays in a16, even with `a8`.
     fuses: bool = True  # Whether a norm may join the next product, and a router's product its routing.
 
 

@@ -15,12 +15,12 @@ from ._device import Device, Mode, element_bytes
 from ._passes import Passes, Shape
 
 # The bounds of a workspace, from docs/api.md and docs/experts.md.
-_PIECE_BYTES, _PIECE_ROWS, _EXPERT_BYTES = 32 << 20, 256, 1 << 30
+_PIECE_BYTES, _PIECE_TOKENS, _PIECE_ROWS, _EXPERT_BYTES = 32 << 20, 256, 768, 1 << 30
 
 
-def _piece(rows: int, columns: int) -> int:
+def _piece(rows: int, columns: int, least_rows: int) -> int:
     """What a product may copy of one operand."""
-    return min(4 * rows * columns, max(_PIECE_BYTES, 4 * _PIECE_ROWS * columns))
+    return min(4 * rows * columns, max(_PIECE_BYTES, 4 * least_rows * columns))
 
 
 class _Tally(Device):
@@ -44,7 +44,7 @@ class _Tally(Device):
         size = 0
         if operation == "linear":
             *_, m, k = tensors["x"].shape
-            size = _piece(m, k) + _piece(tensors["y"].shape[-1], k)
+            size = _piece(m, k, _PIECE_TOKENS) + _piece(tensors["y"].shape[-1], k, _PIECE_ROWS)
         elif operation == "moe":
             route_bytes = 4 * (tensors["x"].shape[1] + self._widest_expert)
             size = min(math.prod(tensors["ids"].shape) * route_bytes, _EXPERT_BYTES)

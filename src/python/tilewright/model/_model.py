@@ -108,6 +108,8 @@ class Model:
             a8,
             float(ortho_alpha),
             bool(batch_invariant),
+            # On a GPU, so few would spend longer on quantizing x than INT8 saves them.
+            a16_decodes=0 if batch_invariant or self.device == "cpu" else 32,
         )
         mode = dataclasses.replace(mode, ring=ring_pages(max(self.config.windows), mode))
         self._network = Network(checkpoint, own_device, mode, progress)

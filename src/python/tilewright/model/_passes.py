@@ -8,8 +8,6 @@ from ._config import Config
 from ._device import Device, Mode, Step, rows
 from ._sampler import Sampler
 
-_MOST_A16_DECODES = 32  # On a GPU, so few would spend longer on quantizing x than INT8 saves them.
-
 
 class Shape(NamedTuple):
     """All that the steps of a pass depend on."""
@@ -23,12 +21,12 @@ class Shape(NamedTuple):
 class Passes:
     def __init__(self, device: Device, mode: Mode, config: Config) -> None:
         self._config = config
-        self._most_in_a16 = 0 if device.name == "cpu" or mode.batch_invariant else _MOST_A16_DECODES
         self.runtime = Runtime(device, mode, config.hidden)
         self.sampler = Sampler(device, mode, config.vocabulary, self.runtime.indices.outcome)
 
     def choosing(self, shape: Shape) -> list[Step]:
-        run = self._through_layers(shape.tokens, shape.sequences, shape.tokens == shape.predicted <= self._most_in_a16)
+        keeps_a16 = shape.tokens == shape.predicted <= self.runtime.mode.a16_decodes
+        run = self._through_layers(shape.tokens, shape.sequences, keeps_a16)
         if shape.predicted:
             self._config.ends.predict(run, rows(self.sampler.logits, shape.predicted))
             self.sampler(run, shape.predicted, shape.is_plain)
