@@ -15,7 +15,9 @@ tw_kernels(
         ".tokens = 32, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 3"
         ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2"
         ".tokens = 64, .bands = 4, .row_warps = 4, .resident = 2"
-        ".tokens = 128, .bands = 2, .row_warps = 8, .stages = 3")
+        ".tokens = 128, .bands = 2, .row_warps = 8, .stages = 3"
+        ".tokens = 16, .bands = 2, .row_warps = 7, .k_warps = 2, .stages = 3"
+        ".tokens = 64, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 3")
 
 tw_kernels(
   portable
@@ -25,19 +27,6 @@ tw_kernels(
         ".tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 4"
         ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2"
         ".tokens = 128, .bands = 2, .row_warps = 4, .resident = 2")
-
-tw_kernels(
-  portable
-  FAMILY TUNED
-  TYPES int4:f16
-  TILES ".tokens = 16, .bands = 2, .row_warps = 1, .k_warps = 7, .stages = 3"
-        ".tokens = 16, .bands = 4, .row_warps = 1, .k_warps = 8, .stages = 2"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 3, .stages = 4"
-        ".tokens = 16, .bands = 2, .row_warps = 7, .k_warps = 2, .stages = 3"
-        ".tokens = 64, .bands = 2, .row_warps = 2, .k_warps = 3, .stages = 2"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 3"
-        ".tokens = 64, .bands = 2, .row_warps = 3, .k_warps = 2, .stages = 3"
-        ".tokens = 128, .bands = 2, .row_warps = 7, .stages = 3")
 
 include(${CMAKE_CURRENT_LIST_DIR}/a8.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/block_types.cmake)
