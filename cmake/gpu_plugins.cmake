@@ -8,17 +8,14 @@ function(tw_add_gpu_plugin capability)
     return()
   endif()
 
-  set(targets sm_${architecture_CODE})
+  list(TRANSFORM machines PREPEND sm_ OUTPUT_VARIABLE targets)
   if(architecture_WITH_PTX)
-    list(APPEND targets compute_${architecture_CODE})
+    list(APPEND targets compute_${architecture_INSTRUCTIONS_OF})
   endif()
-  # The same source, with the same __CUDA_ARCH__, assembled for the GPU at hand.
-  if(TW_TEST_ON GREATER capability AND NOT architecture_CODE MATCHES "a$")
-    list(APPEND targets sm_${TW_TEST_ON})
-  endif()
-  list(TRANSFORM targets PREPEND --generate-code=arch=compute_${architecture_CODE},code=)
-  # PTX makes a plugin the largest. Drivers from before CUDA 12.4 cannot read this compression.
-  if(architecture_WITH_PTX AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+  list(TRANSFORM targets PREPEND --generate-code=arch=compute_${architecture_INSTRUCTIONS_OF},code=)
+  # For the plugins with two kinds of code. Drivers from before CUDA 12.4 cannot read this compression, but they know no
+  # GPU from 10.0 on either.
+  if(capability GREATER_EQUAL 100 OR (architecture_WITH_PTX AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13))
     list(APPEND targets --compress-mode=size)
   endif()
   # Whatever links this is compiled for the architecture.

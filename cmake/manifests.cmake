@@ -4,7 +4,9 @@
 #
 #   tw_architecture(CODE <as in sm_90a> [WITH_PTX] SERVES_UP_TO <compute capability> SHARED_KB <of a block>
 #                   [FEATURES <enumerators of tw::Feature>...]
-#                   [OPERATIONS_OF <an older plugin, whose kernels other than the GEMM's would be the same>])
+#                   [INSTRUCTIONS_OF <an older architecture, to whose PTX its code is limited>]
+#                   [LENDS_TO <a plugin that borrows its kernels, but needs machine code of its own>]
+#                   [OPERATIONS_OF <another plugin, whose kernels other than the GEMM's would be the same>])
 #
 # plugins/sm_NN/manifest.cmake lists the GEMM kernels to build. Each call adds one for every type and tile:
 #
@@ -14,13 +16,17 @@
 #
 # grouped_hopper and grouped_portable, in place of hopper and portable, are the experts' kernels.
 #
-#   tw_borrow(<an older plugin whose machine code runs here too> FILES <of its rows, without .cmake>...
+#   tw_borrow(<another plugin whose machine code runs here too> FILES <of its rows, without .cmake>...
 #             [EXCEPT <weight types to compile anew>...])
 #
 # Types are enumerators in snake case: q4_k:bf16 stands for WeightType::kQ4K and ComputeType::kBf16.
 
 macro(tw_architecture)
-  cmake_parse_arguments(architecture WITH_PTX "CODE;SERVES_UP_TO;SHARED_KB;OPERATIONS_OF" FEATURES ${ARGN})
+  cmake_parse_arguments(architecture WITH_PTX "CODE;SERVES_UP_TO;SHARED_KB;INSTRUCTIONS_OF;LENDS_TO;OPERATIONS_OF"
+                        FEATURES ${ARGN})
+  if(NOT architecture_INSTRUCTIONS_OF)
+    set(architecture_INSTRUCTIONS_OF ${architecture_CODE})
+  endif()
 endmacro()
 
 function(tw_enumerator name result)
@@ -151,7 +157,8 @@ function(tw_borrow lender)
 endfunction()
 
 # Writes sm_NN/architecture.h, and sm_NN/tiles.h for the host's tests. Sets `manifest_sources` to the kernels and their
-# list, `manifest_lenders` to the plugins whose kernels it borrows, and `architecture_*` to tw_architecture's arguments.
+# list, `manifest_lenders` to the plugins whose kernels it borrows, `machines` to the architectures for which its own are
+# assembled, and `architecture_*` to tw_architecture's arguments.
 function(tw_read_manifest capability)
   set(plugin sm_${capability})
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/manifests/${plugin})
@@ -159,14 +166,26 @@ function(tw_read_manifest capability)
   include(${plugin}/architecture.cmake)
   include(${plugin}/manifest.cmake)
 
-  if(TW_TEST_ON GREATER architecture_SERVES_UP_TO AND NOT architecture_CODE MATCHES "a$")
-    set(architecture_SERVES_UP_TO ${TW_TEST_ON})
+  set(machines ${architecture_CODE})
+  string(REPLACE sm_ "" borrower "${architecture_LENDS_TO}")
+  if(borrower AND borrower IN_LIST TW_ARCHITECTURES)
+    list(APPEND machines ${borrower})
   endif()
+  set(served ${capability} ${architecture_SERVES_UP_TO})
+  # The same PTX, assembled for the GPU at hand. That of sm_90a fits no other.
+  if(TW_TEST_ON GREATER_EQUAL architecture_INSTRUCTIONS_OF AND NOT architecture_CODE MATCHES "a$")
+    list(APPEND machines ${TW_TEST_ON})
+    list(APPEND served ${TW_TEST_ON})
+  endif()
+  list(REMOVE_DUPLICATES machines)
+  list(SORT served COMPARE NATURAL)
+  list(GET served 0 oldest)
+  list(GET served -1 newest)
   list(TRANSFORM architecture_FEATURES PREPEND Feature:: OUTPUT_VARIABLE features)
   list(JOIN features ", " features)
   tw_write(architecture.h "#pragma once\n#include \"common/util/features.h\"\n
 namespace tw::${plugin} {
-inline constexpr Architecture kArchitecture{\"${plugin}\", ${architecture_SERVES_UP_TO}, ${architecture_SHARED_KB} << 10,
+inline constexpr Architecture kArchitecture{\"${plugin}\", ${oldest}, ${newest}, ${architecture_SHARED_KB} << 10,
                                             feature_bits({${features}})};
 }\n")
 
@@ -181,6 +200,6 @@ inline constexpr Architecture kArchitecture{\"${plugin}\", ${architecture_SERVES
   endforeach()
   tw_write(tiles.h "#pragma once\n#include <vector>\n${tile_headers}\nnamespace tw::${plugin} {\n${tile_lists}}\n")
   tw_write(manifest.cpp "${gemm_headers}\nnamespace tw {\n${declarations}${manifests}}\n")
-  return(PROPAGATE manifest_sources manifest_lenders architecture_CODE architecture_WITH_PTX architecture_FEATURES
-         architecture_OPERATIONS_OF)
+  return(PROPAGATE manifest_sources manifest_lenders machines architecture_INSTRUCTIONS_OF architecture_WITH_PTX
+         architecture_FEATURES architecture_OPERATIONS_OF)
 endfunction()

@@ -42,7 +42,8 @@ function(tw_add_local_target)
   add_dependencies(local tw demo tw_plugin_cpu)
   foreach(capability IN LISTS capabilities)
     string(REPLACE "." "" capability ${capability})
-    # sm_80 stands in for any later architecture that has no plugin of its own.
+    # Blackwell's minor versions share a plugin, and sm_80 stands in for any other architecture that has none.
+    string(REGEX REPLACE "^(1[02]).$" "\\10" capability ${capability})
     if(NOT TARGET tw_plugin_sm_${capability} AND capability GREATER 80)
       set(capability 80)
     endif()

@@ -1,4 +1,4 @@
-/* Tilewright: the GPU kernels of a 4-bit transformer behind one stable C ABI (C99).
+/* Tilewright: the GPU kernels of a quantized transformer behind one stable C ABI (C99).
  *
  * Rules that hold for everything in this file:
  *
@@ -31,7 +31,7 @@ extern "C" {
 /* ---- Version and errors ------------------------------------------------------------------------------------- */
 
 #define TW_VERSION_MAJOR 0
-#define TW_VERSION_MINOR 1
+#define TW_VERSION_MINOR 2
 #define TW_VERSION_PATCH 0
 #define TW_VERSION (TW_VERSION_MAJOR * 1000000 + TW_VERSION_MINOR * 1000 + TW_VERSION_PATCH)
 
@@ -313,8 +313,8 @@ enum {
   TW_COMPUTE_A8 = 4,       /* Mode a8: x is quantized as by tw_quantize_rows_run, and each row of an INT4 or INT8 weight
                               is rounded to an INT8 grid. K is at most 2^17, and below that for INT8. docs/a8.md gives
                               the arithmetic. */
-  TW_COMPUTE_FP8 = 5,      /* For FP8 weights, on the CPU, sm_89 and sm_90: x is quantized to E4M3 with a scale for each
-                              row. A GPU's sums of 128 products keep about 13 bits. docs/fp8.md gives the arithmetic. */
+  TW_COMPUTE_FP8 = 5, /* For FP8 weights, on the CPU and from sm_89 on: x is quantized to E4M3 with a scale for each
+                         row. A GPU's sums of 128 products keep about 13 bits. docs/fp8.md gives the arithmetic. */
   TW_COMPUTE_FP8_BLOCKS = 6 /* The same, with a scale for each 128 columns of each row. A shard of a weight whose scales
                                change along K must start at a multiple of 128. */
 };

@@ -103,6 +103,6 @@ tw_status open_device(int32_t /*device_id*/, int32_t threads, Device** device, t
 }  // namespace tw::cpu
 
 const tw::Plugin* tw_plugin() {
-  static constexpr tw::Plugin kPlugin{tw::kBuildId, "cpu", 0, 0, tw::cpu::open_device};
+  static constexpr tw::Plugin kPlugin{tw::kBuildId, "cpu", 0, 0, 0, tw::cpu::open_device};
   return &kPlugin;
 }

@@ -6,7 +6,8 @@ tw_kernels(
   TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .resident = 2"
         ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2"
         ".tokens = 32, .bands = 2, .row_warps = 4, .resident = 2"
-        ".tokens = 64, .bands = 1, .row_warps = 8")
+        ".tokens = 64, .bands = 1, .row_warps = 8"
+        ".tokens = 16, .bands = 1, .row_warps = 3, .k_warps = 2, .resident = 2")
 
 tw_kernels(
   portable

@@ -1,4 +1,4 @@
-# The rows of INT4 in mode a8 that sm_80, sm_86 and sm_89 have in common.
+# The rows of INT4 in mode a8 that every plugin from sm_80 on has, but for sm_90.
 tw_kernels(
   portable
   FAMILY TUNED

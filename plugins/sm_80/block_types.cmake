@@ -1,4 +1,4 @@
-# The tuned rows of the block types that sm_80, sm_86 and sm_89 have in common. Wider codes leave room for fewer stages.
+# The tuned rows of the block types that every plugin from sm_80 on has, but for sm_90. Wider codes leave room for fewer stages.
 set(narrow_tiles
     ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
     ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"

@@ -1,4 +1,4 @@
-# The kernels for experts that sm_80, sm_86 and sm_89 have in common.
+# The kernels for experts that every plugin from sm_80 on has, but for sm_90.
 set(few_tokens ".tokens = 16, .bands = 1, .row_warps = 4, .k_warps = 2, .stages = 3, .resident = 2")
 set(many_tokens ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2")
 tw_block_kernels(grouped_portable FAMILY TUNED WEIGHTS int4 ${tw_block_types} COMPUTE f16 bf16

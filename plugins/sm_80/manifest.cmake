@@ -1,43 +1,6 @@
 # The GEMM kernels that this plugin builds. cmake/manifests.cmake explains the rows.
-tw_kernels(
-  portable
-  FAMILY TUNED
-  TYPES int4:f16 int4:bf16
-  TILES ".tokens = 8, .bands = 1, .row_warps = 2, .k_warps = 8, .stages = 4"
-        ".tokens = 8, .bands = 1, .row_warps = 3, .k_warps = 5, .stages = 4"
-        ".tokens = 8, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 8, .bands = 1, .row_warps = 5, .k_warps = 3, .stages = 4"
-        ".tokens = 8, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 3, .k_warps = 4, .stages = 4"
-        ".tokens = 16, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 4, .resident = 2"
-        ".tokens = 16, .bands = 1, .row_warps = 5, .k_warps = 3, .stages = 4"
-        ".tokens = 16, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 4, .resident = 2"
-        ".tokens = 32, .bands = 2, .row_warps = 2, .k_warps = 4, .stages = 3"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .resident = 2"
-        ".tokens = 64, .bands = 4, .row_warps = 4, .resident = 2"
-        ".tokens = 128, .bands = 2, .row_warps = 8, .stages = 3"
-        ".tokens = 16, .bands = 2, .row_warps = 7, .k_warps = 2, .stages = 3"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .k_warps = 2, .stages = 3")
-
-tw_kernels(
-  portable
-  FAMILY TUNED
-  TYPES dense_f16:f16 dense_bf16:bf16
-  TILES ".tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 4"
-        ".tokens = 16, .bands = 1, .row_warps = 4, .stages = 4, .resident = 4"
-        ".tokens = 64, .bands = 2, .row_warps = 4, .stages = 3, .resident = 2"
-        ".tokens = 128, .bands = 2, .row_warps = 4, .resident = 2")
-
+include(${CMAKE_CURRENT_LIST_DIR}/large_sms.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/a8.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/block_types.cmake)
-
-# The commonest types get a tile for many tokens too.
-tw_block_kernels(
-  portable
-  FAMILY TUNED
-  WEIGHTS q4_k q6_k int8 fp8 mxfp4 nvfp4
-  COMPUTE f16 bf16
-  TILES ".tokens = 128, .bands = 2, .row_warps = 8")
-
 include(${CMAKE_CURRENT_LIST_DIR}/fallbacks.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/experts.cmake)

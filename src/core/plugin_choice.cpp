@@ -38,15 +38,19 @@ void expect_driver(int toolkit, bool by_ptx, const tw_device_info& info) {
        ", but this one supports ", cuda_text(info.driver_version));
 }
 
-const Plugin& try_plugin(const std::string& dir, const std::string& name, const tw_device_info& info) {
+const Plugin& try_plugin(const std::string& dir, const std::string& name, bool is_forced, const tw_device_info& info) {
   const int capability = info.compute_capability;
   const int architecture = architecture_of(name);
   if (architecture == kNotAPlugin) fail(TW_ERROR_NO_PLUGIN, "is not named like a plugin (cpu, or sm_ and a number)");
   if (architecture == 0 && capability != 0) fail(TW_ERROR_NO_PLUGIN, "serves only the CPU");
-  if (architecture > capability) {
-    fail(TW_ERROR_NO_PLUGIN, "needs a GPU of compute capability ", capability_text(architecture));
-  }
+  const auto expect_capability = [&](int needed) {
+    if (needed > capability)
+      fail(TW_ERROR_NO_PLUGIN, "needs a GPU of compute capability ", capability_text(architecture));
+  };
+  // A build for tests lets a newer plugin run on an older GPU, but only on request.
+  if (!is_forced || capability == 0) expect_capability(architecture);
   const Plugin& plugin = open_plugin(dir, name);
+  expect_capability(plugin.min_capability);
   if (capability > plugin.max_capability) {
     fail(TW_ERROR_NO_PLUGIN, "has no code for compute capability ", capability_text(capability), ", only up to ",
          capability_text(plugin.max_capability));
@@ -55,7 +59,7 @@ const Plugin& try_plugin(const std::string& dir, const std::string& name, const 
   const bool is_foreign_to_orin = capability == kOrin && architecture != kOrin;
   if (is_foreign_to_orin && !has_ptx) fail(TW_ERROR_NO_PLUGIN, "has no PTX, which compute capability 8.7 (Orin) needs");
   const bool by_ptx = has_ptx && (is_foreign_to_orin || capability / 10 != architecture / 10);
-  expect_driver(plugin.min_driver_version, by_ptx, info);
+  expect_driver(plugin.toolkit_version, by_ptx, info);
   return plugin;
 }
 
@@ -76,7 +80,7 @@ const Plugin& choose_plugin(const std::string& dir, const std::string& forced, t
   std::string refusals;
   for (const std::string& name : names) {
     try {
-      const Plugin& plugin = try_plugin(dir, name, info);
+      const Plugin& plugin = try_plugin(dir, name, !forced.empty(), info);
       log.write(TW_LOG_INFO, device_text(device), ": using the plugin ", dir, "/", name, ".so");
       return plugin;
     } catch (const Error& refusal) {

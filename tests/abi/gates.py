@@ -1,7 +1,6 @@
 """Holds the header and a build against the baseline, or writes the baseline. `.ci/check-abi` runs it."""
 
 import argparse
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -104,20 +103,16 @@ def check(now, build, scratch):
 def main(scratch):
     parser = argparse.ArgumentParser(prog=".ci/check-abi")
     parser.add_argument("build", type=Path, nargs="?", default=ROOT / "build", help="a finished build's folder")
-    action = parser.add_mutually_exclusive_group()
-    action.add_argument("--record", action="store_true", help="add what is new to the baseline, if the gates pass")
-    action.add_argument("--reset", action="store_true", help="make the baseline anew: never after a release")
+    parser.add_argument("--record", action="store_true", help="add what is new to the baseline, if the gates pass")
     options = parser.parse_args()
     now = {
         "exports.txt": "\n".join(surface.exports(options.build / "lib/libtilewright.so")) + "\n",
         "layout.txt": "\n".join(surface.layout(HEADER, scratch)) + "\n",
         "types.abi": surface.types(HEADER, ROOT / "cmake/library.map", scratch),
     }
-    if options.reset:
-        shutil.copyfile(HEADER, FROZEN_HEADER)
-    elif not check(now, options.build, scratch):
+    if not check(now, options.build, scratch):
         return 1
-    if options.record or options.reset:
+    if options.record:
         for name, content in now.items():
             (BASELINE / name).write_text(content)
     return 0

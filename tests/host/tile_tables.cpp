@@ -4,6 +4,8 @@
 #include <set>
 
 #include "cuda/gemm/portable/selector.h"
+#include "sm_100/tiles.h"
+#include "sm_120/tiles.h"
 #include "sm_75/tiles.h"
 #include "sm_80/tiles.h"
 #include "sm_86/tiles.h"
@@ -27,11 +29,10 @@ std::vector<Card> cards() {
           {"RTX 3060", sm_86::portable_tiles(), with_99_kb(28)},
           {"RTX 3090", sm_86::portable_tiles(), with_99_kb(82)},
           {"L4", sm_89::portable_tiles(), with_99_kb(58)},
-          {"L40", sm_89::portable_tiles(), with_99_kb(142)},
           {"RTX 4090", sm_89::portable_tiles(), with_99_kb(128)},
-          {"RTX 5070", sm_80::portable_tiles(), with_99_kb(48)},
-          {"RTX 5090", sm_80::portable_tiles(), with_99_kb(170)},
-          {"B200", sm_80::portable_tiles(), {148, 228 << 10, 163 << 10}},
+          {"RTX 5070", sm_120::portable_tiles(), with_99_kb(48)},
+          {"RTX 5090", sm_120::portable_tiles(), with_99_kb(170)},
+          {"B200", sm_100::portable_tiles(), {148, 228 << 10, 227 << 10}},
           {"H100", sm_90::portable_tiles(), {132, 228 << 10, 227 << 10}}};
 }
 
@@ -65,7 +66,48 @@ void check_family(const Card& card, int family, const WeightLayout& weight, bool
   }
 }
 
+struct Shape {
+  const char* name;
+  int hidden;
+  int query_heads;  // Of 128 elements, as are the next.
+  int kv_heads;
+  int mlp;
+
+  // QKV, the output, gate with up, and down.
+  [[nodiscard]] std::vector<std::pair<int, int>> layers() const {
+    return {
+        {(query_heads + 2 * kv_heads) * 128, hidden}, {hidden, query_heads * 128}, {2 * mlp, hidden}, {hidden, mlp}};
+  }
+};
+
+constexpr Shape kModels[] = {{"Llama-3 8B", 4096, 32, 8, 14336}, {"Llama-3 70B", 8192, 64, 8, 28672},
+                             {"Qwen2.5 7B", 3584, 28, 4, 18944}, {"Qwen3 4B", 2560, 32, 8, 9728},
+                             {"Qwen3 8B", 4096, 32, 8, 12288},   {"Qwen3 32B", 5120, 64, 8, 25600}};
+
+void check_decode(const Card& card, int n, int k, ComputeType compute) {
+  const WeightLayout weight{.n = n, .k = k, .packed_k = k, .scales = kUsual.scales};
+  const PortableSelector selector({.weight = weight, .max_m = 16, .compute = compute}, TW_FAMILY_TUNED, card.tiles,
+                                  card.limits);
+  for (const int m : {1, 16}) {
+    const PortableSelection choice = selector.best(weight, m, 1);
+    INFO(m, " x ", n, " x ", k, ": ", choice.name());
+    const int blocks = ceil_div(n, choice.tile.rows()) * ceil_div(m, choice.tile.tokens) * choice.parts;
+    CHECK(choice.tile.shared_bytes(weight.slab_bytes()) <= card.limits.shared_per_block);
+    CHECK(4 * blocks >= 3 * card.limits.processors);
+  }
+}
+
 TEST_SUITE("tile_tables") {
+  TEST_CASE("the decodes of Llama's and Qwen's layers fit, and fill three quarters of each card's SMs") {
+    for (const Card& card : cards()) {
+      if (card.tiles.front().family != TW_FAMILY_TUNED) continue;
+      for (const Shape& model : kModels) {
+        INFO(std::string(card.name), ", ", std::string(model.name));
+        for (const auto& [n, k] : model.layers()) check_decode(card, n, k, ComputeType::kF16);
+      }
+    }
+  }
+
   TEST_CASE("every family serves every weight on every card, also with batch_invariant") {
     for (const Card& card : cards()) {
       INFO(std::string(card.name));

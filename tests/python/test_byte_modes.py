@@ -40,7 +40,7 @@ def test_fp8_activations(fp8, rng, compute, width, rows):
     assert np.array_equal(xp.values(got), codes.astype("f8"))
     assert np.array_equal(xp.values(got_scales), scales if width == 128 else scales[..., 0])
 
-    if tw.Context(xp.device).plugin not in ("cpu", "sm_89", "sm_90"):
+    if tw.Context(xp.device).plugin in ("sm_75", "sm_80", "sm_86"):
         with pytest.raises(tw.Error, match="no kernel that multiplies fp8 weights in float8_e4m3fn"):
             tw.linear(xp(x), weight, compute=compute)
         return

@@ -10,7 +10,7 @@ import pytest
 from tilewright.__main__ import _parser
 
 BASELINE = Path(__file__).parents[1] / "abi/baseline/python.txt"
-MODULES = ("tilewright", "tilewright.model", "tilewright.torch")
+MODULES = ("tilewright", "tilewright.model", "tilewright.torch", "tilewright.transformers")
 
 
 def parameters(function):

@@ -20,10 +20,10 @@ chosen() { info "$@" | sed -n 's/.*using the plugin .*\/\(.*\)\.so/\1/p' | xargs
 has() { [ -e "$plugins/sm_$1.so" ]; }
 
 # Each GPU, and the plugins that serve it, the best first.
-for row in 75:75 80:80 86:86,80 87:80 89:89,86,80 90:90,80 100:80 103:80 110:80 120:80; do
+for row in 75:75 80:80 86:86,80 87:80 89:89,86,80 90:90,80 100:100,80 103:100,80 110:80 120:120,80 121:120,80; do
   for architecture in $(echo "${row#*:}" | tr , ' '); do
     has "$architecture" || continue
-    # A build for tests lets the older plugins serve Hopper too.
+    # A build for tests lets the other plugins serve Hopper too.
     if [ "${row%:*}" != 90 ] || has 90; then expect 0 "[sm_$architecture cpu]" chosen "${row%:*}"; fi
     break
   done
@@ -31,9 +31,9 @@ done
 
 # A plugin that the rows above do not know would go untested.
 for architecture; do
-  case $architecture in 75 | 80 | 86 | 89 | 90) ;; *) echo "add sm_$architecture to this test" && exit 1 ;; esac
+  case $architecture in 75 | 80 | 86 | 89 | 90 | 100 | 120) ;; *) echo "add sm_$architecture to this test" && exit 1 ;; esac
   [ "$architecture" = 75 ] || expect 1 "refused sm_$architecture, which needs a GPU of compute capability" info 75
-  [ "$architecture" -le 80 ] || expect 1 "refused sm_$architecture, which has no code for compute capability 12.0" info 120
+  [ "$architecture" -le 80 ] || expect 1 "refused sm_$architecture, which has no code for compute capability 13.0" info 130
 done
 
 expect 0 "[$(printf 'sm_%s ' "$@")cpu]" chosen 70 "$@"
@@ -49,7 +49,7 @@ expect 1 "which needs a driver for CUDA $major.0 (driver 5" info "$1"
 expect 1 "or newer), but this one supports CUDA 11.8" info "$1"
 if has 80; then
   MOCK_CUDA=$((toolkit - 10))
-  for gpu in 87 120; do
+  for gpu in 87 110; do
     expect 0 "[cpu]" chosen $gpu
     expect 1 "sm_80, which serves this GPU through PTX, and so needs a driver for CUDA $major.$minor" info $gpu
   done
@@ -60,6 +60,14 @@ if has 80; then
   export TW_PLUGIN=sm_80
   expect 0 "[sm_80 cpu]" chosen 90
   expect 1 "sm_80 needs a GPU of compute capability 8.0" info 75
+  unset TW_PLUGIN
+fi
+
+# A build for tests lets Hopper run Blackwell's plugins, but no older GPU, and only when they are forced.
+if has 120; then
+  expect 1 "refused sm_120, which needs a GPU of compute capability 12.0" info 90
+  export TW_PLUGIN=sm_120
+  expect 1 "sm_120 needs a GPU of compute capability 12.0" info 89
   unset TW_PLUGIN
 fi
 

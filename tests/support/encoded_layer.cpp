@@ -38,7 +38,8 @@ Layer concatenated(const std::vector<const Encoded*>& parts, uint32_t flags) {
 bool has_byte_kernels(int32_t compute) {
   const std::string plugin = tilewright::info(context()).plugin;
   const bool is_tuned = backend().family == TW_FAMILY_DEFAULT;
-  if (!on_gpu() || (is_tuned && (compute == TW_COMPUTE_A8 || plugin == "sm_89" || plugin == "sm_90"))) return true;
+  const bool has_fp8 = plugin != "sm_75" && plugin != "sm_80" && plugin != "sm_86";
+  if (!on_gpu() || (is_tuned && (compute == TW_COMPUTE_A8 || has_fp8))) return true;
   const bool is_int8 = compute == TW_COMPUTE_A8;
   const std::string words = is_int8 ? "int8 weights in int8" : "fp8 weights in float8_e4m3fn";
   check_refused(TW_ERROR_UNSUPPORTED, "family of this plugin has no kernel that multiplies " + words, [&] {

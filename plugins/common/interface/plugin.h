@@ -82,8 +82,9 @@ class Device : public Interface {
 struct Plugin {
   const char* build_id;  // First, so that it can be read whatever else differs.
   const char* name;
-  int32_t max_capability;  // It serves GPUs from the architecture in its name up to this; 0 for the CPU.
-  int32_t min_driver_version;
+  int32_t min_capability;  // Of the GPUs that it serves. These three are 0 for the CPU.
+  int32_t max_capability;
+  int32_t toolkit_version;  // Of the CUDA that built it, as 1000 x major + 10 x minor.
   tw_status (*open)(int32_t device_id, int32_t threads, Device** device, tw_error* error) noexcept;
 };
 

@@ -27,7 +27,8 @@ constexpr uint32_t feature_bits(std::initializer_list<Feature> features) {
 
 struct Architecture {
   const char* name;
-  int max_capability;    // It serves GPUs from the compute capability in its name up to this.
+  int min_capability;  // Of the GPUs that it serves. It is that in its name, except in a build for tests.
+  int max_capability;
   int shared_per_block;  // The most bytes of shared memory that its kernels may ask for.
   uint32_t features;
 

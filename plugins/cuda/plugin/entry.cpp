@@ -23,8 +23,8 @@ tw_status open_device(int32_t device_id, int32_t /*threads*/, Device** device, t
 }  // namespace tw::gpu
 
 const tw::Plugin* tw_plugin() {
-  // The Toolkit's own version is what PTX needs. For machine code, the dispatcher asks only for its major version.
-  static constexpr tw::Plugin kPlugin{tw::kBuildId, tw::kTarget.name, tw::kTarget.max_capability, CUDA_VERSION,
-                                      tw::gpu::open_device};
+  static constexpr tw::Plugin kPlugin{
+      tw::kBuildId, tw::kTarget.name,    tw::kTarget.min_capability, tw::kTarget.max_capability,
+      CUDA_VERSION, tw::gpu::open_device};
   return &kPlugin;
 }

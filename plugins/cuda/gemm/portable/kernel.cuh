@@ -1,5 +1,5 @@
-// The portable GEMM kernel: y = epilogue(x . weight^T) on any architecture. It is the tuned family below Hopper, and
-// the wmma and standard families everywhere.
+// The portable GEMM kernel: y = epilogue(x . weight^T) on any architecture. It is the tuned family where there is no
+// wgmma, and the wmma and standard families everywhere.
 //
 // A block takes one tile. Its warps fill a ring of pipeline stages themselves, with cp.async where there is one
 // (stages.cuh), and multiply each stage with the family's engine (engine.cuh). For few tokens the block's warps divide

@@ -1,4 +1,4 @@
-// The engine of the tuned family below Hopper. Decoded weights stay in registers, as the A operand of mma.sync.
+// The engine of the tuned family without wgmma. Decoded weights stay in registers, as the A operand of mma.sync.
 #pragma once
 
 #include "cuda/gemm/portable/engine.cuh"

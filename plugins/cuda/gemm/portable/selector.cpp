@@ -26,6 +26,11 @@ constexpr double kBlockClocks = 2300;   // To start and to finish.
 constexpr double kFinishClocks = 5500;  // The launch that adds up the parts of K.
 constexpr int kSystemSharedBytes = 1024;
 
+// A decode waits for memory, and the constants cannot say how much of it one SM of another card keeps in flight. So a
+// choice that leaves over a quarter of the SMs idle must seem faster by this much.
+constexpr double kIdleHandicap = 1.25;
+constexpr int kDecodeTokens = 16;
+
 constexpr int kParts[] = {1, 2, 3, 4, 6, kMostParts};
 constexpr int64_t kMostPartialBytes = 16 << 20;
 
@@ -66,8 +71,10 @@ double estimate_clocks(const PortableSelection& choice, const WeightLayout& weig
   const double latency = waves * ceil_div(slabs, tile.k_warps) * kFetchLatency / (tile.stages - 1);
   const double partials = static_cast<double>(bytes_of_parts(choice.parts, weight, m)) / limits.processors;
   const double finish = choice.parts > 1 ? kFinishClocks + 2 * partials / kFetchBytesPerClock : 0;
-  return waves * kBlockClocks + finish +
-         soft_maximum({issue, memory, own_slabs * slab_bytes / kFetchBytesPerClock, latency});
+  const double clocks = waves * kBlockClocks + finish +
+                        soft_maximum({issue, memory, own_slabs * slab_bytes / kFetchBytesPerClock, latency});
+  const bool leaves_idle = !tile.grouped && m <= kDecodeTokens && 4 * blocks < 3 * limits.processors;
+  return leaves_idle ? kIdleHandicap * clocks : clocks;
 }
 
 auto rank_key(const PortableSelection& s) { return std::tuple(s.clocks, s.index, s.parts); }

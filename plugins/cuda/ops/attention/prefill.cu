@@ -1,4 +1,4 @@
-// Paged attention for prefill below Hopper, as in FlashAttention-2. Each warp has 16 or 32 rows of its own. The warps
+// Paged attention for prefill without wgmma, as in FlashAttention-2. Each warp has 16 or 32 rows of its own. The warps
 // load 64 keys and values at a time into a shared pipeline stage, and all multiply it with mma.sync.
 #include "cuda/copy/ring.h"
 #include "cuda/ops/attention/band_products.cuh"

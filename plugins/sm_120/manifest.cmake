@@ -1,0 +1,3 @@
+# The GEMM kernels that this plugin builds. cmake/manifests.cmake explains the rows.
+include(${CMAKE_CURRENT_LIST_DIR}/../sm_86/small_sms.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
