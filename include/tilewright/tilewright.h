@@ -191,7 +191,8 @@ enum {
   /* MatMulNBits: codes uint8 [N, G, g/2]; scales [N, G]; zeros uint8 [N, G/2], or [N, G] of a float type.
    * Scales and zeros may be flat. */
   TW_FORMAT_ONNX = 6,
-  /* codes uint8 [N, K/32 x 18], or flat: GGUF's blocks, which hold their scales. K is a multiple of 32. */
+  /* codes uint8 [N, K/32 x 18], or flat: GGUF's blocks, which hold their scales. K is a multiple of 32, and the last
+   * stride 1. */
   TW_FORMAT_GGUF_Q4_0 = 7,
   /* The same, in blocks of 20 bytes that hold scales and offsets. */
   TW_FORMAT_GGUF_Q4_1 = 8,
@@ -209,7 +210,8 @@ enum {
   TW_FORMAT_GGUF_MXFP4 = 19,
   /* codes uint8 [N, K/2] or [N, K/32, 16]: E2M1, low nibble first. scales uint8 [N, K/32]: E8M0. */
   TW_FORMAT_MXFP4 = 20,
-  /* ModelOpt's: codes as before; scales E4M3 or its bytes [N, K/16], which are multiplied by global_scale. */
+  /* ModelOpt's: codes uint8 [N, K/2] or [N, K/16, 8]; scales E4M3 or its bytes [N, K/16], which are multiplied by
+   * global_scale. */
   TW_FORMAT_NVFP4 = 21,
   /* The same, but they are divided by it. */
   TW_FORMAT_NVFP4_COMPRESSED_TENSORS = 22,
@@ -259,7 +261,7 @@ typedef struct tw_weight_source {
   int64_t k_begin;              /* The shard's first column, which may lie inside a group. */
   int64_t k_count;              /* Its columns. Default, only if k_begin is 0: all. */
   int64_t bits;                 /* Of a code of GPTQ or compressed-tensors: 4, the default, or 8. A word then holds four
-                                   codes or zeros, absent zeros are 128, and compressed-tensors' codes may be int8 [N, K]. */
+                                   codes or zeros, and absent zeros are 128. compressed-tensors' may be int8 [N, K]. */
   const tw_tensor* global_scale;  /* One positive float element. Required for NVFP4. */
   const tw_tensor* levels;        /* NF4's quant_map [16], which is checked. Optional. */
   const tw_tensor* nested_levels; /* NF4's nested_quant_map [256]. This and the next two are for uint8 scales. */
@@ -306,7 +308,7 @@ typedef struct tw_weight_info {
 /* The type in which activations and weights are multiplied. Sums are FP32, or INT32 in mode a8. */
 enum {
   TW_COMPUTE_DEFAULT = 0,  /* That of x: mode a16 for FP16 and BF16, TW_COMPUTE_F32 for FP32, mode a8 for int8. For
-                              E4M3, whichever of the last two the shape of x_scales fits. */
+                              E4M3, TW_COMPUTE_FP8_BLOCKS if x_scales has several columns, else TW_COMPUTE_FP8. */
   TW_COMPUTE_A16_F16 = 1,  /* Mode a16: x is rounded to FP16, and the weights at most to FP16's precision. */
   TW_COMPUTE_A16_BF16 = 2, /* The same with BF16. */
   TW_COMPUTE_F32 = 3,      /* Neither is rounded. */
@@ -593,7 +595,8 @@ typedef struct tw_linear_tensors {
  * of the same shape and parts. The types of x, y and a dense weight stay as planned, as does having a `norm_weight`.
  *
  * A packed weight always fits if it has the planned weight's groups, or if its groups have one size that is a power of
- * two, and only the last is short. Any other may need more room than the plan has, and is then refused. */
+ * two (32 or more for INT8), and only the last is short. A shard of a K type, IQ4_XS, MXFP4 or NVFP4 also needs the
+ * planned k_begin, modulo 128. Any other may need more room than the plan has, and is then refused. */
 tw_status tw_linear_plan(const tw_context* context, const tw_linear_attrs* attrs, const tw_linear_tensors* tensors,
                          tw_plan** plan, tw_error* error);
 tw_status tw_linear_run(const tw_plan* plan, const tw_linear_tensors* tensors, const tw_launch* launch,
@@ -776,7 +779,7 @@ typedef struct tw_attention_attrs {
   uint32_t flags; /* TW_ATTENTION_* */
   int64_t layout; /* TW_KV_* */
   int64_t window; /* A query attends to at most this many tokens up to itself, its own included. Default: all. */
-  double scale;   /* Finite, and above 0. Default: 1 / sqrt(D). */
+  double scale;   /* Above 0, and a normal number in FP32. Default: 1 / sqrt(D). */
   double softcap; /* Each score s becomes softcap x tanh(s / softcap). From 2^-20 to 2^20. Default: none. */
 } tw_attention_attrs;
 
@@ -799,7 +802,7 @@ typedef struct tw_attention_tensors {
                                     [s + 1]. Outputs for the others are not written. */
   const tw_tensor* y;            /* Output: [T, Q, V], of a float type. */
   const tw_tensor* key_scale;    /* As in tw_kv_write_tensors. Optional. */
-  const tw_tensor* value_scale;  /* The same. If the values are a part of the keys, give both scales or neither. */
+  const tw_tensor* value_scale;  /* The same. If the values are a view of the keys, give both scales or neither. */
   const tw_tensor* log_sum_exp;  /* Output: FP32 [T, Q], the natural logarithm of each softmax's denominator, with any
                                     sink; minus infinity if that is empty. Optional. */
   const tw_tensor* sinks;        /* [Q] of a float type: for each head a further score, which is neither scaled nor
@@ -888,7 +891,7 @@ typedef struct tw_gate_attrs {
   int64_t activation; /* A TW_ACTIVATION_* that has no slope, limit or cap. */
 } tw_gate_attrs;
 
-/* y = x x activation(gate) + residual. All have a float type. y may be any of the others that has its shape. */
+/* y = activation(gate) * x + residual. All have a float type. y may be any of the others that has its shape. */
 typedef struct tw_gate_tensors {
   uint32_t struct_size;
   uint32_t flags;            /* None is defined. */
@@ -1011,8 +1014,8 @@ typedef struct tw_sample_attrs {
  * A setting is [M], or a scalar of no dimensions for all rows. It is read when the kernel runs, except that a scalar
  * may be in host memory: then it is read during the call, and refused if it is out of range.
  *
- * A row with a setting out of range, or with no allowed logit that is finite, is not drawn from: its token is -1 and
- * its log-probability NaN. */
+ * A row with a setting out of range is not drawn from: its token is -1 and its log-probability NaN. Nor is one with no
+ * allowed logit that is finite, even if one is plus infinity. */
 typedef struct tw_sample_tensors {
   uint32_t struct_size;
   uint32_t flags;                      /* None is defined. */
@@ -1063,7 +1066,7 @@ typedef struct tw_causal_conv_attrs {
   int64_t activation; /* As in tw_gate_attrs. */
 } tw_causal_conv_attrs;
 
-/* y[t, c] = activation(bias[c] + the sum over j of weight[c, j] x x[t - (W - 1) + j, c]), in FP32. The state stands in
+/* y[t, c] = activation(bias[c] + the sum over j of weight[c, j] * x[t - (W - 1) + j, c]), in FP32. The state stands in
  * for the tokens before this run's, and bits do not depend on how a sequence is cut into runs. */
 typedef struct tw_causal_conv_tensors {
   uint32_t struct_size;
@@ -1096,7 +1099,7 @@ typedef struct tw_delta_rule_attrs {
   uint32_t struct_size;
   uint32_t flags; /* TW_DELTA_RULE_* */
   int64_t max_m;  /* The largest T that a run may have. Default: that of the query. */
-  double scale;   /* Above 0, and finite in FP32. Default: 1 / sqrt(K). */
+  double scale;   /* Above 0, and a normal number in FP32. Default: 1 / sqrt(K). */
 } tw_delta_rule_attrs;
 
 /* For each token in turn and each head h, with its state S [K, V] and the query and key of head h / (H / G):
@@ -1135,7 +1138,7 @@ tw_status tw_delta_rule_run(const tw_plan* plan, const tw_delta_rule_tensors* te
 /* ---- Mixture of experts: routing ---------------------------------------------------------------------------------
  *
  *   score  = the softmax of a token's logits, or the sigmoid of each
- *   key    = score + bias; without a bias or groups, the logit itself
+ *   key    = score + choice_bias; without that or groups, the logit itself
  *   ids    = the k experts with the largest keys, the largest first. Ties go to the lower id
  *   weight = scale x score / (the sum of the k scores, + 1e-20 for the sigmoid)     each step in FP32
  *
@@ -1157,7 +1160,7 @@ typedef struct tw_route_attrs {
   int64_t groups;      /* Cuts the experts into so many equal runs. It divides E. Default: no groups. */
   int64_t kept_groups; /* Only experts of the best so many groups are chosen; ties go to the lower group. From 1 to
                           `groups`, and they hold k experts at least. Required with `groups`. */
-  double scale;        /* Above 0, and finite in FP32. Default: 1. */
+  double scale;        /* Above 0, and a normal number in FP32. Default: 1. */
   int64_t max_m;       /* The largest T that a run may have. Default: that of x, or without a `router` any. */
 } tw_route_attrs;
 
@@ -1171,7 +1174,7 @@ typedef struct tw_route_tensors {
   const tw_tensor* logits;      /* [T, E] of a float type, with T from 0 to 2^30 and E from 1 to 1024. Required. */
   const tw_tensor* ids;         /* Output: int32 or int64 [T, k], with k from 1 to 16 and at most E. Required. */
   const tw_tensor* weights;     /* Output: [T, k] of a float type. Required. */
-  const tw_tensor* bias;        /* [E] of a float type. It sways the choice, and not the weights. Optional. */
+  const tw_tensor* choice_bias; /* [E] of a float type. It sways the choice, and not the weights. Optional. */
   const tw_tensor* x;           /* [T, K] of a float type, with K from 1 to 2^20. Given if and only if the next is. */
   const tw_tensor* router;      /* [E, K] of a float type. Optional. */
   const tw_tensor* router_bias; /* [E] of a float type. Optional. */
@@ -1200,7 +1203,8 @@ enum {
 
 /* All shards have one shape and one weight type, and E x N x K is at most 2^38. Formats, groups and the types of scales
  * may differ, and each expert may have its own act-order. A gate and an up projection with different act-orders, or
- * offsets beside zeros of a float type, are TW_ERROR_UNSUPPORTED. */
+ * offsets beside zeros of a float type, are TW_ERROR_UNSUPPORTED. So are shards of a K type, IQ4_XS, MXFP4 or NVFP4
+ * whose k_begin differ modulo 128. */
 typedef struct tw_stack_attrs {
   uint32_t struct_size;
   uint32_t flags;                            /* TW_STACK_* */
@@ -1258,7 +1262,7 @@ typedef struct tw_expert_attrs {
   int32_t family;     /* TW_FAMILY_* */
   int32_t activation; /* TW_ACTIVATION_* */
   float leaky_slope;  /* As in tw_epilogue_attrs. */
-  double limit;       /* Above 0, for a gated stack. Default: 7 for TW_ACTIVATION_CLAMPED_SWIGLU, else no limit. */
+  double limit; /* Finite and above 0, for a gated stack. Default: 7 for TW_ACTIVATION_CLAMPED_SWIGLU, else none. */
   const char* kernel; /* Optional: a name from tw_plan_get_kernel, which both products then use, for any routes. */
 } tw_expert_attrs;
 
@@ -1269,8 +1273,9 @@ typedef struct tw_expert_attrs {
  *   y[t] = (weights[t, 0] x z[0] + weights[t, 1] x z[1] + ...) + residual[t]
  *
  * So the inner activations h are rounded from FP32 to the compute type. In mode a8 they are rounded to bfloat16, and
- * each (t, j) is then quantized with a scale of its own. z is rounded to the type of y. The k terms are added in FP32
- * in the order of j. Any other id adds nothing, whatever its weight. A repeated id adds each time. No token is dropped.
+ * each (t, j) is then quantized with a scale of its own. z may be rounded to the type of y, and so must lie in its
+ * range. The k terms are added in FP32 in the order of j. Any other id adds nothing, whatever its weight. A repeated id
+ * adds each time. No token is dropped.
  *
  * Tensors are on the context's device. Outputs overlap nothing, except that the residual may be y itself. */
 typedef struct tw_moe_tensors {

@@ -13,7 +13,7 @@ tw_kernels(
         # Few rows, so that a small layer has a block for most SMs without a second launch.
         ".tokens = 8, .bands = 1, .row_warps = 1, .k_warps = 4, .stages = 3, .resident = 4"
         ".tokens = 16, .bands = 1, .row_warps = 2, .k_warps = 4, .stages = 3"
-        ".tokens = 16, .bands = 1, .row_warps = 3, .k_warps = 4, .stages = 3")
+        ".tokens = 16, .bands = 1, .row_warps = 3, .k_warps = 3, .stages = 3")
 
 tw_kernels(
   portable

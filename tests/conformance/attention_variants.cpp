@@ -90,6 +90,15 @@ TEST_SUITE("attention_variants") {
     check_mixes({.head_size = 192, .value_size = 128, .values_in_keys = true});
   }
 
+  TEST_CASE("a shared FP8 cache takes both scales or neither") {
+    for (const int64_t value_size : {32, 64}) {
+      AttentionCase own({.value_size = value_size, .values_in_keys = true, .cache = kFloat8E4m3});
+      own.tensors.value_scale = nullptr;
+      check_refused(TW_ERROR_INVALID, "give both key_scale and value_scale", [&] { own.enqueue(); });
+      CHECK(own.untouched());
+    }
+  }
+
   TEST_CASE("wide heads run on the tensor cores wherever shared memory allows") {
     const std::string plugin = tilewright::info(context()).plugin;
     for (const int64_t head_size : {512, 576}) {

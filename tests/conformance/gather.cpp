@@ -135,7 +135,7 @@ TEST_SUITE("gather") {
     own.run();
     own.plan = tilewright::plan(tw_gather_plan, context(), sized<tw_gather_attrs>(), own.tensors);
     own.tensors.x = nullptr;
-    check_refused(TW_ERROR_INVALID, "x is NULL", [&] { own.enqueue(); });
+    check_refused(TW_ERROR_INVALID, "x and weight are both NULL", [&] { own.enqueue(); });
     own.tensors.weight = layer.weight.get();
     own.run();
 

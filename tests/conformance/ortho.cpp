@@ -258,7 +258,7 @@ TEST_SUITE("ortho") {
     };
     refused("another shape", Layer({.n = 65, .k = 256}), layer.ortho.get(), 1);
     refused("act-order", Layer({.n = 64, .k = 256, .act_order = true}), layer.ortho.get(), 1);
-    refused("only a 4-bit weight", dense_layer({.n = 64, .k = 256}), layer.ortho.get(), 1);
+    refused("only an int4 weight", dense_layer({.n = 64, .k = 256}), layer.ortho.get(), 1);
     refused("does not point to a tw_ortho", layer, reinterpret_cast<const tw_ortho*>(layer.weight.get()), 1);
     refused("ortho is NULL", layer, nullptr, 1);
     refused("ortho_alpha is inf", layer, layer.ortho.get(), HUGE_VALF);

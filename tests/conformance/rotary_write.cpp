@@ -189,6 +189,18 @@ TEST_SUITE("rotary_write") {
     step.caches[1].buffer.check();
   }
 
+  TEST_CASE("a plan with an epsilon serves a run without norms") {
+    const Step planned({.attrs = {.norm_epsilon = 0.5}, .norms = {true, true}});
+    const tilewright::Plan plan =
+        tilewright::plan(tw_rotary_write_plan, context(), sized(planned.o.attrs), sized(planned.tensors));
+    Step step({.norms = {false, false}});
+    const auto tensors = sized(step.tensors);
+    const auto launch = sized<tw_launch>({.stream = stream()});
+    tilewright::call(tw_rotary_write_run, plan.get(), &tensors, &launch);
+    synchronize();
+    step.check();
+  }
+
   TEST_CASE("bad input writes nothing") {
     check_refused(TW_ERROR_UNSUPPORTED, "D of key is 578", [] { Step({.cache = {.head_sizes = {578, 8}}}).run(); });
     check_refused(TW_ERROR_UNSUPPORTED, "D of value_cache", [] { Step({.cache = {.head_sizes = {8, 577}}}).run(); });

@@ -123,7 +123,7 @@ TEST_SUITE("route") {
     refused("the plan is for E = 64", [&](auto& t) { t = other.tensors; });
     refused("the plan is for k = 4", [&](auto& t) { t.ids = other.ids.tensor(), t.weights = other.weights.tensor(); });
     refused("weights has shape [20, 2]", [&](auto& t) { t.weights = other.weights.tensor(); });
-    refused("bias has shape [32]", [&](auto& t) { t.bias = other.bias.tensor(); });
+    refused("choice_bias has shape [32]", [&](auto& t) { t.choice_bias = other.bias.tensor(); });
     const tilewright::Tensor inside(route.logits.data(), backend().device, tilewright::kFloat32, {20, 4});
     refused("weights overlaps logits", [&](auto& t) { t.weights = inside.get(); });
   }

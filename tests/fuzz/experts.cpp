@@ -79,7 +79,7 @@ auto route(Scene& s) {
       {.logits = has_router ? s.output(kFloat32, logits) : activations(s, logits),
        .ids = s.output(s.index_type(), chosen),
        .weights = s.float_output(chosen),
-       .bias = s.one_in(2) ? activations(s, {logits[1]}) : nullptr}};
+       .choice_bias = s.one_in(2) ? activations(s, {logits[1]}) : nullptr}};
   const int64_t k = s.extent(1, 70);
   if (has_router || s.fault()) call.tensors.x = activations(s, {logits[0], k});
   if (has_router || s.fault()) call.tensors.router = activations(s, {logits[1], k});

@@ -54,7 +54,7 @@ def test_route_and_moe(xp, rng, dtype, tokens):
 @pytest.mark.parametrize(("group_rank", "counted"), [("top2", 2), ("best", 1)])
 def test_deepseeks_routing(rng, group_rank, counted):
     logits, bias = rng.normal(size=(6, 32)).astype(np.float32), rng.normal(0, 0.2, 32).astype(np.float32)
-    options = {"scoring": "sigmoid", "bias": bias, "groups": 8, "kept_groups": 2, "group_rank": group_rank}
+    options = {"scoring": "sigmoid", "choice_bias": bias, "groups": 8, "kept_groups": 2, "group_rank": group_rank}
     ids, weights = tw.route(logits, 4, normalize=False, scale=2.5, dtype="float16", **options)
     scores = 1 / (1 + np.exp(-logits.astype(np.float64)))
     keys = (scores + bias).reshape(6, 8, 4)

@@ -144,7 +144,7 @@ struct Route {
   tw_route_tensors tensors = sized<tw_route_tensors>({.logits = logits.tensor(),
                                                       .ids = ids.tensor(),
                                                       .weights = weights.tensor(),
-                                                      .bias = p.biased ? bias.tensor() : nullptr});
+                                                      .choice_bias = p.biased ? bias.tensor() : nullptr});
   tilewright::Plan plan = tilewright::plan(tw_route_plan, context(), sized(p.attrs), tensors);
   uint64_t workspace_size = tilewright::info(plan.get()).workspace_size;
   Array workspace{tilewright::kUint8, {static_cast<int64_t>(workspace_size)}, {.offset = 1}};

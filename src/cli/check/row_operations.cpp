@@ -98,7 +98,7 @@ void add_choices(Samples& samples) {
       return tw_route_tensors{.logits = t.normal(kFloat32, {kM, 128}),
                               .ids = t.output(kInt32, {kM, 8}),
                               .weights = t.output(kFloat32, {kM, 8}),
-                              .bias = attrs.groups != 0 ? t.normal(kFloat32, {128}, 0.1) : nullptr};
+                              .choice_bias = attrs.groups != 0 ? t.normal(kFloat32, {128}, 0.1) : nullptr};
     });
   };
   add_route("softmax", {});

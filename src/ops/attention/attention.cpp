@@ -99,8 +99,8 @@ struct Operands {
     const double scale = attrs.scale != 0 ? attrs.scale : 1 / std::sqrt(static_cast<double>(keys.head_size));
     const auto window = static_cast<int32_t>(attrs.window != 0 ? std::min(attrs.window, kMaxM) : kMaxM);
     const bool values_in_keys = values.is_part_of(keys);
-    if (values_in_keys && values.head_size < keys.head_size && keys.scale.has_value() != values.scale.has_value())
-      invalid("value_cache is a part of key_cache, so give both key_scale and value_scale, or neither");
+    if (values_in_keys && keys.scale.has_value() != values.scale.has_value())
+      invalid("value_cache is a view of key_cache, so give both key_scale and value_scale, or neither");
     return {
         .spec = spec(attrs),
         .query = query.by_heads(),

@@ -10,9 +10,9 @@ namespace tw {
 namespace {
 
 const tw_weight* read_optional_weight(const tw_gather_tensors& t, tw_device device) {
-  if (t.weight == nullptr) return nullptr;
-  if (t.x != nullptr) invalid("x and weight are both set; give one of them");
-  return &read_weight(t.weight, device);
+  if ((t.x == nullptr) == (t.weight == nullptr))
+    invalid("x and weight are both ", t.x == nullptr ? "NULL" : "set", "; give one of them");
+  return t.weight != nullptr ? &read_weight(t.weight, device) : nullptr;
 }
 
 struct Operands {

@@ -34,7 +34,7 @@ void Product::read_packed(tw_device device) {
 }
 
 void Product::read_dense(tw_device device) {
-  if (tensors.ortho != nullptr) invalid("ortho is set, but it corrects only a 4-bit weight, not dense_weight");
+  if (tensors.ortho != nullptr) invalid("ortho is set, but it corrects only an int4 weight, not dense_weight");
   weight = read_tensor(tensors.dense_weight, "dense_weight");
   if (weight.ndim < 2 || weight.ndim > input.x.ndim) {
     invalid("dense_weight has shape ", weight.shape_text(), "; expected [N, K], or [B, N, K] if x is [B, M, K]");

@@ -12,7 +12,7 @@ struct Operands {
   Operands(const tw_route_tensors& t, tw_device device)
       : logits(read_tensor(t.logits, "logits")),
         routes(t.ids, t.weights, read_rows(logits, "[T, E]")),
-        bias(read_optional_tensor(t.bias, "bias")),
+        bias(read_optional_tensor(t.choice_bias, "choice_bias")),
         x(read_optional_tensor(t.x, "x")),
         router(read_optional_tensor(t.router, "router")),
         router_bias(read_optional_tensor(t.router_bias, "router_bias")) {

@@ -35,8 +35,6 @@ struct Operands {
       invalid("query has shape ", rotary.query.shape_text(), "; expected the key's D, which is ", write.keys.head_size);
     expect_size(write.keys.head_size, 1, kMaxWrittenHead, "D of key");
     if (write.values) expect_size(write.values->head_size, 1, kMaxWrittenHead, "D of value_cache");
-    if (attrs.norm_epsilon != 0 && !query_gains && !key_gains)
-      invalid("attrs.norm_epsilon is set, but query_norm_weight and key_norm_weight are NULL");
   }
 
   // Each of the two checks its own tensors' addresses. This keeps its outputs apart from the other's.
@@ -65,7 +63,9 @@ class RotaryWrite {
         epsilon_(read_epsilon(attrs_.norm_epsilon, "attrs.norm_epsilon")) {
     expect_flags(attrs_.flags, TW_ROTARY_INTERLEAVED, "attrs.flags");
     expect_enumerator(attrs_.layout, TW_KV_SPLIT, "attrs.layout", "TW_KV_*");
-    static_cast<void>(Operands(tensors, attrs_, plan.context->device));
+    const Operands o(tensors, attrs_, plan.context->device);
+    if (attrs_.norm_epsilon != 0 && !o.query_gains && !o.key_gains)
+      invalid("attrs.norm_epsilon is set, but query_norm_weight and key_norm_weight are NULL");
     plan.attach(RotaryWriteSpec{});
   }
 

@@ -66,7 +66,7 @@ def route(
     *,
     scoring: str = "softmax",
     normalize: bool = True,
-    bias: Array = None,
+    choice_bias: Array = None,
     groups: int | None = None,
     kept_groups: int | None = None,
     group_rank: str = "top2",
@@ -85,7 +85,7 @@ def route(
         logits: [..., E], with E up to 1024. `top_k` is at most 16.
         scoring: "softmax" over all E, or "sigmoid" of each.
         normalize: Divides the chosen scores by their sum.
-        bias: [E], added to the scores for the choice, but not for the weights.
+        choice_bias: [E], added to the scores for the choice, but not for the weights.
         groups: Cuts the experts into so many equal runs, of which only the best `kept_groups` are chosen from.
         group_rank: A group ranks by the sum of its "top2" experts, or by its "best".
         scale: Multiplies the weights.
@@ -120,7 +120,10 @@ def route(
         )
 
     key = (given.shape[-1], shape[-1], scoring, normalize, groups, kept_groups, group_rank, scale)
-    biases = {"bias": call.optional(bias, "bias"), "router_bias": call.optional(router_bias, "router_bias")}
+    biases = {
+        "choice_bias": call.optional(choice_bias, "choice_bias"),
+        "router_bias": call.optional(router_bias, "router_bias"),
+    }
     call.run("route", (key, product, max_m, batch_invariant), attrs, {**rows, **biases, "router": matrix}, overlap)
     return ids, weights
 

@@ -399,7 +399,7 @@ class RouteAttrs(Sized):
 
 class RouteTensors(Sized):
     __slots__ = ()
-    _fields_ = _HEAD + _of(c_void_p, "logits ids weights bias x router router_bias")
+    _fields_ = _HEAD + _of(c_void_p, "logits ids weights choice_bias x router router_bias")
 
 
 class StackAttrs(Sized):

@@ -81,7 +81,7 @@ class Mixture(Parameter):
         self._router = Product(contents, {routing.router: routing.experts}, hidden, Bias(biased), precise=True)
         self._choice_bias, self._scales = (
             Vector(contents, name, (routing.experts,), field) if name else None
-            for name, field in ((routing.choice_bias, "bias"), (routing.expert_scales, "x"))
+            for name, field in ((routing.choice_bias, "choice_bias"), (routing.expert_scales, "x"))
         )
 
     def load(self, loading: Loading) -> dict[str, Any]:
