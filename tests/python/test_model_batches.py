@@ -133,7 +133,7 @@ def test_misuse_of_a_batch_is_named(model, monkeypatch):
         (TypeError, "temperatur", lambda: batch.add([1], temperatur=1)),
         (ValueError, "another batch", lambda: batch.cancel(other)),
         (ValueError, "max_sequences is 0", lambda: twm.Model(folder, "cpu", max_sequences=0)),
-        (ValueError, "cache_tokens is 99; expected 100", lambda: twm.Model(folder, max_tokens=100, cache_tokens=99)),
+        (ValueError, "is 99; expected 100 or more", lambda: twm.Model(folder, max_tokens=100, cache_tokens=99)),
         (ValueError, "cache_dtype is 'int8'", lambda: twm.Model(folder, "cpu", cache_dtype="int8")),
         (ValueError, "length is 1; expected 0 to 0", lambda: setattr(model, "length", 1)),
     ]:

@@ -10,6 +10,8 @@ _T = TypeVar("_T")
 def integer(value: Any, name: str, low: int = -(2**63), high: int = 2**63 - 1) -> int:
     if not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} is {value!r}; expected an integer")
+    if int(value) < low and low >= 0 and high == 2**63 - 1:
+        raise ValueError(f"{name} is {value}; expected {low} or more")
     if not low <= int(value) <= high:
         raise ValueError(f"{name} is {value}; expected {low} to {high}")
     return int(value)
