@@ -137,6 +137,16 @@ def test_failures_are_one_line(folder, run, rng):
     assert not list(Path().glob("*new*"))
 
 
+def test_a_batch_names_the_line_at_fault(folder, run, monkeypatch):
+    for text, words in [
+        (f'"Hi"\n\n"{"x" * 1024}"', "line 3 of standard input has 1025 tokens"),
+        ('"Hi"\n"\\ud800"', "line 2 of standard input is not valid Unicode"),
+        ("\n", "standard input has no prompts"),
+    ]:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        assert words in run("batch model - --json-lines", status=1)
+
+
 def test_flags_are_spelled_out_and_input_may_be_closed(folder, run, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         main(["eval", "model", "text.txt", "--ortho", "0.5"])

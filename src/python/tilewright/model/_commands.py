@@ -23,7 +23,7 @@ from ._quantize import Recipe, save
 from ._reasoning import Piece
 from ._sampler import Draw
 from ._terminal import escape_record, one_line, without_controls
-from ._text import Tokenizer
+from ._text import Tokenizer, checked_text
 from ._transformers import package
 
 
@@ -89,16 +89,22 @@ def _prompts(options: Namespace, texts: dict[str, str]) -> tuple[Checkpoint, Tok
         if getattr(options, name) is not None and not options.chat:
             raise ValueError(f"--{name} needs --chat")
     checkpoint = _open(options)
-    tokenizer, prompts = Tokenizer(checkpoint), []
+    tokenizer, prompts, positions = Tokenizer(checkpoint), [], checkpoint.config.rope.positions
     for name, text in texts.items():
+        checked_text(text, name)
         if options.chat:
             tokens = tokenizer.chat(text, options.system, reasoning=options.reasoning)
         else:
             tokens = tokenizer.encode(text)
         if not tokens:
             raise ValueError(f"{name} is empty")
-        room = checkpoint.config.rope.positions + 1 - len(tokens)
-        prompts.append((tokens, options.max_new_tokens or max(min(MAX_ANSWER, room), 1)))
+        room = positions + 1 - len(tokens)
+        if (count := options.max_new_tokens or max(min(MAX_ANSWER, room), 1)) > room:
+            raise ValueError(
+                f"{name} has {len(tokens)} tokens, which with {count} more do not fit the {positions} positions of "
+                f"{options.model}"
+            )
+        prompts.append((tokens, count))
     return checkpoint, tokenizer, prompts
 
 
@@ -137,10 +143,12 @@ def _json_string(line: str, name: str) -> str:
 
 
 def _batch(options: Namespace) -> None:
-    lines = (read_input() if options.prompts == "-" else read_text(options.prompts)).split("\n")
-    texts = {f"line {number} of {options.prompts}": line for number, line in enumerate(lines, 1) if line.strip()}
+    is_piped = options.prompts == "-"
+    source = "standard input" if is_piped else options.prompts
+    lines = (read_input() if is_piped else read_text(source)).split("\n")
+    texts = {f"line {number} of {source}": line for number, line in enumerate(lines, 1) if line.strip()}
     if not texts:
-        raise ValueError(f"{options.prompts} has no prompts")
+        raise ValueError(f"{source} has no prompts")
     if options.json_lines:
         texts = {name: _json_string(line, name) for name, line in texts.items()}
     checkpoint, tokenizer, prompts = _prompts(options, texts)

@@ -20,11 +20,11 @@ _REASONING: dict[str, dict[str, bool | str]] = {
 }
 
 
-def _checked(text: str, name: str) -> str:
+def checked_text(text: str, name: str) -> str:
     try:
         instance(text, name, str).encode()
     except UnicodeEncodeError as problem:
-        raise ValueError(f"the text is not valid Unicode: {problem}") from None
+        raise ValueError(f"{name} is not valid Unicode: {problem}") from None
     return text
 
 
@@ -68,12 +68,13 @@ class Tokenizer:
             reasoning: "on" or "off", as for Qwen; or "low", "medium" or "high", as for gpt-oss. By default the
                 template decides.
         """
-        messages = [] if system is None else [("system", _checked(system, "system"))]
+        messages = [] if system is None else [("system", checked_text(system, "system"))]
         for turn in history:
             if not isinstance(turn, (tuple, list)) or len(turn) != 2:
                 raise TypeError(f"history has {turn!r}; expected pairs of a message and its answer")
-            messages += zip(("user", "assistant"), (_checked(text, "a text in history") for text in turn), strict=True)
-        messages.append(("user", _checked(prompt, "prompt")))
+            texts = (checked_text(text, "a text in history") for text in turn)
+            messages += zip(("user", "assistant"), texts, strict=True)
+        messages.append(("user", checked_text(prompt, "prompt")))
         if reasoning is not None:
             choice(reasoning, "reasoning", _REASONING)
             other = {"on": "off", "off": "on", "low": "high"}.get(reasoning, "low")
@@ -114,7 +115,7 @@ class Tokenizer:
 
     def _encode(self, text: str, framed: bool = False, specials: bool = False) -> list[int]:
         options = {"add_special_tokens": framed, "split_special_tokens": not specials, "verbose": False}
-        return list(self._inner.encode(_checked(text, "text"), **options))
+        return list(self._inner.encode(checked_text(text, "text"), **options))
 
     def _render(self, messages: list[tuple[str, str]], reasoning: str | None) -> str:
         if not self._inner.chat_template:
