@@ -147,6 +147,13 @@ def test_a_batch_names_the_line_at_fault(folder, run, monkeypatch):
         assert words in run("batch model - --json-lines", status=1)
 
 
+@pytest.mark.parametrize("command", ["generate absent hello", "batch absent text.txt", "chat absent", "bench absent"])
+def test_sampling_is_checked_before_the_model_is_opened(folder, run, command):
+    assert "need a temperature above 0" in run(f"{command} --top-k 5", status=1)
+    assert "top_k is -1" in run(f"{command} --top-k -1 --temperature 1", status=1)
+    assert "neither a folder" in run(f"{command} --top-k 0", status=1)
+
+
 def test_flags_are_spelled_out_and_input_may_be_closed(folder, run, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         main(["eval", "model", "text.txt", "--ortho", "0.5"])

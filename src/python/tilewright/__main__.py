@@ -63,7 +63,7 @@ def _answer_options(parser: argparse.ArgumentParser) -> None:
 def _sampling_options(parser: argparse.ArgumentParser, penalty: str) -> None:
     add = parser.add_argument
     add("--temperature", type=float, default=0.0, help="default: 0, always the likeliest token")
-    add("--top-k", type=_count, default=0, metavar="K", help="draw among so many of the likeliest tokens")
+    add("--top-k", type=int, default=0, metavar="K", help="draw among so many of the likeliest tokens; 0 is all")
     add("--top-p", type=float, default=1.0, help="draw among the likeliest tokens that add up to this probability")
     add("--min-p", type=float, default=0.0, help="draw among tokens with this share of the best one's probability")
     add("--repetition-penalty", type=float, metavar="P", help=f"1 is none; default: {penalty}")

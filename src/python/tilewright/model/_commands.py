@@ -219,7 +219,6 @@ def _bench(options: Namespace) -> None:
         raise ValueError("--trust-zeros is for a model's own weights, and not for --random-weights")
     else:
         checkpoint = Checkpoint.random(options.model, options.random_weights, revision=options.revision)
-    Draw(**_sampling(options))  # A wrong one shows before the loading.
     sizes, count = (options.prompt_tokens, options.new_tokens), options.batch_size
     model = _load(options, checkpoint, sum(sizes), max_sequences=count)
     speed = bench(model, *sizes, options.repeats, batch_size=count, progress=options.progress, **_sampling(options))
@@ -228,6 +227,8 @@ def _bench(options: Namespace) -> None:
 
 
 def run(options: Namespace) -> None:
+    if "temperature" in options:  # A wrong option of sampling shows before any download or loading.
+        Draw(**{name: value for name, value in _sampling(options).items() if value is not None})
     if options.progress is None:
         options.progress = sys.stderr.isatty()
     if not options.progress:
