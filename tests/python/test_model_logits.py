@@ -121,6 +121,25 @@ def test_an_overflow_is_reported(tmp_path, rng):
         list(twm.generate(twm.Model(tmp_path, "cpu", dtype="float16"), [1, 2], 3))
 
 
+def test_a_name_a_text_or_one_sequence_in_the_wrong_place(tmp_path, rng):
+    model, saved = twm.Model(folder := random_model(tmp_path / "model", rng), "cpu"), tmp_path / "saved"
+    for words, action in [
+        ("model is a str", lambda: twm.generate("name", [1])),
+        ("model is a str", lambda: twm.evaluate("name", [[1, 2]])),
+        ("model is a str", lambda: twm.bench("name")),
+        ("reference is a str", lambda: twm.evaluate(model, [[1, 2]], "name")),
+        ("tokens is a str.* Tokenizer", lambda: twm.generate(model, "Hello")),
+        ("prompts holds text", lambda: twm.generate_many(model, ["Hello"])),
+        ("sequences holds text", lambda: twm.evaluate(model, "Hello")),
+        ("sequences holds single tokens", lambda: twm.evaluate(model, np.array([1, 2]))),
+        ("calibration holds single tokens", lambda: twm.quantize(folder, saved, None, [1, 2])),
+        ("recipe is a list", lambda: twm.quantize(folder, saved, [[1, 2]])),
+        ("no option do_sample; expected temperature", lambda: twm.generate_many(model, [[1]], do_sample=True)),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            action()
+
+
 def test_misuse_is_named_and_leaves_the_sequence(tmp_path, rng):
     model = twm.Model(random_model(tmp_path, rng), "cpu", max_tokens=8)
     with pytest.raises(ValueError, match="call feed first"):

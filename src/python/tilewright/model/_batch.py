@@ -6,7 +6,7 @@ from typing import Any
 
 from .._arguments import instance
 from ._generate import Continuation
-from ._model import Model, Tokens
+from ._model import Model, Tokens, each_sequence
 from ._network import Flight
 from ._sequences import Part, Sequence, pages_for
 
@@ -118,7 +118,7 @@ def generate_many(
 ) -> list[list[int]]:
     """The tokens that follow each prompt. The options are those of `generate`, and each prompt gets the same."""
     batch = Batch(model)
-    continuations = [batch.add(prompt, max_new_tokens, **options) for prompt in prompts]
+    continuations = [batch.add(prompt, max_new_tokens, **options) for prompt in each_sequence(prompts, "prompts")]
     while batch:
         batch.step()
     return [continuation.tokens for continuation in continuations]

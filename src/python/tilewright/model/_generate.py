@@ -3,10 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from .._arguments import integer
+from .._arguments import instance, integer
 from ._model import Model, Tokens, checked_tokens
 from ._rules import Rules
 from ._sampler import Draw
+
+_SAMPLING = "temperature", "top_k", "top_p", "min_p", "seed"
 
 
 class Continuation:
@@ -27,6 +29,11 @@ class Continuation:
         repetition_penalty: float | None = None,
         **sampling: Any,
     ) -> None:
+        instance(model, "model", Model)
+        if unknown := sorted(sampling.keys() - _SAMPLING):
+            raise TypeError(
+                f"there is no option {unknown[0]}; expected {', '.join(_SAMPLING)}, stop or repetition_penalty"
+            )
         self.prompt: list[int] = checked_tokens(prompt, model.config.vocabulary).tolist()
         self._most = integer(max_new_tokens, "max_new_tokens", 1)
         self._room = len(self.prompt) + self._most - 1  # The last token never enters the cache.

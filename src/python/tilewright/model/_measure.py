@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments import integer
+from .._arguments import instance, integer
 from ._arrays import Array, Arrays
 from ._batch import Batch
 from ._device import rows
 from ._generate import Continuation
-from ._model import Model, Tokens, checked_tokens
+from ._model import Model, Tokens, checked_tokens, each_sequence
 from ._progress import tracked
 from ._sequences import Part, pages_for
 
@@ -69,12 +69,12 @@ def evaluate(
     model: Model, sequences: Iterable[Tokens], reference: Model | None = None, *, progress: bool = False
 ) -> Accuracy:
     """Predicts each token of each sequence from those before it."""
-    vocabulary = model.config.vocabulary
+    vocabulary = instance(model, "model", Model).config.vocabulary
     if reference is model:
         raise ValueError("reference is the model itself; expected another Model")
-    if reference is not None and reference.config.vocabulary != vocabulary:
+    if reference is not None and instance(reference, "reference", Model).config.vocabulary != vocabulary:
         raise ValueError(f"the reference has a vocabulary of {reference.config.vocabulary}, the model of {vocabulary}")
-    usable = [checked_tokens(tokens, vocabulary) for tokens in sequences if len(tokens) > 1]
+    usable = [checked_tokens(tokens, vocabulary) for tokens in each_sequence(sequences, "sequences") if len(tokens) > 1]
     if not usable:
         raise ValueError("there is nothing to predict; expected a text of two tokens or more")
     models = [model] if reference is None else [model, reference]
@@ -112,6 +112,7 @@ def bench(
         new_tokens: The decode steps.
         sampling: Options of `generate`. By default it takes the likeliest tokens, with no penalty.
     """
+    instance(model, "model", Model)
     count = integer(batch_size, "batch_size", 1)
     length = integer(prompt_tokens, "prompt_tokens", 1) + integer(new_tokens, "new_tokens", 1)
     fits_cache = count * pages_for(length) <= model._network.mode.pages

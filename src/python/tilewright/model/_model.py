@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import numbers
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ _CACHE_TYPES = _FLOATS | {name: name for name in ("float8_e4m3fn", "float8_e5m2"
 
 
 def checked_tokens(tokens: Tokens, vocabulary: int) -> NDArray[np.int32]:
+    if isinstance(tokens, str):
+        raise TypeError("tokens is a str; expected a sequence of integers, which a Tokenizer makes of a text")
     array = np.asarray(tokens)
     if array.size == 0:
         raise ValueError("there are no tokens; expected one at least")
@@ -32,6 +35,15 @@ def checked_tokens(tokens: Tokens, vocabulary: int) -> NDArray[np.int32]:
     if (outside := array[(array < 0) | (array >= vocabulary)]).size:
         raise ValueError(f"the token {outside[0]} is outside the model's vocabulary of {vocabulary}")
     return array.astype(np.int32)
+
+
+def each_sequence(sequences: Iterable[Tokens], name: str) -> Iterator[Tokens]:
+    """One sequence, or a text, is easily passed where several are due."""
+    for tokens in sequences:
+        if isinstance(tokens, (str, numbers.Integral)):
+            given = "text" if isinstance(tokens, str) else "single tokens"
+            raise TypeError(f"{name} holds {given}; expected sequences of tokens, which a Tokenizer makes of texts")
+        yield tokens
 
 
 class Model:

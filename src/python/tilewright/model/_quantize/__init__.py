@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._arguments import instance
 from ..._library import version
 from .._arrays import Arrays
 from .._checkpoint import Checkpoint, opened
@@ -20,7 +21,7 @@ from .._folder import Folder
 from .._gguf import GgufFile
 from .._hub import Files
 from .._matrix import Module
-from .._model import Tokens, checked_tokens
+from .._model import Tokens, checked_tokens, each_sequence
 from .._progress import tracked
 from .._settings import unsupported
 from .._store import Store
@@ -61,7 +62,8 @@ def _quantizable_files(source: Checkpoint) -> Files:
 
 def _sequences(source: Checkpoint, calibration: Iterable[Tokens] | None) -> list[NDArray[np.int32]]:
     config = source.config
-    sequences = [checked_tokens(tokens, config.vocabulary) for tokens in ([] if calibration is None else calibration)]
+    given = each_sequence(() if calibration is None else calibration, "calibration")
+    sequences = [checked_tokens(tokens, config.vocabulary) for tokens in given]
     if calibration is not None and not sequences:
         raise ValueError("the calibration text is empty")
     if (longest := max(map(len, sequences), default=0)) > config.rope.positions:
@@ -147,7 +149,8 @@ def quantize(
     CuPy is installed. If such a run was interrupted, the same call goes on after its last finished layer.
     The result's `group_size` stays None if the matrices got different sizes.
     """
-    saved = save(checkpoint, output, recipe or Recipe(), calibration, device, progress)
+    recipe = Recipe() if recipe is None else instance(recipe, "recipe", Recipe)
+    saved = save(checkpoint, output, recipe, calibration, device, progress)
     if saved.left_out:
         warnings.warn(f"not copied to {output}, since they may be private: {saved.left_out}", stacklevel=2)
     if count := saved.unreached_experts:
