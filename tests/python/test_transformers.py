@@ -309,8 +309,12 @@ def test_other_models_are_left_alone(tmp_path, rng):
 
 
 def test_faults_are_named(tmp_path, rng):
-    folder, _ = pair(tmp_path, rng)
+    folder, dense = pair(tmp_path, rng)
+    with pytest.raises(ValueError, match=r"compute is 'a8', but .* has no quantized weights"):
+        twh.from_pretrained(dense, compute="a8", dequantize=None)
     for kind, words, options in [
+        (TypeError, "no torch_dtype; pass it as dtype", {"torch_dtype": torch.float16}),
+        (TypeError, "dequantize is True; expected names", {"dequantize": True}),
         (TypeError, "takes no cache_dir", {"cache_dir": tmp_path}),
         (TypeError, "takes no quantization_config", {"quantization_config": {}}),
         (ValueError, "device_map is 'auto'", {"device_map": "auto"}),

@@ -28,7 +28,7 @@ def from_pretrained(
     *,
     dtype: torch.dtype | str | None = None,
     compute: str | None = None,
-    dequantize: str | Iterable[str] = (),
+    dequantize: str | Iterable[str] | None = None,
     model_class: Any = None,
     revision: str | None = None,
     trust_zeros: bool = False,
@@ -50,9 +50,7 @@ def from_pretrained(
     """
     compute_mode(compute)
     place = _device(device, options.pop("device_map", None))
-    endings = (
-        [dequantize] if isinstance(dequantize, str) else [instance(n, "a name in dequantize", str) for n in dequantize]
-    )
+    endings = _endings(dequantize)
     if not isinstance(folder := open_origin(model, revision), Folder):
         raise unsupported(f"{folder.name} is a GGUF file; expected safetensors. tilewright.model runs GGUF files")
     config = _config(folder, options)  # First, so that a refused model costs no long download.
@@ -60,6 +58,8 @@ def from_pretrained(
     if kind.config_class is type(config.get_text_config()):  # It is the text part of a multimodal model.
         config = config.get_text_config()
     files = Files(folder, trust_zeros)
+    if compute is not None and not files.store.quantized:
+        raise ValueError(f"compute is {compute!r}, but {folder.name} has no quantized weights")
     job = Job(files, place, compute, endings)
     has_generation = (folder.folder / GENERATION).exists()
     loaded, report = kind.from_pretrained(
@@ -79,6 +79,15 @@ def from_pretrained(
     return loaded.to(place)
 
 
+def _endings(dequantize: str | Iterable[str] | None) -> list[str]:
+    if dequantize is None:
+        return []
+    if not isinstance(dequantize, Iterable):
+        raise TypeError(f"dequantize is {dequantize!r}; expected names of layers. For all, call model.dequantize()")
+    names = [dequantize] if isinstance(dequantize, str) else dequantize
+    return [instance(name, "a name in dequantize", str) for name in names]
+
+
 def _device(device: Any, device_map: Any) -> torch.device:
     if device_map is not None:
         if device is not None:
@@ -95,8 +104,10 @@ def _config(folder: Folder, options: dict[str, Any]) -> Any:
             f"{folder.settings.describe('model_type')}, which transformers {transformers.__version__} does not have"
         )
     stored = transformers.AutoConfig.from_pretrained(folder.folder, trust_remote_code=False)
+    if "torch_dtype" in options:
+        raise TypeError("from_pretrained takes no torch_dtype; pass it as dtype")
     for key in options:
-        if key != "attn_implementation" and (key in ("quantization_config", "torch_dtype") or not hasattr(stored, key)):
+        if key != "attn_implementation" and (key == "quantization_config" or not hasattr(stored, key)):
             raise TypeError(f"from_pretrained takes no {key}; expected attn_implementation, or a key of the config")
     config = transformers.AutoConfig.from_pretrained(folder.folder, trust_remote_code=False, **options)
     remove_settings(config)
