@@ -179,6 +179,15 @@ def test_quantize_says_how_large_the_model_is(folder, run, share, density):
     assert re.search(r"\nbytes +\d+\nbits per weight +4\.\d+\n.*down_proj 64\n", run("quantize model plain"), re.S)
 
 
+@pytest.mark.parametrize(
+    ("flag", "has_streams", "smoothing"), [("", True, 0.5), ("--ortho 0", False, 0.5), ("--smoothing 0", True, 0)]
+)
+def test_bits_leaves_an_option_of_zero_alone(folder, run, flag, has_streams, smoothing):
+    saved = json.loads(run(f"quantize model new --calibration text.txt --tokens 64 --bits 4.6 --json {flag}"))
+    assert (saved["ortho_density"] > 0, saved["smoothing"]) == (has_streams, smoothing)
+    assert bool(twm.Checkpoint("new").corrected) == has_streams
+
+
 def test_only_the_wanted_part_of_a_text_is_tokenized(folder, run, monkeypatch):
     Path("long.txt").write_text(PROSE * 1000)
     lengths, encode = [], twm.Tokenizer._encode

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from . import Error, __version__
+from ._arguments import LeftOut
 
 _FLOATS = ("float16", "bfloat16", "float32")
 _CACHE_TYPES = (*_FLOATS, "float8_e4m3fn", "float8_e5m2")
@@ -40,9 +41,22 @@ def _quantize_options(parser: argparse.ArgumentParser) -> None:
     add("--method", choices=("rtn", "gptq"), help="default: gptq with --calibration, else rtn (round to nearest)")
     add("--group-size", type=int, metavar="N", help="-1 is a whole row; default: for each matrix, up to 128")
     add("--symmetric", action="store_true", help="store no zero points")
-    add("--ortho", dest="ortho_density", type=_share, default=0.0, metavar="SHARE", help="such as 0.5%%; default: none")
+    add(
+        "--ortho",
+        dest="ortho_density",
+        type=_share,
+        default=LeftOut(0),
+        metavar="SHARE",
+        help="such as 0.5%%; default: none, or by --bits",
+    )
     add("--ortho-selection", choices=("residuals", "outliers"), default="residuals", help="default: residuals")
-    add("--smoothing", type=float, default=0.0, metavar="STRENGTH", help="for mode a8, such as 0.5; default: none")
+    add(
+        "--smoothing",
+        type=float,
+        default=LeftOut(0),
+        metavar="STRENGTH",
+        help="for mode a8, such as 0.5; default: none, or by --bits",
+    )
     add("--int8-ends", action="store_true", help="store the embedding and the head in 8 bits")
     _text_options(parser, "65536")
 

@@ -7,6 +7,10 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 
 
+class LeftOut(float):
+    """The type of a default that must be told from the same number when it is given."""
+
+
 def integer(value: Any, name: str, low: int = -(2**63), high: int = 2**63 - 1) -> int:
     if not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} is {value!r}; expected an integer")

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Collection, Iterable
 
-from ..._arguments import choice, integer, real
+from ..._arguments import LeftOut, choice, integer, real
 from .._blocks import Contents
 from .._blocks.product import Product
 from .._checkpoint import Checkpoint
@@ -16,6 +16,7 @@ _USUAL_GROUPS = 128, 64, 32, 16
 _SHAPE_BYTES = 16  # Of the tensor weight_shape.
 # For `bits`. Below the first density, the streams' row starts are most of their size.
 _SPARSEST, _DENSEST, _SMOOTHING = 0.0005, 0.02, 0.5
+_NONE = LeftOut(0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,9 +40,9 @@ class Recipe:
     method: str | None = None
     group_size: int | None = None
     symmetric: bool = False
-    ortho_density: float = 0.0
+    ortho_density: float = _NONE
     ortho_selection: str = "residuals"
-    smoothing: float = 0.0
+    smoothing: float = _NONE
     bits: float | None = None
     int8_ends: bool = False
 
@@ -73,7 +74,8 @@ def _checked(recipe: Recipe, calibrated: bool) -> Recipe:
     bits = None if recipe.bits is None else real(recipe.bits, "bits")
     if bits is not None and not 4 <= bits <= 16:
         raise ValueError(f"bits is {bits}; expected 4 to 16")
-    strength = strength or (_SMOOTHING if bits and calibrated else 0.0)
+    if bits and calibrated and isinstance(recipe.smoothing, LeftOut):
+        strength = _SMOOTHING
     symmetric, int8_ends = bool(recipe.symmetric), bool(recipe.int8_ends)
     return Recipe(method, recipe.group_size, symmetric, density, recipe.ortho_selection, strength, bits, int8_ends)
 
@@ -109,13 +111,14 @@ class Plan:
         self._scale_dtype = "bfloat16" if source._store.dtype == "bfloat16" else "float16"
         self.ends = Layout(_usual_size([self.config.hidden]), True, self._scale_dtype)
 
+        fills = isinstance(recipe.ortho_density, LeftOut)
         self.recipe = recipe = _checked(recipe, calibrated)
         for largest in (32, 64, 128) if recipe.bits else (128,):
             self._lay_out(largest)
             if not recipe.bits or self.bits(self._stream_bytes(recipe.ortho_density)) <= recipe.bits:
                 break
         self.dense = sorted({name for own in self._layers for name in own.matrices} - self.layouts.keys())
-        density = self._density(recipe.bits) if recipe.bits else recipe.ortho_density
+        density = self._density(recipe.bits, fills) if recipe.bits else recipe.ortho_density
         if recipe.ortho_selection == "outliers" and not density:
             raise ValueError("ortho_selection is 'outliers', but ortho_density is 0")
         sizes = set(self.group_sizes.values())
@@ -176,13 +179,15 @@ class Plan:
         entry = 4 if all(k <= 2**16 for _, (_, k) in self._shapes) else 6
         return sum(4 * (n + 1) + entry * math.ceil(density * n * k) for _, (n, k) in self._shapes) if density else 0
 
-    def _density(self, bits: float) -> float:
-        """What the bits leave room for beside Base, in steps of 0.001%."""
+    def _density(self, bits: float, fills: bool) -> float:
+        """The given one, or with `fills` what the bits leave room for beside Base, in steps of 0.001%."""
         given, base = self.recipe.ortho_density, self._base_bytes()
         room = bits * self._source._layer_weights / 8 - base
         if self._stream_bytes(given) > room:
             least = math.ceil(1000 * self.bits(self._stream_bytes(given))) / 1000
             raise ValueError(f"bits is {bits}, but with these options the model takes {least} at least")
+        if not fills:
+            return given
         steps = range(round(_SPARSEST * 1e5), round(_DENSEST * 1e5) + 1)
         fitting = bisect.bisect_right(steps, room, key=lambda step: self._stream_bytes(step / 1e5))
-        return given or (steps[fitting - 1] / 1e5 if fitting else 0.0)
+        return steps[fitting - 1] / 1e5 if fitting else 0.0
