@@ -3,6 +3,7 @@
 
 #include "support/a8_model.h"
 #include "support/encoded.h"
+#include "support/random_cases.h"
 
 namespace test {
 namespace {
@@ -27,18 +28,12 @@ Layer qkv(int64_t q, int64_t k, int64_t v, uint32_t flags = 0) {
   return mixed({{served("q4_k", "int4"), q}, {"bf16", k}, {served("q6_k", "int4_offsets"), v}}, 256, flags);
 }
 
-bool coin() { return random_between(0, 1) == 0; }
-
 Problem random_problem(int64_t n, bool gated) {
-  const auto any_type = [] { return kTypes[random_between(0, 2)]; };
   const auto any_place = [] { return coin() ? Placement{} : kOddPlacements[random_between(0, 5)]; };
   Problem problem{.m = random_between(8, 70),
                   .x_type = kHalfTypes[random_between(0, 1)],
                   .y_type = any_type(),
-                  .epilogue = {.flags = gated ? uint32_t{TW_EPILOGUE_GATED} : 0,
-                               .activation = static_cast<int32_t>(random_between(0, TW_ACTIVATION_SILU)),
-                               .bias_kind = static_cast<int32_t>(random_between(0, TW_BIAS_PER_HEAD)),
-                               .dropout = random_between(0, 3) == 0 ? 0.3F : 0},
+                  .epilogue = any_activation(gated),
                   .bias = any_type(),
                   .bias_per_batch = coin(),
                   .mask = coin(),
@@ -46,6 +41,8 @@ Problem random_problem(int64_t n, bool gated) {
                   .x_at = any_place(),
                   .y_at = any_place(),
                   .others_at = any_place()};
+  problem.epilogue.bias_kind = static_cast<int32_t>(random_between(0, TW_BIAS_PER_HEAD));
+  if (one_in(4)) problem.epilogue.dropout = 0.3F;
   if (coin()) problem.batches = random_between(1, 3);
   if (coin()) problem.residual = any_type();
   if (coin()) problem.alpha = 0.5F, problem.beta = -1;
@@ -64,8 +61,7 @@ TEST_SUITE("mixed") {
       std::string kinds;
       int64_t n = 0;
       for (int64_t left = random_between(2, 4); left > 0; --left) {
-        const char* kind =
-            served(kAllKinds[random_between(0, std::ssize(kAllKinds) - 1)], kAllKinds[random_between(0, 5)]);
+        const char* kind = served(any_kind(), kAllKinds[random_between(0, 5)]);
         tw_weight_source& source = sources.emplace_back(kind, 100, 512).source;
         source.n_begin = random_between(0, 9);
         source.n_count = random_between(16, 90) / unit * unit;

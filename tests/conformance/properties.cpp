@@ -1,25 +1,9 @@
 // Linear layers in which every option is drawn at random. TW_TEST_CASES sets how many.
-#include "support/linear.h"
+#include "support/encoded.h"
 #include "support/random_cases.h"
 
 namespace test {
 namespace {
-
-constexpr int64_t kFewestOutputs = 96;  // A relative error means little for fewer.
-
-bool one_in(int64_t count) { return random_between(1, count) == 1; }
-Type any_type() { return kTypes[random_between(0, 2)]; }
-
-template <typename T>
-std::optional<T> maybe(T value) {
-  return one_in(3) ? std::optional(value) : std::nullopt;
-}
-
-// Small ones as often as large ones, and tiles' edges more often than chance would have it.
-int64_t any_extent(int bits) {
-  const int64_t extent = random_between(1, int64_t{1} << random_between(1, bits));
-  return one_in(3) ? (extent + 63) / 64 * 64 + random_between(-1, 1) * random_between(0, 1) : extent;
-}
 
 Placement any_placement() {
   if (one_in(2)) return {};
@@ -36,12 +20,10 @@ Placement any_placement() {
 
 tw_epilogue_attrs any_epilogue(int64_t n, bool gated) {
   if (!gated && one_in(3)) return {};
-  tw_epilogue_attrs attrs{
-      .flags = (gated ? uint32_t{TW_EPILOGUE_GATED} : 0) | (one_in(2) ? uint32_t{TW_EPILOGUE_BIT_MASK} : 0),
-      .activation = static_cast<int32_t>(random_between(TW_ACTIVATION_NONE, TW_ACTIVATION_SILU)),
-      .bias_kind =
-          one_in(2) ? TW_BIAS_PER_COLUMN : static_cast<int32_t>(random_between(TW_BIAS_PER_ROW, TW_BIAS_PER_HEAD)),
-      .dropout = one_in(4) ? static_cast<float>(random_real(0, 0.5)) : 0};
+  tw_epilogue_attrs attrs = any_activation(gated);
+  if (one_in(2)) attrs.flags |= TW_EPILOGUE_BIT_MASK;
+  if (one_in(2)) attrs.bias_kind = one_of({TW_BIAS_PER_ROW, TW_BIAS_PER_HEAD});
+  if (one_in(4)) attrs.dropout = static_cast<float>(random_real(0, 0.5));
   if (attrs.bias_kind != TW_BIAS_PER_HEAD) return attrs;
   for (attrs.head_size = random_between(1, n); n % attrs.head_size != 0;) --attrs.head_size;
   return attrs;
@@ -80,9 +62,7 @@ Layer any_dense_layer(int64_t n, int64_t k, const Problem& problem) {
 }
 
 Layer any_packed_layer(int64_t n, int64_t k, bool gated, Problem& problem) {
-  const int64_t sizes[] = {16, 32, 64, 128, 128, 256, -1, random_between(16, 300)};
-  Layer layer(Quantized({n, k, sizes[random_between(0, 7)], any_type(), kAllZeros[random_between(0, 3)], one_in(5)}),
-              gated ? TW_WEIGHT_GATED : 0);
+  Layer layer(Quantized(any_int4_spec(n, k)), gated ? TW_WEIGHT_GATED : 0);
   if (one_in(4)) {
     layer.correct(Sparse(n, k, random_real(0, 0.05), 0.2 / std::sqrt(k), any_type()));
     problem.ortho_alpha = maybe(static_cast<float>(random_real(-2, 2)));
@@ -104,7 +84,7 @@ Layer any_packed_layer(int64_t n, int64_t k, bool gated, Problem& problem) {
 void check_any_layer() {
   const bool gated = one_in(5);
   const int64_t m = any_extent(9);
-  const int64_t n = std::max(any_extent(9), (kFewestOutputs + m - 1) / m) * (gated ? 2 : 1);
+  const int64_t n = any_width(9, m) * (gated ? 2 : 1);
   const int64_t k = any_extent(11);
   Problem problem = any_problem(m, n, gated);
   const Layer layer = one_in(4) ? any_dense_layer(n, k, problem) : any_packed_layer(n, k, gated, problem);
@@ -122,10 +102,7 @@ void check_any_layer() {
 
 TEST_SUITE("properties") {
   TEST_CASE("any layer matches FP64 on any of its kernels, touches nothing else, and gives the same bits again") {
-    for (int64_t number = 0; number < random_cases(200); ++number) {
-      CAPTURE(number);
-      check_any_layer();
-    }
+    for_random_cases(check_any_layer);
   }
 }
 

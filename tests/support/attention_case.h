@@ -8,6 +8,7 @@
 
 #include "support/array.h"
 #include "support/paged_cache.h"
+#include "support/random_cases.h"
 
 namespace test {
 
@@ -122,10 +123,5 @@ void check_attention(const AttentionProblem& problem);
 // A GPU has one kernel for sequences of few rows, and one for many. This gives each a batch, and then both one.
 void for_each_mix(AttentionProblem problem, const std::function<void(const AttentionProblem&)>& check);
 inline void check_mixes(const AttentionProblem& problem) { for_each_mix(problem, check_attention); }
-
-template <typename T>
-T one_of(std::initializer_list<T> choices) {
-  return choices.begin()[random()() % choices.size()];
-}
 
 }  // namespace test

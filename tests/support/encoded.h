@@ -59,6 +59,12 @@ class Encoded {
 // One weight from their shards.
 Layer concatenated(const std::vector<const Encoded*>& parts, uint32_t flags = 0);
 
+const char* any_kind();
+// With any groups, scales, zeros and order of columns.
+QuantizedSpec any_int4_spec(int64_t n, int64_t k);
+// From shards of one to three sources of any kinds. If it is gated, it has 2n rows.
+Layer any_encoded_layer(int64_t n, int64_t k, bool gated);
+
 // Whether this plugin and family multiply INT8 or FP8 weights in a mode. If not, it checks that they say so.
 bool has_byte_kernels(int32_t compute);
 

@@ -3,6 +3,7 @@
 
 #include "support/a8_model.h"
 #include "support/encoded.h"
+#include "support/random_cases.h"
 
 namespace test {
 
@@ -33,6 +34,31 @@ Layer concatenated(const std::vector<const Encoded*>& parts, uint32_t flags) {
                        std::ranges::all_of(zeros.values, [](double zero) { return zero == 128; });
   layer.a8_values = by_rows ? layer.values : a8_weights_of_bytes(layer.values, stacked(&Encoded::byte_scales), zeros);
   return layer;
+}
+
+const char* any_kind() { return kAllKinds[random()() % std::size(kAllKinds)]; }
+
+QuantizedSpec any_int4_spec(int64_t n, int64_t k) {
+  const auto group_size = one_of<int64_t>({16, 32, 64, 128, 128, 256, -1, random_between(16, 300)});
+  return {n, k, group_size, any_type(), kAllZeros[random_between(0, 3)], one_in(5)};
+}
+
+Layer any_encoded_layer(int64_t n, int64_t k, bool gated) {
+  std::deque<Encoded> sources;
+  std::vector<const Encoded*> parts;
+  for (int64_t left = gated ? 2 * n : n; left > 0; left -= parts.back()->source.n_count) {
+    const int64_t rows = parts.size() == 2 || coin() ? left : random_between(1, left);
+    const int64_t first_row = coin() ? 0 : random_between(0, 20);
+    const int64_t first_column = coin() ? 0 : random_between(0, 255);
+    // Every kind's blocks divide 256.
+    Encoded& part = sources.emplace_back(any_kind(), first_row + rows, (first_column + k + 255) / 256 * 256);
+    part.source.n_begin = first_row;
+    part.source.n_count = rows;
+    part.source.k_begin = first_column;
+    part.source.k_count = k;
+    parts.push_back(&part);
+  }
+  return concatenated(parts, gated ? TW_WEIGHT_GATED : 0);
 }
 
 bool has_byte_kernels(int32_t compute) {
