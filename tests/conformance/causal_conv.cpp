@@ -80,7 +80,21 @@ SequenceCases mixed() {
           {4, 2}, {0, 99},       {1, 5, true}, {18, 6}};
 }
 
+void check_any_convolution() {
+  const SequenceCases sequences = any_sequences(Conv::kPool, 150);
+  int64_t tokens = 0;
+  for (const SequenceCase& each : sequences) tokens += each.slot >= 0 && each.slot < Conv::kPool ? each.tokens : 0;
+  const int64_t channels = any_width(10, std::max<int64_t>(tokens, 1));
+  // With few channels, an activation may leave nothing but values near 0.
+  const int32_t activation = channels < 32 ? int32_t{TW_ACTIVATION_NONE} : any_plain_activation();
+  Conv conv({sequences, channels, random_between(2, 4), any_type(), activation, coin()});
+  conv.plan.run(conv.tensors);
+  conv.check();
+}
+
 TEST_SUITE("causal_conv") {
+  TEST_CASE("a random convolution matches FP64") { for_random_cases(check_any_convolution); }
+
   TEST_CASE("a convolution of prefill and decode, with every width, type and stride") {
     for (int64_t taps = 2; taps <= 4; ++taps) {
       for (const Type type : kTypes) {

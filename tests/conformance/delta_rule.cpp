@@ -21,7 +21,30 @@ Dense results(const Delta& delta, int64_t first, int64_t count, int64_t slot) {
       .above(delta.states.read().slice(slot * rows, rows, 0, p.value_size));
 }
 
+void check_any_delta() {
+  DeltaCase p{.sequences = any_sequences(Delta::kPool, 100),
+              .key_heads = any_count(2),
+              .key_size = one_of<int64_t>({64, 128, any_count(256), random_between(1, 256)}),
+              .type = any_type(),
+              .y_type = any_type(),
+              .attrs = {.flags = one_in(4) ? uint32_t{TW_DELTA_RULE_BATCH_INVARIANT} : 0,
+                        .max_m = one_of({0, 1000}),
+                        .scale = one_of({0.0, random_real(0.1, 1)})},
+              .finished_gates = coin(),
+              .odd = coin()};
+  p.heads = p.key_heads * any_count(3);
+  // Each sequence is judged alone, so even one token needs many outputs.
+  p.value_size = std::max(any_extent(7), 16 / p.heads + 1);
+  // From a state of zeros, the first outputs are multiples of a few dot products, which may cancel.
+  for (SequenceCase& each : p.sequences) each.fresh = each.fresh && each.tokens >= 8;
+  // So may a chunk's rounded terms, if the keys are short.
+  if (p.type != Type::kF32 && p.attrs.flags == 0) p.key_size = std::max<int64_t>(p.key_size, 16);
+  Delta(p).run_and_check();
+}
+
 TEST_SUITE("delta_rule") {
+  TEST_CASE("a random delta rule matches FP64") { for_random_cases(check_any_delta, 4); }
+
   TEST_CASE("the delta rule mixes prefill and decode, in each type") {
     for (const Type type : kTypes) Delta({.sequences = mixed(), .type = type, .y_type = type}).run_and_check();
     Delta({.sequences = {{200, 1}, {1, 0}}, .key_heads = 2, .heads = 6, .value_size = 128}).run_and_check();

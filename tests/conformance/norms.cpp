@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "support/operand.h"
+#include "support/random_cases.h"
 #include "support/reference.h"
 
 namespace test {
@@ -83,17 +84,17 @@ struct Norm {
   Operand gates;
 };
 
-// The bits of `round` choose odd strides, a residual, a gate for each row, and working in place.
-void check_gate(int32_t activation, int round) {
+// The bits of `round` choose odd strides, a residual, a gate for each row, and which input y is, if any.
+void check_gate(int32_t activation, const Extents& shape, int64_t round) {
   const bool odd = (round & 1) != 0;
   const bool adds = (round & 2) != 0;
-  const Extents shape = odd ? Extents{5, 203} : Extents{3, 4, 256};
   Extents of_gate = shape;
   if ((round & 4) != 0) of_gate.back() = 1;
   Norm p(shape, odd);
   const Operand gates = any_operand(of_gate, odd);
   p.y.poison();
-  const Operand& y = (round & 8) != 0 ? p.x : p.y;
+  const Operand* const outputs[] = {&p.y, &p.x, &p.residual, of_gate == shape ? &gates : &p.y};
+  const Operand& y = *outputs[round / 8];
   gate(activation,
        {.x = p.x.tensor(), .gate = gates.tensor(), .y = y.tensor(), .residual = adds ? p.residual.tensor() : nullptr});
   Dense wanted = p.x.values;
@@ -104,6 +105,12 @@ void check_gate(int32_t activation, int round) {
     }
   }
   y.check_close(wanted, 1e-5);
+}
+
+void check_any_gate() {
+  Extents shape{any_count(12), any_extent(12)};
+  if (coin()) shape.insert(shape.begin(), any_count(3));
+  check_gate(any_plain_activation(), shape, random_between(0, 31));
 }
 
 constexpr uint32_t kAllFlags = 15;
@@ -160,9 +167,12 @@ TEST_SUITE("norms") {
     for (const int32_t activation :
          {TW_ACTIVATION_NONE, TW_ACTIVATION_RELU, TW_ACTIVATION_GELU, TW_ACTIVATION_GELU_TANH, TW_ACTIVATION_SILU,
           TW_ACTIVATION_SIGMOID, TW_ACTIVATION_RELU_SQUARED}) {
-      for (int round = 0; round < 16; ++round) check_gate(activation, round);
+      for (int round = 0; round < 16; ++round)
+        check_gate(activation, round % 2 != 0 ? Extents{5, 203} : Extents{3, 4, 256}, round);
     }
   }
+
+  TEST_CASE("a random gate matches FP64") { for_random_cases(check_any_gate); }
 
   TEST_CASE("bad norms and gates are refused, and nothing is written") {
     const Norm p({4, 6}, false);

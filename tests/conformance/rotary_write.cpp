@@ -4,14 +4,12 @@
 
 #include "support/operand.h"
 #include "support/paged_cache.h"
+#include "support/random_cases.h"
 
 namespace test {
 namespace {
 
 constexpr int64_t kPositions = 11;
-
-bool coin() { return random_between(0, 1) == 0; }
-Type any_type() { return kTypes[random_between(0, 2)]; }
 
 struct Options {
   CacheShape cache;
@@ -22,6 +20,7 @@ struct Options {
   tw_rotary_write_attrs attrs{};
   bool norms[2] = {false, false};  // Of the query, then of the key.
   bool odd = false;
+  bool keys_only = false;
 };
 
 struct Step {
@@ -155,8 +154,23 @@ void check_step(Options o) {
   o.attrs.norm_epsilon = o.norms[0] && coin() ? 0.5 : 0;
   o.odd = coin();
   Step step(o);
+  if (o.keys_only) step.tensors.value = step.tensors.value_cache = step.tensors.value_scale = nullptr;
   step.run();
   step.check();
+}
+
+void check_any_step() {
+  CacheShape cache{
+      .layout = kLayouts[random_between(0, 2)],
+      .dtype = one_of({dtype_of(any_type()), dtype_of(any_type()), tilewright::kFloat8E4m3, tilewright::kFloat8E5m2}),
+      .blocks = any_count(4),
+      .block_size = any_count(20),
+      .heads = any_count(4)};
+  const int64_t unit = cache.layout == TW_KV_SPLIT || coin() ? 128 / cache.dtype.bits : 1;
+  cache.head_sizes[0] = std::max<int64_t>(unit * any_count(576 / unit), 2);
+  cache.head_sizes[1] = coin() ? cache.head_sizes[0] : any_count(576);
+  check_step(
+      {.cache = cache, .tokens = any_count(cache.slots() + 4), .query_heads = any_count(9), .keys_only = one_in(4)});
 }
 
 TEST_SUITE("rotary_write") {
@@ -177,6 +191,8 @@ TEST_SUITE("rotary_write") {
     for (const int64_t tokens : {0, 1, 300})
       check_step({.cache = {.blocks = 19, .heads = 1}, .tokens = tokens, .query_heads = 1});
   }
+
+  TEST_CASE("a random rotary write matches FP64") { for_random_cases(check_any_step); }
 
   TEST_CASE("values that are a part of the keys, and a graph") {
     Step step({.norms = {true, true}});

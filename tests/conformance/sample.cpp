@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "support/random_cases.h"
 #include "support/sample_case.h"
 
 namespace test {
@@ -28,19 +29,14 @@ SampleRow row_with(const Settings& settings, int64_t vocabulary, double deviatio
   return {.logits = random_dense(1, vocabulary, Type::kF32, deviation).values, .settings = settings};
 }
 
-template <typename T>
-T any_of(std::initializer_list<T> values) {
-  return values.begin()[random()() % values.size()];
-}
-
 SampleRow any_row(int64_t vocabulary) {
   SampleRow row =
-      row_with({.temperature = any_of({0.0F, 0.2F, 0.7F, 1.0F, 3.0F, 1000.0F}),
-                .top_k = static_cast<int32_t>(any_of<int64_t>({-1, 0, 0, 1, 5, 40, vocabulary / 2, vocabulary})),
-                .top_p = any_of({0.0F, 0.1F, 0.5F, 0.9F, 0.9F, 1.0F, 1.0F}),
-                .min_p = any_of({0.0F, 0.0F, 0.0F, 0.02F, 1.0F}),
-                .penalty = any_of({0.5F, 1.0F, 1.3F})},
-               vocabulary, any_of({0.1, 1.0, 4.0}));
+      row_with({.temperature = one_of({0.0F, 0.2F, 0.7F, 1.0F, 3.0F, 1000.0F}),
+                .top_k = static_cast<int32_t>(one_of<int64_t>({-1, 0, 0, 1, 5, 40, vocabulary / 2, vocabulary})),
+                .top_p = one_of({0.0F, 0.1F, 0.5F, 0.9F, 0.9F, 1.0F, 1.0F}),
+                .min_p = one_of({0.0F, 0.0F, 0.0F, 0.02F, 1.0F}),
+                .penalty = one_of({0.5F, 1.0F, 1.3F})},
+               vocabulary, one_of({0.1, 1.0, 4.0}));
   // The best tokens, since nothing that happens to the others would show.
   Extents order(vocabulary);
   std::iota(order.begin(), order.end(), 0);
@@ -51,13 +47,38 @@ SampleRow any_row(int64_t vocabulary) {
     row.history.push_back(random_between(-9 * vocabulary, vocabulary));
   row.history.push_back(good());
   row.forbidden = {good(), good()};
-  row.logits[good()] = any_of<double>({NAN, -HUGE_VAL, 0});
+  row.logits[good()] = one_of<double>({NAN, -HUGE_VAL, 0});
   return row;
 }
 
 void check_rows(const std::vector<SampleRow>& rows, Type type, bool odd = false) {
   const Sampler sampler(rows, type, odd);
   sampler.plan.run(sampler.tensors);
+  sampler.check();
+}
+
+void check_any_batch() {
+  const int64_t vocabulary = one_in(4) ? random_between(8000, 40000) : any_extent(13);
+  std::vector<SampleRow> rows(any_count(std::min<int64_t>(80000 / vocabulary, 150)));
+  for (SampleRow& row : rows) row = any_row(vocabulary);
+  Sampler sampler(rows, any_type(), coin());
+  tw_sample_tensors t = sampler.tensors;
+  // What is left out takes its default, in the reference too.
+  const auto maybe_omit = [&](const tw_tensor*& tensor, void (*reset)(SampleRow&)) {
+    if (!one_in(3)) return;
+    tensor = nullptr;
+    std::ranges::for_each(sampler.rows, reset);
+  };
+  maybe_omit(t.temperature, [](SampleRow& row) { row.settings.temperature = 1; });
+  maybe_omit(t.top_k, [](SampleRow& row) { row.settings.top_k = 0; });
+  maybe_omit(t.top_p, [](SampleRow& row) { row.settings.top_p = 1; });
+  maybe_omit(t.min_p, [](SampleRow& row) { row.settings.min_p = 0; });
+  maybe_omit(t.repetition_penalty, [](SampleRow& row) { row.settings.penalty = 1; });
+  maybe_omit(t.allowed, [](SampleRow& row) { row.forbidden.clear(); });
+  maybe_omit(t.offset, [](SampleRow& row) { row.offset = 0; });
+  if (t.repetition_penalty == nullptr) t.history = nullptr;
+  const tw_sample_attrs attrs{.max_m = one_in(4) ? std::ssize(rows) + any_extent(7) : 0};
+  GuardedPlan(tw_sample_plan, tw_sample_run, attrs, t).run(t);
   sampler.check();
 }
 
@@ -137,6 +158,8 @@ TEST_SUITE("sample") {
       }
     }
   }
+
+  TEST_CASE("a random batch is drawn as the header says") { for_random_cases(check_any_batch, 4); }
 
   TEST_CASE("each filter passes a chi-squared test") { check_each_filter(kShort, 20000); }
   TEST_CASE("each filter passes it on long rows too") { check_each_filter(kLong, 400); }

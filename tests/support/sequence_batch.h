@@ -1,7 +1,10 @@
 // The index tensors of a batch of sequences that have states.
 #pragma once
 
+#include <numeric>
+
 #include "support/operand.h"
+#include "support/random_cases.h"
 #include "support/reference.h"
 
 namespace test {
@@ -13,6 +16,18 @@ struct SequenceCase {
 };
 
 using SequenceCases = std::vector<SequenceCase>;
+
+// Prefills, decodes and idle sequences. No two share a slot, and a slot may lie just outside the pool.
+inline SequenceCases any_sequences(int64_t pool, int64_t most_tokens) {
+  Extents slots(pool + 2);
+  std::iota(slots.begin(), slots.end(), -1);
+  std::ranges::shuffle(slots, random());
+  slots.resize(any_count(pool + 2));
+  SequenceCases cases;
+  for (const int64_t slot : slots)
+    cases.push_back({one_of<int64_t>({1, random_between(0, 5), random_between(1, most_tokens)}), slot, one_in(3)});
+  return cases;
+}
 
 inline Dense row_of(const Extents& values) {
   Dense row(1, std::ssize(values));
