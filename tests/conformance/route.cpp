@@ -19,7 +19,22 @@ void for_each_rule(const std::function<void(RouteProblem)>& visit) {
   }
 }
 
+void check_any_route() {
+  Route route(any_route_problem(1024, !one_in(4)));
+  const RouteProblem& p = route.p;
+  // Among many experts, too many tokens would have keys that FP32 could swap.
+  for (int64_t token = 0; token < p.tokens; ++token) {
+    std::vector<double> row = route.logit_values.slice(token, 1, 0, p.experts).values;
+    while (!Choice(p, row, route.bias_values).is_clear) row = random_dense(1, p.experts, p.type, 1.5).values;
+    std::ranges::copy(row, &route.logit_values(token, 0));
+  }
+  route.logits.write(route.logit_values);
+  route.run();
+}
+
 TEST_SUITE("route") {
+  TEST_CASE("a random routing matches FP64") { for_random_cases(check_any_route); }
+
   TEST_CASE("every rule, in any types and strides") {
     for_each_rule([](RouteProblem p) {
       for (const Placement& at : kOddPlacements) {

@@ -54,7 +54,21 @@ struct Router {
   GuardedPlan<tw_route_tensors> plan{tw_route_plan, tw_route_run, route.p.attrs, tensors};
 };
 
+void check_any_router() {
+  // Many experts, or a short x, would leave too many tokens with scores that FP32 could swap.
+  const bool by_scores = coin();
+  RouteProblem problem = any_route_problem(by_scores ? 128 : 1024, by_scores);
+  problem.type = Type::kF32;
+  if (coin()) problem.tokens = any_count(std::min<int64_t>(problem.tokens, 16));
+  if (one_in(4)) problem.attrs.flags |= TW_ROUTE_BATCH_INVARIANT;
+  const int64_t k = std::clamp<int64_t>(any_extent(12), by_scores ? 64 : 1, (1 << 18) / problem.experts);
+  const Type type = any_type();
+  Router(problem, {k, type, one_of({type, any_type()}), coin(), one_in(3)}).run();
+}
+
 TEST_SUITE("router") {
+  TEST_CASE("a random router matches FP64") { for_random_cases(check_any_router, 2); }
+
   TEST_CASE("a router's product, for few tokens and many") {
     for (const int64_t tokens : {0, 1, 16, 17, 200}) {
       for (const Type type : kTypes) Router({.tokens = tokens}, {.x_type = type, .biased = tokens % 2 != 0}).run();

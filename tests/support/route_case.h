@@ -5,7 +5,8 @@
 #include <cfloat>
 #include <numeric>
 
-#include "support/array.h"
+#include "support/operand.h"
+#include "support/random_cases.h"
 #include "support/reference.h"
 
 namespace test {
@@ -33,6 +34,32 @@ struct RouteProblem {
   tw_dtype id_type = tilewright::kInt32;
   Placement at;
 };
+
+// Without `by_scores` it has no bias and no groups, so the logits alone decide the choice.
+inline RouteProblem any_route_problem(int64_t most_experts, bool by_scores) {
+  const bool is_grouped = by_scores && coin();
+  const int64_t groups = is_grouped ? any_count(most_experts / 2) : 1;
+  const int64_t kept = any_count(std::min<int64_t>(groups, 16));
+  const int64_t size = any_count(most_experts / groups);
+  RouteProblem p{.tokens = any_extent(7),
+                 .experts = groups * size,
+                 .top_k = random_between(1, std::min<int64_t>(kept * size, 16)),
+                 .attrs = {.flags = coin() ? uint32_t{TW_ROUTE_UNNORMALIZED} : 0,
+                           .scoring = one_of({TW_SCORING_SOFTMAX, TW_SCORING_SIGMOID}),
+                           .groups = is_grouped ? groups : 0,
+                           .kept_groups = is_grouped ? kept : 0,
+                           .scale = one_of({0.0, random_real(0.5, 4)})},
+                 .biased = by_scores && coin(),
+                 .type = any_type(),
+                 .weight_type = any_type(),
+                 .id_type = one_of({tilewright::kInt32, tilewright::kInt64}),
+                 .at = any_placement(coin())};
+  if (is_grouped && coin()) p.attrs.flags |= TW_ROUTE_GROUPS_BY_BEST;
+  if (one_in(4)) p.attrs.max_m = p.tokens + any_extent(9);
+  // A bias may choose only experts whose scores are subnormal in FP16.
+  if (p.biased && (p.attrs.flags & TW_ROUTE_UNNORMALIZED) != 0) p.weight_type = one_of({Type::kBf16, Type::kF32});
+  return p;
+}
 
 // One token's choice.
 struct Choice {
