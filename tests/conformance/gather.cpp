@@ -3,6 +3,8 @@
 
 #include "support/buffer.h"
 #include "support/encoded.h"
+#include "support/operand.h"
+#include "support/random_cases.h"
 
 namespace test {
 namespace {
@@ -57,7 +59,18 @@ Extents all_rows(const Layer& layer) {
   return rows;
 }
 
+void check_any_gather() {
+  const int64_t n = any_extent(7);
+  const int64_t k = any_extent(11);
+  const Layer layer = one_in(4) ? Layer(any_int4_spec(n, k)) : any_encoded_layer(n, k, one_in(4));
+  Extents rows(any_extent(7));
+  std::ranges::generate(rows, [&] { return random_between(-1, layer.n); });
+  Gather(layer, rows, any_type(), any_placement(coin())).run();
+}
+
 TEST_SUITE("gather") {
+  TEST_CASE("a random weight gives its rows") { for_random_cases(check_any_gather, 2); }
+
   TEST_CASE("every weight type, to every float type") {
     for (const std::string kind : kAllKinds) {
       INFO(kind);

@@ -4,11 +4,10 @@
 #include "support/encoded.h"
 #include "support/guarded_plan.h"
 #include "support/operand.h"
+#include "support/random_cases.h"
 
 namespace test {
 namespace {
-
-Type any_type() { return kTypes[random_between(0, 2)]; }
 
 struct Backward {
   Backward(const Layer& through, int64_t m, Type type, Type result_type, bool odd = false)
@@ -38,7 +37,29 @@ struct Backward {
                                                tw_linear_backward_attrs{}, tensors};
 };
 
+Layer any_corrected_layer(int64_t n, int64_t k, bool gated) {
+  Layer layer(Quantized(any_int4_spec(gated ? 2 * n : n, k)), gated ? TW_WEIGHT_GATED : 0);
+  layer.correct(Sparse(layer.n, k, random_real(0, 0.05), 0.2 / std::sqrt(k), any_type()));
+  return layer;
+}
+
+void check_any_gradient() {
+  const int64_t m = any_extent(8);
+  // In a sum of few terms, one large weight's rounding may pass an element's bound.
+  const int64_t n = std::max<int64_t>(any_extent(8), 32);
+  const Layer layer = (one_in(4) ? any_corrected_layer : any_encoded_layer)(n, any_width(10, m), one_in(4));
+  Backward backward(layer, m, any_type(), any_type(), coin());
+  const Operand alpha(Type::kF32, {1});
+  const bool has_alpha = layer.ortho && coin();
+  if (has_alpha) backward.tensors.ortho_alpha = alpha.tensor();
+  const tw_linear_backward_attrs attrs{.max_m = one_in(4) ? m + any_extent(9) : 0};
+  GuardedPlan(tw_linear_backward_plan, tw_linear_backward_run, attrs, backward.tensors).run(backward.tensors);
+  backward.check(has_alpha ? alpha.values(0, 0) : 1);
+}
+
 TEST_SUITE("linear_backward") {
+  TEST_CASE("a random gradient matches FP64") { for_random_cases(check_any_gradient, 2); }
+
   TEST_CASE("the gradient through every weight type, in every float type") {
     for (const std::string kind : kAllKinds) {
       INFO(kind);
