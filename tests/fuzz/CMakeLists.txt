@@ -1,6 +1,6 @@
 # Each target is a libFuzzer program in a build that is instrumented for it, and else a test on seeded random inputs.
 add_library(fuzz_support OBJECT entry.cpp memory.cpp scene.cpp sources.cpp block_sources.cpp products.cpp experts.cpp
-                                steps.cpp)
+                                steps.cpp caches.cpp)
 target_include_directories(fuzz_support PUBLIC ..)
 target_link_libraries(fuzz_support PUBLIC tilewright)
 if(TW_SANITIZE MATCHES fuzzer)

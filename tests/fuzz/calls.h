@@ -13,6 +13,7 @@ struct Call {
   Tensors tensors{};
   tilewright::Weight weight;
   tilewright::Ortho ortho;
+  tilewright::Weight next_weight;
 };
 
 // Extents that may have a first dimension B.
@@ -71,6 +72,10 @@ void run_linear_backward(Scene& s);
 void run_epilogue(Scene& s);
 void run_epilogue_backward(Scene& s);
 void run_quantize_rows(Scene& s);
+
+void run_kv_write(Scene& s);
+void run_rotary_write(Scene& s);
+void run_attention(Scene& s);
 
 void run_gate(Scene& s);
 void run_sample(Scene& s);

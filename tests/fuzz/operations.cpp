@@ -1,4 +1,4 @@
-// The descriptors of every operation's plan and run, and of the quantizer's calls.
+// The descriptors of every operation's plan and run, of the quantizer's calls, and of a fill.
 #include <bit>
 
 #include "fuzz/calls.h"
@@ -56,80 +56,6 @@ auto gather(Scene& s) {
                                                    .skipped = counter(s)}};
 }
 
-struct Caches {
-  explicit Caches(Scene& s)
-      : layout(s.below(TW_KV_SPLIT + 1)),
-        dtype(s.one_in(3) ? s.pick({tilewright::kFloat8E4m3, tilewright::kFloat8E5m2}) : s.float_type()),
-        blocks(s.extent(0, 5)),
-        block_size(s.extent(1, 17)),
-        heads(s.extent(1, 3)),
-        chunk(layout == TW_KV_SPLIT ? 128 / dtype.bits : 1),
-        chunks(s.extent(1, layout == TW_KV_SPLIT ? 4 : 70)),
-        size(times(chunks, chunk)) {}
-
-  [[nodiscard]] Extents shape(bool keys) const {
-    if (layout == TW_KV_NHD) return {blocks, block_size, heads, size};
-    if (layout == TW_KV_HND) return {blocks, heads, block_size, size};
-    return keys ? Extents{blocks, heads, chunks, block_size, chunk} : Extents{blocks, heads, size, block_size};
-  }
-  [[nodiscard]] tw_tensor* scale(Scene& s) const {
-    if ((dtype.bits != 8 || s.one_in(3)) && !s.fault()) return nullptr;
-    return s.one_in(2) ? s.scalar() : s.input(kFloat32, {heads}, s.floats(kFloat32, true));
-  }
-
-  int64_t layout;
-  tw_dtype dtype;
-  int64_t blocks;
-  int64_t block_size;
-  int64_t heads;
-  int64_t chunk;
-  int64_t chunks;
-  int64_t size;
-};
-
-auto kv_write(Scene& s) {
-  const Caches caches(s);
-  const tw_dtype dtype = s.float_type();
-  const int64_t tokens = s.extent(0, 20);
-  const Extents source{plus(tokens, s.below(2)), caches.heads, caches.size};
-  return Call<tw_kv_write_attrs, tw_kv_write_tensors>{
-      {.layout = s.field(caches.layout)},
-      {.key = s.input(dtype, source, s.any_bits()),
-       .value = s.input(dtype, source, s.any_bits()),
-       .key_cache = s.output(caches.dtype, caches.shape(true)),
-       .value_cache = s.output(caches.dtype, caches.shape(false)),
-       .slots = indices(s, s.index_type(), {tokens}, times(caches.blocks, caches.block_size)),
-       .key_scale = caches.scale(s),
-       .value_scale = caches.scale(s),
-       .skipped = counter(s)}};
-}
-
-auto rotary_write(Scene& s) {
-  const Caches caches(s);
-  if (caches.size == 1) s.spoil();  // It has no pair to turn.
-  const tw_dtype dtype = s.float_type();
-  const int64_t tokens = s.extent(0, 20);
-  const Extents source{tokens, caches.heads, caches.size};
-  const Extents table{s.extent(0, 9), s.extent(1, std::clamp<int64_t>(caches.size / 2, 1, 40))};
-  const auto norm_weight = [&] { return s.one_in(2) ? activations(s, {caches.size}) : nullptr; };
-  return Call<tw_rotary_write_attrs, tw_rotary_write_tensors>{
-      {.flags = static_cast<uint32_t>(s.below(2)), .layout = s.field(caches.layout), .norm_epsilon = s.field(0.0)},
-      {.query = s.float_output({tokens, s.extent(1, 3), caches.size}),
-       .key = s.input(dtype, source, s.any_bits()),
-       .value = s.input(dtype, source, s.any_bits()),
-       .positions = indices(s, s.index_type(), {tokens}, table[0]),
-       .cosines = activations(s, table),
-       .sines = activations(s, table),
-       .key_cache = s.output(caches.dtype, caches.shape(true)),
-       .value_cache = s.output(caches.dtype, caches.shape(false)),
-       .slots = indices(s, s.index_type(), {tokens}, times(caches.blocks, caches.block_size)),
-       .key_scale = caches.scale(s),
-       .value_scale = caches.scale(s),
-       .query_norm_weight = norm_weight(),
-       .key_norm_weight = norm_weight(),
-       .skipped = counter(s)}};
-}
-
 auto kv_copy(Scene& s) {
   const int64_t blocks = s.extent(1, 9);
   const auto cache = [&] {
@@ -142,46 +68,6 @@ auto kv_copy(Scene& s) {
                                                      .value_cache = s.one_in(2) ? cache() : nullptr,
                                                      .pairs = indices(s, s.index_type(), {pairs, 2}, blocks),
                                                      .skipped = counter(s)}};
-}
-
-auto attention(Scene& s) {
-  constexpr int64_t kMostWork = 1 << 24;
-  const Caches caches(s);
-  const int64_t tokens = s.extent(0, 20);
-  const Extents query{tokens, times(caches.heads, s.extent(1, 3)), caches.size};
-  const int64_t sequences = s.extent(0, 4);
-  const int64_t pages = s.extent(0, 4);
-  const Contents rising = [=](int64_t i) { return times(i, tokens) / std::max<int64_t>(sequences, 1); };
-  tw_tensor* table = indices(s, kInt32, {sequences, pages}, caches.blocks);
-  Call<tw_attention_attrs, tw_attention_tensors> call{
-      {.flags = s.field(static_cast<uint32_t>(s.below(4))),
-       .layout = s.field(caches.layout),
-       .window = s.field(s.below(8)),
-       .scale = s.field(s.pick({0.0, 0.5})),
-       .softcap = s.field(s.pick({0.0, 30.0}))},
-      {.query = activations(s, query),
-       .key_cache = s.input(caches.dtype, caches.shape(true), s.any_bits()),
-       .value_cache = s.input(caches.dtype, caches.shape(false), s.any_bits()),
-       .block_table = table,
-       .seq_lens = indices(s, kInt32, {sequences}, times(pages, caches.block_size)),
-       .query_starts = s.one_in(4) ? indices(s, kInt32, {plus(sequences, 1)}, tokens)
-                                   : s.input(kInt32, {plus(sequences, 1)}, rising),
-       .y = s.float_output(query),
-       .key_scale = caches.scale(s),
-       .value_scale = caches.scale(s),
-       .log_sum_exp = s.one_in(2) ? s.output(kFloat32, {query[0], query[1]}) : nullptr,
-       .sinks = s.one_in(2) ? s.float_input({query[1]}) : nullptr,
-       .mask = s.one_in(2) ? s.input(tilewright::kUint8, {tokens, s.extent(0, 9)}, s.integers(0, 1)) : nullptr,
-       .skipped = counter(s)}};
-  // Small tensors can describe hours of work.
-  if (table != nullptr && table->ndim == 2 && table->shape != nullptr) {
-    double work = 1;
-    for (const int64_t factor : {table->shape[1], caches.block_size, query[0], query[1], query[2]})
-      work *= static_cast<double>(factor);
-    if (std::max(work, static_cast<double>(table->shape[0]) * static_cast<double>(table->shape[1])) > kMostWork)
-      table->data = nullptr;
-  }
-  return call;
 }
 
 auto rms_norm(Scene& s) {
@@ -271,6 +157,30 @@ void quantize_weight(Scene& s) {
   s.call(tw_quantize_weight, context(), s.give(args), &info);
 }
 
+uint8_t* address_of(const tw_tensor& tensor) {
+  return tensor.data != nullptr ? static_cast<uint8_t*>(tensor.data) + tensor.byte_offset : nullptr;
+}
+
+// The library cannot know where the memory ends, so no fault makes the bytes pass that.
+void memory_fill(Scene& s) {
+  const auto width = s.pick<uint64_t>({1, 2, 4});
+  const int64_t count = s.between(0, 100);
+  const uint64_t pattern_size = s.field(width);
+  const uint64_t word = s.noise() >> (64 - 8 * width);
+  const auto [destination, pattern] = s.without_faults([&] {
+    const Extents bytes{static_cast<int64_t>(std::clamp<uint64_t>(pattern_size, 1, 4))};
+    return std::pair{s.compact_output({TW_TYPE_UINT, static_cast<uint8_t>(8 * width), 1}, {count}),
+                     s.compact_input(kUint8, bytes, [word](int64_t i) { return word >> 8 * i; })};
+  });
+  const int64_t skew = count > 3 && s.fault() ? s.between(1, 3) : 0;
+  const uint64_t size = count * width - (skew != 0 ? s.between(skew, 4) : 0);
+  void* address = s.fault() ? nullptr : address_of(*destination) + skew;
+  const void* given = s.fault() ? nullptr : address_of(*pattern);
+  void* stream = s.fault() ? &s : nullptr;
+  if (!s.call(tw_memory_fill, context(), address, given, pattern_size, size, stream) || s.spoilt()) return;
+  require(read_elements(*destination) == std::vector(count, word), "a fill repeats its pattern");
+}
+
 }  // namespace
 
 void exercise(Scene& scene) {
@@ -282,12 +192,12 @@ void exercise(Scene& scene) {
       run_quantize_rows,
       plan_and_run<copy, tw_copy_plan, tw_copy_run>,
       plan_and_run<gather, tw_gather_plan, tw_gather_run>,
-      plan_and_run<kv_write, tw_kv_write_plan, tw_kv_write_run>,
+      run_kv_write,
       plan_and_run<kv_copy, tw_kv_copy_plan, tw_kv_copy_run>,
-      plan_and_run<attention, tw_attention_plan, tw_attention_run>,
+      run_attention,
       plan_and_run<rms_norm, tw_rms_norm_plan, tw_rms_norm_run>,
       plan_and_run<rotary, tw_rotary_plan, tw_rotary_run>,
-      plan_and_run<rotary_write, tw_rotary_write_plan, tw_rotary_write_run>,
+      run_rotary_write,
       plan_and_run<argmax, tw_argmax_plan, tw_argmax_run>,
       run_gate,
       run_sample,
@@ -297,6 +207,7 @@ void exercise(Scene& scene) {
       add_statistics,
       calibrate,
       quantize_weight,
+      memory_fill,
   })(scene);
 }
 

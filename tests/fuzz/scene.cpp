@@ -5,6 +5,19 @@
 #include <numeric>
 
 namespace fuzz {
+namespace {
+
+Extents strides_of(const tw_tensor& tensor) {
+  Extents strides(tensor.ndim);
+  int64_t compact = 1;
+  for (int dim = tensor.ndim - 1; dim >= 0; --dim) {
+    strides[dim] = tensor.strides != nullptr ? tensor.strides[dim] : compact;
+    compact = times(compact, tensor.shape[dim]);
+  }
+  return strides;
+}
+
+}  // namespace
 
 const tw_context* context() {
   static const tilewright::Context made =
@@ -145,6 +158,10 @@ tw_tensor* Scene::compact_input(tw_dtype dtype, const Extents& shape, const Cont
   return tensor({dtype, shape}, contents);
 }
 
+tw_tensor* Scene::compact_output(tw_dtype dtype, const Extents& shape) {
+  return tensor({dtype, shape, {}, true}, any_bits());
+}
+
 tw_tensor* Scene::updated(tw_dtype dtype, const Extents& shape, const Contents& contents) {
   return tensor({dtype, shape, strides_for(shape, true), true}, contents);
 }
@@ -156,21 +173,28 @@ tw_tensor* Scene::float_input(const Extents& shape, bool positive) {
   return input(dtype, shape, floats(dtype, positive));
 }
 
+const tw_tensor* Scene::view(const tw_tensor& of, const Extents& shape, const Extents& strides) {
+  tw_tensor& made = tensors_.emplace_back(of);
+  made.ndim = static_cast<int32_t>(shape.size());
+  made.shape = keep(shape);
+  made.strides = keep(strides);
+  return &made;
+}
+
 const tw_tensor* Scene::repeated(const tw_tensor* tensor, int64_t count) {
   if (tensor == nullptr || tensor->shape == nullptr) return tensor;
   Extents shape{count};
   shape.insert(shape.end(), tensor->shape, tensor->shape + tensor->ndim);
-  Extents strides(shape.size());
-  int64_t compact = 1;
-  for (int dim = tensor->ndim; dim > 0; --dim) {
-    strides[dim] = tensor->strides != nullptr ? tensor->strides[dim - 1] : compact;
-    compact = times(compact, shape[dim]);
-  }
-  tw_tensor& made = tensors_.emplace_back(*tensor);
-  ++made.ndim;
-  made.shape = keep(shape);
-  made.strides = keep(strides);
-  return &made;
+  Extents strides = strides_of(*tensor);
+  strides.insert(strides.begin(), 0);
+  return view(*tensor, shape, strides);
+}
+
+const tw_tensor* Scene::narrowed(const tw_tensor* tensor, int64_t count) {
+  if (tensor == nullptr || tensor->shape == nullptr || tensor->ndim == 0) return tensor;
+  Extents shape(tensor->shape, tensor->shape + tensor->ndim);
+  shape.back() = std::min(shape.back(), count);
+  return view(*tensor, shape, strides_of(*tensor));
 }
 
 const void* Scene::resized(const void* value, uint32_t own_size) {

@@ -32,6 +32,7 @@ class Scene : public Choices {
 
   tw_dtype float_type() { return pick({kFloat32, tilewright::kFloat16, tilewright::kBfloat16}); }
   tw_dtype index_type() { return pick({kInt32, tilewright::kInt64}); }
+  tw_dtype word_type() { return pick({kInt32, tw_dtype{TW_TYPE_UINT, 32, 1}}); }
 
   // From 1/8 to below 2 in magnitude, in a float type.
   Contents floats(tw_dtype dtype, bool positive = false);
@@ -44,10 +45,13 @@ class Scene : public Choices {
   tw_tensor* output(tw_dtype dtype, const Extents& shape);
   tw_tensor* updated(tw_dtype dtype, const Extents& shape, const Contents& contents);
   tw_tensor* compact_input(tw_dtype dtype, const Extents& shape, const Contents& contents);
+  tw_tensor* compact_output(tw_dtype dtype, const Extents& shape);
   tw_tensor* float_input(const Extents& shape, bool positive = false);
   tw_tensor* float_output(const Extents& shape) { return output(float_type(), shape); }
   // A view with one more dimension in front, whose stride is 0. What a fault has left malformed stays as it is.
   const tw_tensor* repeated(const tw_tensor* tensor, int64_t count);
+  // A view of at most `count` elements of the last dimension. What is malformed stays as it is here too.
+  const tw_tensor* narrowed(const tw_tensor* tensor, int64_t count);
   tw_tensor* scalar() { return input(kFloat32, Extents(below(3), 1), floats(kFloat32, true)); }
 
   // A growable struct, in memory that ends where it says it does.
@@ -92,6 +96,7 @@ class Scene : public Choices {
   tw_tensor* tensor(Draft draft, const Contents& contents);
   Extents strides_for(const Extents& shape, bool written);
   void spoil_draft(Draft& draft);
+  const tw_tensor* view(const tw_tensor& of, const Extents& shape, const Extents& strides);
   const int64_t* keep(const Extents& values);
   const void* resized(const void* value, uint32_t own_size);
   bool judge(tw_status status, const tw_error& error);

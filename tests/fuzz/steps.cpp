@@ -5,7 +5,8 @@ namespace fuzz {
 namespace {
 
 int64_t plain_activation(Scene& s) {
-  return s.field(s.pick<int64_t>({TW_ACTIVATION_NONE, TW_ACTIVATION_SILU, TW_ACTIVATION_SIGMOID}));
+  return s.field(s.pick<int64_t>({TW_ACTIVATION_NONE, TW_ACTIVATION_RELU, TW_ACTIVATION_GELU, TW_ACTIVATION_GELU_TANH,
+                                  TW_ACTIVATION_SILU, TW_ACTIVATION_SIGMOID, TW_ACTIVATION_RELU_SQUARED}));
 }
 
 auto gate(Scene& s) {
@@ -19,6 +20,8 @@ auto gate(Scene& s) {
   return call;
 }
 
+tw_dtype seed_type(Scene& s) { return s.pick({kInt64, kInt32, tw_dtype{TW_TYPE_UINT, 64, 1}}); }
+
 auto sample(Scene& s) {
   const int64_t m = s.extent(0, 20);
   const int64_t vocabulary = s.extent(1, 300);
@@ -28,21 +31,21 @@ auto sample(Scene& s) {
     if (s.one_in(3)) return s.input(kFloat32, {}, [](int64_t /*index*/) { return uint64_t{0x3F000000}; });
     return s.input(kFloat32, {m}, s.one_in(4) ? s.any_bits() : s.floats(kFloat32, true));
   };
-  Call<tw_sample_attrs, tw_sample_tensors> call{{.max_m = s.field(s.one_in(2) ? plus(m, s.below(3)) : 0)},
-                                                {.logits = activations(s, {m, vocabulary}),
-                                                 .tokens = s.output(s.index_type(), {m}),
-                                                 .seed = s.input(kInt64, rows(), s.any_bits()),
-                                                 .skipped = counter(s)}};
+  Call<tw_sample_attrs, tw_sample_tensors> call{
+      {.max_m = s.field(s.one_in(2) ? plus(m, s.below(3)) : 0)},
+      {.logits = activations(s, {m, vocabulary}), .tokens = s.output(s.index_type(), {m}), .skipped = counter(s)}};
   tw_sample_tensors& t = call.tensors;
   for (const tw_tensor** each : {&t.temperature, &t.top_p, &t.min_p}) *each = s.one_in(2) ? setting() : nullptr;
-  for (const tw_tensor** each : {&t.top_k, &t.offset}) {
-    if (s.one_in(2)) *each = indices(s, s.index_type(), rows(), vocabulary);
-  }
+  const bool is_greedy = s.one_in(4);
+  if (is_greedy) t.temperature = s.input(kFloat32, {}, s.integers(0, 0));
+  if (!is_greedy || s.one_in(3)) t.seed = s.input(seed_type(s), rows(), s.any_bits());
+  if (s.one_in(2)) t.offset = s.input(seed_type(s), rows(), s.any_bits());
+  if (s.one_in(2)) t.top_k = indices(s, s.index_type(), rows(), vocabulary);
   if (s.one_in(2)) {
     t.repetition_penalty = setting();
     t.history = indices(s, s.index_type(), {m, s.extent(0, 9)}, vocabulary);
   }
-  if (s.one_in(2)) t.allowed = s.input(kInt32, {m, pieces(vocabulary, 32)}, s.any_bits());
+  if (s.one_in(2)) t.allowed = s.input(s.word_type(), {m, pieces(vocabulary, 32)}, s.any_bits());
   if (s.one_in(2)) t.log_probabilities = s.output(kFloat32, {m});
   return call;
 }
@@ -60,11 +63,13 @@ auto causal_conv(Scene& s) {
   const Extents shape{s.extent(0, 40), s.extent(1, 40)};
   const int64_t taps = s.extent(2, 4);
   const int64_t pool = s.extent(0, 4);
+  const tw_tensor* x = activations(s, shape);
+  const tw_dtype state_type = x != nullptr && s.one_in(2) ? x->dtype : kFloat32;
   Call<tw_causal_conv_attrs, tw_causal_conv_tensors> call{
       {.activation = plain_activation(s)},
-      {.x = activations(s, shape),
+      {.x = x,
        .weight = s.float_input({shape[1], taps}),
-       .states = s.output(kFloat32, {pool, plus(taps, -1), shape[1]}),
+       .states = s.output(state_type, {pool, plus(taps, -1), shape[1]}),
        .y = s.float_output(shape),
        .bias = s.one_in(2) ? s.float_input({shape[1]}) : nullptr}};
   add_sequences(s, call.tensors, shape[0], pool);
