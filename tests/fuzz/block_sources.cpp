@@ -1,5 +1,8 @@
 // Checkpoints of the block types, and dense matrices.
+#include <bit>
+
 #include "fuzz/sources.h"
+#include "support/nf4_levels.h"
 
 namespace fuzz {
 namespace {
@@ -14,6 +17,8 @@ struct GgufType {
 Contents finite_bytes(Scene& s) {
   return [&s](int64_t /*index*/) { return s.noise() & 0xBF; };
 }
+
+tw_dtype e4m3_or_bytes(Scene& s) { return s.pick({tilewright::kFloat8E4m3, kUint8}); }
 
 void round_k(tw_weight_source& source, int64_t unit) { source.k = times(pieces(source.k, unit), unit); }
 
@@ -42,7 +47,7 @@ void describe_fp4(Scene& s, tw_weight_source& source) {
   source.codes =
       s.input(kUint8, s.one_in(2) ? Extents{source.n, source.k / 2} : Extents{source.n, source.k / span, span / 2},
               s.any_bits());
-  source.scales = s.input(kUint8, {source.n, source.k / span}, finite_bytes(s));
+  source.scales = s.input(span == 16 ? e4m3_or_bytes(s) : kUint8, {source.n, source.k / span}, finite_bytes(s));
   if (span == 16) source.global_scale = s.scalar();
 }
 
@@ -52,6 +57,9 @@ void describe_nf4(Scene& s, tw_weight_source& source) {
   round_k(source, 16);
   const int64_t blocks = pieces(times(source.n, source.k), source.group_size);
   source.codes = s.input(kUint8, {times(source.n, source.k) / 2, 1}, s.any_bits());
+  if (s.one_in(2))
+    source.levels =
+        s.input(kFloat32, {16}, [](int64_t code) { return std::bit_cast<uint32_t>(test::kNf4[code % 16]); });
   if (s.one_in(2)) {
     source.scales = s.float_input({blocks});
     return;
@@ -64,7 +72,7 @@ void describe_nf4(Scene& s, tw_weight_source& source) {
 
 void describe_fp8(Scene& s, tw_weight_source& source) {
   source.format = TW_FORMAT_FP8;
-  source.codes = s.input(tilewright::kFloat8E4m3, {source.n, source.k}, finite_bytes(s));
+  source.codes = s.input(e4m3_or_bytes(s), {source.n, source.k}, finite_bytes(s));
   source.scales =
       s.float_input(s.pick<Extents>({{}, {source.n}, {source.n, 1}, {pieces(source.n, 128), pieces(source.k, 128)}}));
 }
@@ -74,7 +82,9 @@ void describe_int8(Scene& s, tw_weight_source& source) {
   source.group_size = s.one_in(3) ? -1 : s.between(16, 150);
   const int64_t groups = pieces(source.k, source.group_size);
   if (s.one_in(2)) {
-    source.format = TW_FORMAT_GPTQ_V2;
+    source.format = s.pick({TW_FORMAT_GPTQ_V2, TW_FORMAT_GPTQ_V1});
+    if (source.format == TW_FORMAT_GPTQ_V1)
+      source.gptq_writer = s.pick({TW_GPTQ_WRITER_GPTQMODEL, TW_GPTQ_WRITER_AUTOGPTQ});
     source.codes = s.input(kInt32, {pieces(source.k, 4), source.n}, s.any_bits());
     source.scales = s.float_input({groups, source.n});
     source.flags = TW_SOURCE_TRUST_ZEROS;

@@ -21,10 +21,13 @@ tilewright::Stack import_stack(Scene& s, int64_t experts, int64_t outputs, int64
   const auto describe = [&] {
     const int64_t skipped = s.below(3);
     const int64_t rows = times(plus(outputs, skipped), is_fused ? 2 : 1);
+    const int64_t first_column = s.one_in(2) ? s.below(140) : 0;
+    const int64_t columns = plus(k, first_column);
     tw_weight_source source =
-        compute == TW_COMPUTE_A8 ? describe_source(s, rows, k) : describe_any(s, rows, k, compute);
+        compute == TW_COMPUTE_A8 ? describe_source(s, rows, columns) : describe_any(s, rows, columns, compute);
     source.n_begin = s.field(skipped);
     source.n_count = s.field(outputs);
+    source.k_begin = s.field(first_column);
     source.k_count = s.field(k);
     if (is_one) repeat(s, source, experts);
     return s.give(source);
@@ -45,14 +48,14 @@ tilewright::Stack import_stack(Scene& s, int64_t experts, int64_t outputs, int64
 }
 
 tw_expert_attrs expert_attrs(Scene& s, int64_t rows, bool gated, int32_t compute) {
-  const auto activation =
-      static_cast<int32_t>(s.below((gated ? TW_ACTIVATION_CLAMPED_SWIGLU : TW_ACTIVATION_SILU) + 1));
+  auto activation = static_cast<int32_t>(s.below(TW_ACTIVATION_RELU_SQUARED + 1));
+  if (activation == TW_ACTIVATION_CLAMPED_SWIGLU && !gated) activation = TW_ACTIVATION_NONE;
   return {.flags = static_cast<uint32_t>(s.below(2)),
           .max_m = s.field(s.one_in(2) ? plus(rows, s.below(9)) : 0),
           .compute = s.field(compute),
           .family = s.field(s.pick<int32_t>({TW_FAMILY_DEFAULT, TW_FAMILY_STANDARD})),
           .activation = s.field(activation),
-          .leaky_slope = s.field(activation == TW_ACTIVATION_LEAKY_RELU ? 0.5F : 0),
+          .leaky_slope = s.field(activation == TW_ACTIVATION_LEAKY_RELU ? s.pick({0.0F, 0.5F}) : 0),
           .limit = s.field(gated ? s.pick({0.0, 2.0}) : 0)};
 }
 

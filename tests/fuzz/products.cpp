@@ -103,7 +103,8 @@ auto linear(Scene& s) {
   }
   if (!call.weight && !s.fault()) compute %= TW_COMPUTE_A8;
   t.weight = call.weight.get();
-  if (s.one_in(4)) t.next_weight = t.weight;
+  if (s.one_in(8)) call.next_weight = any_weight(s, s.one_in(4), TW_COMPUTE_DEFAULT);
+  t.next_weight = s.one_in(4) ? t.weight : call.next_weight.get();
   const int64_t n = call.weight ? tilewright::info(t.weight).n : times(s.extent(1, 70), gated ? 2 : 1);
   const int64_t k = call.weight ? tilewright::info(t.weight).k : s.extent(1, 140);
   const Stages stages(s, gated, n);

@@ -12,10 +12,7 @@ Extents flat_or_not(Scene& s, int64_t rows, int64_t columns) {
   return s.one_in(2) ? Extents{times(rows, columns)} : Extents{rows, columns};
 }
 
-tw_tensor* words(Scene& s, const Extents& shape) {
-  const tw_dtype dtype = s.pick({kInt32, tw_dtype{TW_TYPE_UINT, 32, 1}});
-  return s.input(dtype, shape, s.any_bits());
-}
+tw_tensor* words(Scene& s, const Extents& shape) { return s.input(s.word_type(), shape, s.any_bits()); }
 
 // Whole ones are packed as integers.
 tw_tensor* float_zeros(Scene& s, const Extents& shape) {
@@ -42,6 +39,7 @@ void describe_gptq_or_awq(Scene& s, tw_weight_source& source, int64_t groups) {
   source.codes =
       words(s, source.format == TW_FORMAT_AWQ ? Extents{source.k, row_words} : Extents{pieces(source.k, 8), source.n});
   source.scales = s.float_input({groups, source.n});
+  if (source.format != TW_FORMAT_AWQ) source.bits = s.pick({0, 4});
   if (source.format == TW_FORMAT_GPTQ_V1)
     source.gptq_writer = s.pick({TW_GPTQ_WRITER_GPTQMODEL, TW_GPTQ_WRITER_AUTOGPTQ});
   if (s.one_in(2)) {
@@ -57,6 +55,7 @@ void describe_gptq_or_awq(Scene& s, tw_weight_source& source, int64_t groups) {
 
 void describe_compressed_tensors(Scene& s, tw_weight_source& source, int64_t groups) {
   const Extents shape = groups == 1 && s.one_in(2) ? Extents(s.below(3), 1) : Extents{source.n, groups};
+  source.bits = s.pick({0, 4});
   source.codes = words(s, {source.n, pieces(source.k, 8)});
   source.scales = s.float_input(shape);
   if (s.one_in(3)) {

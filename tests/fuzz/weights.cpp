@@ -12,13 +12,19 @@ void cut(Scene& s, int64_t extent, int64_t wanted, int64_t& begin, int64_t& coun
   count = wanted;
 }
 
-tw_weight_source describe_shard(Scene& s, int64_t rows, int64_t columns,
+bool scales_change_along_k(const tw_weight_source& source) {
+  const tw_tensor* scales = source.scales;
+  return scales != nullptr && scales->ndim == 2 && scales->shape != nullptr && scales->shape[1] > 1;
+}
+
+tw_weight_source describe_shard(Scene& s, int64_t rows, int64_t columns, int32_t compute,
                                 const std::function<tw_weight_source(int64_t, int64_t)>& describe) {
   const int64_t n = plus(rows, s.one_in(2) ? s.below(20) : 0);
-  const int64_t k = plus(columns, s.one_in(2) ? s.below(140) : 0);
+  const int64_t k = plus(columns, s.one_in(2) ? s.below(200) : 0);
   tw_weight_source source = describe(n, k);
   cut(s, source.n, rows, source.n_begin, source.n_count);
   cut(s, source.k, columns, source.k_begin, source.k_count);
+  if (compute == TW_COMPUTE_FP8_BLOCKS && scales_change_along_k(source)) source.k_begin -= source.k_begin % 128;
   for (int64_t* number :
        {&source.n, &source.k, &source.group_size, &source.n_begin, &source.n_count, &source.k_begin, &source.k_count})
     *number = s.field(*number);
@@ -55,14 +61,14 @@ int64_t compare_with_whole(const tw_weight_source* given, const std::vector<floa
 void exercise(Scene& s) {
   // Every source has this mode.
   const int32_t compute = s.pick({TW_COMPUTE_DEFAULT, TW_COMPUTE_A16_F16, TW_COMPUTE_A16_BF16, TW_COMPUTE_F32,
-                                  TW_COMPUTE_A8, TW_COMPUTE_A8, TW_COMPUTE_FP8});
+                                  TW_COMPUTE_A8, TW_COMPUTE_A8, TW_COMPUTE_FP8, TW_COMPUTE_FP8_BLOCKS});
   const bool is_int4 = compute <= TW_COMPUTE_A8 && s.one_in(3);
   const auto flags = static_cast<uint32_t>(s.below(compute == TW_COMPUTE_A8 || s.fault() ? 4 : 2));
   const int64_t columns = s.field(s.between(1, s.one_in(2) ? 280 : 40));
   std::vector<const tw_weight_source*> sources(s.pick({1, 1, 2, 3}));
   for (const tw_weight_source*& source : sources) {
     const int64_t rows = times(s.extent(1, 70), (flags & TW_WEIGHT_GATED) != 0 && !s.fault() ? 2 : 1);
-    source = s.give(describe_shard(s, rows, columns, [&](int64_t n, int64_t k) {
+    source = s.give(describe_shard(s, rows, columns, compute, [&](int64_t n, int64_t k) {
       return is_int4 ? describe_source(s, n, k) : describe_any(s, n, k, compute);
     }));
   }
