@@ -3,5 +3,3 @@ include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/a8.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/block_types.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/experts.cmake)
-
-tw_block_kernels(portable FAMILY TUNED WEIGHTS fp8 COMPUTE fp8 TILES ${wide_tiles})
