@@ -14,6 +14,7 @@ from .._blocks.runtime import Tap
 from .._config import Config
 from .._device import Device, Mode
 from .._sequences import Part, first_sequence, pages_for
+from .moments import column_squares
 
 Blocks = Callable[[Pass], None]  # A layer, or one of its parts.
 _CHUNK = 1024
@@ -95,7 +96,8 @@ class Stream:
             done = 0
             for tap in run.taps:
                 self._device.run(run.steps[done : tap.at])
-                sums[tap.owner], done = sums.get(tap.owner, 0) + xp.square(self._x(run, tap)).sum(0), tap.at
+                sums[tap.owner] = sums.get(tap.owner, 0) + column_squares(self._arrays, self._x(run, tap))
+                done = tap.at
         return {owner: xp.sqrt(squares) for owner, squares in sums.items()}
 
     def outputs(self, blocks: Blocks, limit: int) -> Array:

@@ -16,7 +16,7 @@ from .._config import Config
 from .._matrix import ExpertMatrices, Packed
 from .gptq import Piece, round_matrices
 from .grids import Layout
-from .moments import Moments, Problem
+from .moments import Moments, Problem, column_squares
 from .smoothing import balance, column_sizes
 
 _BATCH_PIECES = 128  # The most that a batch's weights and moments take, in units of `Arrays.piece`.
@@ -123,7 +123,7 @@ class ExpertRounder:
         original = self._routed.original[rows]
         wanted = self._inner([Source.from_dense(gate), Source.from_dense(up)], expert, original) * weights
         if self._strength and rows.size >= up.shape[0]:  # Fewer tokens say too little about each column.
-            loudness = arrays.xp.sqrt(arrays.xp.square(wanted).sum(0))
+            loudness = arrays.xp.sqrt(column_squares(arrays, wanted))
             factors = balance(arrays, loudness, column_sizes(arrays, [down]), self._strength)
             up, down, wanted = up / factors[:, None], down * factors, wanted / factors
             expert.biases[1][:] /= arrays.host(factors)

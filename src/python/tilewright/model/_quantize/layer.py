@@ -17,7 +17,7 @@ from .calibration import Input, Stream
 from .experts import ExpertRounder, Routed, assembled, listed
 from .gptq import Piece, round_matrices
 from .grids import Layout
-from .moments import Moments
+from .moments import Moments, tempering
 from .packing import pack
 from .recipe import Plan
 from .sharing import harm, shares
@@ -167,7 +167,10 @@ class LayerQuantizer:
         pieces = [Piece(len(self._floats[name]), entries[name]) for name in names]
         moments = Moments(arrays, arrays.xp.concatenate([self._floats.pop(name) for name in names]), title)
         for ours, exact in inputs:
-            moments.add(ours.x, exact.x / factors, None if ours.residual is None else exact.residual - ours.residual)
+            shortfall = None
+            if ours.residual is not None:
+                shortfall = (exact.residual - ours.residual) * tempering(arrays, exact.residual)
+            moments.add(ours.x, exact.x / factors, shortfall)
         outliers = self._recipe.ortho_selection == "outliers"
         (rounded,) = round_matrices(arrays, [moments.problem()], self._plan.layouts[names[0]], pieces, outliers, title)
         self._result.matrices.update(zip(names, rounded, strict=True))

@@ -17,6 +17,24 @@ _AIM_DAMPING = 24  # Times that. Moving the weights fits the text more closely t
 # where the calibration text is quiet, and those are where GPTQ puts its errors.
 _OTHER_TEXT = 1.5
 _QUIETEST = 0.1  # Of the median second moment. A column that calibration hardly uses may matter in other text.
+_LOUDEST_TOKEN = 16  # In median norms.
+
+
+def tempering(arrays: Arrays, tokens: Array) -> Array:
+    """A factor for each row, [tokens, 1], which brings the few very loud ones down and leaves the others alone.
+
+    An attention sink can be ten thousand times as loud as other tokens, and a fit would serve it at their cost. Yet
+    its error counts only relative to its size, since whatever reads the residual stream normalizes it first.
+    """
+    xp = arrays.xp
+    norms = xp.sqrt(xp.square(tokens).sum(1))
+    limit = _LOUDEST_TOKEN * xp.sort(norms)[len(norms) // 2]
+    return xp.where(limit > 0, limit / xp.maximum(xp.maximum(norms, limit), 1e-30), 1)[:, None]
+
+
+def column_squares(arrays: Arrays, tokens: Array) -> Array:
+    """The sum of each column's squares, after tempering."""
+    return arrays.xp.square(tokens * tempering(arrays, tokens)).sum(0)
 
 
 class Problem(NamedTuple):
@@ -34,7 +52,7 @@ class Moments:
     """For a matrix [N, K] that is called `name` in messages."""
 
     def __init__(self, arrays: Arrays, matrix: Array, name: str) -> None:
-        self._xp, self._matrix, self._name = arrays.xp, matrix, name
+        self._arrays, self._matrix, self._name = arrays, matrix, name
         self._second = arrays.xp.zeros((matrix.shape[1],) * 2, "float32")  # x^T x
         self._sums: dict[bool, Array] = {}  # x^T times what it lacks: in the outputs, or else in the inputs.
         self._tokens = 0
@@ -42,10 +60,12 @@ class Moments:
     def add(self, x: Array, original: Array, shortfall: Array = None) -> None:
         """`original` is the original model's x, and `shortfall` what the outputs have to make up for besides."""
         self._tokens += len(x)
-        self._second += x.T @ x
-        lack = original - x
+        lack, factors = original - x, tempering(self._arrays, original)
         if in_outputs := shortfall is not None:
             lack = lack @ self._matrix.T + shortfall
+        x = x * factors
+        lack *= factors
+        self._second += x.T @ x
         if in_outputs in self._sums:
             self._sums[in_outputs] += x.T @ lack
         else:
@@ -53,7 +73,7 @@ class Moments:
 
     def problem(self) -> Problem:
         """It uses up the moments. Without tokens, the problem is that of rounding to nearest."""
-        xp, second, weights = self._xp, self._second, self._matrix.T
+        xp, second, weights = self._arrays.xp, self._second, self._matrix.T
         del self._second
         diagonal, squares = xp.arange(len(second)), second.diagonal().copy()
         if not all(bool(xp.isfinite(sums).all()) for sums in (squares, *self._sums.values())):
