@@ -3,6 +3,8 @@ add_library(tilewright SHARED ${sources})
 add_library(tilewright::tilewright ALIAS tilewright)
 target_include_directories(tilewright PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                              $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}> PRIVATE .)
+# Imports are exact, so the compiler may not fuse a product and a sum that a format's producer rounds apart.
+target_compile_options(tilewright PRIVATE -ffp-contract=off)
 if(TW_HAS_CUDA)
   # NVTX is only headers.
   target_include_directories(tilewright SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

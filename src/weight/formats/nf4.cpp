@@ -40,9 +40,7 @@ std::function<float(int64_t)> read_scales(const tw_weight_source& source, const 
   return [codes = scales.vector(), levels = floats_of(*tensors.nested_levels, 256, "[256]"),
           nested = floats_of(*tensors.nested_scales, ceil_div(blocks, kNestedBlock), "[NK/g/256]"),
           offset = static_cast<float>(source.nested_offset)](int64_t block) {
-    // By way of FP64, so that no compiler fuses the two roundings.
-    return static_cast<float>(double{levels.at(0, codes.at<uint8_t>(0, block))} * nested.at(0, block / kNestedBlock)) +
-           offset;
+    return levels.at(0, codes.at<uint8_t>(0, block)) * nested.at(0, block / kNestedBlock) + offset;
   };
 }
 
