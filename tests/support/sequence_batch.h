@@ -9,6 +9,13 @@
 
 namespace test {
 
+// Scrambled indices give two sequences the same rows and states, which is a race by intent.
+#ifdef __SANITIZE_THREAD__
+inline constexpr bool kRacesAreFaults = true;
+#else
+inline constexpr bool kRacesAreFaults = false;
+#endif
+
 struct SequenceCase {
   int64_t tokens = 1;
   int64_t slot = 0;
