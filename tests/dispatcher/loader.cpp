@@ -65,7 +65,7 @@ TEST_SUITE("loader") {
   TEST_CASE("a damaged or foreign plugin is refused with its cause") {
     std::string plugin = read_file(built("tilewright/cpu.so"));
     check_plugin_refused("", "cpu is truncated");
-    check_plugin_refused(plugin.substr(0, plugin.size() / 3), "cpu is truncated");
+    check_plugin_refused(plugin.substr(0, 100000), "cpu is truncated");  // In its code, whatever follows that.
     check_plugin_refused(std::string(1000, 'x'), "cpu is not a shared library");
     check_plugin_refused(read_file(built("libtilewright.so")), "does not export tw_plugin");
 
