@@ -18,6 +18,9 @@ expect 0 "[4/4]     sample" "$tw" bench --op delta_net,sample --shape 3x1,1x40
 
 expect 0 "[7/7]     fp8_a16" "$tw" bench --op mxfp4,nvfp4,q4_k,q6_k,q8_0,nf4,fp8_a16 --shape 2x70x512
 expect 0 "gpt_oss_20b/2" "$tw" bench --op moe_zipf --shape 2
+expect 0 "[1/1]     attention_ragged" "$tw" bench --op attention_ragged --only wide_table
+expect 2 "moe takes one such as qwen3_30b" "$tw" bench --op moe --only qwen
+expect 2 "--only does not apply to dense" "$tw" bench --op dense --only qwen3_30b
 expect 1 "a multiple of 256" "$tw" bench --op q4_k --shape 2x70x300
 expect 2 "a context of only 3" "$tw" bench --op attention --shape 1x4x3
 expect 2 "a command is needed" "$tw"

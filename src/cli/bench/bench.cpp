@@ -46,7 +46,7 @@ void time_linear(Station& station, const Op& op, const LayerShape& layer, const 
 }
 
 void time_experts(const Harness& harness, const Op& op, const BenchOptions& options, Report& report) {
-  for (const ExpertModel& model : expert_models(op)) {
+  for (const ExpertModel& model : options.chosen(op, expert_models(op))) {
     ExpertWorkload workload(harness, model);
     for (const std::vector<int64_t>& tokens : options.own_cases(op)) {
       report.begin_case();
@@ -72,7 +72,7 @@ void time_own_cases(const Harness& harness, const Op& op, const BenchOptions& op
     return;
   }
   if (op.has_named_cases()) {
-    for (const Batch& batch : named_batches(op)) {
+    for (const Batch& batch : options.chosen(op, named_batches(op))) {
       report.begin_case();
       report.add_own_case(op, batch.name, time_attention(harness, batch));
     }

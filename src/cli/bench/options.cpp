@@ -291,6 +291,7 @@ std::string bench_usage() {
       "and\n"
       "                 BATCHxCONTEXT for the decoder (default: each op's own; on a CPU 1,16,256,1024x4096, two "
       "layers)\n"
+      "  --only NAME    one model of the experts, or one batch of attention_ragged or attention_mixed\n"
       "  --csv FILE     also writes the times there, as op,case,us\n"
       "  --kernels N    times the N best candidates of each case, by name\n"
       "  --idle FACTOR  scales the pause that lets a GPU cool before each case (default: 1)\n"
@@ -327,6 +328,8 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
       for (const std::string& name : split(value(), ',')) ops.insert(name);
     } else if (option == "--shape") {
       add_shapes(options, value(), on_gpu);
+    } else if (option == "--only") {
+      options.only = value();
     } else if (option == "--csv") {
       options.csv = value();
     } else if (option == "--kernels") {
@@ -344,6 +347,8 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
   options.ops = choose_ops(ops, on_gpu, options.usual_shapes);
   for (const Op& op : options.ops) {
     if (op.has_named_cases()) continue;
+    if (!options.only.empty() && op.kind != Op::Kind::kExperts)
+      throw UsageError(text("--only does not apply to ", op.name, ", whose cases have no names"));
     if (ops.contains(op.name) && (op.has_own_cases() ? options.own_cases(op).empty() : options.layers.empty())) {
       throw UsageError(
           text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));

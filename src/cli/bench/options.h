@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "bench/numbers.h"
+#include "commands.h"
+#include "text.h"
 
 namespace tw::cli {
 
@@ -71,6 +73,7 @@ struct BenchOptions {
   std::vector<Op> ops;  // The baseline, if any, comes first.
   std::vector<LayerShape> layers;
   std::vector<std::vector<int64_t>> shapes;  // As they were given.
+  std::string only;                          // If not empty, the name of one model or batch.
   std::string csv;
   int64_t kernels = 0;  // If above 0, so many of the best candidates are timed by name.
   double idle = 1;
@@ -79,6 +82,16 @@ struct BenchOptions {
   // The layer with those of its rows that this op is timed for.
   [[nodiscard]] LayerShape cases(const Op& op, LayerShape layer) const;
   [[nodiscard]] std::vector<std::vector<int64_t>> own_cases(const Op& op) const;
+
+  // Those of an op's models or batches that --only leaves.
+  template <typename List>
+  [[nodiscard]] auto chosen(const Op& op, const List& all) const {
+    std::vector left(all.begin(), all.end());
+    std::erase_if(left, [&](const auto& one) { return !only.empty() && one.name != only; });
+    if (left.empty())
+      throw UsageError(text("--only is \"", only, "\"; ", op.name, " takes one such as ", all.front().name));
+    return left;
+  }
 };
 
 // The defaults depend on the device.

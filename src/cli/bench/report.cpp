@@ -43,8 +43,9 @@ Report::Report(const Station& station, const BenchOptions& options) : csv_path_(
   }
   for (const Op& op : options.ops) {
     if (op.has_own_cases()) {
-      const size_t models = op.kind == Op::Kind::kExperts ? expert_models(op).size() : 1;
-      cases_ += op.has_named_cases() ? named_batches(op).size() : options.own_cases(op).size() * models;
+      const size_t models = op.kind == Op::Kind::kExperts ? options.chosen(op, expert_models(op)).size() : 1;
+      cases_ +=
+          op.has_named_cases() ? options.chosen(op, named_batches(op)).size() : options.own_cases(op).size() * models;
       continue;
     }
     for (const LayerShape& layer : options.layers)
