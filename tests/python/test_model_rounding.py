@@ -225,3 +225,11 @@ def test_the_kernels_source_does_what_numpy_does(tmp_path, rng):
     assert wanted.entries.any() and not wanted.entries.all()
     for ours, theirs in zip(got, wanted, strict=True):
         assert np.isclose(ours, theirs, atol=1e-4).mean() > 0.99  # But for a near tie.
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16, np.float32])
+def test_stored_weights_are_widened_exactly(arrays, rng, dtype):
+    stored = rng.normal(size=(K, N)).astype(dtype).T
+    floats = arrays.floats(stored)
+    assert floats.dtype == np.float32 and floats.flags.c_contiguous
+    assert np.array_equal(arrays.host(floats), stored.astype(np.float32))

@@ -51,6 +51,9 @@ class Arrays:
 
     def floats(self, array: NDArray[Any]) -> Array:
         """A compact FP32 copy of a host array."""
+        if self.on_gpu and array.dtype.name == "bfloat16":  # The host would take a second to widen a large layer.
+            halves = self.xp.asarray(np.ascontiguousarray(array).view(np.uint16))
+            return (halves.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return self.xp.asarray(np.array(array, np.float32, order="C"))
 
     def host(self, array: Array) -> NDArray[Any]:
