@@ -280,6 +280,17 @@ void check_attention_case(const std::vector<int64_t>& extents) {
     throw UsageError(text("--shape has ", extents[1], " queries for attention, but a context of only ", extents[2]));
 }
 
+void check_cases(const BenchOptions& options, const Op& op, bool is_named) {
+  if (op.has_named_cases()) return;
+  if (!options.only.empty() && op.kind != Op::Kind::kExperts)
+    throw UsageError(text("--only does not apply to ", op.name, ", whose cases have no names"));
+  if (is_named && (op.has_own_cases() ? options.own_cases(op).empty() : options.layers.empty())) {
+    throw UsageError(
+        text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));
+  }
+  if (op.kind == Op::Kind::kAttention) std::ranges::for_each(options.own_cases(op), check_attention_case);
+}
+
 }  // namespace
 
 std::string bench_usage() {
@@ -345,16 +356,7 @@ BenchOptions parse_options(std::span<const std::string> arguments, bool on_gpu) 
     add_shapes(options, on_gpu ? Op{}.usual_shapes : "1,16,256,1024x4096", on_gpu);
   }
   options.ops = choose_ops(ops, on_gpu, options.usual_shapes);
-  for (const Op& op : options.ops) {
-    if (op.has_named_cases()) continue;
-    if (!options.only.empty() && op.kind != Op::Kind::kExperts)
-      throw UsageError(text("--only does not apply to ", op.name, ", whose cases have no names"));
-    if (ops.contains(op.name) && (op.has_own_cases() ? options.own_cases(op).empty() : options.layers.empty())) {
-      throw UsageError(
-          text("--shape has no case for ", op.name, ", which takes one such as ", split(op.usual_shapes, ',')[0]));
-    }
-    if (op.kind == Op::Kind::kAttention) std::ranges::for_each(options.own_cases(op), check_attention_case);
-  }
+  for (const Op& op : options.ops) check_cases(options, op, ops.contains(op.name));
   return options;
 }
 
