@@ -20,8 +20,13 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     # Once started, JAX polls its streams from a thread of its own. CUDA forbids that during PyTorch's captures, and
-    # ends both.
-    items.sort(key=lambda item: "jax" in item.nodeid)
+    # ends both. A test's name does not always show its parameters.
+    items.sort(key=lambda item: "jax" in item.nodeid or ("jax", "cuda:0") in _backends(item))
+
+
+def _backends(item):
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    return [given[name] for name in ("xp", "mutable", "device") if name in given]
 
 
 def pytest_report_header():
