@@ -6,7 +6,11 @@ target_link_libraries(tw_common PUBLIC Threads::Threads)
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
 tw_add_plugin(cpu ${cpu_sources})
-target_compile_options(tw_plugin_cpu PRIVATE -Wno-psabi) # Its vectors never pass through a call.
+target_compile_options(tw_plugin_cpu PRIVATE -Wno-psabi) # Its vectors never pass between instruction sets.
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang) # In place of `flatten`: see cpu/instruction_sets.h.
+  target_compile_options(tw_plugin_cpu PRIVATE "SHELL:-mllvm -inline-threshold=20000"
+                                               "SHELL:-mllvm -locally-hot-callsite-threshold=20000")
+endif()
 # Fused multiply-adds in the kernels.
 set_source_files_properties(cpu/accumulate_baseline.cpp cpu/attention.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 # None in the epilogue, which must give the same bits after a product as alone, nor where x is rounded or turned.

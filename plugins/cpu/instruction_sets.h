@@ -17,6 +17,14 @@
 #pragma GCC diagnostic pop
 #endif
 
+// Clang's `flatten` inlines only the first call. The code that it moves would then read a helper's result from a wide
+// register, which that helper never wrote. Its ordinary inliner avoids that, and the build lets it go as deep.
+#ifdef __clang__
+#define TW_RUN gnu::noinline
+#else
+#define TW_RUN gnu::flatten, gnu::noinline
+#endif
+
 namespace tw::cpu {
 
 using Table = float[16];
@@ -31,7 +39,7 @@ struct Baseline {
 
   // Calls `body`, with all that it calls inlined, up to the next `run`.
   template <typename Body>
-  [[gnu::flatten, gnu::noinline]] static void run(const Body& body) {
+  [[TW_RUN]] static void run(const Body& body) {
     body();
   }
   // Calls `body(i)` for each i below `kCount`. A set whose speed matters unrolls the loop.
@@ -98,7 +106,7 @@ struct Avx2 : Unrolls {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("f16c");
   }
   template <typename Body>
-  [[gnu::flatten, gnu::noinline, TW_AVX2]] static void run(const Body& body) {
+  [[TW_RUN, TW_AVX2]] static void run(const Body& body) {
     body();
   }
 
@@ -150,7 +158,7 @@ struct Avx512 : Unrolls {
            __builtin_cpu_supports("avx512vnni");
   }
   template <typename Body>
-  [[gnu::flatten, gnu::noinline, TW_AVX512]] static void run(const Body& body) {
+  [[TW_RUN, TW_AVX512]] static void run(const Body& body) {
     body();
   }
 
