@@ -110,7 +110,8 @@ tw_block_kernels(
         ".tokens = 32, .groups = 2, .resident = 2"
         ".tokens = 64, .groups = 3"
         ".tokens = 128, .groups = 2, .registers = 232"
-        ".tokens = 128, .groups = 3, .registers = 160")
+        ".tokens = 128, .groups = 3, .registers = 160"
+        ".tokens = 256, .groups = 2, .registers = 232")
 
 include(${CMAKE_CURRENT_LIST_DIR}/../sm_80/fallbacks.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/experts.cmake)

@@ -18,7 +18,8 @@ ScaleFormat choose_float_scales(const AllShards& shards) {
     if (shard->extra() != Extra::kNone) scales.extra = shard->extra();
   }
   scales.by_rows = std::ranges::all_of(shards, &Shard::has_row_scales);
-  if (scales.by_rows) {
+  // The main loop for FP8 activations has no registers to spare for converting a scale.
+  if (scales.by_rows || info_of(shards.front()->type()).has_mode_fp8) {
     scales.type = ValueType::kF32;
   } else if (all.fits_bf16 && (!all.fits_f16 || shards.front()->scale_type() == ValueType::kBf16)) {
     scales.type = ValueType::kBf16;

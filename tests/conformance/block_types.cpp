@@ -162,7 +162,7 @@ TEST_BLOCK_TYPE("iq4_xs", {"iq4_xs"})
 TEST_BLOCK_TYPE("nf4", {"nf4", "nested_nf4"}, 0, 1.2)
 TEST_BLOCK_TYPE("mxfp4", {"mxfp4", "gguf_mxfp4"})
 TEST_BLOCK_TYPE("nvfp4", {"nvfp4", "modelopt"})
-TEST_BLOCK_TYPE("fp8", {"fp8_rows", "fp8_wide_rows", "fp8_tensor", "fp8_blocks"})
+TEST_BLOCK_TYPE("fp8", {"fp8_rows", "fp8_wide_rows", "fp8_tensor", "fp8_bf16_blocks", "fp8_blocks"})
 
 TEST_CASE("NF4's blocks may cross rows" * doctest::test_suite("nf4")) {
   for (const int64_t k : {96, 208}) {

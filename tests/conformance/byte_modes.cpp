@@ -205,8 +205,10 @@ TEST_MODE("int8", "int8 by rows", TW_COMPUTE_DEFAULT, {"wide_w8a8", "w8a8_tensor
 TEST_MODE("int8", "int8 in mode a8", TW_COMPUTE_A8,
           {"wide_w8a8", "w8a8_tensor", "w8a8", "w8a16_rows", "w8a16", "gptq8", "q8_0"})
 TEST_MODE("fp8", "fp8 by rows", TW_COMPUTE_DEFAULT, {"fp8_wide_rows", "fp8_tensor", "fp8_rows"})
-TEST_MODE("fp8", "fp8 x by tokens", TW_COMPUTE_FP8, {"fp8_wide_rows", "fp8_tensor", "fp8_rows", "fp8_blocks"})
-TEST_MODE("fp8", "fp8 x by blocks", TW_COMPUTE_FP8_BLOCKS, {"fp8_wide_rows", "fp8_tensor", "fp8_rows", "fp8_blocks"})
+TEST_MODE("fp8", "fp8 x by tokens", TW_COMPUTE_FP8,
+          {"fp8_wide_rows", "fp8_tensor", "fp8_rows", "fp8_bf16_blocks", "fp8_blocks"})
+TEST_MODE("fp8", "fp8 x by blocks", TW_COMPUTE_FP8_BLOCKS,
+          {"fp8_wide_rows", "fp8_tensor", "fp8_rows", "fp8_bf16_blocks", "fp8_blocks"})
 
 }  // namespace
 }  // namespace test

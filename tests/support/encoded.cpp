@@ -53,6 +53,7 @@ Encoded::Encoded(std::string_view kind, int64_t n, int64_t k, Gain gain)
       {"fp8_tensor", [&] { write_fp8(n, k, Type::kF32); }},
       {"fp8_rows", [&] { write_fp8(1, k, Type::kBf16); }},
       {"fp8_wide_rows", [&] { write_fp8(1, k, Type::kF32); }},
+      {"fp8_bf16_blocks", [&] { write_fp8(128, 128, Type::kBf16); }},
       {"fp8_blocks", [&] { write_fp8(128, 128, Type::kF32); }},
       {"gptq8", [&] { write_int8(TW_FORMAT_GPTQ_V1, 64, true, Type::kF16); }},
       {"w8a16", [&] { write_int8(TW_FORMAT_COMPRESSED_TENSORS, 128, true, Type::kBf16); }},

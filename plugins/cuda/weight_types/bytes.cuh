@@ -103,12 +103,12 @@ class RegriddedByteDecoder : public ByteFragments {
   uint32_t zeros_ = 0;
 };
 
-// For FP8 activations. The kernel multiplies each slab's sums by `scales`.
+// For FP8 activations. The kernel multiplies each slab's sums by `scales`, which are always stored in FP32.
 template <bool kByRows>
 class Fp8Decoder : public ByteFragments {
  public:
   __device__ __forceinline__ Fp8Decoder(const DecodePlan& plan, int band, const RowFactorPair& /*rows*/)
-      : plan_(plan), pair_(own_pair(band)) {}
+      : pair_(kByRows ? 0 : kept(own_pair(band) >> plan.format.pair_shift)) {}
 
   __device__ __forceinline__ void load_params(const uint8_t* slab) { slab_ = slab; }
 
@@ -119,12 +119,10 @@ class Fp8Decoder : public ByteFragments {
 
   [[nodiscard]] __device__ __forceinline__ float2 scales() const {
     if constexpr (kByRows) return {1, 1};
-    const auto [even, odd] = Fp8::pair_params(plan_.format, slab_ + Fp8::kCodeBytes, 0, pair_).rows;
-    return {even.scale, odd.scale};
+    return reinterpret_cast<const float2*>(slab_ + Fp8::kCodeBytes)[pair_];
   }
 
  private:
-  const DecodePlan& plan_;
   int pair_;
   const uint8_t* slab_ = nullptr;
 };

@@ -14,6 +14,7 @@ namespace {
 constexpr double kClocksPerMicrosecond = 1800;
 constexpr double kMmaClocksPerToken = 2;    // For a slab's 64 rows and one panel of x, at the tensor cores' peak.
 constexpr double kFp8ClocksPerToken = 3.7;  // The same where each slab is scaled, which shared memory limits.
+constexpr double kFp8ExposedClocks = 40;    // Of that scaling, which it takes a third warpgroup to hide.
 // A block with half an SM's warps loses more than this in a long loop of decoding, once other kernels run around it.
 // The fit cannot see that, since its kernels are timed alone.
 constexpr double kHalfEmptyCost = 1.02;
@@ -77,8 +78,9 @@ double stage_time(const CostModel& model, const WgmmaTile& tile, const WgmmaProb
     const double latency = model.group_clocks * cost + (tile.looks_ahead ? model.ahead_token_clocks * x_rows : 0);
     clocks = soft_maximum({issue, latency / (together * tile.groups)});
   }
-  return tile.groups * std::max((tile.is_fp8() ? kFp8ClocksPerToken : kMmaClocksPerToken) * x_rows, clocks) /
-         kClocksPerMicrosecond;
+  const double exposed = together * tile.groups < 3 ? kFp8ExposedClocks : 0;
+  const double least = tile.is_fp8() ? kFp8ClocksPerToken * x_rows + exposed : kMmaClocksPerToken * x_rows;
+  return tile.groups * std::max(least, clocks) / kClocksPerMicrosecond;
 }
 
 double estimate_time(const WgmmaChoice& choice, const WgmmaSchedule& s, const WgmmaProblem& problem,

@@ -34,7 +34,7 @@ class SlabFeed {
         codes_(uniform_shared(slab_ + role.band_in_slab() * band_code_bytes(kTile.weight))),
         cell_(if_corrected(shared.weights(0) + shared.groups() * p.slab_bytes + role.group() * p.schedule.cell_bytes)),
         x_(if_corrected(reinterpret_cast<uint8_t*>(shared.x(0, kTile.panels() * role.k_group).data))),
-        block_scales_(shared.block_scales(0, p.slab_bytes) + role.k_group * kTile.tokens + (lane_index() & 3) * 4),
+        block_scales_(own_block_scales(shared.block_scales(0, p.slab_bytes) + role.k_group * kTile.tokens)),
         first_x_(warp_uniform(shared_address(shared.x(0, kTile.panels() * role.k_group).data) / 16)),
         x_step_(warp_uniform(p.schedule.x_stage_bytes / 16)),
         left_(role.slabs(p.schedule)) {}
@@ -58,7 +58,8 @@ class SlabFeed {
 
   // This thread's first.
   [[nodiscard]] __device__ __forceinline__ const float* block_scales(Taken taken) const {
-    return block_scales_ + taken.stage * (schedule_.weight_stage_bytes >> 2);
+    return static_cast<const float*>(
+        __cvta_shared_to_generic(block_scales_ + taken.stage * schedule_.weight_stage_bytes));
   }
 
   // For each stage, before its release.
@@ -80,6 +81,9 @@ class SlabFeed {
   __device__ __forceinline__ static uint8_t* if_corrected(uint8_t* address) {
     return Decoder::kPatched || kSumsEntries ? uniform_shared(address) : address;
   }
+  __device__ __forceinline__ static uint32_t own_block_scales(const float* all) {
+    return kTile.is_fp8() ? kept(shared_address(all + (lane_index() & 3) * 4)) : 0;
+  }
 
   Reader reader_;
   std::conditional_t<kSumsEntries, EntrySums<kTile.compute, typename WgmmaShared<kTile>::XPanel>, NoEntrySums>
@@ -92,7 +96,7 @@ class SlabFeed {
   uint8_t* codes_;
   uint8_t* cell_;
   const uint8_t* x_;
-  const float* block_scales_;
+  uint32_t block_scales_;
   uint32_t first_x_;
   int x_step_;
   int left_;

@@ -24,9 +24,23 @@ __device__ __forceinline__ void add_by_blocks(const float (&from)[kCount], float
   }
 }
 
+template <int kTokens>
+__device__ __forceinline__ void multiply_afresh(const uint32_t (&a)[kPanelSteps][4], uint64_t x,
+                                                float (&sums)[kTokens / 2]) {
+  wgmma_fence();
+  wgmma_afresh<ComputeType::kFp8, kTokens>(sums, a[0], x);
+#pragma unroll
+  for (int step = 1; step < kPanelSteps; ++step)
+    wgmma<ComputeType::kFp8, kTokens>(sums, a[step], x + step * kStepColumns * 2 / 16);
+  wgmma_commit();
+}
+
 // Without `kByBlocks` the tokens' scales are left to the caller.
 template <bool kByBlocks, WgmmaTile kTile, typename Decoder>
 __device__ __forceinline__ void multiply_fp8(SlabFeed<kTile, Decoder, false>& feed, float (&sums)[kTile.tokens / 2]) {
+  // A slab's own sums for more tokens would not fit beside the tile's, so a wider tile takes turns.
+  constexpr int kTokens = min_of(kTile.tokens, 128);
+  static_assert(kTile.tokens % kTokens == 0);
 #pragma unroll 1
   do {
     feed.open();
@@ -35,20 +49,20 @@ __device__ __forceinline__ void multiply_fp8(SlabFeed<kTile, Decoder, false>& fe
     for (int step = 0; step < kPanelSteps; ++step) feed.reader().decode(step, a[step]);
     pin(a);
     const auto taken = feed.take();
-    float part[kTile.tokens / 2];
-    wgmma_fence();
-    wgmma_afresh<ComputeType::kFp8, kTile.tokens>(part, a[0], taken.x);
-#pragma unroll
-    for (int step = 1; step < kPanelSteps; ++step)
-      wgmma<ComputeType::kFp8, kTile.tokens>(part, a[step], taken.x + step * kStepColumns * 2 / 16);
-    wgmma_commit();
     const float2 rows = feed.reader().decoder().scales();
-    wgmma_wait<0>();
-    pin(part);
-    if constexpr (kByBlocks) {
-      add_by_blocks(part, rows, feed.block_scales(taken), sums);
-    } else {
-      add_by_rows(part, rows, sums);
+#pragma unroll
+    for (int first = 0; first < kTile.tokens; first += kTokens) {
+      float part[kTokens / 2];
+      multiply_afresh<kTokens>(a, taken.x + first * kPanelColumns * 2 / 16, part);
+      wgmma_wait<0>();
+      pin(part);
+      auto& own = *reinterpret_cast<float (*)[kTokens / 2]>(sums + first / 2);
+      if constexpr (kByBlocks) {
+        add_by_blocks(part, rows, feed.block_scales(taken) + first, own);
+      } else {
+        add_by_rows(part, rows, own);
+      }
+      if (first + kTokens < kTile.tokens) pin(own);
     }
     feed.release(taken);
   } while (feed.has_more());
